@@ -1,0 +1,12 @@
+//! Turns the data in `agent-profiles/` and `seccomp/` into tables that cost nothing at launch.
+
+mod profiles;
+mod seccomp;
+
+use std::{env, error::Error, path::PathBuf};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    profiles::embed(&out)?;
+    seccomp::compile(&out)
+}

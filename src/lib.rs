@@ -1,0 +1,1 @@
+//! A Linux jail for coding agents and other untrusted commands.
