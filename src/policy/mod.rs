@@ -1,0 +1,4 @@
+pub mod expand;
+pub mod pattern;
+pub mod secrets;
+pub mod seed;

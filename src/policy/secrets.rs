@@ -1,0 +1,202 @@
+//! Recognises secrets by their name or by their value.
+
+use std::{borrow::Cow, ops::Range};
+
+use super::pattern::glob_matches;
+
+include!(concat!(env!("OUT_DIR"), "/secrets.rs"));
+
+/// What stands where [`redact`] found a secret. It needs no escaping in JSON, TOML or a URL.
+pub const REDACTED: &str = "REDACTED-BY-AGENT-SANDBOX";
+
+/// Whether a variable or a setting of this name is likely to hold a secret.
+pub fn is_secret_name(name: &[u8]) -> bool {
+    let upper = name.to_ascii_uppercase();
+    let is_secret = |word: &[u8]| {
+        SECRET_WORDS.iter().any(|secret| word == secret.as_bytes())
+            || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending.as_bytes()))
+    };
+    // Both cuts are needed: `apiKey` has two words, and `PassWord` one.
+    let has_word = |text: &[u8]| text.split(|byte| !byte.is_ascii_alphabetic()).any(is_secret);
+    (has_word(&upper) || (upper != name && has_word(&cut_camel_case(name))))
+        && !HARMLESS_NAMES.iter().any(|pattern| glob_matches(pattern.as_bytes(), &upper))
+}
+
+fn cut_camel_case(name: &[u8]) -> Vec<u8> {
+    let mut cut = Vec::with_capacity(name.len() + 4);
+    for (index, byte) in name.iter().enumerate() {
+        if byte.is_ascii_uppercase() && index > 0 && name[index - 1].is_ascii_lowercase() {
+            cut.push(b'_');
+        }
+        cut.push(byte.to_ascii_uppercase());
+    }
+    cut
+}
+
+/// Whether a value holds a token, a private key, a password in a URL or in a connection string, or
+/// an authentication header.
+pub fn is_secret_value(value: &[u8]) -> bool {
+    let assigns = |marker: &[u8]| {
+        value.windows(marker.len() + 1).any(|window| {
+            window[..marker.len()].eq_ignore_ascii_case(marker)
+                && !is_reference(&window[marker.len()..])
+        })
+    };
+    next_secret(value, 0).is_some()
+        || [&b"password="[..], b"accountkey=", b"authorization: basic ", b"authorization: bearer "]
+            .into_iter()
+            .any(assigns)
+}
+
+/// Replaces each token, private key and URL password in a text by [`REDACTED`].
+pub fn redact(text: &[u8]) -> Cow<'_, [u8]> {
+    let mut clean = Vec::new();
+    let mut done = 0;
+    while let Some(secret) = next_secret(text, done) {
+        clean.extend_from_slice(&text[done..secret.start]);
+        clean.extend_from_slice(REDACTED.as_bytes());
+        done = secret.end;
+    }
+    if done == 0 {
+        return Cow::Borrowed(text);
+    }
+    clean.extend_from_slice(&text[done..]);
+    Cow::Owned(clean)
+}
+
+/// `$NAME` names a secret and is none.
+fn is_reference(value: &[u8]) -> bool {
+    matches!(value, [b'$'] | [b'$', b'{' | b'A'..=b'Z', ..])
+}
+
+fn next_secret(text: &[u8], from: usize) -> Option<Range<usize>> {
+    (from..text.len()).find_map(|start| {
+        let rest = &text[start..];
+        let found = match rest[0] {
+            b':' => url_password(rest),
+            b'-' => private_key(rest),
+            byte if byte.is_ascii_alphabetic() && starts_word(&text[..start]) => token(rest),
+            _ => None,
+        }?;
+        Some(start + found.start..start + found.end)
+    })
+}
+
+/// Whether a word may start after this text. An escape such as `\n` ends a word too.
+fn starts_word(before: &[u8]) -> bool {
+    match before {
+        [] | [.., b'\\', _] => true,
+        [.., last] => !last.is_ascii_alphanumeric() && !b"_-/.".contains(last),
+    }
+}
+
+fn url_password(text: &[u8]) -> Option<Range<usize>> {
+    let rest = text.strip_prefix(b"://")?;
+    let end = rest.iter().position(|byte| byte.is_ascii_whitespace() || b"/\"\\<>".contains(byte));
+    let authority = &rest[..end.unwrap_or(rest.len())];
+    let at = authority.iter().rposition(|&byte| byte == b'@')?;
+    let start = authority[..at].iter().position(|&byte| byte == b':')? + 1;
+    let password = &authority[start..at];
+    (!password.is_empty() && !is_reference(password)).then_some(3 + start..3 + at)
+}
+
+fn private_key(text: &[u8]) -> Option<Range<usize>> {
+    let rest = text.strip_prefix(b"-----BEGIN ")?;
+    let label =
+        rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b' ').count();
+    find(&rest[..label], b"PRIVATE KEY")?;
+    // A key that was cut short ends with the string that holds it.
+    let body = &text[..text.iter().position(|&byte| byte == b'"').unwrap_or(text.len())];
+    let end = find(body, b"-----END ")
+        .map_or(body.len(), |footer| footer + b"-----END -----".len() + label);
+    let length = body[..end.min(body.len())].iter().rposition(|&byte| byte != b'\\')? + 1;
+    Some(0..length)
+}
+
+fn token(text: &[u8]) -> Option<Range<usize>> {
+    let word = || {
+        let length =
+            text.iter().take_while(|b| b.is_ascii_alphanumeric() || b"_-.".contains(b)).count();
+        &text[..length]
+    };
+    let tail = |prefixes: &[&str]| {
+        let starts =
+            |prefix: &&&str| prefix.as_bytes()[0] == text[0] && text.starts_with(prefix.as_bytes());
+        prefixes.iter().find(starts).map(|prefix| &word()[prefix.len()..])
+    };
+    let has_long_run =
+        |tail: &[u8]| tail.split(|b| !b.is_ascii_alphanumeric()).any(|run| run.len() >= 16);
+    let is_web_token = || text.starts_with(b"eyJ") && find(word(), b".eyJ").is_some();
+    (tail(TOKEN_PREFIXES).is_some_and(|tail| tail.len() >= 8)
+        || tail(WEAK_TOKEN_PREFIXES).is_some_and(has_long_run)
+        || is_web_token())
+    .then(|| 0..word().len())
+}
+
+fn find(text: &[u8], part: &[u8]) -> Option<usize> {
+    text.windows(part.len()).position(|window| window == part)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secret_names_are_found_in_any_letter_case() {
+        for name in
+            ["GH_TOKEN", "gh_token", "PGPASSWORD", "apiKey", "Db_PassWord", "x-api-key", "KEY2"]
+        {
+            assert!(is_secret_name(name.as_bytes()), "{name}");
+        }
+        for name in [
+            "PWD",
+            "OLDPWD",
+            "GIT_AUTHOR_NAME",
+            "TOKENIZERS_PARALLELISM",
+            "MONKEY",
+            "PATH",
+            "maxTokens",
+        ] {
+            assert!(!is_secret_name(name.as_bytes()), "{name}");
+        }
+    }
+
+    #[test]
+    fn secret_values_are_found_and_their_lookalikes_are_not() {
+        let weak = format!("hf_{}", "a1".repeat(17));
+        for value in [
+            "postgres://me:hunter2@db/lab",
+            "redis://:p@ss@cache",
+            "--token ghp_0123456789",
+            "host=db Password=x",
+            "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA",
+            "eyJhbGciOiJub25lIn0.eyJzdWIiOiIxIn0.",
+            &weak,
+        ] {
+            assert!(is_secret_value(value.as_bytes()), "{value}");
+        }
+        for value in [
+            "ssh://git@host:22/repo",
+            "https://me:${TOKEN}@host/",
+            "https://host:8080/a@b",
+            "/opt/sk-learn-0123456789abcdef0/bin",
+            "npm_config_registry",
+            "-----BEGIN CERTIFICATE-----",
+        ] {
+            assert!(!is_secret_value(value.as_bytes()), "{value}");
+        }
+    }
+
+    #[test]
+    fn redacted_json_still_parses() {
+        let text = serde_json::json!([
+            "key:\nsk-ant-api03-abcdefgh and https://me:pw@host/",
+            "-----BEGIN RSA PRIVATE KEY-----\nAAAA\n-----END RSA PRIVATE KEY-----\nafter",
+            "-----BEGIN RSA PRIVATE KEY-----\nAAAA\"quoted",
+        ]);
+        let clean: Vec<String> =
+            serde_json::from_slice(&redact(text.to_string().as_bytes())).unwrap();
+        let expected = ["key:\n# and https://me:#@host/", "#\nafter", "#\"quoted"];
+        assert_eq!(clean, expected.map(|text| text.replace('#', REDACTED)));
+    }
+}
