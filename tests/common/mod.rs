@@ -1,0 +1,24 @@
+//! What the integration tests share. Each test gets a [`World`]: a scratch home and project, and
+//! commands that start there with a cleared environment.
+//!
+//! ```ignore
+//! let world = World::new(Caller::Ordinary);
+//! world.write("~/.ssh/id_ed25519", "key");
+//! assert_eq!(world.probe(&[], &["read", &world.path("~/.ssh/id_ed25519")]), "ENOENT");
+//! assert_eq!(world.sh(&["--env", "A=1"], "echo $A").run().success(), "1");
+//! ```
+
+// Every test binary compiles this module, and each uses a part of it.
+#![allow(dead_code, unused_imports)]
+
+mod cases;
+mod namespaces;
+mod process;
+mod terminal;
+mod tools;
+mod world;
+
+pub use cases::{Case, Need, landlock_abi, run_cases};
+pub use process::{Outcome, Run, Running, wait_until};
+pub use terminal::Terminal;
+pub use world::{Caller, World};
