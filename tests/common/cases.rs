@@ -51,15 +51,20 @@ macro_rules! cases {
 
 /// The `main` of a test binary with `harness = false`.
 pub fn run_cases(modules: &[&'static [Case]]) -> ExitCode {
+    run_prepared_cases(|_| (), modules)
+}
+
+/// As `run_cases`, with a first step that all tests share.
+pub fn run_prepared_cases(prepare: fn(&mut World), modules: &[&'static [Case]]) -> ExitCode {
     let trials = modules.iter().copied().flatten().flat_map(|case| {
         [Caller::Ordinary, Caller::Root, Caller::RootAsGuest]
             .into_iter()
-            .filter_map(|caller| trial(case, caller))
+            .filter_map(|caller| trial(case, caller, prepare))
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }
 
-fn trial(case: &'static Case, caller: Caller) -> Option<Trial> {
+fn trial(case: &'static Case, caller: Caller, prepare: fn(&mut World)) -> Option<Trial> {
     if case.needs.iter().any(|need| matches!(need, Need::Callers(only) if !only.contains(&caller)))
     {
         return None;
@@ -78,7 +83,9 @@ fn trial(case: &'static Case, caller: Caller) -> Option<Trial> {
     let reason =
         if lacks.is_empty() { String::new() } else { format!(" (needs {})", lacks.join(", ")) };
     let trial = Trial::test(format!("{name}::{suffix}{reason}"), move || {
-        (case.test)(&mut World::new(caller));
+        let mut world = World::new(caller);
+        prepare(&mut world);
+        (case.test)(&mut world);
         Ok(())
     });
     Some(trial.with_ignored_flag(!lacks.is_empty()))

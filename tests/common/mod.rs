@@ -18,7 +18,8 @@ mod terminal;
 mod tools;
 mod world;
 
-pub use cases::{Case, Need, landlock_abi, run_cases};
+pub use cases::{Case, Need, landlock_abi, run_cases, run_prepared_cases};
 pub use process::{Outcome, Run, Running, wait_until};
 pub use terminal::Terminal;
+pub use tools::SYSTEM_PATH;
 pub use world::{Caller, World};

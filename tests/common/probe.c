@@ -15,6 +15,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -47,13 +48,17 @@ static long write_file(char **a) {
     return fd < 0 ? -1 : write(fd, "probe\n", 6);
 }
 
-// These two change nothing when they succeed, so they are safe on the host's own files.
+// These three change nothing when they succeed, so they are safe on the host's own files.
+static long open_for_reading(char **a) { return open(a[0], O_RDONLY | O_NOCTTY); }
 static long open_for_writing(char **a) { return open(a[0], O_WRONLY | O_NOCTTY); }
-static long chmod_to_same_mode(char **a) {
-    struct stat status;
-    return stat(a[0], &status) ? -1 : chmod(a[0], status.st_mode & 07777);
+static long on_writable_mount(char **a) {
+    struct statvfs mount;
+    if (statvfs(a[0], &mount)) return -1;
+    errno = EROFS;
+    return mount.f_flag & ST_RDONLY ? -1 : 0;
 }
 
+static long change_mode(char **a) { return chmod(a[0], 0755); }
 static long stat_entry(char **a) { return lstat(a[0], &(struct stat){0}); }
 static long list_directory(char **a) { return opendir(a[0]) ? 0 : -1; }
 static long make_directory(char **a) { return mkdir(a[0], 0755); }
@@ -176,8 +181,10 @@ static long count_signals(char **a) {
 static const struct { const char *name; int arguments; long (*attempt)(char **); } operations[] = {
     {"read", 1, read_file},
     {"write", 1, write_file},
+    {"open-for-reading", 1, open_for_reading},
     {"open-for-writing", 1, open_for_writing},
-    {"chmod", 1, chmod_to_same_mode},
+    {"on-writable-mount", 1, on_writable_mount},
+    {"chmod", 1, change_mode},
     {"stat", 1, stat_entry},
     {"list", 1, list_directory},
     {"mkdir", 1, make_directory},

@@ -227,9 +227,13 @@ impl World {
     }
 }
 
-/// Sheds what the test runner handed down: its terminal, ignored signals, umask and root's rights.
+/// Sheds the test runner's terminal, descriptors, ignored signals, umask and root's rights.
 fn start_afresh((uid, gid): (u32, u32)) -> io::Result<()> {
     setsid()?;
+    for descriptor in 3..1024 {
+        // SAFETY: this takes no pointer, and gives EBADF for a descriptor that is not open.
+        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
     for signal in 1..=libc::SIGRTMAX() {
         // SAFETY: the default action runs no code of ours. Signals that cannot be set give EINVAL.
         unsafe { libc::signal(signal, libc::SIG_DFL) };

@@ -1,13 +1,54 @@
 //! The jail, tested through the binary on the real kernel.
 //!
-//! Each test runs as an ordinary user, as root, and as root in someone else's checkout. A refusal
-//! stands beside its allowed twin and asserts the errno, so that a broken probe cannot pass.
+//! Each test runs as an ordinary user, as root, and as root in someone else's checkout, in network
+//! and mount namespaces of its own. A refusal stands beside its allowed twin and asserts the errno,
+//! so that a broken probe cannot pass.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod site;
 
+mod configuration;
+mod credentials;
+mod environment;
+mod grants;
 mod harness;
+mod homes;
+mod identity;
+mod landlock;
+mod processes;
+mod records;
+mod signals;
+mod sockets;
+mod streams;
+mod syscalls;
+mod terminal;
+mod usage;
+mod view;
+
+use site::Site;
 
 fn main() -> std::process::ExitCode {
-    common::run_cases(&[harness::CASES])
+    common::run_prepared_cases(
+        |world| world.settle(&[]),
+        &[
+            configuration::CASES,
+            credentials::CASES,
+            environment::CASES,
+            grants::CASES,
+            harness::CASES,
+            homes::CASES,
+            identity::CASES,
+            landlock::CASES,
+            processes::CASES,
+            records::CASES,
+            signals::CASES,
+            sockets::CASES,
+            streams::CASES,
+            syscalls::CASES,
+            terminal::CASES,
+            usage::CASES,
+            view::CASES,
+        ],
+    )
 }

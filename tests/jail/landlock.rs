@@ -1,0 +1,39 @@
+//! Landlock is in force: it refuses what the mounts alone would let through.
+
+use crate::common::{Need, Run, World};
+use crate::site::Site;
+
+/// File rules are skipped on ABI 1, which would refuse every rename between directories.
+const FILE_RULES: Need = Need::Landlock(2);
+
+crate::cases![
+    a_file_given_as_input_cannot_be_reopened_for_writing: [FILE_RULES],
+    a_file_given_as_input_cannot_be_truncated: [Need::Landlock(3)],
+    a_kept_directory_does_not_lead_out_of_the_view: [FILE_RULES],
+];
+
+fn a_file_given_as_input_cannot_be_reopened_for_writing(world: &mut World) {
+    world.write("input", "kept");
+    let attempts = "sh -c 'probe read /dev/stdin; probe open-for-writing /dev/stdin' < /mnt/input";
+    assert_eq!(world.outside(attempts).run().success(), "ok\nok");
+    assert_eq!(world.launch(attempts).run().success(), "ok\nEACCES");
+}
+
+fn a_file_given_as_input_cannot_be_truncated(world: &mut World) {
+    world.write("input", "kept");
+    assert_eq!(world.launch("probe truncate /dev/stdin < /mnt/input").run().success(), "EACCES");
+    assert_eq!(world.read("input"), "kept");
+}
+
+fn a_kept_directory_does_not_lead_out_of_the_view(world: &mut World) {
+    world.write("~/.ssh/id_ed25519", "secret");
+    world.write("project/file", "");
+    world.probes(
+        "--keep-fd 5 5< /mnt/project",
+        &[
+            ("read /proc/self/fd/5/file", "ok"),
+            ("read /proc/self/fd/5/../home/.ssh/id_ed25519", "EACCES"),
+            ("write /proc/self/fd/5/../stray", "EACCES"),
+        ],
+    );
+}
