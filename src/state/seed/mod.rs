@@ -1,11 +1,40 @@
 //! Brings the user's settings and this project's conversations into an agent's private state.
+//!
+//! A launch first checks the list of host paths that the last one looked at ([`watch`]), and is
+//! usually done. Otherwise it walks the seeds that changed ([`walk`], [`conversations`]), takes the
+//! secrets out ([`filter`], [`scrub`]), and compares host, private state and [`manifest`] to decide
+//! what to write ([`copy`]).
 
-use std::path::Path;
+mod conversations;
+mod copy;
+mod database;
+mod document;
+mod filter;
+mod manifest;
+mod report;
+mod scrub;
+#[cfg(test)]
+mod tests;
+mod walk;
+mod watch;
 
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+    path::{Path, PathBuf},
+};
+
+use self::{manifest::Manifest, report::Report, walk::Walk, watch::Watches};
 use crate::{
-    policy::{expand::Variables, seed::Seed},
+    policy::{
+        expand::{ExpandError, Variables, expand},
+        seed::Seed,
+    },
     sys::dir::Dir,
 };
+
+/// Lies in the private state. If it is gone, the user has removed the state to start afresh.
+const MARKER: &str = ".seeded";
 
 /// One agent's private state, and what may be copied into it.
 pub struct Seeding<'a> {
@@ -21,12 +50,95 @@ pub struct Seeding<'a> {
     /// Resolves a host path to its real path, or to nothing if it is missing, lies where the
     /// policy hides it (the agent's own host state aside), or leads through a link that a jail could
     /// have made.
-    pub resolve: &'a dyn Fn(&Path) -> Option<std::path::PathBuf>,
+    pub resolve: &'a dyn Fn(&Path) -> Option<PathBuf>,
+}
+
+/// A seed whose host path is known.
+struct Source<'a> {
+    seed: &'a Seed,
+    from: PathBuf,
+    /// Changes with the seed's rules, and with the program that applies them.
+    id: u64,
 }
 
 impl Seeding<'_> {
     /// Carries over what changed on the host. Returns what the user should be told, unescaped.
-    pub fn run(&self) -> std::io::Result<Vec<String>> {
-        Ok(Vec::new())
+    pub fn run(&self) -> io::Result<Vec<String>> {
+        let sources = self.sources()?;
+        if sources.is_empty() {
+            return Ok(Vec::new());
+        }
+        let watches = Watches::load(self);
+        if sources.iter().all(|source| watches.are_unchanged(source.id, self)) {
+            return Ok(Vec::new());
+        }
+        let _lock = manifest::lock(self.ledger)?;
+        self.carry_over(&sources)
     }
+
+    fn sources(&self) -> io::Result<Vec<Source<'_>>> {
+        let mut sources = Vec::new();
+        for seed in self.seeds {
+            let invalid = |cause: &dyn std::fmt::Display| {
+                io::Error::other(format!("in [[agent.seed]], from = {:?}: {cause}", seed.from))
+            };
+            match expand(&seed.from, self.variables) {
+                Ok(from) if from.is_absolute() => {
+                    let id = hash((seed, &from, env!("CARGO_PKG_VERSION")));
+                    sources.push(Source { seed, from, id });
+                }
+                // A relative path in a variable would name something that the jail can write.
+                Ok(_) if seed.from.starts_with('$') => {}
+                Ok(_) => return Err(invalid(&"the path is relative; start it with `~/` or `/`")),
+                Err(ExpandError::Unset(_)) => {}
+                Err(error) => return Err(invalid(&error)),
+            }
+        }
+        Ok(sources)
+    }
+
+    fn carry_over(&self, sources: &[Source]) -> io::Result<Vec<String>> {
+        // Read again: the launch that held the lock may have done the work.
+        let mut watches = Watches::load(self);
+        let (unchanged, changed): (Vec<_>, Vec<_>) =
+            sources.iter().partition(|source| watches.are_unchanged(source.id, self));
+        if changed.is_empty() {
+            return Ok(Vec::new());
+        }
+        let is_new = self.state.stat(MARKER.as_ref()).is_err();
+        let mut manifest = if is_new { Manifest::default() } else { Manifest::load(self.ledger)? };
+        let mut report = Report::default();
+        let root = Dir::open("/".as_ref())?;
+
+        let unchanged: Vec<u64> = unchanged.iter().map(|source| source.id).collect();
+        watches.retain(&unchanged);
+        for source in changed {
+            let list = Walk::new(self, source, &root, &mut manifest, &mut report).run();
+            watches.insert(source.id, list);
+        }
+        copy::withdraw(self, &mut manifest, &unchanged, &mut report);
+
+        // In this order, a launch that dies half way leaves only work that the next one repeats.
+        manifest.save(self.ledger)?;
+        if is_new {
+            self.state.write(MARKER.as_ref(), b"", 0o600)?;
+        }
+        watches.save(self)?;
+        Ok(report.into_notices())
+    }
+
+    /// Whether `directory` is the project, or a part of it that the jail sees.
+    fn in_project(&self, directory: &Path) -> bool {
+        let is_below = |path: &Path| self.project.iter().any(|project| path.starts_with(project));
+        self.project.contains(&directory)
+            || (is_below(directory)
+                && (self.resolve)(directory).is_some_and(|real| is_below(&real)))
+    }
+}
+
+/// Only for what is the user's own, and where another result after an upgrade costs just a walk.
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }

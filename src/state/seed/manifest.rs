@@ -1,0 +1,93 @@
+//! What was copied last: the base of each three-way comparison.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io,
+};
+
+use rustix::{
+    fs::{FlockOperation, Mode, OFlags, flock, openat},
+    io::{Errno, retry_on_intr},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::watch::Stamp;
+use crate::sys::dir::Dir;
+
+const NAME: &str = "manifest.json";
+const VERSION: u64 = 1;
+const LARGEST: u64 = 1 << 30;
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct Manifest {
+    version: u64,
+    /// By path below the jail's home.
+    pub copies: BTreeMap<String, Copied>,
+    /// The conversations that are known to be another project's, as hashes of project and path.
+    pub foreign: BTreeSet<u64>,
+    /// By seed, the hashes of the remarks of its last walk.
+    pub told: BTreeMap<u64, BTreeSet<u64>>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Copied {
+    pub seed: u64,
+    /// Of the host's file.
+    pub stamp: Stamp,
+    pub base: Base,
+    /// Whether this launch found the file on the host.
+    #[serde(skip)]
+    pub found: bool,
+}
+
+/// The host's version, without its secrets.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Base {
+    /// The SHA-256 of the content.
+    File(String),
+    /// The same, for a copy that outlives the host's file.
+    Conversation(String),
+    /// By project where the copy depends on it, else under the empty name.
+    Settings(BTreeMap<String, Value>),
+}
+
+impl Manifest {
+    /// A damaged manifest counts as empty. That loses nothing: with no base, a difference is a
+    /// conflict.
+    pub fn load(ledger: &Dir) -> io::Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        let content = match ledger.read(NAME.as_ref(), LARGEST) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
+            content => content?,
+        };
+        match serde_json::from_slice(&content) {
+            Ok(Versioned { version }) if version > VERSION => Err(io::Error::other(format!(
+                "a newer agent-sandbox has seeded this state (format {version}); upgrade this one"
+            ))),
+            _ => Ok(serde_json::from_slice(&content).unwrap_or_default()),
+        }
+    }
+
+    pub fn save(self, ledger: &Dir) -> io::Result<()> {
+        ledger.write(NAME.as_ref(), &serde_json::to_vec(&Self { version: VERSION, ..self })?, 0o600)
+    }
+}
+
+/// Waits for other launches. The lock lasts as long as the file is open.
+pub fn lock(ledger: &Dir) -> io::Result<File> {
+    // NFS grants an exclusive lock only on a file that is open for writing.
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = openat(ledger, "seed.lock", flags, Mode::RUSR | Mode::WUSR)?;
+    match retry_on_intr(|| flock(&file, FlockOperation::LockExclusive)) {
+        // Some cluster file systems have no locks. There, racing launches each do the same work,
+        // and every write is a rename.
+        Ok(()) | Err(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP) => Ok(file.into()),
+        Err(error) => Err(error.into()),
+    }
+}

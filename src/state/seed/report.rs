@@ -1,0 +1,25 @@
+//! Gathers what the user is told, so that many files with one fate make one notice.
+
+use std::{collections::BTreeMap, fmt::Display};
+
+const MOST_NAMED: usize = 5;
+
+#[derive(Default)]
+pub struct Report(BTreeMap<String, Vec<String>>);
+
+impl Report {
+    pub fn add(&mut self, fate: impl Display, subject: impl Display) {
+        self.0.entry(fate.to_string()).or_default().push(subject.to_string());
+    }
+
+    pub fn into_notices(self) -> Vec<String> {
+        self.0.into_iter().map(|(fate, subjects)| format!("{fate}: {}", list(&subjects))).collect()
+    }
+}
+
+pub fn list(subjects: &[String]) -> String {
+    match subjects.split_at_checked(MOST_NAMED) {
+        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => subjects.join(", "),
+    }
+}
