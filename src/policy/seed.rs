@@ -35,7 +35,8 @@ pub struct Seed {
     /// Keys not to copy.
     #[serde(default)]
     pub drop: Vec<KeyPattern>,
-    /// Tables whose keys are project paths. Only this project's entries are copied.
+    /// Tables whose keys are project paths, or keys that name a project in the items of a list.
+    /// Only this project's entries are copied.
     #[serde(default)]
     pub by_project: Vec<KeyPattern>,
     /// Keys, at any depth, whose names only look secret. Their values are still checked.

@@ -85,6 +85,9 @@ impl Filter<'_> {
     fn clean_list(&mut self, items: &mut Vec<Value>, is_secret: bool) {
         let mut option = None::<String>;
         items.retain_mut(|item| {
+            if self.is_foreign(item) {
+                return false;
+            }
             let before = option.take();
             option = item.as_str().filter(|text| text.starts_with('-')).map(String::from);
             let is_value = before.as_ref().is_some_and(|before| {
@@ -104,6 +107,15 @@ impl Filter<'_> {
             }
             keeps || !is_secret
         });
+    }
+
+    /// Whether an item of a list says, by a key in `by_project`, that it is another project's.
+    fn is_foreign(&self, item: &Value) -> bool {
+        item.as_object().into_iter().flatten().any(|(key, value)| {
+            let keys = [&self.keys[..], std::slice::from_ref(key)].concat();
+            self.seed.by_project.iter().any(|pattern| pattern.matches(&keys))
+                && value.as_str().is_some_and(|path| !(self.in_project)(path.as_ref()))
+        })
     }
 
     fn keeps_text(&mut self, text: &mut String) -> bool {
@@ -194,6 +206,11 @@ mod tests {
         assert_eq!(
             filtered(rules, settings).0,
             json!({"a": {"c": 2, "d": 4}, "e": 5, "projects": {"/ours": {"servers": {"s": 1}}}})
+        );
+        let plugins = json!([{"for": "/ours"}, {"for": "/other"}, {"name": "for all"}]);
+        assert_eq!(
+            filtered("by_project = ['for']", plugins).0,
+            json!([{"for": "/ours"}, {"name": "for all"}])
         );
         assert_eq!(
             filtered("by_project = ['']", json!({"/ours": 1, "/x": 1})).0,
