@@ -1,0 +1,46 @@
+"""Moves this process into network and mount namespaces in which nothing real can be reached."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+# Routed to `lo` without being one of its addresses: a jail may not reach the host's own.
+INTERNET_ADDRESS = "203.0.113.10"
+
+
+def system(*command):
+    subprocess.run(command, check=True)
+
+
+def replace_file(path: str, text: str):
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write(text)
+        file.flush()
+        os.chmod(file.name, 0o644)
+        system("mount", "--bind", file.name, path)
+
+
+def isolate(needed: list[Path]):
+    """Leaves no route out, and of /home only the `needed` directories."""
+    os.unshare(os.CLONE_NEWNET | os.CLONE_NEWNS)
+    system("mount", "--make-rprivate", "/")
+
+    system("ip", "link", "set", "lo", "up")
+    # Resolvers return no IPv4 address to a machine that has only loopback ones.
+    system("ip", "address", "add", "192.0.2.1/32", "dev", "lo")
+    system("ip", "route", "add", "local", INTERNET_ADDRESS, "dev", "lo")
+    replace_file("/etc/hosts", "127.0.0.1 localhost\n")
+    replace_file("/etc/resolv.conf", f"nameserver {INTERNET_ADDRESS}\n")
+    replace_file(
+        "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"
+    )
+
+    with tempfile.TemporaryDirectory() as stage:
+        system("mount", "-t", "tmpfs", "-o", "mode=755", "home", stage)
+        for path in needed:
+            if path.is_relative_to("/home"):
+                kept = stage / path.relative_to("/home")
+                kept.mkdir(parents=True, exist_ok=True)
+                system("mount", "--rbind", path, kept)
+        system("mount", "--no-mtab", "--move", stage, "/home")
