@@ -19,7 +19,9 @@ use super::{
 };
 use crate::sys::dir::{Dir, read_bounded};
 
-const LARGEST_SETTINGS: u64 = 64 << 20;
+const LARGEST_SETTINGS: u64 = 128 << 20;
+/// Parsed, a crafted file takes many times its size.
+const LARGEST_JAILED_SETTINGS: u64 = 8 << 20;
 const LARGEST_FILE: u64 = 512 << 20;
 
 const CONFLICT: &str = "changed both on the host and in the jail; the jail's version stays, and \
@@ -183,7 +185,7 @@ fn write_settings(
     let write = |suffix: &str, content: &[u8]| {
         seeding.state.write(format!("{to}{suffix}").as_ref(), content, 0o600)
     };
-    let content = match Inside::read(seeding.state, to, LARGEST_SETTINGS)? {
+    let content = match Inside::read(seeding.state, to, LARGEST_JAILED_SETTINGS)? {
         Inside::Missing => return write("", &format.render(host)?),
         Inside::File(content) => Some(content),
         Inside::Other => None,
@@ -236,7 +238,7 @@ pub fn withdraw(seeding: &Seeding, manifest: &mut Manifest, unwalked: &[u64], re
 }
 
 fn withdraw_settings(state: &Dir, to: &str, format: Format, base: &Value) -> io::Result<()> {
-    let Ok(Inside::File(content)) = Inside::read(state, to, LARGEST_SETTINGS) else {
+    let Ok(Inside::File(content)) = Inside::read(state, to, LARGEST_JAILED_SETTINGS) else {
         return Ok(());
     };
     match format.parse(&content) {

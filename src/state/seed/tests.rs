@@ -216,8 +216,10 @@ fn linked_dotfiles_are_followed_but_not_in_circles() {
     symlink(".", scene.path("host/one/again")).unwrap();
     symlink("..", scene.path("host/one/up")).unwrap();
     symlink("nowhere", scene.path("host/one/dangling")).unwrap();
+    symlink("knot", scene.path("host/one/knot")).unwrap();
     symlink("one", scene.path("host/a")).unwrap();
-    assert!(scene.run().contains("leads back"));
+    let notices = scene.run();
+    assert!(notices.contains("leads back") && notices.contains("a/knot"), "{notices}");
     assert_eq!(scene.copies(), ["file"]);
     scene.settle();
     fs::remove_file(scene.path("host/a")).unwrap();

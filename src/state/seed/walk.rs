@@ -140,9 +140,15 @@ impl<'a> Walk<'a> {
             return None;
         }
         let host = self.host_path(path);
-        let Ok(metadata) = fs::metadata(&host) else {
-            self.watch(path, watch::MISSING);
-            return None;
+        let metadata = match fs::metadata(&host) {
+            Ok(metadata) => metadata,
+            Err(error) => {
+                if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) {
+                    self.skip(path, error);
+                }
+                self.watch(path, watch::MISSING);
+                return None;
+            }
         };
         let Some(real) = (self.seeding.resolve)(&host) else {
             self.skip(path, "the policy hides it, or a jail could have made a link on its way");
