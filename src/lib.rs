@@ -1,5 +1,28 @@
 //! A Linux jail for coding agents and other untrusted commands.
+//!
+//! The interface is the command line. Each group of modules below imports only from the groups
+//! after it.
 
-pub mod policy;
-pub mod state;
-pub mod sys;
+#![deny(unsafe_code)]
+
+mod cli;
+
+mod supervisor;
+
+mod egress;
+
+mod jail;
+
+mod plan;
+
+mod config;
+mod host;
+mod records;
+mod state;
+
+mod policy;
+#[allow(unsafe_code)]
+mod sys;
+mod text;
+
+pub use cli::main;

@@ -1,1 +1,56 @@
+//! What is kept between runs, and where in the state directory.
+
+pub mod scratch;
 pub mod seed;
+
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::policy::agent::StateScope;
+
+/// The version of the layout below the state directory.
+pub const LAYOUT: u32 = 1;
+
+/// Where one project's private files are, relative to the state directory.
+#[derive(Clone, Debug)]
+pub struct Storage {
+    pub project: PathBuf,
+    /// What holds the agents' state: the project's directory, or the one that projects share.
+    agents: PathBuf,
+}
+
+impl Storage {
+    /// `owner` is whom root works for, whose files those of another owner must not mix with.
+    pub fn new(project: &Path, owner: Option<u32>, scope: StateScope) -> Self {
+        let suffix = owner.map(|uid| format!(".{uid}")).unwrap_or_default();
+        let project = PathBuf::from(format!("projects/{}{suffix}", project_id(project)));
+        let agents = match scope {
+            StateScope::Project => project.clone(),
+            StateScope::Shared => format!("shared{suffix}").into(),
+        };
+        Self { project, agents }
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.project.join("home")
+    }
+
+    /// Stands for the home, as far as this agent's private directories go.
+    pub fn agent(&self, name: &str) -> PathBuf {
+        self.agents.join("agents").join(name)
+    }
+
+    /// What we know about an agent's state. No jail sees it.
+    pub fn ledger(&self, name: &str) -> PathBuf {
+        self.agents.join("ledgers").join(name)
+    }
+}
+
+/// A name for a project's real path that a person can recognise, and nobody can make collide.
+pub fn project_id(project: &Path) -> String {
+    let name = project.file_name().unwrap_or_default().as_encoded_bytes().iter().take(40);
+    let name = name.map(|&byte| if byte.is_ascii_alphanumeric() { byte.into() } else { '-' });
+    let digest = Sha256::digest(project.as_os_str().as_encoded_bytes());
+    format!("{}-{}", name.collect::<String>(), crate::text::hex(&digest[..12]))
+}

@@ -1,11 +1,25 @@
 //! Safe wrappers for what the kernel offers. All of the crate's `unsafe` is here.
 
+pub mod descriptors;
 pub mod dir;
+pub mod kernel;
+pub mod process;
+pub mod signals;
+
+use std::io;
 
 /// Bytes from the kernel's generator.
-pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     const { assert!(N <= 256, "longer reads can be cut short") };
     let mut bytes = [0; N];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
     Ok(bytes)
+}
+
+/// Turns the -1 of a failed call into its error.
+fn checked(result: impl Into<i64>) -> io::Result<i64> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
 }

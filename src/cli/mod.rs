@@ -1,0 +1,112 @@
+//! The command line: words errors and picks the exit status.
+
+mod explain;
+mod profiles;
+mod run;
+
+use std::{error::Error, ffi::OsString, io::Write, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+
+use crate::{supervisor::RunError, text::say};
+
+type Outcome = Result<u8, Box<dyn Error>>;
+
+/// The status of every failure of our own.
+const FAILURE: u8 = 125;
+
+/// Words that are never run as a program, although they are no subcommand yet.
+const RESERVED: &[&str] =
+    &["doctor", "config", "jails", "kernels", "api", "completions", "changes", "images"];
+
+/// Runs a command in a jail, where it can write only the project, sees no credential, and reaches
+/// only allowed hosts.
+#[derive(Parser)]
+#[command(
+    name = "agent-sandbox",
+    version,
+    override_usage = "agent-sandbox [OPTIONS] [--] COMMAND [ARG]...\n       agent-sandbox SUBCOMMAND ...",
+    subcommand_help_heading = "Subcommands",
+    disable_help_subcommand = true,
+    args_conflicts_with_subcommands = true,
+    after_help = "Exit status: the command's own; 124 time limit, 125 our failure, 126 not executable, 127 not found."
+)]
+struct Cli {
+    #[command(subcommand)]
+    subcommand: Option<Action>,
+    #[command(flatten)]
+    run: run::Run,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run a command in a jail, as without a subcommand
+    Run(run::Run),
+    /// Run $SHELL in a jail
+    Shell(run::Settings),
+    /// Show the policy, each rule with its source
+    Explain(explain::Explain),
+    /// List the profiles, or print one
+    Profiles(profiles::Profiles),
+}
+
+/// Runs the program with this process's arguments.
+pub fn main() -> ExitCode {
+    let outcome = match parse(std::env::args_os().collect()) {
+        Ok(Action::Run(run)) => run.run(),
+        Ok(Action::Shell(settings)) => settings.run_shell(),
+        Ok(Action::Explain(explain)) => explain.run(),
+        Ok(Action::Profiles(profiles)) => profiles.run(),
+        Err(error) if !error.use_stderr() => error.print().map(|()| 0).map_err(Into::into),
+        Err(error) => Err(usage_message(&error).into()),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        say(&error);
+        error.downcast_ref().map_or(FAILURE, RunError::status)
+    }))
+}
+
+/// Options end at the first other word. That word may be a subcommand, unless `--` is before it.
+fn parse(mut words: Vec<OsString>) -> Result<Action, clap::Error> {
+    let Cli { subcommand, run } = Cli::try_parse_from(&words)?;
+    if let Some(action) = subcommand {
+        return Ok(action);
+    }
+    let position = words.len() - run.command.len();
+    let Some(name) =
+        run.command.first().and_then(|name| name.to_str()).filter(|_| words[position - 1] != "--")
+    else {
+        return Ok(Action::Run(run));
+    };
+    if position > 1 && Action::has_subcommand(name) {
+        words[1..=position].rotate_right(1);
+        parse(words)
+    } else if RESERVED.contains(&name) || name.starts_with("__") {
+        let message = format!(
+            "`{name}` is a reserved word; to run a program of that name, put `--` before it"
+        );
+        Err(Cli::command().error(ErrorKind::InvalidSubcommand, message))
+    } else {
+        Ok(Action::Run(run))
+    }
+}
+
+/// Clap's message and tips, without its usage text.
+fn usage_message(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let lines: Vec<_> =
+        lines.filter(|line| !line.is_empty() && !line.starts_with("tip: to pass")).collect();
+    format!("{}\nsee agent-sandbox --help", lines.join("\n").trim_start_matches("error: "))
+}
+
+/// Writes a subcommand's answer. A reader that has seen enough is no failure.
+fn print(text: &str) -> std::io::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}

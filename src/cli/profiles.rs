@@ -1,0 +1,53 @@
+//! `profiles`.
+
+use std::fmt::Write;
+
+use super::{Outcome, print};
+use crate::{
+    config::profiles::Catalogue,
+    host::Host,
+    text::{shown, suggestion},
+};
+
+#[derive(clap::Args)]
+pub struct Profiles {
+    /// The profile to print
+    name: Option<String>,
+}
+
+impl Profiles {
+    pub fn run(&self) -> Outcome {
+        let catalogue = Catalogue::read(&Host::observe()?.xdg_dir("XDG_CONFIG_HOME", ".config"))?;
+        let mut out = String::new();
+        if let Some(name) = &self.name {
+            out = catalogue.text(name).ok_or_else(|| {
+                format!(
+                    "there is no profile `{}`{}",
+                    shown(name),
+                    suggestion(name, catalogue.names())
+                )
+            })?;
+        } else {
+            writeln!(out, "Profiles")?;
+            for name in catalogue.names() {
+                writeln!(
+                    out,
+                    "  {:<14}{}",
+                    shown(name).to_string(),
+                    shown(&catalogue.description(name)?)
+                )?;
+            }
+            writeln!(out, "\nPresets")?;
+            for (name, hosts) in Catalogue::presets()? {
+                writeln!(out, "  @{name:<13}{}", hosts.join(", "))?;
+            }
+            writeln!(
+                out,
+                "  @{:<13}the registries that your package managers' settings name",
+                "packages"
+            )?;
+        }
+        print(&out)?;
+        Ok(0)
+    }
+}

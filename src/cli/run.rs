@@ -1,0 +1,104 @@
+//! `run`, `shell`, and the main job without a subcommand.
+
+use std::{error::Error, ffi::OsString, os::fd::RawFd, path::Path};
+
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+
+use super::{Outcome, explain};
+use crate::{
+    config::{self, options::Options},
+    host::{Host, project::Project},
+    plan::{Plan, Request},
+    policy::Policy,
+    records,
+    supervisor::{self, End, Voice},
+    sys::signals,
+};
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    settings: Settings,
+    /// The command and its arguments. Its base name picks the profile
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    #[command(flatten)]
+    options: Options,
+    /// Let a descriptor in, beside 0, 1 and 2
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(RawFd).range(0..), help_heading = "Run")]
+    keep_fd: Vec<RawFd>,
+    /// Print the plan, and run nothing
+    #[arg(long, help_heading = "Run")]
+    dry_run: bool,
+    /// Print only errors
+    #[arg(short, long, overrides_with = "verbose", help_heading = "Run")]
+    quiet: bool,
+    /// Print the summary without a terminal too, with the run's id and layers
+    #[arg(short, long, help_heading = "Run")]
+    verbose: bool,
+}
+
+impl Run {
+    pub fn run(&self) -> Outcome {
+        if self.command.is_empty() && !self.settings.dry_run {
+            return Err(
+                "no command was given; try `agent-sandbox shell`, or see agent-sandbox --help"
+                    .into(),
+            );
+        }
+        self.settings.run(&Host::observe()?, &self.command)
+    }
+}
+
+impl Settings {
+    pub fn run_shell(&self) -> Outcome {
+        let host = Host::observe()?;
+        let shell = host.variable("SHELL").unwrap_or("/bin/sh".as_ref());
+        self.run(&host, &[shell.into()])
+    }
+
+    fn run(&self, host: &Host, command: &[OsString]) -> Outcome {
+        let request = Request { id: &records::new_id()?, command, keep_fds: &self.keep_fd };
+        let (project, policy) = policy(host, &self.options, command)?;
+        if !self.dry_run {
+            supervisor::reserve(&policy, &project.path)?;
+        }
+        let plan = Plan::new(host, &policy, &project, &request)?;
+        if self.dry_run {
+            return explain::print_plan(host, &policy, &plan);
+        }
+        let voice = match (self.quiet, self.verbose) {
+            (true, _) => Voice::Quiet,
+            (_, true) => Voice::Verbose,
+            _ => Voice::Usual,
+        };
+        match (supervisor::Run { host, policy: &policy, plan: &plan, request: &request, voice })
+            .run()?
+        {
+            End::Exited(status) => Ok(status),
+            End::Killed { signal, typed } => {
+                // A core of ours would hold the keys, and could take the place of the command's.
+                set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+                signals::suffer(if typed { 0 } else { std::process::id() as i32 }, signal)?;
+                // PID 1 of a container survives its own signals.
+                Ok(128 + signal as u8)
+            }
+        }
+    }
+}
+
+/// From the user's words to a policy. `explain` takes the same way, so it cannot disagree with a launch.
+pub fn policy(
+    host: &Host,
+    options: &Options,
+    command: &[OsString],
+) -> Result<(Project, Policy), Box<dyn Error>> {
+    let project = Project::find(host, options.project_dir.as_deref())?;
+    let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    let policy = config::load(host, &project.path, name, options)?;
+    Ok((project, policy))
+}

@@ -1,0 +1,115 @@
+//! One TOML file, parsed, that can still tell on which line each value stood.
+
+use std::{
+    fs::File,
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use toml::Spanned;
+
+use super::{ConfigError, schema::Layer};
+use crate::{
+    policy::source::{Authority, Source, Sourced},
+    sys::dir::read_bounded,
+    text::suggestion,
+};
+
+const MAX_SIZE: u64 = 1 << 20;
+
+pub struct Document {
+    pub layer: Layer,
+    pub text: String,
+    /// Where it was read, unless it is embedded.
+    pub path: Option<PathBuf>,
+    pub source: Source,
+    /// The offset of each newline.
+    breaks: Vec<usize>,
+}
+
+impl Document {
+    pub fn parse(text: &str, source: Source) -> Result<Self, ConfigError> {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let breaks = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let mut document =
+            Self { layer: Layer::default(), text: text.into(), path: None, source, breaks };
+        document.layer = toml::from_str(text).map_err(|error| {
+            let at = document.source_at(error.span().map_or(0, |span| span.start));
+            ConfigError::at(&at, with_nearest(error.message()))
+        })?;
+        match &document.layer.version {
+            Some(version) if *version.get_ref() != 1 => Err(ConfigError::at(
+                &document.source_of(version),
+                "only version 1 is known; upgrade agent-sandbox to read this file",
+            )),
+            _ => Ok(document),
+        }
+    }
+
+    pub fn read(path: &Path, authority: Authority) -> Result<Self, ConfigError> {
+        let text = read_text(path).map_err(|error| ConfigError::Unreadable(path.into(), error))?;
+        let source = Source { authority, origin: path.to_string_lossy().into(), line: None };
+        Ok(Self { path: Some(path.into()), ..Self::parse(&text, source)? })
+    }
+
+    pub fn read_if_present(path: &Path, authority: Authority) -> Result<Option<Self>, ConfigError> {
+        match Self::read(path, authority) {
+            // A link that leads nowhere is a file whose rules are missed, not one that is absent.
+            Err(ConfigError::Unreadable(_, error))
+                if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() =>
+            {
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    fn source_at(&self, offset: usize) -> Source {
+        let line = self.breaks.partition_point(|&newline| newline < offset) + 1;
+        Source { line: Some(line), ..self.source.clone() }
+    }
+
+    pub fn source_of<T>(&self, value: &Spanned<T>) -> Source {
+        self.source_at(value.span().start)
+    }
+
+    /// Overwrites `setting` if this file gives a `value`.
+    pub fn set<T: Clone>(&self, setting: &mut Sourced<T>, value: &Option<Spanned<T>>) {
+        if let Some(value) = value {
+            *setting = Sourced { value: value.get_ref().clone(), source: self.source_of(value) };
+        }
+    }
+
+    /// Each item of a list, with its source.
+    pub fn items<'a, T>(
+        &'a self,
+        list: &'a Option<Spanned<super::schema::List<T>>>,
+    ) -> impl Iterator<Item = (&'a T, Source)> {
+        let items = list.iter().flat_map(|list| list.get_ref().items(list.span().start));
+        items.map(|(item, offset)| (item, self.source_at(offset)))
+    }
+}
+
+/// Reads a small regular file, without waiting on a FIFO.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    String::from_utf8(read_bounded(file, MAX_SIZE)?)
+        .map_err(|_| io::Error::other("it is not UTF-8 text; save it in that encoding"))
+}
+
+/// Adds the nearest valid spelling to serde's "unknown field `a`, expected one of `b`, `c`".
+fn with_nearest(message: &str) -> String {
+    let mut words = message.split('`').skip(1).step_by(2);
+    match words.next().filter(|_| message.starts_with("unknown ")) {
+        Some(word) => {
+            message.replacen("unknown field", "unknown key", 1).replacen("variant", "value", 1)
+                + &suggestion(word, words)
+        }
+        None => message.into(),
+    }
+}

@@ -1,0 +1,335 @@
+//! Adds layers to a policy: lists add up, and the later scalar wins.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    ConfigError,
+    document::Document,
+    profiles::{BUILT_IN, BuiltIn, Catalogue},
+    schema::{Moved, TextOr},
+};
+use crate::{
+    host::{Host, paths::rebased},
+    policy::{
+        Policy,
+        agent::Agent,
+        environment::VariableRule,
+        expand::{ExpandError, expand},
+        files::{Access, FileRule},
+        hosts::parse_port,
+        network::{Effect, HostRule},
+        source::{Source, Sourced},
+    },
+    text::{shown, suggestion},
+};
+
+pub struct Merger<'a> {
+    pub policy: Policy,
+    pub host: &'a Host,
+    project: &'a Path,
+    catalogue: &'a Catalogue,
+    /// The profiles that are being added, outermost first.
+    extending: Vec<String>,
+    presets: BTreeMap<String, Vec<(String, Source)>>,
+    /// Network rules as written. A preset may be defined after it is used.
+    hosts: Vec<(String, Effect, Source)>,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(
+        host: &'a Host,
+        project: &'a Path,
+        catalogue: &'a Catalogue,
+        config_dir: PathBuf,
+    ) -> Self {
+        let state_dir = host.xdg_dir("XDG_STATE_HOME", ".local/state");
+        let policy = Policy { config_dir, state_dir, ..Policy::default() };
+        let (extending, presets, hosts) = Default::default();
+        Self { policy, host, project, catalogue, extending, presets, hosts }
+    }
+
+    /// Adds a profile, after those that it extends, unless it was added before.
+    pub fn add_profile(&mut self, name: &str, asked_by: &Source) -> Result<(), ConfigError> {
+        if self.extending.iter().any(|outer| outer == name) {
+            let cycle = format!("{} extends {name}", self.extending.join(" extends "));
+            return Err(ConfigError::at(asked_by, format!("{cycle}; take one of them out")));
+        }
+        if self.policy.profiles.iter().any(|added| added == name) {
+            return Ok(());
+        }
+        let built_in = BuiltIn::named(name).map(BuiltIn::parse).transpose()?;
+        let own = self.catalogue.own.get(name);
+        if built_in.is_none() && own.is_none() {
+            let nearest = suggestion(name, self.catalogue.names());
+            let problem = format!("there is no profile `{}`{nearest}", shown(name));
+            return Err(ConfigError::at(asked_by, problem));
+        }
+        self.extending.push(name.into());
+        for document in built_in.iter().chain(own) {
+            self.add_file(document)?;
+            self.add_agent(name, document);
+        }
+        self.policy.profiles.extend(self.extending.pop());
+        Ok(())
+    }
+
+    /// Hides every agent's state on the host, whichever agent runs.
+    pub fn hide_agent_state(&mut self) -> Result<(), ConfigError> {
+        for profile in BUILT_IN {
+            let source = profile.source();
+            for path in profile.host_state {
+                self.add_written_path(Access::Hide, path, None, source.clone())?;
+            }
+        }
+        for profile in self.catalogue.own.values() {
+            let source = Source::built_in(&profile.source.origin);
+            for path in &profile.layer.agent.host_state {
+                self.add_written_path(Access::Hide, path, None, source.clone())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the user's own file, which alone may say where state is kept.
+    pub fn add_settings(&mut self, document: &Document) -> Result<(), ConfigError> {
+        if let Some(written) = &document.layer.state_dir {
+            let source = document.source_of(written);
+            let path = expand(written.get_ref(), &self.host.variables);
+            self.policy.state_dir = path.map_err(|error| ConfigError::at(&source, error))?;
+            if !self.policy.state_dir.is_absolute() {
+                return Err(ConfigError::at(&source, "`state_dir` must be an absolute path"));
+            }
+        }
+        self.add_tables(document)
+    }
+
+    pub fn add_file(&mut self, document: &Document) -> Result<(), ConfigError> {
+        if let Some(written) = &document.layer.state_dir {
+            let problem =
+                "`state_dir` belongs in the user's or the site's config.toml; move it there";
+            return Err(ConfigError::at(&document.source_of(written), problem));
+        }
+        self.add_tables(document)
+    }
+
+    fn add_tables(&mut self, document: &Document) -> Result<(), ConfigError> {
+        let layer = &document.layer;
+        for (name, source) in document.items(&layer.extends) {
+            self.add_profile(name, &source)?;
+        }
+        let agent = &layer.agent;
+        if self.extending.is_empty() && (!agent.commands.is_empty() || has_setup(document)) {
+            let problem =
+                "only a profile describes an agent; move `[agent]` to a file in profiles/";
+            return Err(ConfigError::at(&document.source, problem));
+        }
+        // A jail that could write a file of rules would widen the next one.
+        if let Some(path) = &document.path {
+            let source = Source::built_in("a configuration file in use");
+            self.policy.files.push(FileRule::new(Access::Protect, path, source));
+        }
+        document.set(&mut self.policy.filter, &layer.syscalls.filter);
+        document.set(&mut self.policy.nested, &layer.syscalls.nested);
+        document.set(&mut self.policy.agent_state, &agent.state);
+        self.add_files(document)?;
+        self.add_env(document)?;
+        self.add_network(document)
+    }
+
+    fn add_files(&mut self, document: &Document) -> Result<(), ConfigError> {
+        let files = &document.layer.files;
+        document.set(&mut self.policy.home, &files.home);
+        for (access, list) in [(Access::Read, &files.read), (Access::Write, &files.write)] {
+            for (grant, source) in document.items(list) {
+                match grant {
+                    TextOr::Text(path) => self.add_written_path(access, path, None, source)?,
+                    TextOr::Table(Moved { from, at }) => {
+                        self.add_written_path(access, from, Some(at), source)?
+                    }
+                }
+            }
+        }
+        for (access, list) in [
+            (Access::Hide, &files.hide),
+            (Access::Protect, &files.protect),
+            (Access::Socket, &files.sockets),
+            (Access::Device, &files.devices),
+        ] {
+            for (path, source) in document.items(list) {
+                self.add_written_path(access, path, None, source)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_written_path(
+        &mut self,
+        access: Access,
+        text: &str,
+        at: Option<&str>,
+        source: Source,
+    ) -> Result<(), ConfigError> {
+        let locate =
+            |text: &str| expand(text, &self.host.variables).map(|path| self.project.join(path));
+        if text.is_empty() || at == Some("") {
+            return Err(ConfigError::at(&source, "the path is empty; write `.` for the project"));
+        }
+        let (path, at) = match (locate(text), at.map(locate).transpose()) {
+            (Ok(path), Ok(at)) => (path, at),
+            (Err(ExpandError::Unset(_)), _) if source.is_built_in() => return Ok(()),
+            (Err(error), _) | (_, Err(error)) => return Err(ConfigError::at(&source, error)),
+        };
+        // Pointing `$HOME` elsewhere does not uncover the credentials in the real home.
+        if access == Access::Hide && source.is_built_in() && text.starts_with('~') {
+            for home in self.host.homes().skip(1) {
+                let other = rebased(&path, &self.host.home, home);
+                self.policy
+                    .files
+                    .extend(other.map(|path| FileRule::new(access, path, source.clone())));
+            }
+        }
+        self.policy.files.push(FileRule { at, ..FileRule::new(access, path, source) });
+        Ok(())
+    }
+
+    fn add_env(&mut self, document: &Document) -> Result<(), ConfigError> {
+        let env = &document.layer.env;
+        document.set(&mut self.policy.env.clean, &env.clean);
+        for (blocks, list) in [(false, &env.pass), (true, &env.block)] {
+            for (pattern, source) in document.items(list) {
+                self.add_variable_rule(pattern, blocks, source)?;
+            }
+        }
+        for (name, value) in &env.set {
+            self.set_variable(name, value.get_ref().0.clone().into(), document.source_of(value))?;
+        }
+        Ok(())
+    }
+
+    pub fn add_variable_rule(
+        &mut self,
+        pattern: &str,
+        blocks: bool,
+        source: Source,
+    ) -> Result<(), ConfigError> {
+        check_variable_name(pattern, &source)?;
+        self.policy.env.rules.push(VariableRule { pattern: pattern.into(), blocks, source });
+        Ok(())
+    }
+
+    pub fn set_variable(
+        &mut self,
+        name: &str,
+        value: OsString,
+        source: Source,
+    ) -> Result<(), ConfigError> {
+        check_variable_name(name, &source)?;
+        if value.as_encoded_bytes().contains(&0) {
+            return Err(ConfigError::at(&source, "a variable's value cannot hold a NUL character"));
+        }
+        self.policy.env.set.insert(name.into(), Sourced { value, source });
+        Ok(())
+    }
+
+    fn add_network(&mut self, document: &Document) -> Result<(), ConfigError> {
+        let network = &document.layer.network;
+        document.set(&mut self.policy.network.mode, &network.mode);
+        let is_expected = self.extending.last().is_some_and(|profile| profile != "base");
+        let denial = if is_expected { Effect::DenyQuietly } else { Effect::Deny };
+        for (effect, list) in [(Effect::Allow, &network.allow), (denial, &network.deny)] {
+            for (rule, source) in document.items(list) {
+                self.add_host_rule(rule, effect, source);
+            }
+        }
+        for (name, list) in &document.layer.presets {
+            let members = document.items(list).map(|(rule, source)| (rule.clone(), source));
+            self.presets.entry(name.to_lowercase()).or_default().extend(members);
+        }
+        for (word, source) in document.items(&network.publish) {
+            let value = word.0.parse().map_err(|error| ConfigError::at(&source, error))?;
+            self.policy.network.publish.push(Sourced { value, source });
+        }
+        for (word, source) in document.items(&network.host_ports) {
+            let value = parse_port(&word.0).map_err(|error| ConfigError::at(&source, error))?;
+            self.policy.network.host_ports.push(Sourced { value, source });
+        }
+        Ok(())
+    }
+
+    pub fn add_host_rule(&mut self, rule: &str, effect: Effect, source: Source) {
+        self.hosts.push((rule.trim().into(), effect, source));
+    }
+
+    fn add_agent(&mut self, name: &str, document: &Document) {
+        if !has_setup(document) {
+            return;
+        }
+        let agents = &mut self.policy.agents;
+        if agents.last().is_none_or(|agent| agent.name != name) {
+            agents.push(Agent {
+                name: name.into(),
+                commands: vec![name.into()],
+                ..Agent::default()
+            });
+        }
+        let (Some(agent), table) = (agents.last_mut(), &document.layer.agent) else { return };
+        agent.commands.extend_from_slice(&table.commands);
+        agent.directories.extend_from_slice(&table.directories);
+        agent.links.extend(table.links.clone());
+        agent.files.extend(table.files.clone());
+        agent.arguments.extend_from_slice(&table.arguments);
+        agent.subcommands.extend_from_slice(&table.subcommands);
+        agent.seeds.extend_from_slice(&table.seed);
+    }
+
+    /// Parses the network rules, now that every preset is known.
+    pub fn finish(mut self) -> Result<Policy, ConfigError> {
+        self.policy.profiles.retain(|name| name != "base");
+        self.presets.entry("packages".into()).or_default();
+        for (rule, effect, source) in &self.hosts {
+            let mut pending = vec![(rule, source)];
+            let mut seen = Vec::new();
+            while let Some((rule, written_at)) = pending.pop() {
+                let Some(name) = rule.strip_prefix('@').map(str::to_lowercase) else {
+                    let pattern =
+                        rule.parse().map_err(|error| ConfigError::at(written_at, error))?;
+                    let rule = HostRule { pattern, effect: *effect, source: source.clone() };
+                    self.policy.network.rules.push(rule);
+                    continue;
+                };
+                let members = self.presets.get(&name).ok_or_else(|| {
+                    let nearest = suggestion(&name, self.presets.keys().map(String::as_str));
+                    ConfigError::at(
+                        written_at,
+                        format!("there is no preset `{}`{nearest}", shown(rule)),
+                    )
+                })?;
+                if !seen.contains(&name) {
+                    pending.extend(members.iter().rev().map(|(rule, source)| (rule, source)));
+                    seen.push(name);
+                }
+            }
+        }
+        Ok(self.policy)
+    }
+}
+
+/// Whether `[agent]` asks for anything to be set up in the jail.
+fn has_setup(document: &Document) -> bool {
+    let agent = &document.layer.agent;
+    let lists = [&agent.directories, &agent.arguments, &agent.subcommands, &agent.host_state];
+    lists.iter().any(|list| !list.is_empty())
+        || !(agent.links.is_empty() && agent.files.is_empty() && agent.seed.is_empty())
+}
+
+fn check_variable_name(name: &str, source: &Source) -> Result<(), ConfigError> {
+    if name.is_empty() || name.contains(['=', '\0', '$', ' ']) {
+        let problem = format!("`{}` is not a variable's name; write the name alone", shown(name));
+        return Err(ConfigError::at(source, problem));
+    }
+    Ok(())
+}

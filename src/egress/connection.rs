@@ -1,0 +1,127 @@
+//! The one path that every connection from the jail takes.
+
+use std::{
+    io::{self, Cursor},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    sync::watch,
+    time::timeout,
+};
+
+use super::{
+    Gate,
+    dial::{Failure, Route},
+    greeting::{Greeting, classify},
+    http, lock,
+    relay::{relay, reset},
+};
+use crate::{
+    jail::network::OWN_ADDRESS,
+    policy::hosts::{Host, WEB_PORTS},
+};
+
+/// How long a client that is expected to speak first is waited for, before anything else is tried.
+const FIRST_WORD: Duration = Duration::from_millis(200);
+/// How long the rest of its greeting may then take.
+const GREETING_TIME: Duration = Duration::from_secs(30);
+
+pub fn serve(gate: Arc<Gate>, mut client: TcpStream) -> impl Future<Output = ()> {
+    let sending = gate.sending.subscribe();
+    async move {
+        if carry(&gate, &mut client, sending).await.is_err() {
+            reset(&client);
+        }
+    }
+}
+
+async fn carry(
+    gate: &Arc<Gate>,
+    client: &mut TcpStream,
+    sending: watch::Receiver<()>,
+) -> Result<(), Failure> {
+    let wanted = client.local_addr()?;
+    let mut route = if wanted.ip().is_loopback() || wanted.ip() == OWN_ADDRESS {
+        Route::to_host_port(gate, wanted)?
+    } else {
+        let host = lock(&gate.names).host_at(wanted.ip());
+        Route::new(gate, host, wanted.port())
+    };
+    let is_web = WEB_PORTS.contains(&wanted.port());
+
+    // In some protocols the server speaks first, so a silent client is connected unheard.
+    let patience = if is_web { FIRST_WORD } else { Duration::ZERO };
+    if !speaks(client, patience).await {
+        match route.dial_ahead().await {
+            Some(server) => tokio::select! {
+                biased;
+                _ = has_data(client) => {}
+                _ = has_data(server) => return Ok(relay(client, &route.dial().await?, Some(sending)).await?),
+            },
+            // Give it time to ask, in case the answer can be an HTTP error that says why.
+            None if !is_web && speaks(client, FIRST_WORD).await => {}
+            None => return route.dial().await.map(drop),
+        }
+    }
+
+    let (greeting, heard) =
+        timeout(GREETING_TIME, hear(client, is_web)).await.map_err(io::Error::from)??;
+    match greeting {
+        Greeting::Http if !route.is_whole_address() => {
+            let (reader, writer) = client.split();
+            let stream = tokio::io::join(Cursor::new(heard).chain(reader), writer);
+            return Ok(http::serve(stream, route, sending).await?);
+        }
+        Greeting::Tls(Some(name)) => route.check_named(&name)?,
+        _ if route.is_whole_address() || heard.is_empty() => {}
+        Greeting::Malformed | Greeting::Partial => {
+            return Err(route.reject("the TLS or HTTP greeting was malformed"));
+        }
+        Greeting::Other if is_web => {
+            return Err(route.reject("ports 80 and 443 carry only TLS, HTTP/1 and ssh"));
+        }
+        Greeting::Tls(None) | Greeting::Http | Greeting::Ssh | Greeting::Other => {}
+    }
+    let mut server = route.dial().await?;
+    server.write_all(&heard).await?;
+    Ok(relay(client, &server, Some(sending)).await?)
+}
+
+async fn has_data(stream: &TcpStream) {
+    // An error or the end counts too: the next read meets it again.
+    stream.peek(&mut [0]).await.ok();
+}
+
+async fn speaks(client: &TcpStream, patience: Duration) -> bool {
+    !patience.is_zero() && timeout(patience, has_data(client)).await.is_ok()
+}
+
+/// Reads until it is known what the client speaks, or until it has no more to say.
+async fn hear(client: &mut TcpStream, is_web: bool) -> io::Result<(Greeting, Vec<u8>)> {
+    let mut heard = Vec::new();
+    loop {
+        heard.reserve(4096);
+        let has_ended = client.read_buf(&mut heard).await? == 0;
+        match classify(&heard, is_web) {
+            Greeting::Partial if !has_ended => {}
+            greeting => return Ok((greeting, heard)),
+        }
+    }
+}
+
+impl Route {
+    /// Checks the server that a client asks for by name, since many share one address.
+    pub fn check_named(&self, named: &Host) -> Result<(), Failure> {
+        use crate::policy::network::Refusal;
+        match self.gate.policy.decide(named, self.port) {
+            _ if *named == self.host || self.is_host_port() => Ok(()),
+            Err(Refusal::Unlisted) if self.is_whole_address() => Ok(()),
+            Err(refusal) => Err(self.refuse(named, &refusal)),
+            Ok(_) => Ok(()),
+        }
+    }
+}

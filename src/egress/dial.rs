@@ -1,0 +1,265 @@
+//! Checks a destination, resolves it on the host, checks each address, and dials that address.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use tokio::{net::TcpStream, task::JoinSet, time::timeout};
+
+use super::{Gate, listeners::LOOPBACK, lock, proxy::Proxy};
+use crate::{
+    policy::{
+        address::unwrapped,
+        hosts::{Host, Hosts},
+        network::{HostRule, Refusal},
+    },
+    text::quoted,
+};
+
+const DIAL_TIME: Duration = Duration::from_secs(30);
+/// How long an address may stay silent before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// How long what the host said about names and about its own addresses is believed.
+const CACHE_TIME: Duration = Duration::from_secs(5);
+const CACHED_NAMES: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// By policy. The text is for the client.
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Where a connection from the jail is to go.
+pub struct Route {
+    pub gate: Arc<Gate>,
+    pub host: Host,
+    pub port: u16,
+    permit: Permit,
+    /// The outcome of a dial that was made before it was needed.
+    ahead: Option<Result<TcpStream, Failure>>,
+}
+
+enum Permit {
+    /// `None` when learning.
+    Rule(Option<HostRule>),
+    HostPort,
+    Refused(Refusal),
+}
+
+impl Route {
+    pub fn new(gate: &Arc<Gate>, host: Host, port: u16) -> Self {
+        let permit = gate
+            .policy
+            .decide(&host, port)
+            .map_or_else(Permit::Refused, |rule| Permit::Rule(rule.cloned()));
+        Self { gate: gate.clone(), host, port, permit, ahead: None }
+    }
+
+    /// A connection to the jail's own loopback goes out only on a host port.
+    pub fn to_host_port(gate: &Arc<Gate>, wanted: SocketAddr) -> io::Result<Self> {
+        if !gate.policy.host_ports.iter().any(|port| port.value == wanted.port()) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        let host = Host::Address(wanted.ip());
+        Ok(Self {
+            gate: gate.clone(),
+            host,
+            port: wanted.port(),
+            permit: Permit::HostPort,
+            ahead: None,
+        })
+    }
+
+    pub fn is_host_port(&self) -> bool {
+        matches!(self.permit, Permit::HostPort)
+    }
+
+    /// Whether the user opened the address itself, with whatever servers share it.
+    pub fn is_whole_address(&self) -> bool {
+        match &self.permit {
+            Permit::Rule(Some(rule)) => matches!(rule.pattern.hosts, Hosts::Network(_)),
+            permit => matches!(permit, Permit::HostPort),
+        }
+    }
+
+    pub fn refuse(&self, host: &Host, refusal: &Refusal) -> Failure {
+        self.gate.ledger.refused(host, Some(self.port), refusal);
+        let remedy = refusal.remedy(host, Some(self.port));
+        let remedy = remedy.map(|rule| {
+            format!(" The user can allow it with --allow {}.", quoted(&rule.to_string()))
+        });
+        let (subject, remedy) = (host.authority(self.port), remedy.unwrap_or_default());
+        Failure::Refused(format!(
+            "agent-sandbox refused {subject}: {refusal}. Retrying will not help.{remedy}"
+        ))
+    }
+
+    pub fn reject(&self, reason: &str) -> Failure {
+        self.gate.ledger.rejected(&self.host, self.port, reason);
+        let subject = self.host.authority(self.port);
+        Failure::Refused(format!(
+            "agent-sandbox refused this request to {subject}: {reason}. Retrying will not help."
+        ))
+    }
+
+    /// The upstream proxy on the way, if any.
+    pub fn proxy(&self, is_plain_http: bool) -> Option<&Proxy> {
+        self.gate
+            .proxies
+            .for_host(&self.host, self.port, is_plain_http)
+            .filter(|_| !self.is_host_port())
+    }
+
+    /// Dials now, and keeps the outcome for [`Self::dial`].
+    pub async fn dial_ahead(&mut self) -> Option<&TcpStream> {
+        let outcome = self.dial().await;
+        self.ahead.insert(outcome).as_ref().ok()
+    }
+
+    pub async fn dial(&mut self) -> Result<TcpStream, Failure> {
+        match self.ahead.take() {
+            Some(outcome) => outcome,
+            None => self.open(false).await,
+        }
+    }
+
+    /// Dials for plain HTTP. Returns the proxy too, if requests must be addressed to one.
+    pub async fn dial_http(&mut self) -> Result<(TcpStream, Option<Proxy>), Failure> {
+        match self.proxy(true).cloned() {
+            Some(proxy) => Ok((self.open(true).await?, Some(proxy))),
+            None => Ok((self.dial().await?, None)),
+        }
+    }
+
+    async fn open(&self, is_plain_http: bool) -> Result<TcpStream, Failure> {
+        let Self { gate, host, port, .. } = self;
+        let attempt = async {
+            let proxy = self.proxy(is_plain_http);
+            let addresses = self.checked_addresses(proxy.is_some()).await?;
+            let Some(proxy) = proxy else { return Ok(connect(addresses).await?) };
+            let addresses = gate.host.resolve(&proxy.host).await?;
+            let mut stream =
+                connect(addresses.iter().map(|&address| (address, proxy.port).into()).collect())
+                    .await?;
+            if !is_plain_http {
+                proxy.tunnel(&mut stream, &host.authority(*port)).await?;
+            }
+            Ok(stream)
+        };
+        let outcome =
+            timeout(DIAL_TIME, attempt).await.unwrap_or_else(|late| Err(Failure::Io(late.into())));
+        match &outcome {
+            Ok(stream) => gate.ledger.connected(host, *port, stream.peer_addr()?.to_string()),
+            Err(Failure::Io(error)) => gate.ledger.unreachable(host, *port, &error.to_string()),
+            Err(Failure::Refused(_)) => return outcome,
+        }
+        if matches!(self.permit, Permit::Rule(None)) {
+            gate.ledger.learnt(host, *port);
+        }
+        outcome
+    }
+
+    /// The addresses that may be dialled. A proxy resolves names itself, so for it there are none.
+    async fn checked_addresses(&self, is_proxied: bool) -> Result<Vec<SocketAddr>, Failure> {
+        let Self { gate, host, port, .. } = self;
+        let with_port = |address: IpAddr| SocketAddr::new(address, *port);
+        let rule = match &self.permit {
+            Permit::Refused(refusal) => return Err(self.refuse(host, refusal)),
+            Permit::HostPort => return Ok(LOOPBACK.map(with_port).into()),
+            Permit::Rule(_) if is_proxied && matches!(host, Host::Name(_)) => return Ok(Vec::new()),
+            Permit::Rule(rule) => rule.as_ref(),
+        };
+        let (mut allowed, mut refused) = (Vec::new(), None);
+        for address in gate.host.resolve(host).await? {
+            match gate.policy.check_address(rule, address, *port, gate.host.is_own(address)?) {
+                Ok(()) => allowed.push(with_port(address)),
+                Err(refusal) => refused = refused.or(Some(refusal)),
+            }
+        }
+        refused
+            .filter(|_| allowed.is_empty())
+            .map_or(Ok(allowed), |refusal| Err(self.refuse(host, &refusal)))
+    }
+}
+
+/// Connects to the first address that answers, trying the two families in turn.
+async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let first_family = addresses.first().map(SocketAddr::is_ipv4);
+    if let Some(other) =
+        addresses.iter().position(|address| Some(address.is_ipv4()) != first_family)
+    {
+        addresses[1..=other].rotate_right(1);
+    }
+    let mut waiting = addresses.into_iter();
+    let mut attempts = JoinSet::new();
+    let mut failure = io::Error::other("the name has no address");
+    loop {
+        if let Some(address) = waiting.next() {
+            attempts.spawn(TcpStream::connect(address));
+        }
+        match timeout(HEAD_START, attempts.join_next()).await {
+            Ok(Some(outcome)) => match outcome? {
+                Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+                Err(error) => failure = error,
+            },
+            Ok(None) => return Err(failure),
+            Err(_) => {}
+        }
+    }
+}
+
+type Dated = (Instant, Vec<IpAddr>);
+
+/// The host's recent answers.
+#[derive(Default)]
+pub struct HostCache {
+    names: Mutex<HashMap<Host, Dated>>,
+    own: Mutex<Option<Dated>>,
+}
+
+fn if_fresh(dated: &Dated) -> Option<&Vec<IpAddr>> {
+    (dated.0.elapsed() < CACHE_TIME).then_some(&dated.1)
+}
+
+impl HostCache {
+    async fn resolve(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
+        let name = match host {
+            Host::Address(address) => return Ok(vec![*address]),
+            Host::Name(name) => name,
+        };
+        if let Some(addresses) = lock(&self.names).get(host).and_then(if_fresh) {
+            return Ok(addresses.clone());
+        }
+        let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
+        let addresses: Vec<_> = found.map(|address| address.ip().to_canonical()).collect();
+        let mut names = lock(&self.names);
+        if names.len() >= CACHED_NAMES {
+            names.clear();
+        }
+        names.insert(host.clone(), (Instant::now(), addresses.clone()));
+        Ok(addresses)
+    }
+
+    fn is_own(&self, address: IpAddr) -> io::Result<bool> {
+        let mut own = lock(&self.own);
+        if own.as_ref().and_then(if_fresh).is_none() {
+            let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+                let address = interface.address?;
+                let four = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
+                four.or_else(|| address.as_sockaddr_in6().map(|address| address.ip().into()))
+            });
+            *own = Some((Instant::now(), addresses.collect()));
+        }
+        Ok(own
+            .iter()
+            .flat_map(|(_, own)| own)
+            .any(|own| *own == address || *own == unwrapped(address)))
+    }
+}

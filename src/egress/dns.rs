@@ -1,0 +1,147 @@
+//! Answers the jail's DNS queries from the policy alone. None is passed on.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    net::Ipv4Addr,
+    os::fd::AsRawFd,
+    sync::Arc,
+};
+
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, sendmsg,
+};
+use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE, rdata::RData};
+use tokio::{io::Interest, net::UdpSocket};
+
+use super::{Gate, listeners, lock};
+use crate::policy::hosts::{Host, HostName};
+
+const TIME_TO_LIVE: u32 = 3600;
+
+pub async fn serve(gate: Arc<Gate>, socket: UdpSocket) {
+    loop {
+        // A query that cannot be answered is lost like any datagram.
+        socket.async_io(Interest::READABLE, || answer_one(&gate, &socket)).await.ok();
+        tokio::task::consume_budget().await;
+    }
+}
+
+fn answer_one(gate: &Arc<Gate>, socket: &UdpSocket) -> io::Result<()> {
+    let mut query = [0; 1500];
+    let mut space = nix::cmsg_space!(libc::in_pktinfo);
+    let mut buffers = [IoSliceMut::new(&mut query)];
+    let received = recvmsg::<SockaddrIn>(
+        socket.as_raw_fd(),
+        &mut buffers,
+        Some(&mut space),
+        MsgFlags::empty(),
+    )?;
+    let (length, client) = (received.bytes, received.address);
+    // Clients take a reply only from the address that they asked, which may be any.
+    let asked = received.cmsgs()?.find_map(|message| match message {
+        ControlMessageOwned::Ipv4PacketInfo(info) => {
+            Some(libc::in_pktinfo { ipi_spec_dst: info.ipi_addr, ..info })
+        }
+        _ => None,
+    });
+    if let (Some(reply), Some(asked)) =
+        (reply_to(&query[..length], |name| look_up(gate, name)), asked)
+    {
+        let from = [ControlMessage::Ipv4PacketInfo(&asked)];
+        sendmsg(
+            socket.as_raw_fd(),
+            &[IoSlice::new(&reply)],
+            &from,
+            MsgFlags::empty(),
+            client.as_ref(),
+        )
+        .ok();
+    }
+    Ok(())
+}
+
+fn look_up(gate: &Arc<Gate>, name: HostName) -> Result<Ipv4Addr, RCODE> {
+    if name.as_str().rsplit('.').next() == Some("localhost") {
+        return Ok(Ipv4Addr::LOCALHOST);
+    }
+    let host = Host::Name(name.clone());
+    let ports = gate.policy.open_ports(&host).map_err(|refusal| {
+        gate.ledger.refused(&host, None, &refusal);
+        RCODE::NameError
+    })?;
+    let address = lock(&gate.names).address_of(&name).ok_or(RCODE::ServerFailure)?;
+    for port in ports {
+        listeners::ensure(gate, (address, port).into());
+    }
+    Ok(address)
+}
+
+fn reply_to(
+    query: &[u8],
+    look_up: impl Fn(HostName) -> Result<Ipv4Addr, RCODE>,
+) -> Option<Vec<u8>> {
+    // One question, and nothing else but room for EDNS.
+    let counts = query.get(4..12).filter(|counts| matches!(counts, [0, 1, 0, 0, 0, 0, 0, 0 | 1]));
+    let query = counts
+        .and_then(|_| Packet::parse(query).ok())
+        .filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let question = query.questions.first()?;
+    let labels: Vec<_> = question.qname.get_labels().iter().map(ToString::to_string).collect();
+    let name = Some(labels.join(".")).filter(|_| labels.iter().all(|label| !label.contains('.')));
+    let name = name
+        .and_then(|name| name.parse::<HostName>().ok())
+        .filter(|name| !name.as_str().ends_with(".arpa"));
+
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    reply.questions.push(question.clone());
+    match name.ok_or(RCODE::NameError).and_then(look_up) {
+        Ok(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
+            let data = RData::A(address.into());
+            reply.answers.push(ResourceRecord::new(
+                question.qname.clone(),
+                CLASS::IN,
+                TIME_TO_LIVE,
+                data,
+            ));
+        }
+        Ok(_) => {}
+        Err(code) => *reply.rcode_mut() = code,
+    }
+    reply.build_bytes_vec_compressed().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn query(name: &[u8]) -> Vec<u8> {
+        [&[0, 7, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0], name, &[0, 0, 1, 0, 1]].concat()
+    }
+
+    fn only_a_b(name: HostName) -> Result<Ipv4Addr, RCODE> {
+        (name.as_str() == "a.b").then_some(Ipv4Addr::LOCALHOST).ok_or(RCODE::NameError)
+    }
+
+    #[test]
+    fn a_dot_inside_a_label_separates_nothing() {
+        let code = |name| reply_to(&query(name), only_a_b).unwrap()[3] & 15;
+        assert_eq!((code(b"\x01A\x01b"), code(b"\x03a.b")), (0, 3));
+    }
+
+    proptest! {
+        #[test]
+        fn any_bytes_get_a_well_formed_reply_or_none(
+            bytes in prop::collection::vec(prop::sample::select(&[0, 1, 2, 12, 41, b'a', 0xc0, 0xff][..]), 0..40),
+            has_extra in any::<bool>(),
+        ) {
+            let mut query = query(&bytes);
+            query[11] = has_extra.into();
+            if let Some(reply) = reply_to(&query, only_a_b) {
+                prop_assert_eq!(Packet::parse(&reply).unwrap().id(), 7);
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Carries HTTP/1 request by request, so that each one's `Host` is checked. Bodies stream.
+
+use std::{convert::Infallible, io};
+
+use http_body_util::{Either, Full};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::{Bytes, Incoming},
+    client::conn::http1::SendRequest,
+    header::{self, HeaderValue},
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    sync::{Mutex, watch},
+};
+
+use super::{
+    dial::{Failure, Route},
+    proxy::Proxy,
+};
+use crate::policy::hosts::Host;
+
+pub type Body = Either<Incoming, Full<Bytes>>;
+
+/// Serves one client, over one connection to the server at a time.
+pub async fn serve(
+    client: impl AsyncRead + AsyncWrite + Unpin + Send,
+    route: Route,
+    _sending: watch::Receiver<()>,
+) -> io::Result<()> {
+    let session = Mutex::new(Session { route, server: None, upgrade: None });
+    let service = service_fn(|request| async {
+        let answer = session.lock().await.forward(request).await;
+        Ok::<_, Infallible>(answer.unwrap_or_else(explain))
+    });
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .auto_date_header(false)
+        .half_close(true);
+    let connection = builder.serve_connection(TokioIo::new(client), service);
+    let parts = connection.without_shutdown().await.map_err(io::Error::other)?;
+    let mut client = parts.io.into_inner();
+    let Some(upgrade) = session.lock().await.upgrade.take() else { return client.shutdown().await };
+    let mut server = TokioIo::new(upgrade.await.map_err(io::Error::other)?);
+    server.write_all(&parts.read_buf).await?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
+
+struct Session {
+    route: Route,
+    server: Option<(SendRequest<Body>, Option<Proxy>)>,
+    /// The server's side, once it has agreed to leave HTTP, as for a WebSocket.
+    upgrade: Option<hyper::upgrade::OnUpgrade>,
+}
+
+impl Session {
+    async fn forward(&mut self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+        self.check(&request)?;
+        let mut response = self.send(request.map(Either::Left)).await?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            self.upgrade = Some(hyper::upgrade::on(&mut response));
+        }
+        Ok(response.map(Either::Left))
+    }
+
+    fn check(&self, request: &Request<Incoming>) -> Result<(), Failure> {
+        let headers = request
+            .headers()
+            .get_all(header::HOST)
+            .iter()
+            .map(|value| value.to_str().unwrap_or_default());
+        for authority in
+            headers.chain(request.uri().authority().map(|authority| authority.as_str()))
+        {
+            let named = Host::with_port(authority).ok().filter(|_| !authority.contains('/'));
+            self.route
+                .check_named(&named.ok_or_else(|| self.route.reject("its Host is malformed"))?.0)?;
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, mut request: Request<Body>) -> Result<Response<Incoming>, Failure> {
+        let mut open = self.server.take();
+        if let Some((server, _)) = &mut open
+            && server.ready().await.is_err()
+        {
+            open = None;
+        }
+        let (server, proxy) = match open {
+            Some(open) => self.server.insert(open),
+            None => {
+                let (stream, proxy) = self.route.dial_http().await?;
+                self.server.insert((shake_hands(stream).await?, proxy))
+            }
+        };
+        if let Some(proxy) = proxy {
+            // The proxy would act on these itself, with the user's password.
+            if [Method::CONNECT, Method::TRACE].contains(request.method()) {
+                return Err(self
+                    .route
+                    .reject("CONNECT and TRACE are not passed to an upstream proxy"));
+            }
+            address_to_proxy(&mut request, &self.route, proxy)?;
+        }
+        Ok(server.send_request(request).await.map_err(io::Error::other)?)
+    }
+}
+
+async fn shake_hands(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> io::Result<SendRequest<Body>> {
+    let mut builder = hyper::client::conn::http1::Builder::new();
+    builder.preserve_header_case(true).title_case_headers(true);
+    let (server, connection) =
+        builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(server)
+}
+
+/// Proxies commonly refuse a tunnel to port 80, and want the whole URL instead.
+fn address_to_proxy(request: &mut Request<Body>, route: &Route, proxy: &Proxy) -> io::Result<()> {
+    let path = request
+        .uri()
+        .path_and_query()
+        .map(|path| path.as_str())
+        .filter(|path| path.starts_with('/'));
+    let url = format!("http://{}{}", route.host.authority(route.port), path.unwrap_or("/"));
+    *request.uri_mut() = url.parse().map_err(io::Error::other)?;
+    if let Some(login) = &proxy.authorization {
+        let login = HeaderValue::from_str(login).map_err(io::Error::other)?;
+        request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
+    }
+    Ok(())
+}
+
+fn explain(failure: Failure) -> Response<Body> {
+    let (status, text) = match failure {
+        Failure::Refused(text) => (StatusCode::FORBIDDEN, text + "\n"),
+        Failure::Io(error) => (
+            StatusCode::BAD_GATEWAY,
+            format!("agent-sandbox could not reach the server: {error}\n"),
+        ),
+    };
+    let mut response = Response::new(Either::Right(text.into()));
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
+}

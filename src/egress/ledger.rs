@@ -1,0 +1,136 @@
+//! What the jail's network did: each event for the record, and a bounded digest for the user.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    sync::{Arc, Mutex},
+};
+
+use super::lock;
+use crate::{
+    policy::{
+        hosts::{Host, HostPattern},
+        network::Refusal,
+    },
+    records::{Event, Record},
+    text::quoted,
+};
+
+/// How many different hosts are remembered, and how many of them are named at exit.
+const REMEMBERED: usize = 1000;
+const NAMED: usize = 10;
+
+pub struct Ledger {
+    record: Arc<Record>,
+    digest: Mutex<Digest>,
+}
+
+#[derive(Default)]
+struct Digest {
+    /// By subject: why, and the rule that would allow it.
+    refused: BTreeMap<String, (String, Option<HostPattern>)>,
+    unreachable: BTreeMap<String, String>,
+    learnt: BTreeSet<HostPattern>,
+}
+
+impl Ledger {
+    pub fn new(record: Arc<Record>) -> Self {
+        Self { record, digest: Mutex::default() }
+    }
+
+    pub fn connected(&self, host: &Host, port: u16, address: String) {
+        self.record.write(&Event::Connected { host: host.to_string(), port, address });
+    }
+
+    /// `port` is unknown when only the name was asked for.
+    pub fn refused(&self, host: &Host, port: Option<u16>, refusal: &Refusal) {
+        self.note(host, port, refusal.to_string(), refusal.remedy(host, port), refusal.is_quiet());
+    }
+
+    /// A refusal of what was said to an allowed host, which no network rule lifts.
+    pub fn rejected(&self, host: &Host, port: u16, reason: &str) {
+        self.note(host, Some(port), reason.into(), None, false);
+    }
+
+    fn note(
+        &self,
+        host: &Host,
+        port: Option<u16>,
+        reason: String,
+        remedy: Option<HostPattern>,
+        quiet: bool,
+    ) {
+        let allow = remedy.as_ref().map(ToString::to_string);
+        self.record.write(&Event::Refused {
+            host: host.to_string(),
+            port,
+            reason: reason.clone(),
+            allow,
+            quiet,
+        });
+        let refused = &mut lock(&self.digest).refused;
+        if !quiet && refused.len() < REMEMBERED {
+            refused.insert(host.rule(port).to_string(), (reason, remedy));
+        }
+    }
+
+    pub fn unreachable(&self, host: &Host, port: u16, cause: &str) {
+        self.record.write(&Event::Unreachable { host: host.to_string(), port, cause });
+        let unreachable = &mut lock(&self.digest).unreachable;
+        if unreachable.len() < NAMED {
+            unreachable.insert(host.authority(port), cause.into());
+        }
+    }
+
+    /// The run used a host that only learning opened.
+    pub fn learnt(&self, host: &Host, port: u16) {
+        let learnt = &mut lock(&self.digest).learnt;
+        if learnt.len() < REMEMBERED {
+            learnt.insert(host.rule(Some(port)));
+        }
+    }
+
+    /// The refusals, with the options that allow them.
+    pub fn refusals(&self) -> Option<String> {
+        let refused = &lock(&self.digest).refused;
+        let mut text = String::from("the network refused:");
+        let mut remedies = BTreeSet::new();
+        for (subject, (reason, remedy)) in refused.iter().take(NAMED) {
+            write!(text, "\n{subject} ({reason})").ok()?;
+            remedies.extend(
+                remedy.iter().map(|rule| format!(" --allow {}", quoted(&rule.to_string()))),
+            );
+        }
+        if refused.len() > NAMED {
+            write!(text, "\nand more, which are in the run's record").ok()?;
+        }
+        if !remedies.is_empty() {
+            write!(text, "\nto allow that, run again with{}", String::from_iter(remedies)).ok()?;
+        }
+        Some(text).filter(|_| !refused.is_empty())
+    }
+
+    /// The allowed hosts that did not answer. Their clients saw only a reset.
+    pub fn failures(&self) -> Option<String> {
+        let unreachable = &lock(&self.digest).unreachable;
+        let lines: String =
+            unreachable.iter().map(|(host, cause)| format!("\n{host} ({cause})")).collect();
+        Some(format!("allowed, but not reached:{lines}")).filter(|_| !lines.is_empty())
+    }
+
+    /// The rules that the run needed and lacked.
+    pub fn lesson(&self) -> String {
+        let learnt = &lock(&self.digest).learnt;
+        if learnt.is_empty() {
+            return "this run needed no further network rule".into();
+        }
+        let list: Vec<_> = learnt.iter().map(|rule| format!("\"{rule}\"")).collect();
+        let options: Vec<_> =
+            learnt.iter().map(|rule| format!("--allow {}", quoted(&rule.to_string()))).collect();
+        format!(
+            "this run needed {}\nor, in a configuration file:\n[network]\nallow = [{}]",
+            options.join(" "),
+            list.join(", ")
+        )
+    }
+}

@@ -1,0 +1,203 @@
+//! The supervisor's side of the jail's network.
+//!
+//! Until a socket stirs, this is a list of descriptors in the supervisor's `poll`. Only then does
+//! it start its thread, so a command that uses no network pays for none.
+
+mod connection;
+mod dial;
+mod dns;
+mod greeting;
+mod http;
+pub mod ledger;
+mod listeners;
+mod names;
+mod proxy;
+mod publish;
+mod relay;
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    time::Duration,
+};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::sync::{Semaphore, oneshot, watch};
+
+use crate::{
+    jail::network::{Socket, SocketMaker},
+    policy::{
+        expand::Variables,
+        network::{Mode, Network},
+    },
+    records::Record,
+};
+use ledger::Ledger;
+
+/// Further connections are reset at once.
+const MAX_CONNECTIONS: usize = 4096;
+
+/// How long what a command sent just before its end may take to leave.
+const FLUSH_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum EgressError {
+    #[error(
+        "cannot publish on the host's port {0}: {1}; choose another, as in --publish HOST_PORT:{2}"
+    )]
+    Publish(u16, io::Error, u16),
+    #[error("port {0} is both published and a host port, which would be a loop; choose one")]
+    Loop(u16),
+    #[error(
+        "${0} is not a proxy that can be used; write it as http://[USER:PASSWORD@]HOST:PORT, or unset it"
+    )]
+    Proxy(&'static str),
+}
+
+/// What every task shares.
+struct Gate {
+    policy: Network,
+    proxies: proxy::Proxies,
+    maker: Mutex<SocketMaker>,
+    names: Mutex<names::Names>,
+    listeners: Mutex<listeners::Listening>,
+    ledger: Arc<Ledger>,
+    host: dial::HostCache,
+    slots: Arc<Semaphore>,
+    /// Each connection holds a receiver while the jail may still send on it.
+    sending: watch::Sender<()>,
+}
+
+/// A task that panics aborts the process, so no lock is ever found poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What is checked and opened before there is a jail.
+pub struct Prepared {
+    policy: Network,
+    proxies: proxy::Proxies,
+    published: Vec<(std::net::TcpListener, u16)>,
+    /// What init is to make before the command starts.
+    pub sockets: Vec<Socket>,
+}
+
+impl Prepared {
+    pub fn new(policy: &Network, variables: &Variables) -> Result<Self, EgressError> {
+        let mut prepared = Self {
+            policy: policy.clone(),
+            proxies: Default::default(),
+            published: Vec::new(),
+            sockets: Vec::new(),
+        };
+        if policy.mode.value == Mode::Allowlist {
+            prepared.proxies = proxy::Proxies::from_variables(variables)?;
+        }
+        if policy.mode.value != Mode::Host {
+            prepared.published = publish::listen(policy)?;
+            prepared.sockets = listeners::needed(policy);
+        }
+        Ok(prepared)
+    }
+
+    /// Takes the sockets that init made.
+    pub fn attach(self, maker: SocketMaker, record: Arc<Record>) -> io::Result<Egress> {
+        let mut sockets = Vec::new();
+        for &socket in &self.sockets {
+            match maker.take() {
+                Ok(fd) => sockets.push((socket, fd)),
+                // A kernel may lack IPv6.
+                Err(_) if matches!(socket, Socket::Listener(address) if address.is_ipv6()) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let ledger = Arc::new(Ledger::new(record));
+        let gate = Gate {
+            policy: self.policy,
+            proxies: self.proxies,
+            maker: Mutex::new(maker),
+            names: Mutex::default(),
+            listeners: Mutex::new(self.sockets.into_iter().collect()),
+            ledger: ledger.clone(),
+            host: Default::default(),
+            slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            sending: watch::Sender::new(()),
+        };
+        let asleep = Asleep { gate: Arc::new(gate), sockets, published: self.published };
+        Ok(Egress { asleep: Some(asleep), awake: None, ledger })
+    }
+}
+
+struct Asleep {
+    gate: Arc<Gate>,
+    sockets: Vec<(Socket, OwnedFd)>,
+    published: Vec<(std::net::TcpListener, u16)>,
+}
+
+struct Awake {
+    stop: oneshot::Sender<()>,
+    stopped: mpsc::Receiver<()>,
+}
+
+pub struct Egress {
+    asleep: Option<Asleep>,
+    awake: Option<Awake>,
+    pub ledger: Arc<Ledger>,
+}
+
+impl Egress {
+    /// The sockets to watch for a reason to [`Self::wake`].
+    pub fn idle_sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.asleep.iter().flat_map(|asleep| {
+            let published = asleep.published.iter().map(|(listener, _)| listener.as_fd());
+            asleep.sockets.iter().map(|(_, fd)| fd.as_fd()).chain(published)
+        })
+    }
+
+    pub fn wake(&mut self) -> io::Result<()> {
+        let Some(Asleep { gate, sockets, published }) = self.asleep.take() else { return Ok(()) };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(64)
+            .build()?;
+        let entered = runtime.enter();
+        for (socket, fd) in sockets {
+            listeners::serve(&gate, socket, fd)?;
+        }
+        for (listener, port) in published {
+            publish::serve(&gate, listener, port)?;
+        }
+        drop(entered);
+        let (stop, stopping) = oneshot::channel();
+        let (done, stopped) = mpsc::channel();
+        std::thread::Builder::new().name("egress".into()).spawn(move || {
+            runtime.block_on(async {
+                stopping.await.ok();
+                // One turn finds what is queued on the sockets, and the next starts its tasks.
+                for _ in 0..3 {
+                    tokio::task::yield_now().await;
+                }
+                tokio::time::timeout(FLUSH_TIME, gate.sending.closed()).await.ok();
+            });
+            done.send(()).ok();
+            runtime.shutdown_background();
+        })?;
+        self.awake = Some(Awake { stop, stopped });
+        Ok(())
+    }
+
+    /// Deals with what the jail did last: a refusal to record, or data still on its way.
+    pub fn finish(&mut self) -> io::Result<()> {
+        let mut idle: Vec<_> =
+            self.idle_sockets().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        if poll(&mut idle, Some(&Timespec::default()))? > 0 {
+            self.wake()?;
+        }
+        if let Some(Awake { stop, stopped }) = self.awake.take() {
+            drop(stop);
+            stopped.recv().ok();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Shows a port of the jail on the host's loopback. Login nodes are shared, so only connections
+//! of the caller's own processes are taken.
+
+use std::{
+    fs, io,
+    net::{IpAddr, SocketAddr, TcpListener},
+    sync::Arc,
+};
+
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::{
+    EgressError, Gate,
+    listeners::{LOOPBACK, accept},
+    lock,
+    relay::{relay, reset},
+};
+use crate::{
+    jail::network::Socket,
+    policy::{hosts::Host, network::Network},
+};
+
+/// Listens on the host. Each listener comes with its port in the jail.
+pub fn listen(policy: &Network) -> Result<Vec<(TcpListener, u16)>, EgressError> {
+    let mut wanted: Vec<_> =
+        policy.publish.iter().map(|ports| (ports.value.host_port, ports.value.port)).collect();
+    wanted.sort_unstable();
+    wanted.dedup();
+    let mut listeners = Vec::new();
+    for (host_port, port) in wanted {
+        if let Some(both) = policy.host_ports.iter().find(|other| other.value == port) {
+            return Err(EgressError::Loop(both.value));
+        }
+        for address in LOOPBACK {
+            match TcpListener::bind((address, host_port))
+                .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
+            {
+                Ok(listener) => listeners.push((listener, port)),
+                // A host may lack IPv6, but whoever holds the port there would get our clients.
+                Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => {}
+                Err(error) => return Err(EgressError::Publish(host_port, error, port)),
+            }
+        }
+    }
+    Ok(listeners)
+}
+
+pub fn serve(gate: &Arc<Gate>, listener: TcpListener, port: u16) -> io::Result<()> {
+    accept(gate.clone(), listener, move |gate, client| async move {
+        if carry(&gate, &client, port).await.is_err() {
+            reset(&client);
+        }
+    })
+}
+
+async fn carry(gate: &Gate, client: &TcpStream, port: u16) -> io::Result<()> {
+    let (theirs, ours) = (client.peer_addr()?, client.local_addr()?);
+    // The kernel's tables can skip a line while they change.
+    let owner =
+        tokio::task::spawn_blocking(move || (0..3).find_map(|_| owner_of(theirs, ours))).await?;
+    if owner != Some(rustix::process::geteuid().as_raw()) {
+        if let Some(uid) = owner {
+            let reason = format!("a published port takes no connection from uid {uid}");
+            gate.ledger.rejected(&Host::Address(ours.ip()), ours.port(), &reason);
+        }
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    for address in LOOPBACK {
+        let socket =
+            TcpSocket::from_std_stream(lock(&gate.maker).make(Socket::Client(address))?.into());
+        if let Ok(server) = socket.connect((address, port).into()).await {
+            server.set_nodelay(true)?;
+            return relay(&server, client, Some(gate.sending.subscribe())).await;
+        }
+    }
+    Err(io::ErrorKind::ConnectionRefused.into())
+}
+
+/// Who holds the socket that is connected from `local` to `remote`.
+fn owner_of(local: SocketAddr, remote: SocketAddr) -> Option<u32> {
+    let tables = ["/proc/self/net/tcp", "/proc/self/net/tcp6"].into_iter();
+    tables.filter_map(|table| fs::read_to_string(table).ok()).find_map(|table| {
+        table.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            // A socket that nobody holds any more has no inode, and shows as root's.
+            [_, from, to, _, _, _, _, uid, _, inode, ..]
+                if inode != "0" && endpoint(from)? == local && endpoint(to)? == remote =>
+            {
+                uid.parse().ok()
+            }
+            _ => None,
+        })
+    })
+}
+
+/// Reads `0100007F:1F90`: the address in 32-bit words of this machine's byte order, and the port.
+fn endpoint(text: &str) -> Option<SocketAddr> {
+    let (words, port) = text.split_once(':')?;
+    let mut bytes = Vec::new();
+    for start in (0..words.len()).step_by(8) {
+        bytes.extend(u32::from_str_radix(words.get(start..start + 8)?, 16).ok()?.to_ne_bytes());
+    }
+    let four = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
+    let address = four.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?;
+    Some(SocketAddr::new(address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn an_endpoint_reads_as_the_kernel_prints_it(address: IpAddr, port: u16) {
+            let octets = match address {
+                IpAddr::V4(four) => four.octets().to_vec(),
+                IpAddr::V6(six) => six.octets().to_vec(),
+            };
+            let words: String = octets.as_chunks().0.iter().map(|&word| format!("{:08X}", u32::from_ne_bytes(word))).collect();
+            prop_assert_eq!(endpoint(&format!("{words}:{port:04X}")), Some((address.to_canonical(), port).into()));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The caller's entry in the user database, and the system's own accounts.
+
+use std::path::PathBuf;
+
+use nix::unistd::{Gid, Group, Uid, User};
+use rustix::process::{getegid, geteuid};
+
+use crate::sys::dir::Owner;
+
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub id: Owner,
+    pub name: String,
+    pub full_name: String,
+    pub home: PathBuf,
+    pub shell: PathBuf,
+}
+
+pub struct Accounts {
+    pub caller: Account,
+    passwd: String,
+    group: String,
+}
+
+fn table(text: &str) -> impl Iterator<Item = (u32, Vec<&str>)> {
+    text.lines().filter_map(|line| {
+        let fields: Vec<_> = line.split(':').collect();
+        Some((fields.get(2)?.parse().ok()?, fields))
+    })
+}
+
+fn is_system(id: u32) -> bool {
+    id < 1000 || id == 65534
+}
+
+impl Accounts {
+    /// Reads the local files, and asks the directory only about what they lack, as that can be slow.
+    pub fn read() -> Self {
+        let read =
+            |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        let (passwd, group) = (read("/etc/passwd"), read("/etc/group"));
+        let id = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
+        Self { caller: look_up(&passwd, id), passwd, group }
+    }
+
+    /// The account with this uid, working in this group.
+    pub fn look_up(&self, id: Owner) -> Account {
+        look_up(&self.passwd, id)
+    }
+
+    /// A `passwd` file of the system's accounts and `user`.
+    pub fn passwd_for(&self, user: &Account) -> Vec<u8> {
+        let Account { id: Owner { uid, gid }, name, full_name, home, shell } = user;
+        let mut text = format!("{name}:x:{uid}:{gid}:{full_name}:").into_bytes();
+        text.extend([home, shell].map(|path| path.as_os_str().as_encoded_bytes()).join(&b':'));
+        text.push(b'\n');
+        for (id, mut fields) in table(&self.passwd) {
+            if is_system(id) && id != *uid && fields[0] != name {
+                fields[1] = "x";
+                text.extend((fields.join(":") + "\n").bytes());
+            }
+        }
+        text
+    }
+
+    /// A `group` file of the system's groups and `user`'s own, without their members.
+    pub fn group_for(&self, user: &Account) -> Vec<u8> {
+        let gid = user.id.gid;
+        let listed = table(&self.group).filter(|(id, _)| is_system(*id) || *id == gid);
+        let mut groups: Vec<_> = listed.map(|(id, fields)| (id, fields[0].to_owned())).collect();
+        if groups.iter().all(|(id, _)| *id != gid) {
+            let found = Group::from_gid(Gid::from_raw(gid)).ok().flatten();
+            groups.push((gid, found.map_or_else(|| user.name.clone(), |group| group.name)));
+        }
+        groups.iter().flat_map(|(id, name)| format!("{name}:x:{id}:\n").into_bytes()).collect()
+    }
+}
+
+fn look_up(passwd: &str, id: Owner) -> Account {
+    let account = |name: &str, full_name: &str, home: PathBuf, shell: PathBuf| Account {
+        id,
+        name: name.into(),
+        full_name: full_name.replace([':', '\n'], " "),
+        home,
+        shell,
+    };
+    let local = table(passwd).find(|(uid, _)| *uid == id.uid);
+    if let Some([name, _, _, _, full_name, home, shell]) = local.as_ref().map(|(_, row)| &row[..]) {
+        return account(name, full_name, home.into(), shell.into());
+    }
+    match User::from_uid(Uid::from_raw(id.uid)) {
+        Ok(Some(user)) => account(&user.name, &user.gecos.to_string_lossy(), user.dir, user.shell),
+        _ => account("user", "", "/".into(), "/bin/sh".into()),
+    }
+}

@@ -1,0 +1,75 @@
+//! What this machine and this caller are like.
+
+pub mod accounts;
+pub mod mounts;
+pub mod paths;
+pub mod project;
+
+use std::{
+    ffi::OsStr,
+    io,
+    path::{Path, PathBuf},
+};
+
+use crate::{policy::expand::Variables, text::shown};
+use accounts::Accounts;
+use paths::Resolver;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    #[error("cannot tell the current directory: {0}; change to one that exists")]
+    Directory(io::Error),
+    #[error("$HOME is `{}`; set it to the absolute path of your home", shown(.0))]
+    Home(PathBuf),
+}
+
+pub struct Host {
+    /// The caller's environment. `HOME` is always set.
+    pub variables: Variables,
+    /// The real path of the current directory.
+    pub directory: PathBuf,
+    /// The home as the caller spells it.
+    pub home: PathBuf,
+    pub accounts: Accounts,
+    pub paths: Resolver,
+}
+
+impl Host {
+    pub fn observe() -> Result<Self, HostError> {
+        let mut variables: Variables = std::env::vars_os().collect();
+        let accounts = Accounts::read();
+        let named = variables.get(OsStr::new("HOME")).filter(|home| !home.is_empty());
+        let mut home = named.map_or_else(|| accounts.caller.home.clone(), PathBuf::from);
+        if !home.is_absolute() {
+            return Err(HostError::Home(home));
+        }
+        // Containers give users without a home `/`, where no private one can be mounted.
+        if home.parent().is_none() {
+            home = Path::new("/home").join(&accounts.caller.name);
+        }
+        variables.insert("HOME".into(), home.clone().into());
+        let directory = std::env::current_dir().map_err(HostError::Directory)?;
+        Ok(Self { variables, directory, home, accounts, paths: Resolver::default() })
+    }
+
+    /// A variable that is set and not empty.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables
+            .get(OsStr::new(name))
+            .map(AsRef::as_ref)
+            .filter(|value: &&OsStr| !value.is_empty())
+    }
+
+    /// Our directory below the one that an XDG variable names.
+    pub fn xdg_dir(&self, variable: &str, default: &str) -> PathBuf {
+        let named = self.variable(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        named.unwrap_or_else(|| self.home.join(default)).join("agent-sandbox")
+    }
+
+    /// The home, and that of the user database if it is another.
+    pub fn homes(&self) -> impl Iterator<Item = &Path> {
+        let listed = self.accounts.caller.home.as_path();
+        let is_other = listed != self.home && listed.is_absolute() && listed.parent().is_some();
+        [self.home.as_path()].into_iter().chain(is_other.then_some(listed))
+    }
+}

@@ -1,0 +1,132 @@
+//! Resolves paths as the kernel does, but tells which links it followed on the way.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
+    path::{Component, Path, PathBuf},
+};
+
+use rustix::{fs::FileType, io::Errno};
+
+/// What is known of one directory entry.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub kind: FileType,
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    /// The link's own real path.
+    pub path: PathBuf,
+    pub target: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    /// Free of links, `.` and `..`. What does not exist of it is kept as written.
+    pub path: PathBuf,
+    pub entry: Result<Entry, Errno>,
+    pub links: Vec<Link>,
+}
+
+impl Resolved {
+    pub fn is(&self, kind: FileType) -> bool {
+        self.entry.is_ok_and(|entry| entry.kind == kind)
+    }
+}
+
+/// Remembers each entry, so that all of one plan sees the same host, and pays for it once.
+#[derive(Default)]
+pub struct Resolver(RefCell<HashMap<OsString, Result<Entry, Errno>>>);
+
+impl Resolver {
+    /// Describes the entry itself, be it a link. Its parent must be a real path.
+    pub fn entry(&self, path: &Path) -> Result<Entry, Errno> {
+        if let Some(known) = self.0.borrow().get(path.as_os_str()) {
+            return *known;
+        }
+        let entry = rustix::fs::lstat(path).map(|stat| Entry {
+            kind: FileType::from_raw_mode(stat.st_mode),
+            mode: stat.st_mode,
+            uid: stat.st_uid,
+            gid: stat.st_gid,
+        });
+        self.0.borrow_mut().insert(path.into(), entry);
+        entry
+    }
+
+    pub fn exists(&self, path: &Path) -> bool {
+        self.resolve(path).entry.is_ok()
+    }
+
+    /// Resolves an absolute path.
+    pub fn resolve(&self, path: &Path) -> Resolved {
+        let root = Path::new("/");
+        let mut resolved =
+            Resolved { path: root.into(), entry: self.entry(root), links: Vec::new() };
+        self.walk(path, &mut resolved);
+        resolved
+    }
+
+    fn walk(&self, path: &Path, at: &mut Resolved) {
+        for part in path.components() {
+            match part {
+                Component::Normal(name) => at.path.push(name),
+                Component::ParentDir => drop(at.path.pop()),
+                Component::RootDir => at.path.push("/"),
+                Component::CurDir | Component::Prefix(_) => continue,
+            }
+            at.entry = at.entry.and_then(|_| self.entry(&at.path));
+            if !at.is(FileType::Symlink) {
+                continue;
+            }
+            match rustix::fs::readlink(&at.path, Vec::new()) {
+                Ok(_) if at.links.len() == 40 => at.entry = Err(Errno::LOOP),
+                Ok(target) => {
+                    let target = PathBuf::from(OsString::from_vec(target.into_bytes()));
+                    at.links.push(Link { path: at.path.clone(), target: target.clone() });
+                    at.path.pop();
+                    at.entry = self.entry(&at.path);
+                    self.walk(&target, at);
+                }
+                Err(error) => at.entry = Err(error),
+            }
+        }
+    }
+}
+
+/// `path` with its prefix `from` replaced by `to`, if it has that prefix.
+pub fn rebased(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    // Joining an empty path would add a slash.
+    path.strip_prefix(from).ok().map(|rest| to.components().chain(rest.components()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn links_resolve_as_in_the_kernel() {
+        let top = tempfile::tempdir().unwrap();
+        let top = top.path().canonicalize().unwrap();
+        fs::create_dir_all(top.join("a/b")).unwrap();
+        symlink("a/b", top.join("deep")).unwrap();
+        symlink(top.join("deep/.."), top.join("up")).unwrap();
+        symlink("loop", top.join("loop")).unwrap();
+
+        let paths = Resolver::default();
+        let found = paths.resolve(&top.join("up/./b/"));
+        assert_eq!(found.path, top.join("up/b").canonicalize().unwrap());
+        assert_eq!(found.links.len(), 2);
+        let missing = paths.resolve(&top.join("deep/x/y"));
+        assert_eq!((missing.path, missing.entry.err()), (top.join("a/b/x/y"), Some(Errno::NOENT)));
+        assert_eq!(paths.resolve(&top.join("loop")).entry.err(), Some(Errno::LOOP));
+    }
+}

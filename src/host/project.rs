@@ -1,0 +1,77 @@
+//! Finds the project, and refuses one that would open too much.
+
+use std::path::{Path, PathBuf};
+
+use rustix::{fs::FileType, io::Errno};
+
+use super::{Host, paths::Link};
+use crate::{sys::dir::Owner, text::shown};
+
+include!(concat!(env!("OUT_DIR"), "/places.rs"));
+
+const REMEDY: &str = "change to a project's directory, or name one with --project-dir";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProjectError {
+    #[error("cannot use {} as the project: {}; {REMEDY}", shown(.0), std::io::Error::from(*.1))]
+    Unusable(PathBuf, Errno),
+    #[error("{} cannot be the project, because {}; {REMEDY}", shown(.0), .1)]
+    TooWide(PathBuf, &'static str),
+}
+
+#[derive(Clone, Debug)]
+pub struct Project {
+    /// Its real path.
+    pub path: PathBuf,
+    pub owner: Owner,
+    /// The links that were followed to reach it.
+    pub links: Vec<Link>,
+}
+
+impl Project {
+    /// The `named` directory, or else the enclosing work tree, or else the current directory.
+    pub fn find(host: &Host, named: Option<&Path>) -> Result<Self, ProjectError> {
+        let start = named.map_or_else(|| work_tree(host).into(), |path| host.directory.join(path));
+        let found = host.paths.resolve(&start);
+        let entry = found.entry.map_err(|errno| ProjectError::Unusable(start.clone(), errno))?;
+        if entry.kind != FileType::Directory {
+            return Err(ProjectError::Unusable(start, Errno::NOTDIR));
+        }
+        if let Some(reason) = too_wide(host, &found.path) {
+            return Err(ProjectError::TooWide(found.path, reason));
+        }
+        let owner = Owner { uid: entry.uid, gid: entry.gid };
+        Ok(Self { path: found.path, owner, links: found.links })
+    }
+}
+
+/// Looks only for the name `.git`: a jail may have written whatever it holds.
+fn work_tree(host: &Host) -> &Path {
+    let owner = |path: &Path| host.paths.entry(path).map(|entry| entry.uid).ok();
+    // Root works for whoever owns the directory that it stands in.
+    let caller = Some(host.accounts.caller.id.uid).filter(|&uid| uid != 0);
+    let top = host.directory.ancestors().find(|path| owner(&path.join(".git")).is_some());
+    top.filter(|top| owner(top) == caller.or_else(|| owner(&host.directory)))
+        .filter(|top| too_wide(host, top).is_none())
+        .unwrap_or(&host.directory)
+}
+
+/// Why a real path holds far more than one project or one program, if it does.
+pub fn too_wide(host: &Host, path: &Path) -> Option<&'static str> {
+    for home in host.homes().map(|home| host.paths.resolve(home).path) {
+        if home == path {
+            return Some("it is your home");
+        } else if home.starts_with(path) {
+            return Some("it holds your home");
+        } else if path.strip_prefix(&home).is_ok_and(|rest| is_among(rest, SHARED_IN_HOME)) {
+            return Some("it holds the files of many programs");
+        }
+    }
+    let is_system =
+        is_among(path, SHARED_ROOTS) || KERNEL_ROOTS.iter().any(|root| path.starts_with(root));
+    is_system.then_some("it belongs to the system")
+}
+
+fn is_among(path: &Path, list: &[&str]) -> bool {
+    list.iter().any(|entry| path.as_os_str() == *entry)
+}

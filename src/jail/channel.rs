@@ -1,0 +1,102 @@
+//! Typed messages between the supervisor and init, each with at most one descriptor.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    marker::PhantomData,
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::StepError;
+
+/// From the supervisor to init.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Order {
+    /// The user is mapped.
+    Proceed,
+    /// Signal the command, or its whole job.
+    Signal { signal: i32, job: bool },
+    /// Move the job to the foreground of the jail's terminal, or to its background.
+    Foreground(bool),
+}
+
+/// From init to the supervisor.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Report {
+    Failed(StepError),
+    /// The jail stands, but `exec` gave this errno.
+    CannotExecute(i32),
+    /// Carries the master of the jail's terminal.
+    Terminal,
+    Stopped(i32),
+    Exited(u8),
+    Killed(i32),
+}
+
+/// One end of a connection, which sends `Out` and receives `In`.
+pub struct Channel<Out, In>(OwnedFd, PhantomData<fn(Out) -> In>);
+
+const SPACE: usize = rustix::cmsg_space!(ScmRights(1));
+
+impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
+    pub fn pair() -> io::Result<(Self, Channel<In, Out>)> {
+        let (near, far) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        Ok((Self(near, PhantomData), Channel(far, PhantomData)))
+    }
+
+    pub fn send(&self, message: &Out, fd: Option<BorrowedFd>) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); SPACE];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if fd.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+        }
+        let text = serde_json::to_vec(message)?;
+        net::sendmsg(&self.0, &[IoSlice::new(&text)], &mut control, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// Waits for a message. The other end's closing is `UnexpectedEof`.
+    pub fn receive(&self) -> io::Result<(In, Option<OwnedFd>)> {
+        let mut space = [MaybeUninit::uninit(); SPACE];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut text = [0; 8192];
+        let mut read = || {
+            net::recvmsg(
+                &self.0,
+                &mut [IoSliceMut::new(&mut text)],
+                &mut control,
+                RecvFlags::CMSG_CLOEXEC,
+            )
+        };
+        // A peer that closed with messages unread shows once as a reset, before what it had sent.
+        let length = match read() {
+            Err(rustix::io::Errno::CONNRESET) => read()?.bytes,
+            result => result?.bytes,
+        };
+        if length == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let fd = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+            _ => None,
+        });
+        Ok((serde_json::from_slice(&text[..length])?, fd))
+    }
+}
+
+impl<Out, In> AsFd for Channel<Out, In> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

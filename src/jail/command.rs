@@ -1,0 +1,130 @@
+//! The last steps, in the process that becomes the command.
+
+use std::{
+    ffi::{CString, OsStr},
+    io,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::Path,
+};
+
+use nix::sched::CloneFlags;
+use rustix::{
+    process::{self, Pid, Resource},
+    termios,
+    thread::CapabilitySet,
+};
+
+use super::{
+    Launch, Step, StepError,
+    channel::{Channel, Report},
+    identity, landlock,
+};
+use crate::{
+    plan::{Command, Plan},
+    policy::Filter,
+    sys::{
+        kernel::load_seccomp,
+        process::{execute, fork},
+    },
+    text::shown,
+};
+
+/// Starts the command. The inner error is the errno of `exec`.
+pub fn spawn(launch: &Launch, terminal: Option<&OwnedFd>) -> Result<Result<Pid, i32>, StepError> {
+    // A successful `exec` closes the far end without a word.
+    let (near, far) = Channel::<(), Report>::pair().step("start the command")?;
+    let child = || {
+        let report = match confine(launch, terminal) {
+            Ok(()) => Report::CannotExecute(
+                exec(&launch.plan.command).raw_os_error().unwrap_or(libc::EINVAL),
+            ),
+            Err(error) => Report::Failed(error),
+        };
+        far.send(&report, None).ok();
+        125
+    };
+    let pid = fork(CloneFlags::empty(), child).step("start the command")?;
+    drop(far);
+    match near.receive() {
+        Ok((Report::Failed(error), _)) => Err(error),
+        Ok((Report::CannotExecute(errno), _)) => Ok(Err(errno)),
+        _ => Ok(Ok(pid)),
+    }
+}
+
+fn confine(launch: &Launch, terminal: Option<&OwnedFd>) -> Result<(), StepError> {
+    let plan = launch.plan;
+    // A group apart from init's, or the kernel would take it for orphaned and ignore Ctrl-Z.
+    process::setpgid(None, None).step("start the command's process group")?;
+    if let Some(terminal) =
+        terminal.filter(|_| launch.terminal.as_ref().is_some_and(|wanted| wanted.foreground))
+    {
+        termios::tcsetpgrp(terminal, process::getpid()).step("give the command its terminal")?;
+    }
+    identity::drop_capabilities(CapabilitySet::empty()).step("drop capabilities")?;
+    let directory = &plan.command.directory;
+    process::chdir(directory).step(format_args!("change to {}", shown(directory)))?;
+    landlock::apply(plan).step("apply Landlock")?;
+    process::setrlimit(Resource::Nofile, launch.open_files)
+        .step("restore the limit on open files")?;
+    launch.signals.restore().step("restore the caller's signals")?;
+    // Last, since it forbids some of the above.
+    load_seccomp(filter(plan)).step("load the seccomp filter")
+}
+
+fn filter(plan: &Plan) -> &'static [u8] {
+    macro_rules! compiled {
+        ($name:literal) => {
+            include_bytes!(concat!(env!("OUT_DIR"), "/seccomp-", $name, ".bpf"))
+        };
+    }
+    match (plan.filter, plan.nested) {
+        (Filter::Default, false) => compiled!("default"),
+        (Filter::Default, true) => compiled!("default-nested"),
+        (Filter::Strict, false) => compiled!("strict"),
+        (Filter::Strict, true) => compiled!("strict-nested"),
+    }
+}
+
+/// Does what `execvp` does, with the jail's `PATH`. Returns only why it failed.
+fn exec(command: &Command) -> io::Error {
+    // What came from the kernel holds no NUL, and what came from a file was checked.
+    let string = |bytes: &[u8]| CString::new(bytes).unwrap_or_default();
+    let arguments: Vec<_> = command.arguments.iter().map(|word| string(word.as_bytes())).collect();
+    let pairs = command
+        .environment
+        .iter()
+        .map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
+    let environment: Vec<_> = pairs.map(|pair| string(&pair)).collect();
+
+    let mut failure = io::Error::from_raw_os_error(libc::ENOENT);
+    let Some(name) = command.arguments.first().filter(|name| !name.is_empty()) else {
+        return failure;
+    };
+    let is_path = name.as_bytes().contains(&b'/');
+    let search = command.environment.get(OsStr::new("PATH")).filter(|_| !is_path);
+    for dir in std::env::split_paths(search.map_or(OsStr::new(""), AsRef::as_ref)) {
+        let path = dir.join(name);
+        let program = string(path.as_os_str().as_bytes());
+        let error = execute(&program, &arguments, &environment);
+        match error.raw_os_error() {
+            Some(libc::ENOEXEC) if is_text(&path) => {
+                let script = [&[c"/bin/sh".into(), program], &arguments[1..]].concat();
+                return execute(c"/bin/sh", &script, &environment);
+            }
+            Some(libc::ENOENT | libc::ENOTDIR) if !is_path => {}
+            Some(libc::EACCES) if !is_path => {
+                failure = if path.is_file() { error } else { failure }
+            }
+            _ => return error,
+        }
+    }
+    failure
+}
+
+/// Like a shell, run a file without `#!` as a script only if its first line looks like one.
+fn is_text(path: &Path) -> bool {
+    let mut start = [b'\n'; 80];
+    std::fs::File::open(path).and_then(|mut file| io::Read::read(&mut file, &mut start)).is_ok()
+        && !start.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0)
+}

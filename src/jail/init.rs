@@ -1,0 +1,154 @@
+//! PID 1 of the jail. It builds the jail, starts the command, and then only reaps, relays signals
+//! and makes sockets.
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    process::{self, DumpableBehavior, Pid, WaitOptions},
+    termios,
+    thread::CapabilitySet,
+};
+
+use super::{
+    Launch, Step, StepError,
+    channel::{Channel, Order, Report},
+    command, identity, mounts,
+    network::{self, SocketServer},
+    pty,
+};
+use crate::sys::{
+    descriptors::close_all_but,
+    signals::{self, Mask, Signals},
+};
+
+type Supervisor = Channel<Report, Order>;
+
+/// Returns when the command has ended or the supervisor is gone. The kernel then kills the rest.
+pub fn run(launch: &Launch, supervisor: &Supervisor, sockets: &SocketServer) -> u8 {
+    let report = match start(launch, supervisor, sockets) {
+        Ok(Ok(job)) => {
+            job.watch(supervisor, sockets).step("watch the command").unwrap_or_else(Report::Failed)
+        }
+        Ok(Err(errno)) => Report::CannotExecute(errno),
+        Err(error) => Report::Failed(error),
+    };
+    supervisor.send(&report, None).is_err().into()
+}
+
+/// The set-up, in order. The inner error is the errno of `exec`.
+fn start(
+    launch: &Launch,
+    supervisor: &Supervisor,
+    sockets: &SocketServer,
+) -> Result<Result<Job, i32>, StepError> {
+    let plan = launch.plan;
+    let channels = [supervisor.as_fd().as_raw_fd(), sockets.as_fd().as_raw_fd()];
+    // First, so that the supervisor's death closes the only other end of its channel.
+    close_all_but(&[&[0, 1, 2], &channels[..], &plan.command.keep_fds].concat())
+        .step("close the caller's descriptors")?;
+    // While we still are the caller, who may reach places that the project's owner cannot.
+    let sources = mounts::open_sources(plan)?;
+    network::configure(plan.network).step("set up the jail's network")?;
+
+    supervisor.receive().step("wait for the user to be mapped")?;
+    identity::assume(&plan.identity).step("become the project's owner")?;
+    // Init holds the launcher's memory and environment. Not before the mapping, which needs access.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;
+    // Before the command can take their ports.
+    for &socket in launch.sockets {
+        network::deliver(sockets, socket).step("hand over a socket")?;
+    }
+    mounts::enter(plan, sources)?;
+    // Whoever shares a session shares its terminal and its process groups, in any PID namespace.
+    process::setsid().step("leave the caller's session")?;
+    let terminal = launch.terminal.as_ref().map(|wanted| pty::open(wanted, supervisor));
+    let terminal = terminal.transpose().step("open the jail's terminal")?;
+    // The one that stays is for listening on low ports later, and means nothing outside the jail.
+    identity::empty_bounding_set()
+        .and_then(|()| identity::drop_capabilities(CapabilitySet::NET_BIND_SERVICE))
+        .step("drop capabilities")?;
+
+    let children = Signals::watch(Mask::of(libc::SIGCHLD)).step("watch for children")?;
+    let started = command::spawn(launch, terminal.as_ref())?;
+    // A pipe ends only when its last holder lets go.
+    let own = [Some(children.as_fd()), terminal.as_ref().map(AsFd::as_fd)].into_iter().flatten();
+    close_all_but(&own.map(|fd| fd.as_raw_fd()).chain(channels).collect::<Vec<_>>())
+        .step("close the command's descriptors")?;
+    Ok(started.map(|command| Job { command, children, terminal, behind: None }))
+}
+
+/// The command, which leads a process group.
+struct Job {
+    command: Pid,
+    children: Signals,
+    terminal: Option<OwnedFd>,
+    /// The group that had the terminal when the job went to the background.
+    behind: Option<Pid>,
+}
+
+impl Job {
+    fn watch(mut self, supervisor: &Supervisor, sockets: &SocketServer) -> io::Result<Report> {
+        loop {
+            let watched = [self.children.as_fd(), supervisor.as_fd(), sockets.as_fd()];
+            let mut ready = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+            let [child, order, socket] = ready.map(|fd| !fd.revents().is_empty());
+            if child && let Some(end) = self.reap(supervisor)? {
+                return Ok(end);
+            }
+            if order {
+                self.obey(supervisor.receive()?.0);
+            }
+            if socket {
+                network::deliver(sockets, sockets.receive()?.0)?;
+            }
+        }
+    }
+
+    /// Reaps orphans too. Returns how the command ended, if it did.
+    fn reap(&self, supervisor: &Supervisor) -> io::Result<Option<Report>> {
+        self.children.next();
+        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
+        {
+            match (status.exit_status(), status.terminating_signal(), status.stopping_signal()) {
+                _ if pid != self.command => {}
+                (Some(code), ..) => return Ok(Some(Report::Exited(code as u8))),
+                (_, Some(signal), _) => return Ok(Some(Report::Killed(signal))),
+                (.., Some(signal)) => supervisor.send(&Report::Stopped(signal), None)?,
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// An order that fails found its target gone, which `reap` reports.
+    fn obey(&mut self, order: Order) {
+        let leader = process::getpgid(Some(self.command)).unwrap_or(self.command);
+        match (order, &self.terminal) {
+            (Order::Signal { signal, job: true }, _) if !leader.is_init() => {
+                signals::send(-leader.as_raw_pid(), signal).ok();
+            }
+            (Order::Signal { signal, .. }, _) => {
+                drop(signals::send(self.command.as_raw_pid(), signal))
+            }
+            (Order::Foreground(true), Some(terminal))
+                if termios::tcgetpgrp(terminal).is_ok_and(Pid::is_init) =>
+            {
+                let group = self.behind.take().unwrap_or(leader);
+                termios::tcsetpgrp(terminal, group)
+                    .or_else(|_| termios::tcsetpgrp(terminal, leader))
+                    .ok();
+            }
+            (Order::Foreground(false), Some(terminal)) => {
+                let group = termios::tcgetpgrp(terminal).ok().filter(|group| !group.is_init());
+                self.behind = group.or(self.behind);
+                termios::tcsetpgrp(terminal, Pid::INIT).ok();
+            }
+            (Order::Foreground(_) | Order::Proceed, _) => {}
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The second layer on files. It holds where a descriptor, a `/proc` link or a late mount leads
+//! round the view, and it closes the host's Unix sockets, which a read-only mount does not.
+
+use std::{io, os::fd::AsFd, path::Path};
+
+use landlock::{
+    ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetStatus, Scope,
+};
+use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
+
+use crate::{
+    plan::{Plan, view::Node},
+    policy::files::Access,
+    sys::descriptors::inherited,
+};
+
+/// The newest that the crate knows. It leaves out what this kernel lacks.
+const LATEST: ABI = ABI::V10;
+
+/// Ports are left alone: the network namespace decides on those, and inside it any may be used.
+pub fn apply(plan: &Plan) -> io::Result<()> {
+    if !plan.landlock.files && !plan.landlock.scopes() {
+        return Ok(());
+    }
+    let mut ruleset =
+        Ruleset::default().scope(Scope::from_all(LATEST)).map_err(io::Error::other)?;
+    if plan.landlock.files {
+        ruleset = ruleset.handle_access(AccessFs::from_all(LATEST)).map_err(io::Error::other)?;
+    }
+    let mut ruleset = ruleset.create().map_err(io::Error::other)?;
+    if plan.landlock.files {
+        allow_view(&mut ruleset, plan)?;
+        allow_streams(&mut ruleset, plan)?;
+    }
+    match ruleset.restrict_self().map_err(io::Error::other)?.ruleset {
+        RulesetStatus::NotEnforced => Err(io::Error::other("the kernel enforced no rule")),
+        RulesetStatus::FullyEnforced | RulesetStatus::PartiallyEnforced => Ok(()),
+    }
+}
+
+fn allow_view(ruleset: &mut RulesetCreated, plan: &Plan) -> io::Result<()> {
+    use AccessFs::{IoctlDev, MakeBlock, MakeChar, ResolveUnix, Truncate, WriteFile};
+    // Sockets that the jail itself makes need no right.
+    let write = AccessFs::from_all(LATEST) & !(IoctlDev | MakeBlock | MakeChar | ResolveUnix);
+    for (path, node) in plan.view.iter() {
+        let mut rights = match node {
+            Node::Private { .. }
+            | Node::Temporary(_)
+            | Node::Host { access: Access::Write, .. } => write,
+            Node::Terminals | Node::Host { access: Access::Device, .. } => {
+                WriteFile | Truncate | IoctlDev
+            }
+            Node::Host { access: Access::Socket, .. } => ResolveUnix.into(),
+            // Threads name themselves through it.
+            Node::Proc => WriteFile | Truncate,
+            _ => BitFlags::empty(),
+        };
+        if path == Path::new("/") {
+            rights |= AccessFs::from_read(LATEST);
+        }
+        if !rights.is_empty() {
+            let handle = rustix::fs::open(
+                path,
+                OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?;
+            allow(ruleset, handle, rights)?;
+        }
+    }
+    Ok(())
+}
+
+/// Lets `/dev/stdout` and its kin be opened again, but only in the way that they were given.
+fn allow_streams(ruleset: &mut RulesetCreated, plan: &Plan) -> io::Result<()> {
+    for fd in [0, 1, 2].iter().chain(&plan.command.keep_fds).copied().filter_map(inherited) {
+        let flags = fcntl_getfl(fd)?;
+        let mut rights = BitFlags::empty();
+        rights.set(AccessFs::ReadFile, !flags.contains(OFlags::WRONLY));
+        rights.set(
+            AccessFs::WriteFile | AccessFs::Truncate,
+            flags.intersects(OFlags::WRONLY | OFlags::RDWR),
+        );
+        let kind = FileType::from_raw_mode(fstat(fd)?.st_mode);
+        if matches!(kind, FileType::RegularFile | FileType::CharacterDevice | FileType::Fifo) {
+            // Pipes and memory files take no rule, and need none. Without one less is allowed.
+            allow(ruleset, fd, rights).ok();
+        }
+    }
+    Ok(())
+}
+
+fn allow(
+    ruleset: &mut RulesetCreated,
+    file: impl AsFd,
+    rights: BitFlags<AccessFs>,
+) -> io::Result<()> {
+    ruleset.add_rule(PathBeneath::new(file, rights)).map(drop).map_err(io::Error::other)
+}

@@ -1,0 +1,310 @@
+//! Builds the view and makes it the root.
+//!
+//! Every source and target is held as a descriptor that was opened without following a link, and
+//! given to `mount` by its name in `/proc/self/fd`. That works from Linux 4.18 on, and leaves a
+//! jail that runs beside this launch nothing to swap.
+
+use std::{
+    collections::VecDeque,
+    ffi::{CStr, OsStr},
+    io::{self, Write},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    path::Path,
+};
+
+use rustix::{
+    fs::{self, AtFlags, FileType, Mode, StatVfsMountFlags},
+    io::Errno,
+    mount::{self, MountFlags, MountPropagationFlags, UnmountFlags},
+    process,
+};
+
+use super::{Step, StepError};
+use crate::{
+    plan::{
+        Plan,
+        view::{Node, View},
+    },
+    policy::files::Access,
+    sys::{dir::Dir, kernel::restrict_mount},
+    text::shown,
+};
+
+/// Where the jail is put together. Every kernel has this directory, and no grant lies in it.
+const STAGE: &str = "/proc/fs";
+
+const WRITABLE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const READ_ONLY: MountFlags = WRITABLE.union(MountFlags::RDONLY);
+
+/// The host's side of each node that has one, in the view's order.
+pub struct Sources(VecDeque<OwnedFd>);
+
+pub fn open_sources(plan: &Plan) -> Result<Sources, StepError> {
+    let root = Dir::open("/".as_ref()).step("open the host's root")?;
+    let sources = plan.view.iter().filter_map(|(_, node)| match node {
+        Node::Host { source, .. } | Node::Private { source } => Some(source),
+        _ => None,
+    });
+    let open =
+        |source: &Path| root.handle(relative(source)).step(format_args!("open {}", shown(source)));
+    sources.map(|source| open(source)).collect::<Result<_, _>>().map(Sources)
+}
+
+pub fn enter(plan: &Plan, sources: Sources) -> Result<(), StepError> {
+    // A mount that the host makes later would arrive writable, even below a read-only grant.
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .step("part from the host's mounts")?;
+    let mut builder = Builder::new(sources).step("make the jail's memory file system")?;
+    for (path, node) in plan.view.iter() {
+        builder.add(path, node).step(format_args!("mount {}", shown(path)))?;
+    }
+    let root = builder.seal(&plan.view).step("make the view read-only")?;
+    // The old root ends up on top of the new one, from where it is taken off.
+    process::fchdir(&root)
+        .and_then(|()| process::pivot_root(".", "."))
+        .and_then(|()| mount::unmount(".", UnmountFlags::DETACH))
+        .and_then(|()| process::chdir("/"))
+        .step("change to the jail's root")
+}
+
+/// A mount that later nodes may lie in.
+struct Level<'a> {
+    path: &'a Path,
+    node: &'a Node,
+    dir: Dir,
+}
+
+struct Builder<'a> {
+    /// One file system holds all that is generated or temporary. No jail sees its top.
+    store: Dir,
+    stored: usize,
+    sources: Sources,
+    /// The mounts above the current node, outermost first.
+    levels: Vec<Level<'a>>,
+    /// These turn read-only last, when their mount points are made.
+    skeletons: Vec<OwnedFd>,
+    /// Whether the kernel could not restrict whole trees, so that each mount needs a visit.
+    needs_walk: bool,
+}
+
+impl<'a> Builder<'a> {
+    fn new(sources: Sources) -> io::Result<Self> {
+        mount::mount("tmpfs", STAGE, "tmpfs", WRITABLE, c"mode=0755")?;
+        process::chdir("/proc/self/fd")?;
+        let store = Dir::open(STAGE.as_ref())?;
+        Ok(Self {
+            store,
+            stored: 0,
+            sources,
+            levels: Vec::new(),
+            skeletons: Vec::new(),
+            needs_walk: false,
+        })
+    }
+
+    fn add(&mut self, path: &'a Path, node: &'a Node) -> io::Result<()> {
+        while self.levels.last().is_some_and(|level| !path.starts_with(level.path)) {
+            self.levels.pop();
+        }
+        let above = self.levels.last().map(|level| level.node);
+        let mounted = match node {
+            Node::Directory | Node::Link(_) if !above.is_some_and(Node::is_ours) => return Ok(()),
+            Node::Directory => return self.target(path, true).and_then(|dir| make_private(&dir)),
+            Node::Link(target) => {
+                return self.parent(path).and_then(|(dir, name)| dir.make_link(name, target));
+            }
+            // In a skeleton these need no mount of their own.
+            Node::Skeleton if above == Some(&Node::Skeleton) => {
+                return self.target(path, true).map(drop);
+            }
+            Node::Generated(content) if above == Some(&Node::Skeleton) => {
+                let (dir, name) = self.parent(path)?;
+                return dir.create_new(name, 0o444)?.write_all(content);
+            }
+            Node::Proc => self.mount_new(path, "proc", WRITABLE | MountFlags::NOEXEC, c"")?,
+            Node::Terminals => {
+                let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+                self.mount_new(path, "devpts", flags, c"newinstance,ptmxmode=0666,mode=0620")?
+            }
+            // A new one lists the jail's network devices. The kernel refuses it on the host's
+            // network, and where a container has covered parts of /sys.
+            Node::Sys => match self.mount_new(path, "sysfs", READ_ONLY | MountFlags::NOEXEC, c"") {
+                Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+                    self.bind(Dir::open("/sys".as_ref())?.into(), path, node)?
+                }
+                result => result?,
+            },
+            _ => {
+                let source = self.source(path, node)?;
+                self.bind(source, path, node)?
+            }
+        };
+        if *node == Node::Skeleton {
+            self.skeletons.push(mounted.try_clone()?);
+        }
+        self.levels.push(Level { path, node, dir: mounted.into() });
+        Ok(())
+    }
+
+    fn source(&mut self, path: &Path, node: &Node) -> io::Result<OwnedFd> {
+        self.stored += 1;
+        let name = self.stored.to_string();
+        let name = OsStr::new(&name);
+        let mode = match node {
+            Node::Host { .. } | Node::Private { .. } => {
+                return Ok(self.sources.0.pop_front().ok_or(Errno::BADF)?);
+            }
+            Node::Sealed => return self.target(path, false),
+            Node::Unreadable => return self.store.create_new(name, 0).map(Into::into),
+            Node::Generated(content) => {
+                let mut file = self.store.create_new(name, 0o444)?;
+                return file.write_all(content).map(|()| file.into());
+            }
+            Node::Temporary(mode) => *mode,
+            _ => 0o755,
+        };
+        fs::mkdirat(&self.store, name, Mode::empty())?;
+        fs::chmodat(&self.store, name, Mode::from_raw_mode(mode), AtFlags::empty())?;
+        self.store.handle(name.as_ref())
+    }
+
+    /// The mount that `path` lies in, and the way from there. The root lies in the store.
+    fn locate<'p>(&self, path: &'p Path) -> (&Dir, &'p Path, bool) {
+        match self.levels.last() {
+            Some(level) => {
+                (&level.dir, path.strip_prefix(level.path).unwrap_or(path), level.node.is_ours())
+            }
+            None => (&self.store, "root".as_ref(), true),
+        }
+    }
+
+    fn parent<'p>(&self, path: &'p Path) -> io::Result<(Dir, &'p OsStr)> {
+        let (dir, rest, _) = self.locate(path);
+        let (parent, name) = rest.parent().zip(rest.file_name()).ok_or(Errno::INVAL)?;
+        Ok((dir.make_dir(parent)?, name))
+    }
+
+    /// Opens the mount point. It is made only where the storage is ours.
+    fn target(&self, path: &Path, is_dir: bool) -> io::Result<OwnedFd> {
+        let (dir, rest, is_ours) = self.locate(path);
+        if is_ours && is_dir {
+            return dir.make_dir(rest).map(Into::into);
+        } else if is_ours {
+            self.parent(path).and_then(|(parent, name)| parent.make_file(name))?;
+        }
+        dir.handle(rest)
+    }
+
+    /// Opens what was just mounted. The descriptor of the mount point still shows what is under it.
+    fn reopen(&self, path: &Path) -> io::Result<OwnedFd> {
+        let (dir, rest, _) = self.locate(path);
+        dir.handle(rest)
+    }
+
+    fn mount_new(
+        &self,
+        path: &Path,
+        kind: &str,
+        flags: MountFlags,
+        data: &CStr,
+    ) -> io::Result<OwnedFd> {
+        mount::mount(kind, name_of(&self.target(path, true)?), kind, flags, data)?;
+        self.reopen(path)
+    }
+
+    fn bind(&mut self, source: OwnedFd, path: &Path, node: &Node) -> io::Result<OwnedFd> {
+        let expected = fs::fstat(&source)?;
+        let target =
+            self.target(path, FileType::from_raw_mode(expected.st_mode) == FileType::Directory)?;
+        mount::mount_bind_recursive(name_of(&source), name_of(&target))?;
+        let mounted = self.reopen(path)?;
+        let found = fs::fstat(&mounted)?;
+        if (found.st_dev, found.st_ino) != (expected.st_dev, expected.st_ino) {
+            return Err(io::Error::other("it was moved during the launch; try again"));
+        }
+        if let Some(flags) = restrictions(node) {
+            self.needs_walk |= !restrict(&mounted, flags, true)?;
+        }
+        Ok(mounted)
+    }
+
+    /// Returns the finished root.
+    fn seal(mut self, view: &View) -> io::Result<Dir> {
+        for skeleton in &self.skeletons {
+            restrict(skeleton, READ_ONLY, false)?;
+        }
+        let root = self.levels.drain(..).next().ok_or(Errno::NOENT)?.dir;
+        if self.needs_walk {
+            restrict_each_mount(&root, view)?;
+        }
+        Ok(root)
+    }
+}
+
+/// The flags that a node's mounts get, where its source may lack them.
+fn restrictions(node: &Node) -> Option<MountFlags> {
+    match node {
+        Node::Private { .. } | Node::Host { access: Access::Write, .. } => Some(WRITABLE),
+        // Read-only stops `chmod`, and not the use of a device.
+        Node::Host { access: Access::Device, .. } => Some(MountFlags::RDONLY | MountFlags::NOSUID),
+        Node::Host { .. } | Node::Generated(_) | Node::Unreadable | Node::Sealed | Node::Sys => {
+            Some(READ_ONLY)
+        }
+        _ => None,
+    }
+}
+
+/// Adds flags to a mount. Returns whether the kernel could do so for those below it too.
+fn restrict(mounted: &OwnedFd, flags: MountFlags, recursive: bool) -> io::Result<bool> {
+    // These three flags have the same values in both calls.
+    match restrict_mount(mounted, flags.bits().into(), recursive) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
+            remount(mounted, flags).map(|()| false)
+        }
+        result => result.map(|()| true),
+    }
+}
+
+/// `MS_REMOUNT` replaces a mount's flags, and the kernel refuses to lose those that the host set.
+fn remount(mounted: &OwnedFd, flags: MountFlags) -> io::Result<()> {
+    let kept = StatVfsMountFlags::RDONLY
+        | StatVfsMountFlags::NOSUID
+        | StatVfsMountFlags::NODEV
+        | StatVfsMountFlags::NOEXEC;
+    let present = MountFlags::from_bits_retain((fs::fstatvfs(mounted)?.f_flag & kept).bits() as _);
+    Ok(mount::mount_remount(name_of(mounted), MountFlags::BIND | present | flags, "")?)
+}
+
+/// For Linux before 5.12: visits the host's mounts that came along below a grant.
+fn restrict_each_mount(root: &Dir, view: &View) -> io::Result<()> {
+    let staged = Path::new(STAGE).join("root");
+    for mount in crate::host::mounts::table()? {
+        let Ok(rest) = mount.point.strip_prefix(&staged) else { continue };
+        let path = Path::new("/").join(rest);
+        let (holder, node) = view.holder(&path);
+        let Some(flags) = restrictions(node).filter(|_| holder != path) else { continue };
+        match root.handle(rest).and_then(|mounted| remount(&mounted, flags)) {
+            // Covered by another mount, or closed to us and so to the jail.
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::ENOENT | libc::EINVAL | libc::EACCES)
+                ) => {}
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
+fn make_private(dir: &OwnedFd) -> io::Result<()> {
+    Ok(fs::chmod(name_of(dir), Mode::RWXU)?)
+}
+
+/// A descriptor's name in the current directory, which is `/proc/self/fd`.
+fn name_of(fd: &impl AsFd) -> String {
+    fd.as_fd().as_raw_fd().to_string()
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
+}

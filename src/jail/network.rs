@@ -1,0 +1,174 @@
+//! The jail's network: a loopback device on which every address lands, and the sockets there
+//! through which the supervisor hears of each lookup and connection.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    os::fd::{AsFd, OwnedFd},
+};
+
+use rustix::{
+    io::Errno,
+    net::{self, AddressFamily, SocketFlags, SocketType, ipproto, sockopt},
+};
+use serde::{Deserialize, Serialize};
+
+use super::channel::Channel;
+use crate::{policy::network::Mode, sys::kernel::filter_socket};
+
+/// The jail's own address. Without one beside 127.0.0.1, `getaddrinfo` takes IPv4 for absent.
+pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+
+/// A socket in the jail's network, for the supervisor to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub enum Socket {
+    Listener(SocketAddr),
+    /// For connecting to a server in the jail at this address.
+    Client(IpAddr),
+    /// Port 53 of every address.
+    Dns,
+    /// Receives the kernel's answer to each connection that nothing listens for.
+    Resets,
+}
+
+/// Init's end. It answers with the socket, or with an errno.
+pub type SocketServer = Channel<Option<i32>, Socket>;
+
+/// The supervisor's end.
+pub struct SocketMaker(pub(super) Channel<Socket, Option<i32>>);
+
+impl SocketMaker {
+    /// Takes the next of the sockets that the launch asked for.
+    pub fn take(&self) -> io::Result<OwnedFd> {
+        let (errno, fd) = self.0.receive()?;
+        fd.ok_or_else(|| io::Error::from_raw_os_error(errno.unwrap_or(libc::EMFILE)))
+    }
+
+    pub fn make(&self, socket: Socket) -> io::Result<OwnedFd> {
+        self.0.send(&socket, None)?;
+        self.take()
+    }
+}
+
+pub fn deliver(supervisor: &SocketServer, socket: Socket) -> io::Result<()> {
+    match make(socket) {
+        Ok(fd) => supervisor.send(&None, Some(fd.as_fd())),
+        Err(error) => supervisor.send(&error.raw_os_error(), None),
+    }
+}
+
+fn make(socket: Socket) -> io::Result<OwnedFd> {
+    let open = |address: IpAddr, kind, protocol| {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)
+    };
+    let any = IpAddr::from(Ipv4Addr::UNSPECIFIED);
+    Ok(match socket {
+        Socket::Client(address) => open(address, SocketType::STREAM, None)?,
+        Socket::Listener(address) => {
+            let fd = open(address.ip(), SocketType::STREAM, None)?;
+            sockopt::set_socket_reuseaddr(&fd, true)?;
+            if address.is_ipv6() {
+                sockopt::set_ipv6_v6only(&fd, true)?;
+                sockopt::set_ipv6_freebind(&fd, true)?;
+            }
+            net::bind(&fd, &address)?;
+            net::listen(&fd, 4096)?;
+            fd
+        }
+        Socket::Dns => {
+            let fd = open(any, SocketType::DGRAM, None)?;
+            nix::sys::socket::setsockopt(&fd, nix::sys::socket::sockopt::Ipv4PacketInfo, &true)?;
+            net::bind(&fd, &SocketAddr::new(any, 53))?;
+            fd
+        }
+        Socket::Resets => {
+            let fd = open(any, SocketType::RAW, Some(ipproto::TCP))?;
+            filter_socket(&fd, REFUSED_CONNECTIONS.map(instruction).as_flattened())?;
+            fd
+        }
+    })
+}
+
+/// Accepts a reset with sequence number 0, which answers a SYN, unless it comes from loopback.
+const REFUSED_CONNECTIONS: [(u32, u8, u8, u32); 8] = {
+    use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    [
+        (BPF_LD | BPF_B | BPF_ABS, 0, 0, 33), // TCP's flags; the kernel's resets have no IP options
+        (BPF_JMP | BPF_JEQ, 0, 5, 0x14),      // RST and ACK
+        (BPF_LD | BPF_W | BPF_ABS, 0, 0, 24), // the sequence number
+        (BPF_JMP | BPF_JEQ, 0, 3, 0),
+        (BPF_LD | BPF_B | BPF_ABS, 0, 0, 12), // the first byte of the source
+        (BPF_JMP | BPF_JEQ, 1, 0, 127),
+        (BPF_RET, 0, 0, 24),
+        (BPF_RET, 0, 0, 0),
+    ]
+};
+
+fn instruction((code, if_true, if_false, value): (u32, u8, u8, u32)) -> [u8; 8] {
+    let ([a, b], [c, d, e, f]) = ((code as u16).to_ne_bytes(), value.to_ne_bytes());
+    [a, b, if_true, if_false, c, d, e, f]
+}
+
+/// Brings the loopback device up, and for an allowlist routes everything to it.
+pub fn configure(mode: Mode) -> io::Result<()> {
+    use libc::{
+        AF_INET, AF_INET6, IFA_LOCAL, RT_SCOPE_HOST, RT_TABLE_LOCAL, RTA_OIF, RTA_PREFSRC,
+        RTN_LOCAL, RTPROT_BOOT,
+    };
+    const LOOPBACK: [u8; 4] = 1u32.to_ne_bytes();
+    if mode == Mode::Host {
+        return Ok(());
+    }
+    let kernel =
+        net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+    let up = (libc::IFF_UP as u32).to_ne_bytes();
+    request(&kernel, libc::RTM_NEWLINK, &[[0; 4], LOOPBACK, up, up], &[])?;
+    if mode == Mode::None {
+        return Ok(());
+    }
+    let own = OWN_ADDRESS.octets();
+    request(
+        &kernel,
+        libc::RTM_NEWADDR,
+        &[[AF_INET as u8, 32, 0, 0], LOOPBACK],
+        &[(IFA_LOCAL, own)],
+    )?;
+    let route = |family: i32| {
+        [[family as u8, 0, 0, 0], [RT_TABLE_LOCAL, RTPROT_BOOT, RT_SCOPE_HOST, RTN_LOCAL], [0; 4]]
+    };
+    request(
+        &kernel,
+        libc::RTM_NEWROUTE,
+        &route(AF_INET),
+        &[(RTA_OIF, LOOPBACK), (RTA_PREFSRC, own)],
+    )?;
+    // On a kernel without IPv6, no such address is reachable anyway.
+    request(&kernel, libc::RTM_NEWROUTE, &route(AF_INET6), &[(RTA_OIF, LOOPBACK)]).ok();
+    Ok(())
+}
+
+/// Sends one rtnetlink request, whose attributes each hold four bytes, and reads its answer.
+fn request(
+    kernel: &OwnedFd,
+    kind: u16,
+    header: &[[u8; 4]],
+    attributes: &[(u16, [u8; 4])],
+) -> io::Result<()> {
+    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE) as u16;
+    let length = 16 + 4 * header.len() + 8 * attributes.len();
+    let mut message =
+        [&(length as u32).to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8]]
+            .concat();
+    message.extend(header.as_flattened());
+    for (kind, value) in attributes {
+        message.extend([&8u16.to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat());
+    }
+    rustix::io::write(kernel, &message)?;
+    let mut answer = [0; 256];
+    rustix::io::read(kernel, &mut answer)?;
+    match i32::from_ne_bytes(answer.as_chunks().0[4]) {
+        0 => Ok(()),
+        error => Err(Errno::from_raw_os_error(-error).into()),
+    }
+}

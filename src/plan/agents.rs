@@ -1,0 +1,104 @@
+//! Sets up what each profile's `[agent]` table asks for.
+
+use std::{
+    ffi::OsString,
+    path::{Component, Path, PathBuf},
+};
+
+use super::{
+    Context, OWN_DIR, PlanError,
+    view::{Node, View},
+};
+use crate::{
+    host::paths::rebased,
+    policy::{expand::Variables, network::Mode, source::Source},
+    text::shown,
+};
+
+const NOTE: &str = include_str!("../../agent-profiles/note.md");
+
+/// Adds each agent's state, files and variables. Returns `command` with its agent's arguments.
+pub(super) fn add(
+    context: &Context,
+    view: &mut View,
+    variables: &mut Variables,
+    command: &[OsString],
+) -> Result<Vec<OsString>, PlanError> {
+    let Context { policy, host, home, .. } = context;
+    let note = note(context);
+    let note_file = format!("{OWN_DIR}/note.md");
+    let fill = |text: &str| {
+        let pieces = text.split("{note}").map(|piece| piece.replace("{note_file}", &note_file));
+        let quoted = serde_json::Value::from(note.as_str()).to_string();
+        pieces.map(|piece| piece.replace("{note_string}", &quoted)).collect::<Vec<_>>().join(&note)
+    };
+    for (name, setting) in
+        policy.env.settings().filter(|(_, setting)| setting.source.line.is_some())
+    {
+        let value = PathBuf::from(fill(&setting.value.to_string_lossy()));
+        variables.insert(
+            name.clone(),
+            rebased(&value, "~".as_ref(), &host.home).unwrap_or(value).into(),
+        );
+    }
+
+    let mut arguments = command.to_vec();
+    let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    for agent in &policy.agents {
+        let source = Source::user(&format!("profile {}", agent.name));
+        let state = context.reachable.state_dir.join(context.storage.agent(&agent.name));
+        for directory in &agent.directories {
+            let below_home = Some(checked(directory, &source)?)
+                .filter(|path| path.starts_with("~") && path.parent() != Some("".as_ref()));
+            let problem = || {
+                PlanError::rule(
+                    &source,
+                    directory.as_ref(),
+                    "is not below the home; start it with `~/`",
+                )
+            };
+            let relative =
+                below_home.and_then(|path| path.strip_prefix("~").ok()).ok_or_else(problem)?;
+            view.put(home.join(relative), Node::Private { source: state.join(relative) });
+        }
+        let locate = |text| {
+            checked(text, &source)
+                .map(|path| rebased(path, "~".as_ref(), home).unwrap_or(path.into()))
+        };
+        for (path, target) in &agent.links {
+            view.put(locate(path)?, Node::Link(locate(target)?));
+        }
+        for (path, content) in &agent.files {
+            view.put(locate(path)?, Node::Generated(fill(content).into()));
+        }
+        view.put(&note_file, Node::Generated(note.clone().into()));
+        if let Some(name) = name {
+            let added =
+                agent.arguments_for(name, &command[1..]).iter().map(|word| fill(word).into());
+            arguments.splice(1..1, added);
+        }
+    }
+    Ok(arguments)
+}
+
+/// A path that starts with `/` or `~` and holds no `..`.
+fn checked<'a>(text: &'a str, source: &Source) -> Result<&'a Path, PlanError> {
+    let path = Path::new(text);
+    let is_rooted = (path.is_absolute() || path.starts_with("~")) && path.file_name().is_some();
+    if is_rooted && path.components().all(|part| part != Component::ParentDir) {
+        Ok(path)
+    } else {
+        Err(PlanError::rule(source, path, "must start with `/` or `~/`, and hold no `..`"))
+    }
+}
+
+/// What an agent is told about its jail.
+fn note(context: &Context) -> String {
+    let network = match context.policy.network.mode.value {
+        Mode::None => "There is no network.",
+        Mode::Allowlist => "Only allowed hosts resolve or connect.",
+        Mode::Host => "The network is open.",
+    };
+    let project = shown(&context.project.path).to_string();
+    NOTE.trim_end().replace("{network}", network).replace("{project}", &project)
+}

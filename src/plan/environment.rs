@@ -1,0 +1,70 @@
+//! The command's variables and its working directory.
+
+use std::{
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+};
+
+use super::{Context, OWN_DIR, grants::Grants, system::runtime_dir};
+use crate::policy::{expand::Variables, files::Access};
+
+/// What the C library searches when `PATH` is unset, and a little more.
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// The host's variables that may enter, and those that the policy sets.
+pub(super) fn inherit(context: &Context) -> Variables {
+    let env = &context.policy.env;
+    let passes = |(name, value): &(&OsString, &OsString)| {
+        env.decide(name.as_encoded_bytes(), value.as_encoded_bytes()).passes()
+    };
+    let inherited = context.host.variables.iter().filter(passes);
+    let set = env.settings().map(|(name, setting)| (name, &setting.value));
+    inherited.chain(set).map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// Adds the variables that describe the jail. Returns the directory to start in.
+pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut Grants) -> PathBuf {
+    let Context { host, project, .. } = context;
+    let is_shown = grants.rules.decide(&host.directory).is_some_and(|rule| {
+        let is_replaced =
+            host.directory.starts_with(&context.home) && !rule.path.starts_with(&context.home);
+        rule.access != Access::Hide
+            && !is_replaced
+            && (!rule.source.is_built_in() || rule.access == Access::Protect)
+    });
+    let directory = if is_shown { &host.directory } else { &project.path };
+    // The shell's spelling of it, through whatever links, stays.
+    let spelled = host.variable("PWD").map(Path::new).filter(|path| path.is_absolute());
+    let spelled = spelled
+        .map(|path| (path, host.paths.resolve(path)))
+        .filter(|(_, real)| real.path == *directory);
+    let pwd = spelled.map_or(directory.as_path(), |(path, real)| {
+        grants.links.extend(real.links);
+        path
+    });
+
+    let mut path = OsString::from(format!("{OWN_DIR}/bin:"));
+    path.push(variables.get(OsStr::new("PATH")).map_or(DEFAULT_PATH.as_ref(), OsString::as_os_str));
+    let mut set =
+        |name: &str, value: &dyn AsRef<OsStr>| variables.insert(name.into(), value.into());
+    set("PATH", &path);
+    set("PWD", &pwd);
+    set("SANDBOX_ACTIVE", &"1");
+    set("SANDBOX_PROJECT_DIR", &project.path);
+    let name = &context.identity.inside.name;
+    let runtime = runtime_dir(context);
+    for (variable, value) in [
+        ("XDG_RUNTIME_DIR", runtime.as_os_str()),
+        ("USER", name.as_ref()),
+        ("LOGNAME", name.as_ref()),
+    ] {
+        let is_stale = context.identity.by_root || variable == "XDG_RUNTIME_DIR";
+        let is_set = context.policy.env.set.contains_key(OsStr::new(variable));
+        if let Some(inherited) =
+            variables.get_mut(OsStr::new(variable)).filter(|_| is_stale && !is_set)
+        {
+            *inherited = value.into();
+        }
+    }
+    directory.clone()
+}

@@ -1,0 +1,271 @@
+//! Gathers every rule on paths, and restates each on real paths.
+
+use std::path::{Path, PathBuf};
+
+use rustix::{fs::FileType, io::Errno};
+
+use super::{Context, PlanError, root, software};
+use crate::{
+    host::{
+        Host, mounts,
+        paths::{Link, Resolved, rebased},
+        project::too_wide,
+    },
+    policy::{
+        Policy,
+        files::{Access, FileRule, FileRules, Home},
+        source::{Authority, Source},
+    },
+    state::project_id,
+    text::{quoted, shown},
+};
+
+#[derive(Default)]
+pub struct Grants {
+    pub rules: FileRules,
+    /// Grants that the jail sees at another path.
+    pub moved: Vec<FileRule>,
+    /// The links on the way to what is granted, so that the user's spelling works inside.
+    pub links: Vec<Link>,
+    pub notices: Vec<String>,
+}
+
+/// The places that a jail can write, or once could. What lies there is hostile input.
+pub struct Reachable<'a> {
+    host: &'a Host,
+    writable: Vec<PathBuf>,
+    pub state_dir: PathBuf,
+}
+
+impl<'a> Reachable<'a> {
+    pub fn new(host: &'a Host, policy: &Policy, project: &Path) -> Self {
+        let state_dir = host.paths.resolve(&policy.state_dir).path;
+        let grants = policy.files.iter().filter(|rule| rule.access == Access::Write);
+        let granted = grants.map(|rule| host.paths.resolve(&rule.path).path);
+        Self {
+            host,
+            writable: granted.chain([project.into(), state_dir.clone()]).collect(),
+            state_dir,
+        }
+    }
+
+    /// The writable grant, or the project of an earlier run, that holds this real path.
+    pub fn holder(&self, path: &Path) -> Option<PathBuf> {
+        let granted = self.writable.iter().find(|top| path.starts_with(top) && path != *top);
+        granted.cloned().or_else(|| {
+            let caller = self.host.accounts.caller.id.uid;
+            let is_own =
+                |dir: &Path| self.host.paths.entry(dir).is_ok_and(|entry| entry.uid == caller);
+            let was_project = |dir: &&Path| {
+                let storage = self.state_dir.join("projects").join(project_id(dir));
+                self.host.paths.entry(&storage).is_ok()
+            };
+            let mut candidates =
+                path.ancestors().skip(1).filter(|dir| is_own(dir) && dir.parent().is_some());
+            candidates.find(was_project).map(Into::into)
+        })
+    }
+
+    /// The first link on the way that a jail could have made, and that leads out of its reach.
+    pub fn planted<'r>(&self, resolved: &'r Resolved) -> Option<&'r Link> {
+        let leads_out = |top: PathBuf| !resolved.path.starts_with(top);
+        resolved.links.iter().find(|link| self.holder(&link.path).is_some_and(leads_out))
+    }
+}
+
+pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grants, PlanError> {
+    let Context { host, policy, project, .. } = context;
+    let mut grants = Grants::default();
+    let (built_in, written): (Vec<_>, Vec<_>) =
+        policy.files.iter().partition(|rule| !rule.access.restricts() && rule.source.is_built_in());
+
+    for rule in own_files(context).iter().chain(written) {
+        grants.add(context, rule)?;
+    }
+    if policy.home.value == Home::Read {
+        grants
+            .add(context, &FileRule::new(Access::Read, &host.home, policy.home.source.clone()))?;
+    }
+    grants.add_project(context)?;
+    for rule in built_in.into_iter().chain(&software::needed(context, program)) {
+        grants.offer(context, rule);
+    }
+    if context.identity.outside.uid == 0 {
+        root::hide_private_settings(&mut grants.rules)?;
+    }
+    grants.restrict_aliases(context)?;
+    grants.links.extend(project.links.iter().cloned());
+    Ok(grants)
+}
+
+/// No jail may change what the next one is made from.
+fn own_files(context: &Context) -> Vec<FileRule> {
+    let source =
+        Source { authority: Authority::Binding, ..Source::built_in("agent-sandbox's own files") };
+    let Policy { config_dir, state_dir, .. } = context.policy;
+    let paths =
+        [config_dir.clone(), state_dir.clone()].into_iter().chain(std::env::current_exe().ok());
+    let protect =
+        |path| FileRule { optional: true, ..FileRule::new(Access::Protect, path, source.clone()) };
+    let hide = |path| FileRule::new(Access::Hide, path, Source::built_in(&source.origin));
+    paths.map(protect).chain([config_dir, state_dir].map(hide)).collect()
+}
+
+impl Grants {
+    /// Adds a restriction, or a grant that the user wrote.
+    pub(super) fn add(&mut self, context: &Context, rule: &FileRule) -> Result<(), PlanError> {
+        let refuse = |problem: String| Err(PlanError::rule(&rule.source, &rule.path, problem));
+        let resolved = context.host.paths.resolve(&rule.path);
+        match resolved.entry {
+            Err(Errno::NOENT) if !rule.optional => {
+                return refuse("does not exist; create it, or take the rule out".into());
+            }
+            Err(errno) if !rule.optional => {
+                return refuse(format!("cannot be reached: {}", std::io::Error::from(errno)));
+            }
+            Err(_) if !rule.access.restricts() => return Ok(()),
+            _ => {}
+        }
+        if rule.access.restricts() {
+            // If the path is itself a link, its name goes too.
+            let name =
+                resolved.links.iter().find(|link| link.path.file_name() == rule.path.file_name());
+            for path in name.map(|link| link.path.clone()).into_iter().chain([resolved.path]) {
+                self.rules.add(FileRule { path, ..rule.clone() });
+            }
+            return Ok(());
+        }
+        if let Some(link) = context.reachable.planted(&resolved) {
+            return refuse(format!(
+                "leads through {}, a link that a jail could have made; if you mean {}, name that",
+                shown(&link.path),
+                quoted(&resolved.path),
+            ));
+        }
+        if let Some(problem) = misfit(rule.access, &resolved) {
+            return refuse(problem.into());
+        }
+        self.insert(rule, resolved);
+        Ok(())
+    }
+
+    /// Adds a grant of our own making, unless it is missing or would go against the user's rules.
+    pub(super) fn offer(&mut self, context: &Context, rule: &FileRule) {
+        let resolved = context.host.paths.resolve(&rule.path);
+        let path = &resolved.path;
+        let is_exposing = || {
+            context.home.starts_with(path)
+                || (path.starts_with(&context.home)
+                    && too_wide(context.host, path).is_some()
+                    && !path.ends_with("bin"))
+        };
+        if resolved.entry.is_err()
+            || misfit(rule.access, &resolved).is_some()
+            || is_exposing()
+            || self.rules.is_hidden_by_user(path)
+            || context.reachable.planted(&resolved).is_some()
+        {
+            return;
+        }
+        let is_writable = |rule: &FileRule| matches!(rule.access, Access::Write | Access::Protect);
+        if rule.access == Access::Read && self.rules.decide(path).is_some_and(is_writable) {
+            self.links.extend(resolved.links);
+        } else {
+            self.insert(rule, resolved);
+        }
+    }
+
+    fn insert(&mut self, rule: &FileRule, resolved: Resolved) {
+        let rule = FileRule { path: resolved.path, ..rule.clone() };
+        if rule.at.is_some() {
+            self.moved.push(rule);
+        } else {
+            self.links.extend(resolved.links);
+            self.rules.add(rule);
+        }
+    }
+
+    fn add_project(&mut self, context: &Context) -> Result<(), PlanError> {
+        let Context { project, reachable, .. } = context;
+        let source = Source::user("the project");
+        let refuse = |problem: String| Err(PlanError::rule(&source, &project.path, problem));
+        let spelling = Resolved {
+            path: project.path.clone(),
+            entry: Err(Errno::NOENT),
+            links: project.links.clone(),
+        };
+        if let Some(link) = reachable.planted(&spelling) {
+            let link = shown(&link.path);
+            return refuse(format!(
+                "was reached through {link}, a link that a jail could have made; name it directly"
+            ));
+        }
+        let hides = |rule: &&FileRule| rule.access == Access::Hide;
+        if let Some(rule) =
+            self.rules.decide(&project.path).filter(hides).filter(|rule| rule.source.is_built_in())
+        {
+            return refuse(format!(
+                "lies in {}, which holds credentials or state ({}); work elsewhere, or add --write {}",
+                shown(&rule.path),
+                rule.source,
+                quoted(&project.path),
+            ));
+        }
+        self.rules.add(FileRule::new(Access::Write, &project.path, source.clone()));
+        match self.rules.decide(&project.path).filter(hides) {
+            Some(rule) => refuse(format!("is hidden by {}; work elsewhere", rule.source)),
+            None => Ok(()),
+        }
+    }
+
+    /// Repeats restrictions under the other names that the host's mounts give to what is granted.
+    fn restrict_aliases(&mut self, context: &Context) -> Result<(), PlanError> {
+        let table = mounts::table()
+            .map_err(|error| PlanError::Host("/proc/self/mountinfo".into(), error))?;
+        let granted = self.rules.iter().chain(&self.moved).filter(|rule| !rule.access.restricts());
+        let mut repeated = Vec::new();
+        for alias in granted.flat_map(|rule| mounts::aliases(&table, &rule.path)) {
+            let below = self.rules.paths_from(&alias.other).skip_while(|path| *path == alias.other);
+            let within = below
+                .flat_map(|path| self.rules.over(path).take_while(move |rule| rule.path == path));
+            for rule in within.filter(|rule| rule.access.restricts()) {
+                let path = rebased(&rule.path, &alias.other, &alias.path);
+                repeated.extend(path.map(|path| FileRule { path, ..rule.clone() }));
+            }
+            let over = self.rules.decide(&alias.other).filter(|rule| rule.access.restricts());
+            let is_project = context.project.path.starts_with(&alias.path);
+            let over =
+                over.filter(|rule| !is_project || rule.source.authority == Authority::Binding);
+            repeated.extend(over.map(|rule| FileRule { path: alias.path.clone(), ..rule.clone() }));
+        }
+        repeated.into_iter().for_each(|rule| self.rules.add(rule));
+        Ok(())
+    }
+}
+
+/// Why this kind of file cannot be granted in this way, if it cannot.
+fn misfit(access: Access, resolved: &Resolved) -> Option<&'static str> {
+    let is_memory = || {
+        ["/dev/mem", "/dev/kmem", "/dev/port"].iter().any(|path| resolved.path == Path::new(path))
+    };
+    match (access, resolved.entry.ok()?.kind) {
+        _ if resolved.path.starts_with("/proc") => {
+            Some("is in /proc, of which the jail has its own")
+        }
+        (_, FileType::BlockDevice) => Some("is a raw disk, which no jail gets"),
+        (_, FileType::CharacterDevice) if is_memory() => Some("is raw memory, which no jail gets"),
+        (Access::Device, FileType::CharacterDevice) | (Access::Socket, FileType::Socket) => None,
+        (Access::Socket, FileType::Directory) => None,
+        (Access::Device, _) => Some("is not a device; name each device by itself"),
+        (Access::Socket, _) => Some("is neither a socket nor a directory; use --read or --write"),
+        (_, FileType::CharacterDevice) => Some("is a device; use --device"),
+        (_, FileType::Socket) => Some("is a socket; use --socket"),
+        (Access::Read, FileType::Fifo) => {
+            Some("is a FIFO, which cannot be made read-only; use --write")
+        }
+        (Access::Write, _) if resolved.path.parent().is_none() => {
+            Some("is everything; name what is needed")
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,225 @@
+//! Turns a [`Policy`] and the facts of this host into a [`Plan`]: all that a launch will do, as
+//! plain data. Planning reads the host and changes nothing.
+
+mod agents;
+mod environment;
+mod grants;
+mod root;
+mod software;
+mod system;
+pub mod view;
+
+use std::{
+    ffi::OsString,
+    io,
+    os::fd::RawFd,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    host::{Host, accounts::Account, project::Project},
+    policy::{Filter, Policy, expand::Variables, files::FileRules, network::Mode, source::Source},
+    state::Storage,
+    sys::{dir::Owner, kernel::landlock_abi},
+    text::shown,
+};
+pub use grants::Reachable;
+use view::View;
+
+/// Where our own files are in a jail.
+pub const OWN_DIR: &str = "/run/agent-sandbox";
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    /// A rule that cannot be kept as it is written.
+    #[error("{source_of_rule}: {} {problem}", shown(.path))]
+    Rule { source_of_rule: Source, path: PathBuf, problem: String },
+    #[error("cannot read {}: {}", shown(.0), .1)]
+    Host(PathBuf, io::Error),
+}
+
+impl PlanError {
+    fn rule(source: &Source, path: &Path, problem: impl Into<String>) -> Self {
+        Self::Rule { source_of_rule: source.clone(), path: path.into(), problem: problem.into() }
+    }
+}
+
+/// What the user asked to run.
+pub struct Request<'a> {
+    pub id: &'a str,
+    /// The program's name, then its arguments. Empty when nothing will run.
+    pub command: &'a [OsString],
+    pub keep_fds: &'a [RawFd],
+}
+
+pub struct Plan {
+    pub project: PathBuf,
+    pub identity: Identity,
+    pub view: View,
+    /// The rules on real paths from which the view was made.
+    pub rules: FileRules,
+    pub storage: Storage,
+    /// The real path of the state directory.
+    pub state_dir: PathBuf,
+    /// The host directory that stands in for `$TMPDIR`, which the supervisor makes and removes.
+    pub scratch: Option<PathBuf>,
+    pub network: Mode,
+    pub landlock: Landlock,
+    pub filter: Filter,
+    pub nested: bool,
+    pub command: Command,
+    /// What the user should hear at the start.
+    pub notices: Vec<String>,
+}
+
+pub struct Command {
+    /// The program's name, then its arguments.
+    pub arguments: Vec<OsString>,
+    pub environment: Variables,
+    pub directory: PathBuf,
+    pub keep_fds: Vec<RawFd>,
+}
+
+/// Who the command is.
+pub struct Identity {
+    /// To the host.
+    pub outside: Owner,
+    /// To itself.
+    pub inside: Account,
+    /// Whether the caller is root.
+    pub by_root: bool,
+}
+
+impl Identity {
+    /// Root works as the project's owner. If that is root too, it gets another number inside,
+    /// since programs take uid 0 for a licence, and agents refuse it.
+    fn of(host: &Host, project: &Project) -> Self {
+        let caller = &host.accounts.caller;
+        let by_root = caller.id.uid == 0;
+        let (outside, mut inside) = match project.owner {
+            _ if !by_root => (caller.id, caller.clone()),
+            Owner { uid: 0, .. } => {
+                let id = Owner { uid: 1000, gid: 1000 };
+                (caller.id, Account { id, name: "user".into(), ..caller.clone() })
+            }
+            owner => {
+                // Root's group reads things that an ordinary one does not.
+                let id = Owner { gid: if owner.gid == 0 { owner.uid } else { owner.gid }, ..owner };
+                (id, host.accounts.look_up(id))
+            }
+        };
+        inside.home = host.home.clone();
+        Self { outside, inside, by_root }
+    }
+
+    /// Whom root works for, if for another.
+    pub fn works_for(&self) -> Option<Owner> {
+        Some(self.outside).filter(|owner| self.by_root && owner.uid != 0)
+    }
+}
+
+/// How much of Landlock applies.
+#[derive(Clone, Copy)]
+pub struct Landlock {
+    /// 0 if the kernel has none.
+    pub abi: u32,
+    pub files: bool,
+}
+
+impl Landlock {
+    fn of_kernel(nested: bool) -> Self {
+        let abi = landlock_abi();
+        // Under file rules ABI 1 refuses renames between directories, and every ABI refuses `mount`.
+        Self { abi, files: abi >= 2 && !nested }
+    }
+
+    /// Whether signals and abstract sockets are confined.
+    pub fn scopes(self) -> bool {
+        self.abi >= 6
+    }
+}
+
+/// What every step of planning needs to know.
+struct Context<'a> {
+    host: &'a Host,
+    policy: &'a Policy,
+    project: &'a Project,
+    identity: &'a Identity,
+    storage: &'a Storage,
+    reachable: &'a Reachable<'a>,
+    /// The home's real path.
+    home: PathBuf,
+}
+
+impl Plan {
+    pub fn new(
+        host: &Host,
+        policy: &Policy,
+        project: &Project,
+        request: &Request,
+    ) -> Result<Self, PlanError> {
+        let identity = Identity::of(host, project);
+        let owner = identity.works_for().map(|owner| owner.uid);
+        let storage = Storage::new(&project.path, owner, policy.agent_state.value);
+        let reachable = Reachable::new(host, policy, &project.path);
+        let home = host.paths.resolve(&host.home).path;
+        let context = Context {
+            host,
+            policy,
+            project,
+            identity: &identity,
+            storage: &storage,
+            reachable: &reachable,
+            home,
+        };
+
+        let mut view = View::default();
+        let mut environment = environment::inherit(&context);
+        let mut grants = grants::collect(&context, request.command.first().map(Path::new))?;
+        system::add_fixed(&context, &mut view, &mut grants);
+        let scratch = system::add_tmpdir(&context, &mut view, &grants.rules, request.id);
+        let arguments = agents::add(&context, &mut view, &mut environment, request.command)?;
+        let directory = environment::finish(&context, &mut environment, &mut grants);
+        view.lay_out(host, &grants)?;
+        if identity.outside.uid == 0 {
+            root::shield_kernel(host, &mut view)?;
+        }
+
+        let command =
+            Command { arguments, environment, directory, keep_fds: request.keep_fds.into() };
+        Ok(Self {
+            project: project.path.clone(),
+            view,
+            rules: grants.rules,
+            state_dir: reachable.state_dir,
+            scratch,
+            network: policy.network.mode.value,
+            landlock: Landlock::of_kernel(policy.nested.value),
+            filter: policy.filter.value,
+            nested: policy.nested.value,
+            command,
+            notices: grants.notices,
+            identity,
+            storage,
+        })
+    }
+
+    /// The kernel's layers that are in force.
+    pub fn layers(&self) -> Vec<String> {
+        let Landlock { abi, files } = self.landlock;
+        let landlock = [("landlock-files", files), ("landlock-scopes", self.landlock.scopes())];
+        let present = landlock.into_iter().filter(|(_, on)| *on && abi > 0).map(|(name, _)| name);
+        ["namespaces", "seccomp"].into_iter().chain(present).map(String::from).collect()
+    }
+
+    /// What this kernel lacks of the layers that the policy asks for.
+    pub fn weakness(&self) -> Option<&'static str> {
+        match self.landlock.abi {
+            0 => Some("this kernel has no Landlock; namespaces and seccomp are in force"),
+            1 => Some(
+                "this kernel's Landlock is too old to use; namespaces and seccomp are in force",
+            ),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The parts of the view that every jail has: kernel file systems, temporary directories, the
+//! home, and the files that name users and hosts.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::{
+    Context, OWN_DIR,
+    grants::Grants,
+    view::{Node, View},
+};
+use crate::{
+    policy::{
+        files::{Access, FileRule, FileRules, Home},
+        network::Mode,
+        source::Source,
+    },
+    state::scratch::Scratch,
+};
+
+const DEVICES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+
+pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants) {
+    view.put("/proc", Node::Proc);
+    view.put("/sys", Node::Sys);
+    view.put("/dev", Node::Skeleton);
+    view.put("/dev/pts", Node::Terminals);
+    for path in DEVICES.map(|name| Path::new("/dev").join(name)) {
+        if context
+            .host
+            .paths
+            .entry(&path)
+            .is_ok_and(|entry| entry.kind == FileType::CharacterDevice)
+        {
+            view.put(&path, Node::Host { source: path.clone(), access: Access::Device });
+        }
+    }
+    for (name, target) in DEVICE_LINKS {
+        view.put(Path::new("/dev").join(name), Node::Link(target.into()));
+    }
+    for path in ["/tmp", "/var/tmp", "/dev/shm"] {
+        view.put(path, Node::Temporary(0o1777));
+    }
+    view.put("/run", Node::Temporary(0o755));
+    view.put("/var/run", Node::Link("../run".into()));
+    view.put(runtime_dir(context), Node::Directory);
+
+    view.put(OWN_DIR, Node::Skeleton);
+    if let Some(source) =
+        std::env::current_exe().ok().filter(|path| context.host.paths.entry(path).is_ok())
+    {
+        view.put(
+            Path::new(OWN_DIR).join("bin/agent-sandbox"),
+            Node::Host { source, access: Access::Read },
+        );
+    }
+    add_home(context, view, grants);
+    add_names(context, view, grants);
+}
+
+pub(super) fn runtime_dir(context: &Context) -> PathBuf {
+    format!("/run/user/{}", context.identity.inside.id.uid).into()
+}
+
+fn add_home(context: &Context, view: &mut View, grants: &mut Grants) {
+    let source = context.reachable.state_dir.join(context.storage.home());
+    grants.links.extend(context.host.paths.resolve(&context.host.home).links);
+    match context.policy.home.value {
+        Home::Private => view.put(&context.home, Node::Private { source }),
+        Home::Temporary => view.put(&context.home, Node::Temporary(0o700)),
+        Home::Read => {}
+    }
+}
+
+fn add_names(context: &Context, view: &mut View, grants: &mut Grants) {
+    let Context { host, identity, .. } = context;
+    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let short = machine.split('.').next().unwrap_or_default();
+    let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {machine} {short}\n");
+    let mut files = vec![
+        ("/etc/passwd", host.accounts.passwd_for(&identity.inside)),
+        ("/etc/group", host.accounts.group_for(&identity.inside)),
+        ("/etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n".into()),
+    ];
+    if context.policy.network.mode.value == Mode::Host {
+        // It is often a link into /run.
+        let source = Source::built_in("the host's network");
+        grants.offer(context, &FileRule::new(Access::Read, "/etc/resolv.conf", source));
+    } else {
+        files.push(("/etc/hosts", hosts.into()));
+        files.push(("/etc/resolv.conf", b"nameserver 127.0.0.53\n".into()));
+    }
+    for (path, content) in files {
+        let resolved = host.paths.resolve(path.as_ref());
+        view.put(resolved.path, Node::Generated(content));
+        grants.links.extend(resolved.links);
+    }
+}
+
+/// Makes `$TMPDIR` usable. Returns the host directory that stands in for it, if it needs one.
+pub(super) fn add_tmpdir(
+    context: &Context,
+    view: &mut View,
+    rules: &FileRules,
+    id: &str,
+) -> Option<PathBuf> {
+    let spelled = Path::new(context.host.variable("TMPDIR")?);
+    let resolved = context.host.paths.resolve(&context.host.directory.join(spelled));
+    let path = &resolved.path;
+    let rule = rules.decide(path).map(|rule| rule.access);
+    if !resolved.is(FileType::Directory)
+        || matches!(rule, Some(Access::Write | Access::Protect | Access::Hide))
+        || context.reachable.planted(&resolved).is_some()
+    {
+        return None;
+    }
+    for link in resolved.links.iter().filter(|link| rules.decide(&link.path).is_none()) {
+        if view.holder(&link.path).0 != link.path {
+            view.put(&link.path, Node::Link(link.target.clone()));
+        }
+    }
+    match view.holder(path) {
+        (holder, _) if holder == path => None,
+        (_, Node::Temporary(_)) if rule.is_none() => {
+            view.put(path, Node::Directory);
+            None
+        }
+        _ => {
+            let source = Scratch::path_in(path, id);
+            view.put(path, Node::Private { source: source.clone() });
+            Some(source)
+        }
+    }
+}

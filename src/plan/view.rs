@@ -1,0 +1,297 @@
+//! The jail's file tree: what is mounted or made at each path, starting from an empty root.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::FileType;
+
+use super::{PlanError, grants::Grants};
+use crate::{
+    host::{Host, paths::rebased},
+    policy::{
+        files::{Access, FileRule, FileRules},
+        source::Source,
+    },
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Node {
+    /// A file or tree of the host. `access` is never a restriction.
+    Host {
+        source: PathBuf,
+        access: Access,
+    },
+    /// A writable directory of ours on the host, where mount points may be made.
+    Private {
+        source: PathBuf,
+    },
+    /// A writable directory in memory, with this mode.
+    Temporary(u32),
+    /// A read-only directory that holds only what the view puts there.
+    Skeleton,
+    /// A plain directory, where the mount above is ours.
+    Directory,
+    /// A read-only file with this content.
+    Generated(Vec<u8>),
+    /// A file that cannot be opened.
+    Unreadable,
+    Link(PathBuf),
+    /// What is there already, made read-only.
+    Sealed,
+    Proc,
+    Sys,
+    Terminals,
+}
+
+impl Node {
+    /// Whether mount points and links can be made in it.
+    pub fn is_ours(&self) -> bool {
+        matches!(self, Self::Private { .. } | Self::Temporary(_) | Self::Skeleton)
+    }
+}
+
+/// In the order of the paths, which puts each parent before what is below it.
+pub struct View(BTreeMap<PathBuf, Node>);
+
+impl Default for View {
+    fn default() -> Self {
+        Self([("/".into(), Node::Skeleton)].into())
+    }
+}
+
+/// What the nodes above a path show there of the host.
+struct Shown {
+    mount: PathBuf,
+    source: PathBuf,
+    access: Access,
+}
+
+impl View {
+    pub fn iter(&self) -> impl Iterator<Item = (&Path, &Node)> {
+        self.0.iter().map(|(path, node)| (path.as_path(), node))
+    }
+
+    pub fn put(&mut self, path: impl Into<PathBuf>, node: Node) {
+        self.0.insert(path.into(), node);
+    }
+
+    /// The mount that `path` is or lies in.
+    pub fn holder(&self, path: &Path) -> (&Path, &Node) {
+        let nodes = path.ancestors().filter_map(|ancestor| self.0.get_key_value(ancestor));
+        let mut mounts = nodes.filter(|(_, node)| !matches!(node, Node::Directory | Node::Link(_)));
+        mounts.next().map_or((Path::new("/"), &Node::Skeleton), |(path, node)| (path, node))
+    }
+
+    /// What of the host is at `path`, if anything.
+    fn shown_at(&self, path: &Path) -> Option<Shown> {
+        match self.holder(path) {
+            (mount, Node::Host { source, access }) => Some(Shown {
+                mount: mount.into(),
+                source: rebased(path, mount, source)?,
+                access: *access,
+            }),
+            _ => None,
+        }
+    }
+
+    /// The same, leaving out a node at `path` itself.
+    fn shown_under(&self, path: &Path) -> Option<Shown> {
+        let mut shown = self.shown_at(path.parent()?)?;
+        shown.source.push(path.file_name()?);
+        Some(shown)
+    }
+
+    /// Adds the grants to the nodes that are there, and takes away what the rules hide.
+    pub(super) fn lay_out(&mut self, host: &Host, grants: &Grants) -> Result<(), PlanError> {
+        let mut layout = Layout { view: self, host, hidden: Vec::new(), splits: BTreeMap::new() };
+        layout.place(&grants.rules, "/".as_ref(), "/".as_ref());
+        for grant in &grants.moved {
+            let mut rules = grants.rules.clone();
+            rules.add(grant.clone());
+            let at = host.paths.resolve(grant.at.as_deref().unwrap_or(&grant.path));
+            if at.path.parent().is_none()
+                || at.path.starts_with(super::OWN_DIR)
+                || at.path.starts_with("/proc")
+            {
+                return Err(PlanError::rule(
+                    &grant.source,
+                    &at.path,
+                    "cannot be replaced; choose another `at`",
+                ));
+            }
+            layout.place(&rules, &grant.path, &at.path);
+        }
+        layout.make_room()?;
+        layout.split();
+        for link in &grants.links {
+            let is_free = self
+                .0
+                .range(link.path.clone()..)
+                .next()
+                .is_none_or(|(next, _)| !next.starts_with(&link.path));
+            if is_free && self.holder(&link.path).1.is_ours() {
+                self.put(&link.path, Node::Link(link.target.clone()));
+            }
+        }
+        self.pin();
+        Ok(())
+    }
+
+    /// Mounts each directory between a writable grant and a mount inside it on itself. Otherwise
+    /// the jail could rename it, and make a new path of the same name that nothing covers.
+    fn pin(&mut self) {
+        let mut pins = Vec::new();
+        for path in self.0.keys() {
+            let Some(shown) = self.shown_under(path).filter(|shown| shown.access == Access::Write)
+            else {
+                continue;
+            };
+            let between = path.ancestors().zip(shown.source.ancestors()).skip(1);
+            for (path, source) in between.take_while(|(path, _)| *path != shown.mount) {
+                pins.push((
+                    path.to_owned(),
+                    Node::Host { source: source.into(), access: Access::Write },
+                ));
+            }
+        }
+        self.0.extend(pins);
+    }
+}
+
+struct Layout<'a> {
+    view: &'a mut View,
+    host: &'a Host,
+    /// Paths that must not exist, in read-only grants. Until the split each has a stand-in node.
+    hidden: Vec<PathBuf>,
+    /// Directories of read-only grants that are rebuilt entry by entry.
+    splits: BTreeMap<PathBuf, Shown>,
+}
+
+impl Layout<'_> {
+    /// Carries out the rules on the host's tree `top`, which the jail sees at `at`.
+    fn place(&mut self, rules: &FileRules, top: &Path, at: &Path) {
+        for source in rules.paths_from(top) {
+            let (Some(path), Some(rule)) = (rebased(source, top, at), rules.decide(source)) else {
+                continue;
+            };
+            let shown = self.view.shown_at(&path).filter(|shown| shown.source == source);
+            let is_granted_here =
+                || rules.over(source).any(|rule| rule.path == source && !rule.access.restricts());
+            match (rule.access, shown) {
+                (Access::Hide, Some(shown)) => self.hide(path, &shown),
+                (Access::Hide, None) => {}
+                (_, None) if !is_granted_here() => {}
+                (_, shown) => self.show(path, source, rule, shown),
+            }
+        }
+    }
+
+    fn show(&mut self, path: PathBuf, source: &Path, rule: &FileRule, shown: Option<Shown>) {
+        let access = if rule.access == Access::Protect { Access::Read } else { rule.access };
+        let is_link_or_missing =
+            self.host.paths.entry(source).ok().is_none_or(|entry| entry.kind == FileType::Symlink);
+        let is_taken = rule.source.is_built_in() && self.view.0.contains_key(&path);
+        if !is_link_or_missing && !is_taken && shown.is_none_or(|shown| shown.access != access) {
+            self.view.put(path, Node::Host { source: source.into(), access });
+        }
+    }
+
+    fn hide(&mut self, path: PathBuf, shown: &Shown) {
+        if shown.access != Access::Write {
+            self.split_above(&path);
+            self.view.put(&path, Node::Skeleton);
+            self.hidden.push(path);
+            return;
+        }
+        // A mount cannot take a name out of a directory that stays writable, only empty it.
+        match self.host.paths.entry(&shown.source).map(|entry| entry.kind) {
+            Ok(FileType::Directory) => self.view.put(path, Node::Skeleton),
+            Ok(FileType::Symlink) | Err(_) => {}
+            Ok(_) => self.view.put(path, Node::Generated(Vec::new())),
+        }
+    }
+
+    /// Marks the deepest directory that exists above `path` for splitting.
+    fn split_above(&mut self, path: &Path) {
+        let is_dir = |shown: &Shown| {
+            self.host
+                .paths
+                .entry(&shown.source)
+                .is_ok_and(|entry| entry.kind == FileType::Directory)
+        };
+        let mut above =
+            path.ancestors().skip(1).map_while(|dir| Some((dir, self.view.shown_at(dir)?)));
+        if let Some((dir, shown)) = above.find(|(_, shown)| is_dir(shown)) {
+            self.splits.insert(dir.into(), shown);
+        }
+    }
+
+    /// Finds the nodes that have nothing to be mounted on. We make no mount point on the host.
+    fn make_room(&mut self) -> Result<(), PlanError> {
+        let mut homeless = Vec::new();
+        for (path, node) in self.view.iter() {
+            let Some(shown) = self.view.shown_under(path) else { continue };
+            let kind = |path: &Path| self.host.paths.entry(path).map(|entry| entry.kind);
+            let is_dir = match node {
+                Node::Host { source, .. } => kind(source) == Ok(FileType::Directory),
+                Node::Generated(_) | Node::Unreadable | Node::Link(_) => false,
+                _ => true,
+            };
+            let fits = match (node, kind(&shown.source)) {
+                (Node::Link(_), _) | (_, Ok(FileType::Symlink) | Err(_)) => false,
+                (_, Ok(kind)) => is_dir == (kind == FileType::Directory),
+            };
+            if !fits {
+                homeless.push((path.to_owned(), shown));
+            }
+        }
+        for (path, shown) in homeless {
+            match self.view.0.get(&path) {
+                _ if shown.access != Access::Write => self.split_above(&path),
+                Some(Node::Link(_) | Node::Directory) => drop(self.view.0.remove(&path)),
+                _ => {
+                    let problem = "is needed as a mount point inside a writable grant; create it, or grant less";
+                    return Err(PlanError::rule(&Source::built_in("the view"), &path, problem));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces each marked directory by a skeleton that holds all its entries but the hidden ones.
+    /// Unlike a mount over them, this survives a save by rename on the host.
+    fn split(self) {
+        let nodes = &mut self.view.0;
+        nodes.extend(self.splits.keys().map(|dir| (dir.clone(), Node::Skeleton)));
+        for (dir, shown) in self.splits {
+            // What cannot be listed stays empty.
+            for entry in fs::read_dir(&shown.source).into_iter().flatten().flatten() {
+                let node = match entry.file_type() {
+                    Ok(kind) if kind.is_symlink() => {
+                        fs::read_link(entry.path()).map(Node::Link).ok()
+                    }
+                    Ok(kind)
+                        if kind.is_dir() || kind.is_file() || shown.access == Access::Socket =>
+                    {
+                        Some(Node::Host { source: entry.path(), access: shown.access })
+                    }
+                    _ => None,
+                };
+                let path = dir.join(entry.file_name());
+                let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                let next = nodes.range(path.clone()..).next().map(|(next, _)| next);
+                let is_taken =
+                    next.is_some_and(|next| *next == path || (!is_dir && next.starts_with(&path)));
+                nodes.extend(node.filter(|_| !is_taken).map(|node| (path, node)));
+            }
+        }
+        for path in self.hidden {
+            if nodes.get(&path) == Some(&Node::Skeleton) {
+                nodes.remove(&path);
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! What a profile knows about its agent.
+
+use std::{collections::BTreeMap, ffi::OsString};
+
+use serde::{Deserialize, Serialize};
+
+use super::seed::Seed;
+
+/// A profile's `[agent]` table. Paths are as written: `~` is the jail's home.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Agent {
+    /// The profile's name, which also names the state.
+    pub name: String,
+    pub commands: Vec<String>,
+    /// Private directories that persist.
+    pub directories: Vec<String>,
+    pub links: BTreeMap<String, String>,
+    /// Generated files, and their content.
+    pub files: BTreeMap<String, String>,
+    pub arguments: Vec<String>,
+    pub subcommands: Vec<String>,
+    pub seeds: Vec<Seed>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StateScope {
+    /// Each project has its own.
+    #[default]
+    Project,
+    /// All projects use the same.
+    Shared,
+}
+
+impl Agent {
+    /// What to put between the command's name and the user's `arguments`.
+    pub fn arguments_for(&self, command: &str, arguments: &[OsString]) -> &[String] {
+        let first_word = arguments.iter().find(|word| !word.as_encoded_bytes().starts_with(b"-"));
+        let is_subcommand = |word: &OsString| self.subcommands.iter().any(|name| **name == *word);
+        if self.commands.iter().any(|name| name == command)
+            && !first_word.is_some_and(is_subcommand)
+        {
+            &self.arguments
+        } else {
+            &[]
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Decides which variables enter a jail.
+
+use std::{collections::BTreeMap, ffi::OsString};
+
+use super::{
+    pattern::glob_matches,
+    secrets::{is_secret_name, is_secret_value},
+    source::{Authority, Source, Sourced},
+};
+
+include!(concat!(env!("OUT_DIR"), "/variables.rs"));
+
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    pub rules: Vec<VariableRule>,
+    pub set: BTreeMap<OsString, Sourced<OsString>>,
+    /// Whether only a minimal set, and what a rule passes, is inherited.
+    pub clean: Sourced<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct VariableRule {
+    /// A name, in which `*` stands for any run of characters.
+    pub pattern: String,
+    pub blocks: bool,
+    pub source: Source,
+}
+
+/// Why a variable of the host does or does not enter.
+#[derive(Clone, Copy, Debug)]
+pub enum Verdict<'a> {
+    Ordinary,
+    ByRule(&'a VariableRule),
+    SecretName,
+    SecretValue,
+    NotMinimal,
+}
+
+impl Verdict<'_> {
+    pub fn passes(self) -> bool {
+        matches!(self, Self::Ordinary | Self::ByRule(VariableRule { blocks: false, .. }))
+    }
+}
+
+impl VariableRule {
+    /// Blocking ignores letter case, so that no spelling slips past it. Passing is exact.
+    fn matches(&self, name: &[u8]) -> bool {
+        let pattern = self.pattern.as_bytes();
+        match (self.blocks, pattern.contains(&b'*')) {
+            (false, _) => glob_matches(pattern, name),
+            (true, false) => pattern.eq_ignore_ascii_case(name),
+            (true, true) => glob_matches(&pattern.to_ascii_uppercase(), &name.to_ascii_uppercase()),
+        }
+    }
+
+    fn rank(&self) -> impl Ord + use<> {
+        let stars = self.pattern.matches('*').count();
+        self.source.rank(self.blocks, (stars == 0, self.pattern.len() - stars))
+    }
+}
+
+impl Environment {
+    pub fn rule_for(&self, name: &[u8]) -> Option<&VariableRule> {
+        self.rules.iter().filter(|rule| rule.matches(name)).max_by_key(|rule| rule.rank())
+    }
+
+    pub fn decide(&self, name: &[u8], value: &[u8]) -> Verdict<'_> {
+        if let Some(rule) = self.rule_for(name) {
+            Verdict::ByRule(rule)
+        } else if is_secret_name(name) {
+            Verdict::SecretName
+        } else if is_secret_value(value) {
+            Verdict::SecretValue
+        } else if self.clean.value && !MINIMAL.iter().any(|ok| glob_matches(ok.as_bytes(), name)) {
+            Verdict::NotMinimal
+        } else {
+            Verdict::Ordinary
+        }
+    }
+
+    /// What `set` gives, less what a rule with at least as much say blocks.
+    pub fn settings(&self) -> impl Iterator<Item = (&OsString, &Sourced<OsString>)> {
+        self.set.iter().filter(|(name, setting)| {
+            let name = name.as_encoded_bytes();
+            let own = setting.source.rank(false, (true, name.len()));
+            !self.rule_for(name).is_some_and(|rule| {
+                rule.blocks
+                    && rule.source.authority != Authority::BuiltIn
+                    && rule.source.rank(true, (!rule.pattern.contains('*'), name.len())) > own
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_more_exact_rule_wins() {
+        let rule = |pattern: &str, blocks, source| VariableRule {
+            pattern: pattern.into(),
+            blocks,
+            source,
+        };
+        let rules = vec![
+            rule("APP_*", false, Source::user("")),
+            rule("app_inner_*", true, Source::user("")),
+            rule("APP_SOCKET", true, Source::default()),
+            rule("DISPLAY", true, Source::default()),
+            rule("DISPLAY", false, Source::user("")),
+        ];
+        let environment = Environment { rules, ..Environment::default() };
+        let passes = |name: &str| environment.decide(name.as_bytes(), b"x").passes();
+        assert!(passes("APP_TOKEN") && passes("DISPLAY") && passes("EDITOR"));
+        assert!(!passes("APP_INNER_X") && !passes("APP_SOCKET") && !passes("OTHER_TOKEN"));
+    }
+}

@@ -1,0 +1,266 @@
+//! Rules on hosts and ports, and the verdict that they give together.
+
+use std::{collections::BTreeSet, fmt, net::IpAddr, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    address::{Reach, reach},
+    hosts::{Host, HostError, HostPattern, Hosts, WEB_PORTS, parse_port},
+    source::{Authority, Source, Sourced},
+};
+
+/// From the tightest to the loosest.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Deserialize,
+    Serialize,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Only the jail's own loopback
+    None,
+    /// The hosts that rules allow
+    #[default]
+    Allowlist,
+    /// The host's network, unfiltered
+    Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Allow,
+    /// An expected refusal, such as of an agent's telemetry: recorded, but not summed up.
+    DenyQuietly,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostRule {
+    pub pattern: HostPattern,
+    pub effect: Effect,
+    pub source: Source,
+}
+
+impl HostRule {
+    pub fn allows(&self) -> bool {
+        self.effect == Effect::Allow
+    }
+
+    /// The ports that the rule names. A denial without a port covers all others too.
+    pub fn ports(&self) -> &[u16] {
+        if self.pattern.port.is_some() { self.pattern.port.as_slice() } else { &WEB_PORTS }
+    }
+
+    fn rank(&self, host: &Host, port: u16) -> Option<impl Ord + use<>> {
+        let covers =
+            self.ports().contains(&port) || (!self.allows() && self.pattern.port.is_none());
+        let specificity = self.pattern.hosts.specificity(host).filter(|_| covers)?;
+        // Naming a web port says no more than leaving it out.
+        let names_port = self.pattern.port.is_some() && !WEB_PORTS.contains(&port);
+        Some((self.source.rank(!self.allows(), (specificity, names_port)), self.effect))
+    }
+}
+
+/// A port of the jail that appears on the host's loopback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Published {
+    pub host_port: u16,
+    pub port: u16,
+}
+
+impl FromStr for Published {
+    type Err = HostError;
+
+    fn from_str(text: &str) -> Result<Self, HostError> {
+        let (host_port, port) = text.split_once(':').unwrap_or((text, text));
+        Ok(Self { host_port: parse_port(host_port)?, port: parse_port(port)? })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Network {
+    pub mode: Sourced<Mode>,
+    pub rules: Vec<HostRule>,
+    pub publish: Vec<Sourced<Published>>,
+    /// Ports of the host's loopback that appear on the jail's.
+    pub host_ports: Vec<Sourced<u16>>,
+    /// Whether public hosts that no rule speaks of are open for this run.
+    pub learn: bool,
+}
+
+/// Why a connection is not made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Unlisted,
+    Denied(HostRule),
+    /// The host is, or resolves to, an address that only an address rule opens.
+    Near(IpAddr, Reach),
+}
+
+impl Refusal {
+    pub fn is_quiet(&self) -> bool {
+        matches!(self, Self::Denied(rule) if rule.effect == Effect::DenyQuietly)
+    }
+
+    /// The rule that would lift the refusal, unless the user or the site asked for it.
+    pub fn remedy(&self, host: &Host, port: Option<u16>) -> Option<HostPattern> {
+        match self {
+            Self::Denied(rule) if rule.source.authority != Authority::BuiltIn => None,
+            Self::Near(address, _) => Some(Host::Address(*address).rule(port)),
+            _ => Some(host.rule(port)),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unlisted => write!(out, "no rule allows it"),
+            Self::Denied(rule) => write!(out, "`{}` is denied by {}", rule.pattern, rule.source),
+            Self::Near(address, Reach::Private) => {
+                write!(out, "{address} is a private address, which no wildcard reaches")
+            }
+            Self::Near(address, _) => write!(
+                out,
+                "{address} is this host's own or a link-local address, which only an address rule reaches"
+            ),
+        }
+    }
+}
+
+impl Network {
+    fn best(&self, host: &Host, port: u16, among: impl Fn(&Hosts) -> bool) -> Option<&HostRule> {
+        let rules = self.rules.iter().filter(|rule| among(&rule.pattern.hosts));
+        let ranked = rules.filter_map(|rule| Some((rule.rank(host, port)?, rule)));
+        ranked.max_by(|left, right| left.0.cmp(&right.0)).map(|(_, rule)| rule)
+    }
+
+    /// The rule that allows `host`, or `None` if only learning does. Each address that is then
+    /// dialled must pass [`Self::check_address`].
+    pub fn decide(&self, host: &Host, port: u16) -> Result<Option<&HostRule>, Refusal> {
+        match self.best(host, port, |_| true) {
+            Some(rule) if rule.allows() => Ok(Some(rule)),
+            Some(rule) => Err(Refusal::Denied(rule.clone())),
+            None if self.learn => Ok(None),
+            None => Err(Refusal::Unlisted),
+        }
+    }
+
+    /// The ports on which `host` is allowed. With none, the refusal is that of HTTPS.
+    pub fn open_ports(&self, host: &Host) -> Result<BTreeSet<u16>, Refusal> {
+        let matching =
+            self.rules.iter().filter(|rule| rule.pattern.hosts.specificity(host).is_some());
+        let named = matching.flat_map(HostRule::ports);
+        let learnt = if self.learn { LEARNT_PORTS } else { &[] };
+        let mut ports: BTreeSet<u16> = named.chain(learnt).copied().collect();
+        ports.retain(|&port| self.decide(host, port).is_ok());
+        if ports.is_empty() {
+            self.decide(host, 443)?;
+        }
+        Ok(ports)
+    }
+
+    /// Checks an address that is about to be dialled for a host that `allowed_by` let through.
+    pub fn check_address(
+        &self,
+        allowed_by: Option<&HostRule>,
+        address: IpAddr,
+        port: u16,
+        is_own: bool,
+    ) -> Result<(), Refusal> {
+        let host = Host::Address(address);
+        match self.best(&host, port, |hosts| matches!(hosts, Hosts::Network(_))) {
+            Some(rule) if rule.allows() => return Ok(()),
+            Some(rule) => return Err(Refusal::Denied(rule.clone())),
+            None => {}
+        }
+        let is_named = allowed_by.is_some_and(|rule| matches!(rule.pattern.hosts, Hosts::Name(_)));
+        match if is_own { Reach::Local } else { reach(address) } {
+            Reach::Public => Ok(()),
+            Reach::Private if is_named => Ok(()),
+            near => Err(Refusal::Near(address, near)),
+        }
+    }
+}
+
+/// What learning opens: the web and ssh. An attempt on another port fails, and is reported too.
+const LEARNT_PORTS: &[u16] = &[22, 80, 443];
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// `-` denies, `!` denies bindingly, and `~` is a built-in denial.
+    fn network<'a>(rules: impl IntoIterator<Item = &'a str>) -> Network {
+        let rules = rules.into_iter().map(|text| {
+            let (effect, authority) = match text.as_bytes()[0] {
+                b'-' => (Effect::Deny, Authority::User),
+                b'!' => (Effect::Deny, Authority::Binding),
+                b'~' => (Effect::Deny, Authority::BuiltIn),
+                _ => (Effect::Allow, Authority::User),
+            };
+            let pattern = text.trim_start_matches(['-', '!', '~']).parse().unwrap();
+            HostRule { pattern, effect, source: Source { authority, ..Source::default() } }
+        });
+        Network { rules: rules.collect(), ..Network::default() }
+    }
+
+    fn reaches(rules: &str, host: &str, port: u16, address: &str) -> bool {
+        let network = network(rules.split(' '));
+        let check = |rule| network.check_address(rule, address.parse().unwrap(), port, false);
+        network.decide(&host.parse().unwrap(), port).and_then(check).is_ok()
+    }
+
+    const PUBLIC: &str = "203.0.113.1";
+
+    #[test]
+    fn the_more_specific_rule_wins() {
+        assert!(reaches("* -*.lab a.lab", "a.lab", 443, PUBLIC));
+        assert!(!reaches("* -*.lab a.lab", "b.lab", 443, PUBLIC));
+        assert!(!reaches("a.lab:443 -a.lab", "a.lab", 443, PUBLIC));
+        assert!(!reaches("* ~a.lab", "a.lab", 443, PUBLIC));
+        assert!(reaches("a.lab ~a.lab", "a.lab", 443, PUBLIC));
+        assert!(!reaches("a.lab", "a.lab", 22, PUBLIC));
+        assert!(!reaches("*.lab:22 -a.lab", "a.lab", 22, PUBLIC));
+    }
+
+    #[test]
+    fn near_addresses_need_more_than_a_name() {
+        assert!(reaches("a.lab", "a.lab", 443, "10.0.0.1"));
+        assert!(!reaches("*.lab", "a.lab", 443, "10.0.0.1"));
+        assert!(reaches("*.lab 10.0.0.0/8", "a.lab", 443, "10.0.0.1"));
+        assert!(!reaches("a.lab", "a.lab", 443, "::ffff:127.0.0.1"));
+        assert!(reaches("a.lab 127.0.0.1", "a.lab", 443, "127.0.0.1"));
+        assert!(!reaches("a.lab -203.0.113.0/24", "a.lab", 443, "64:ff9b::cb00:7101"));
+        assert!(!reaches("*", "10.0.0.1", 443, "10.0.0.1"));
+    }
+
+    proptest! {
+        #[test]
+        fn order_changes_no_verdict_and_nothing_beats_a_binding_denial(
+            rules in prop::collection::vec(r"[-~]?(\*|\*\.b|\*\.a\.b|a\.b|c\.a\.b)(:22|:443)?", 0..8),
+            host in r"(c\.)?a\.b",
+            port in prop::sample::select(&[22u16, 80, 443][..]),
+        ) {
+            let host = host.parse().unwrap();
+            let rules = || rules.iter().map(String::as_str);
+            let forward = network(rules());
+            let allowed = forward.decide(&host, port).is_ok();
+            prop_assert_eq!(network(rules().rev()).decide(&host, port).is_ok(), allowed);
+            prop_assert_eq!(forward.open_ports(&host).is_ok_and(|open| open.contains(&port)), allowed);
+            prop_assert!(network(rules().chain(["!*.b"])).decide(&host, port).is_err());
+        }
+    }
+}

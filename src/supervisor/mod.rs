@@ -1,0 +1,189 @@
+//! One run, from launch to teardown. The supervisor stays outside and lives as long as the command.
+
+mod storage;
+mod summary;
+mod terminal;
+mod watch;
+
+use std::{io, os::fd::RawFd, sync::Arc};
+
+use rustix::{
+    fs::{FileType, fstat},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
+
+use crate::{
+    egress::{EgressError, Prepared},
+    host::Host,
+    jail::{Jail, Launch, Step, StepError, channel::Report},
+    plan::{Plan, Request},
+    policy::Policy,
+    records::{self, Event, Record},
+    sys::{descriptors::inherited, signals::Inherited},
+    text::shown,
+};
+pub use storage::reserve;
+use terminal::Terminal;
+use watch::Watch;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    Step(#[from] StepError),
+    #[error(transparent)]
+    Egress(#[from] EgressError),
+    #[error("descriptor {0} is not open; open it, as with {0}<FILE, or leave --keep-fd out")]
+    Closed(RawFd),
+    #[error(
+        "descriptor {0} is a directory, through which the jail could be left; grant it with --read"
+    )]
+    Directory(RawFd),
+    #[error(
+        "{0}: command not found in the jail; check its spelling and PATH, or show where it is installed with --read"
+    )]
+    NotFound(String),
+    #[error("{0}: cannot be executed: {1}")]
+    NotExecutable(String, io::Error),
+}
+
+impl RunError {
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::NotFound(_) => 127,
+            Self::NotExecutable(..) => 126,
+            _ => 125,
+        }
+    }
+}
+
+/// How the command ended.
+#[derive(Clone, Copy, Debug)]
+pub enum End {
+    Exited(u8),
+    /// `typed`: by a key, which outside a jail would have signalled the caller's whole job.
+    Killed {
+        signal: i32,
+        typed: bool,
+    },
+}
+
+/// How much is said beside errors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Voice {
+    Quiet,
+    Usual,
+    Verbose,
+}
+
+pub struct Run<'a> {
+    pub host: &'a Host,
+    pub policy: &'a Policy,
+    pub plan: &'a Plan,
+    pub request: &'a Request<'a>,
+    pub voice: Voice,
+}
+
+impl Run<'_> {
+    pub fn run(&self) -> Result<End, RunError> {
+        check_descriptors(self.request.keep_fds)?;
+        let egress = Prepared::new(&self.policy.network, &self.host.variables)?;
+        let state = storage::open(self.plan)?;
+        let record = Arc::new(Record::create(&state, self.request.id));
+        record.write(&Event::Start {
+            id: self.request.id,
+            command: records::without_secrets(self.request.command),
+            project: self.plan.project.to_string_lossy().into(),
+            profiles: &self.policy.profiles,
+            network: self.plan.network,
+            layers: self.plan.layers(),
+            pid: std::process::id(),
+        });
+        let outcome =
+            storage::prepare(self, &state).map_err(Into::into).and_then(|(_scratch, notices)| {
+                summary::at_start(self, &notices);
+                self.launch(egress, &record)
+            });
+        record.write(&match &outcome {
+            Ok(End::Exited(status)) => Event::End { status: *status, signal: None, error: None },
+            Ok(End::Killed { signal, .. }) => {
+                Event::End { status: 128 + *signal as u8, signal: Some(*signal), error: None }
+            }
+            Err(error) => {
+                Event::End { status: error.status(), signal: None, error: Some(error.to_string()) }
+            }
+        });
+        outcome
+    }
+
+    fn launch(&self, egress: Prepared, record: &Arc<Record>) -> Result<End, RunError> {
+        let signals = Inherited::take_over().step("block signals")?;
+        // Each grant and each connection takes descriptors. The command gets the caller's limit.
+        let open_files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).ok();
+        let terminal = Terminal::find();
+        let wanted = terminal.as_ref().map(Terminal::wanted);
+        let launch = Launch {
+            plan: self.plan,
+            sockets: &egress.sockets,
+            terminal: wanted,
+            signals,
+            open_files,
+        };
+        let (jail, maker) = Jail::start(&launch)?;
+        let_go_of_streams(self.request.keep_fds).step("hand over the standard streams")?;
+
+        let mut egress = match egress.attach(maker, record.clone()) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                return self.conclude(jail.report().step("build the jail")?.0, false);
+            }
+            attached => attached.step("listen in the jail")?,
+        };
+        let mut watch = Watch::new(&jail, terminal, &mut egress).step("watch for signals")?;
+        let report = watch.until_end().step("supervise the jail");
+        let terminal = watch.into_terminal();
+        drop(jail);
+        let typed = terminal.is_some_and(Terminal::finish);
+        egress.finish().step("close the jail's connections")?;
+        summary::at_end(self, &egress.ledger);
+        self.conclude(report?, typed)
+    }
+
+    fn conclude(&self, report: Report, typed: bool) -> Result<End, RunError> {
+        let name =
+            || self.request.command.first().map(|name| shown(name).to_string()).unwrap_or_default();
+        match report {
+            Report::Exited(status) => Ok(End::Exited(status)),
+            Report::Killed(signal) => Ok(End::Killed {
+                signal,
+                typed: typed && [libc::SIGINT, libc::SIGQUIT].contains(&signal),
+            }),
+            Report::CannotExecute(libc::ENOENT) => Err(RunError::NotFound(name())),
+            Report::CannotExecute(errno) => {
+                Err(RunError::NotExecutable(name(), io::Error::from_raw_os_error(errno)))
+            }
+            Report::Failed(error) => Err(error.into()),
+            Report::Terminal | Report::Stopped(_) => {
+                Ok(Err(io::ErrorKind::InvalidData).step("follow the jail's reports")?)
+            }
+        }
+    }
+}
+
+fn check_descriptors(kept: &[RawFd]) -> Result<(), RunError> {
+    for &number in [0, 1, 2].iter().chain(kept) {
+        let stat =
+            inherited(number).and_then(|fd| fstat(fd).ok()).ok_or(RunError::Closed(number))?;
+        if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
+            return Err(RunError::Directory(number));
+        }
+    }
+    Ok(())
+}
+
+/// Leaves the command the only holder of its streams, so that closing one is felt at its other
+/// end. Stderr stays, for our own words.
+fn let_go_of_streams(kept: &[RawFd]) -> io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    let mut numbers = [0, 1].iter().chain(kept).filter(|&&number| number != 2);
+    numbers.try_for_each(|&number| crate::sys::descriptors::replace(number, &null))
+}

@@ -1,0 +1,129 @@
+//! Makes the directories that a plan mounts from the state directory, and seeds agents' state.
+
+use std::{io, path::Path};
+
+use super::Run;
+use crate::{
+    host::paths::Resolver,
+    jail::{Step, StepError},
+    plan::{Plan, Reachable, view::Node},
+    policy::{Policy, files::Access},
+    state::{LAYOUT, scratch::Scratch, seed::Seeding},
+    sys::dir::Dir,
+    text::shown,
+};
+
+/// Creates our own directories if the jail could otherwise create them: only what exists can be
+/// covered. This comes before planning.
+pub fn reserve(policy: &Policy, project: &Path) -> Result<(), StepError> {
+    let paths = Resolver::default();
+    let grants = policy.files.iter().filter(|rule| rule.access == Access::Write);
+    let writable: Vec<_> =
+        grants.map(|rule| paths.resolve(&rule.path).path).chain([project.into()]).collect();
+    for own in [&policy.config_dir, &policy.state_dir].map(|dir| paths.resolve(dir)) {
+        if own.entry.is_err() && writable.iter().any(|top| own.path.starts_with(top)) {
+            Dir::create(&own.path).step(format_args!("create {}", shown(&own.path)))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn open(plan: &Plan) -> Result<Dir, StepError> {
+    let open = || {
+        let dir = Dir::create(&plan.state_dir)?;
+        let ours = format!("{LAYOUT}\n");
+        match dir.read("version".as_ref(), 64) {
+            Ok(found) if found == ours.as_bytes() => {}
+            Ok(_) => {
+                return Err(io::Error::other(
+                    "a newer agent-sandbox laid it out; upgrade this one",
+                ));
+            }
+            // It may have been made by hand, open to others.
+            Err(_) => {
+                std::fs::set_permissions(
+                    &plan.state_dir,
+                    std::os::unix::fs::PermissionsExt::from_mode(0o700),
+                )?;
+                dir.write("version".as_ref(), ours.as_bytes(), 0o600)?;
+            }
+        }
+        Ok(dir)
+    };
+    open().step(format_args!(
+        "keep state in {} (`state_dir` or $XDG_STATE_HOME moves it)",
+        shown(&plan.state_dir)
+    ))
+}
+
+/// Returns the stand-in for `$TMPDIR`, which lasts until it is dropped, and what to tell the user.
+pub fn prepare(run: &Run, state: &Dir) -> Result<(Option<Scratch>, Vec<String>), StepError> {
+    let Run { plan, policy, .. } = run;
+    let owner = plan.identity.works_for();
+    let make = |path: &Path| {
+        let parent = state.make_dir(path.iter().next().unwrap_or_default().as_ref())?;
+        parent.creating_for(owner).make_dir(&path.iter().skip(1).collect::<std::path::PathBuf>())
+    };
+    let make =
+        |path: &Path| make(path).step(format_args!("create {}", shown(&plan.state_dir.join(path))));
+    // Its mere presence marks the project as a place that a jail has written.
+    make(&plan.storage.project)?;
+    for (_, node) in plan.view.iter() {
+        if let Node::Private { source } = node
+            && let Ok(relative) = source.strip_prefix(&plan.state_dir)
+        {
+            make(relative)?;
+        }
+    }
+    let mut notices = Vec::new();
+    for agent in policy.agents.iter().filter(|agent| !agent.seeds.is_empty()) {
+        let (state, ledger) =
+            (make(&plan.storage.agent(&agent.name))?, make(&plan.storage.ledger(&agent.name))?);
+        notices.extend(
+            seed(run, &agent.seeds, &state, &ledger)
+                .step(format_args!("bring in {}'s settings", agent.name))?,
+        );
+    }
+    let scratch = plan
+        .scratch
+        .as_ref()
+        .map(|path| Scratch::create(path, owner).step(format_args!("create {}", shown(path))));
+    Ok((scratch.transpose()?, notices))
+}
+
+fn seed(
+    run: &Run,
+    seeds: &[crate::policy::seed::Seed],
+    state: &Dir,
+    ledger: &Dir,
+) -> io::Result<Vec<String>> {
+    let Run { host, plan, policy, .. } = run;
+    let reachable = Reachable::new(host, policy, &plan.project);
+    let is_agent_state = |origin: &str| {
+        policy.agents.iter().any(|agent| origin.ends_with(&format!("{}.toml", agent.name)))
+    };
+    let resolve = |path: &Path| {
+        let real = host.paths.resolve(path);
+        let is_hidden = plan.rules.over(&real.path).any(|rule| {
+            rule.access == Access::Hide
+                && !(rule.source.is_built_in() && is_agent_state(&rule.source.origin))
+        });
+        (real.entry.is_ok() && !is_hidden && reachable.planted(&real).is_none())
+            .then_some(real.path)
+    };
+    let spelled =
+        host.variable("PWD").map(Path::new).zip(host.directory.strip_prefix(&plan.project).ok());
+    let spelled = spelled.and_then(|(pwd, below)| pwd.ancestors().nth(below.components().count()));
+    let spelled = spelled
+        .filter(|path| *path != plan.project && host.paths.resolve(path).path == plan.project);
+    let project: Vec<_> = [plan.project.as_path()].into_iter().chain(spelled).collect();
+    let seeding = Seeding {
+        seeds,
+        variables: &host.variables,
+        project: &project,
+        state,
+        ledger,
+        resolve: &resolve,
+    };
+    Ok(seeding.run()?.iter().map(|notice| shown(notice).to_string()).collect())
+}

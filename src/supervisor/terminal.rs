@@ -1,0 +1,309 @@
+//! Joins the caller's terminal to the jail's own.
+//!
+//! A command that has the terminal to itself gets the keyboard at once. In a pipeline or in the
+//! background others may need it, so there the command starts in the background of its own
+//! terminal, and we take the keyboard only when it tries to use it.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsFd, OwnedFd},
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{OFlags, fcntl_setfl, fstat},
+    io::{Errno, ioctl_fionread, read, write},
+    process::getpgrp,
+    stdio,
+    termios::{self, OptionalActions, OutputModes, SpecialCodeIndex, Termios},
+};
+
+use crate::jail::pty::Wanted;
+
+/// How long a typed line may lie unread before we take it to be for the command, which may be
+/// waiting in `poll`, where nothing gives it away.
+const UNREAD: Duration = Duration::from_millis(50);
+
+pub struct Terminal {
+    /// `None` after a hangup.
+    outer: Option<OwnedFd>,
+    master: Option<OwnedFd>,
+    /// The caller's settings.
+    settings: Termios,
+    streams: [bool; 3],
+    /// Whether the command is to have the keyboard whenever we are in the foreground.
+    is_wanted: bool,
+    /// Whether the caller's terminal is raw and read by us.
+    is_held: bool,
+    was_ever_held: bool,
+    unread_since: Option<Instant>,
+    /// Typed, and not yet taken by the jail's terminal.
+    input: Vec<u8>,
+    /// The last key that would have signalled the caller's job.
+    last_key: Option<SpecialCodeIndex>,
+}
+
+impl Terminal {
+    /// The controlling terminal, or else the first that a standard stream is.
+    pub fn find() -> Option<Self> {
+        let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+        let (outer, streams) = match File::options().read(true).write(true).open("/dev/tty") {
+            // Asked of a master, the call answers for its other end, so also compare the device.
+            Ok(file) => {
+                (file.into(), streams.map(|fd| termios::tcgetsid(fd).is_ok() && !is_master(fd)))
+            }
+            Err(_) => {
+                let first =
+                    streams.into_iter().find(|&fd| termios::isatty(fd) && !is_master(fd))?;
+                let device = |fd| fstat(fd).map(|stat| (stat.st_dev, stat.st_rdev)).ok();
+                (first.try_clone_to_owned().ok()?, streams.map(|fd| device(fd) == device(first)))
+            }
+        };
+        let settings = termios::tcgetattr(&outer).ok()?;
+        let mut terminal = Self {
+            outer: Some(outer),
+            master: None,
+            settings,
+            streams,
+            is_wanted: false,
+            is_held: false,
+            was_ever_held: false,
+            unread_since: None,
+            input: Vec::new(),
+            last_key: None,
+        };
+        terminal.is_wanted = terminal.is_alone() && terminal.is_in_front();
+        Some(terminal)
+    }
+
+    pub fn wanted(&self) -> Wanted {
+        let size = self.outer.as_ref().and_then(|outer| termios::tcgetwinsize(outer).ok());
+        let size =
+            size.unwrap_or(termios::Winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 });
+        Wanted {
+            settings: self.settings.clone(),
+            size,
+            streams: self.streams,
+            foreground: self.is_wanted,
+        }
+    }
+
+    fn is_alone(&self) -> bool {
+        self.streams[0] && self.streams[1]
+    }
+
+    /// A terminal that does not control us has no background.
+    fn is_in_front(&self) -> bool {
+        self.outer.as_ref().is_some_and(|outer| {
+            termios::tcgetpgrp(outer).ok().is_none_or(|group| group == getpgrp())
+        })
+    }
+
+    pub fn connect(&mut self, master: OwnedFd) -> io::Result<()> {
+        fcntl_setfl(&master, OFlags::NONBLOCK)?;
+        self.master = Some(master);
+        self.was_ever_held = self.is_wanted;
+        self.resume();
+        Ok(())
+    }
+
+    /// The command asked for the terminal. Returns whether it has it now.
+    pub fn want(&mut self) -> bool {
+        self.is_wanted = true;
+        self.resume()
+    }
+
+    /// Takes the keyboard if the command wants it and we may. Returns whether we hold it.
+    pub fn resume(&mut self) -> bool {
+        self.resize();
+        if !self.is_in_front() {
+            self.is_held = false;
+        } else if let (Some(outer), Some(master), true) =
+            (&self.outer, &self.master, self.is_wanted)
+        {
+            if !self.is_held
+                && let Ok(settings) = termios::tcgetattr(outer)
+            {
+                self.settings = settings;
+            }
+            // At a start in the background, what we copied was the shell's line editor's.
+            if !std::mem::replace(&mut self.was_ever_held, true) {
+                termios::tcsetattr(master, OptionalActions::Now, &self.settings).ok();
+            }
+            if !self.is_held {
+                self.input.extend(typed_ahead(outer, &self.settings));
+            }
+            let mut raw = self.settings.clone();
+            raw.make_raw();
+            // The rest of a pipeline still writes bare newlines.
+            if !self.is_alone() {
+                raw.output_modes = self.settings.output_modes;
+            }
+            self.is_held = termios::tcsetattr(outer, OptionalActions::Now, &raw).is_ok();
+        }
+        self.is_held
+    }
+
+    /// Gives the terminal back. Returns whether the key for stopping was typed.
+    pub fn pause(&mut self) -> bool {
+        // Bounded, as other processes of the jail may still be writing.
+        (0..64).all(|_| self.show());
+        self.release();
+        self.last_key.take() == Some(SpecialCodeIndex::VSUSP)
+    }
+
+    /// Shows what is left. Returns whether a key for interrupting was typed last.
+    pub fn finish(mut self) -> bool {
+        while self.show() {}
+        self.last_key.is_some_and(|key| key != SpecialCodeIndex::VSUSP)
+    }
+
+    fn release(&mut self) {
+        if let Some(outer) = self.outer.as_ref().filter(|_| self.is_held && self.is_in_front()) {
+            termios::tcsetattr(outer, OptionalActions::Now, &self.settings).ok();
+        }
+        self.is_held = false;
+    }
+
+    /// Returns whether the size changed, of which the kernel then tells the command.
+    pub fn resize(&self) -> bool {
+        let (Some(outer), Some(master)) = (&self.outer, &self.master) else { return false };
+        let (Ok(size), Ok(old)) = (termios::tcgetwinsize(outer), termios::tcgetwinsize(master))
+        else {
+            return false;
+        };
+        size != old && termios::tcsetwinsize(master, size).is_ok()
+    }
+
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let is_listening = if self.is_held {
+            self.input.is_empty()
+        } else {
+            self.streams[0] && self.unread_since.is_none()
+        };
+        let from_outer = if is_listening { PollFlags::IN } else { PollFlags::empty() };
+        let to_master =
+            if self.input.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
+        let both = self.outer.as_ref().zip(self.master.as_ref());
+        both.into_iter().flat_map(move |(outer, master)| {
+            [PollFd::new(outer, from_outer), PollFd::new(master, to_master)]
+        })
+    }
+
+    pub fn patience(&self) -> Option<Timespec> {
+        self.unread_since.and_then(|since| UNREAD.saturating_sub(since.elapsed()).try_into().ok())
+    }
+
+    /// Moves what is ready in each direction. Returns whether that made us take the keyboard.
+    pub fn pump(&mut self) -> bool {
+        self.show();
+        let Some((outer, master)) = self.outer.as_ref().zip(self.master.as_ref()) else {
+            return false;
+        };
+        let state = readiness(outer);
+        if state.intersects(PollFlags::HUP | PollFlags::ERR) {
+            // Closing the master hangs up the jail's terminal in turn.
+            (self.outer, self.master, self.unread_since) = (None, None, None);
+            return false;
+        }
+        if !self.is_held {
+            let is_waiting = self.streams[0] && state.contains(PollFlags::IN);
+            let since = self.unread_since.take().filter(|_| is_waiting);
+            if since.is_some_and(|since| since.elapsed() >= UNREAD) {
+                return self.is_in_front() && self.want();
+            }
+            self.unread_since = since.or(is_waiting.then(Instant::now));
+            return false;
+        }
+        self.unread_since = None;
+        // Counted first, as another process of the pipeline may have been quicker.
+        if self.input.is_empty() && ioctl_fionread(outer).is_ok_and(|count| count > 0) {
+            let mut keys = [0; 4096];
+            match read(outer, &mut keys) {
+                Ok(count) => self.input.extend(&keys[..count]),
+                Err(Errno::IO) => self.is_held = false,
+                Err(_) => {}
+            }
+            let signalling =
+                [SpecialCodeIndex::VINTR, SpecialCodeIndex::VQUIT, SpecialCodeIndex::VSUSP];
+            self.last_key = signalling
+                .into_iter()
+                .find(|&key| self.input.contains(&self.settings.special_codes[key]));
+        }
+        if !self.input.is_empty()
+            && let Ok(count) = write(master, &self.input)
+        {
+            self.input.drain(..count);
+        }
+        false
+    }
+
+    /// Shows some of the jail's output. Returns whether there was any.
+    fn show(&mut self) -> bool {
+        let Some((outer, master)) = self.outer.as_ref().zip(self.master.as_ref()) else {
+            return false;
+        };
+        let mut output = [0; 16 << 10];
+        let Ok(count @ 1..) = read(master, &mut output) else { return false };
+        let mut output = output[..count].to_vec();
+        // Where the caller's terminal adds returns itself, take out those that the jail's added.
+        let adds_returns = |settings: Termios| {
+            settings.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR)
+        };
+        if !(self.is_held && self.is_alone()) && termios::tcgetattr(outer).is_ok_and(adds_returns) {
+            let next = output.iter().skip(1).chain(&[0]);
+            output = output
+                .iter()
+                .zip(next)
+                .filter(|pair| *pair != (&b'\r', &b'\n'))
+                .map(|(&byte, _)| byte)
+                .collect();
+        }
+        let mut rest = &output[..];
+        while !rest.is_empty() {
+            match write(outer, rest) {
+                Ok(count) => rest = &rest[count..],
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    poll(&mut [PollFd::new(outer, PollFlags::OUT)], None).ok();
+                }
+                Err(_) => break,
+            }
+        }
+        true
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+fn is_master(fd: impl AsFd) -> bool {
+    fstat(fd).is_ok_and(|stat| stat.st_rdev == rustix::fs::makedev(5, 2))
+}
+
+fn readiness(fd: &OwnedFd) -> PollFlags {
+    let mut fds = [PollFd::new(fd, PollFlags::IN)];
+    poll(&mut fds, Some(&Timespec::default())).map_or(PollFlags::empty(), |_| fds[0].revents())
+}
+
+/// Takes the lines that were typed before the terminal turns raw, where a Ctrl-D among them would
+/// become a NUL.
+fn typed_ahead(outer: &OwnedFd, settings: &Termios) -> Vec<u8> {
+    let mut typed = Vec::new();
+    let mut line = [0; 4096];
+    while settings.local_modes.contains(termios::LocalModes::ICANON)
+        && readiness(outer) == PollFlags::IN
+        && typed.len() < line.len()
+    {
+        let Ok(count) = read(outer, &mut line) else { break };
+        typed.extend(&line[..count]);
+        if !line[..count].ends_with(b"\n") {
+            typed.push(settings.special_codes[SpecialCodeIndex::VEOF]);
+        }
+    }
+    typed
+}

@@ -1,0 +1,65 @@
+//! System calls for which no crate that we use has a safe form.
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd},
+};
+
+use super::checked;
+
+/// Adds `MOUNT_ATTR_*` flags to a mount, and if `recursive` to those below it. From Linux 5.12.
+pub fn restrict_mount(mount: impl AsFd, attributes: u64, recursive: bool) -> io::Result<()> {
+    let change: [u64; 4] = [attributes, 0, 0, 0];
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&change));
+    // SAFETY: `change` is laid out as `struct mount_attr`, and the kernel only reads it.
+    checked(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, change.as_ptr(), size)
+    })
+    .map(drop)
+}
+
+/// The kernel's Landlock ABI, or 0 where Landlock is missing or switched off.
+pub fn landlock_abi() -> u32 {
+    const CREATE_RULESET_VERSION: u32 = 1;
+    // SAFETY: With this flag the call reads no memory and makes no descriptor.
+    let abi =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, CREATE_RULESET_VERSION) };
+    abi.try_into().unwrap_or(0)
+}
+
+/// Describes classic BPF, given as the bytes of its instructions.
+fn program(instructions: &[u8]) -> io::Result<libc::sock_fprog> {
+    let length = (instructions.len() / size_of::<libc::sock_filter>()).try_into();
+    let len = length.map_err(|_| io::Error::from_raw_os_error(libc::EINVAL))?;
+    Ok(libc::sock_fprog { len, filter: instructions.as_ptr().cast_mut().cast() })
+}
+
+/// Adds a seccomp filter to this process.
+pub fn load_seccomp(instructions: &[u8]) -> io::Result<()> {
+    let program = program(instructions)?;
+    // Before Linux 5.16 a filter otherwise turns on mitigations that protect the filtered process
+    // from itself, and slow it by a third.
+    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // SAFETY: The kernel copies `len` instructions from `filter`, at any alignment.
+    checked(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })
+    .map(drop)
+}
+
+/// Lets a socket receive only the packets that a filter accepts.
+pub fn filter_socket(socket: impl AsFd, instructions: &[u8]) -> io::Result<()> {
+    let program = program(instructions)?;
+    // SAFETY: The option's value is a `sock_fprog` of the given size, copied as above.
+    checked(unsafe {
+        libc::setsockopt(
+            socket.as_fd().as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_ATTACH_FILTER,
+            (&raw const program).cast(),
+            size_of_val(&program) as libc::socklen_t,
+        )
+    })
+    .map(drop)
+}

@@ -1,0 +1,81 @@
+//! Words for the user. Nothing printed through here can drive a terminal.
+
+use std::{
+    ffi::OsStr,
+    fmt::{self, Display, Write as _},
+    io::{self, IsTerminal, Write as _},
+    os::unix::ffi::OsStrExt,
+};
+
+/// Shows a path, a name or an argument on one line, whatever bytes it holds.
+pub fn shown(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display + '_ {
+    fmt::from_fn(|out| {
+        for chunk in text.as_ref().as_bytes().utf8_chunks() {
+            for character in chunk.valid().chars() {
+                if is_deceptive(character) {
+                    write!(out, "{}", character.escape_default())?;
+                } else {
+                    out.write_char(character)?;
+                }
+            }
+            chunk.invalid().iter().try_for_each(|byte| write!(out, "\\x{byte:02x}"))?;
+        }
+        Ok(())
+    })
+}
+
+/// Control characters, and those that reorder or break a line.
+fn is_deceptive(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Shows a word so that it can be pasted into a shell.
+pub fn quoted(word: &(impl AsRef<OsStr> + ?Sized)) -> String {
+    let word = shown(word).to_string();
+    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "/._-:=@+,".contains(c)) {
+        word
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// Writes a message to stderr under our name. Lines after the first are indented.
+pub fn say(message: impl Display) {
+    let coloured = io::stderr().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_some_and(|name| name != "dumb");
+    let mut text =
+        String::from(if coloured { "\x1b[2magent-sandbox:\x1b[0m" } else { "agent-sandbox:" });
+    for (index, line) in message.to_string().lines().enumerate() {
+        writeln!(text, "{}{}", if index == 0 { " " } else { "  " }, shown(line)).ok();
+    }
+    // With stderr gone there is nobody left to tell.
+    io::stderr().write_all(text.as_bytes()).ok();
+}
+
+/// `; did you mean …?` for the candidate nearest to `word`, or nothing if none is near.
+pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let word = word.to_lowercase();
+    let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(&word, name), name));
+    scored
+        .filter(|(score, _)| *score > 0.75)
+        .max_by(|left, right| left.0.total_cmp(&right.0))
+        .map_or_else(String::new, |(_, name)| format!("; did you mean `{name}`?"))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_byte_reaches_the_terminal_raw() {
+        let hostile = OsStr::from_bytes(b"\x1b[2J\n\xc2\x9b\xff \xc3\xa9\xe2\x80\xae");
+        assert_eq!(shown(hostile).to_string(), r"\u{1b}[2J\n\u{9b}\xff é\u{202e}");
+        assert_eq!(quoted("it's *"), r"'it'\''s *'");
+    }
+}
