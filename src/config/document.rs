@@ -41,7 +41,7 @@ impl Document {
         match &document.layer.version {
             Some(version) if *version.get_ref() != 1 => Err(ConfigError::at(
                 &document.source_of(version),
-                "only version 1 is known; upgrade agent-sandbox to read this file",
+                format!("version {version} is not known; write 1, or upgrade agent-sandbox"),
             )),
             _ => Ok(document),
         }

@@ -7,6 +7,9 @@ use rustix::process::{getegid, geteuid};
 
 use crate::sys::dir::Owner;
 
+/// The name of a user who has none, and of root inside a jail.
+pub const STAND_IN: &str = "user";
+
 #[derive(Clone, Debug)]
 pub struct Account {
     pub id: Owner,
@@ -51,25 +54,28 @@ impl Accounts {
     /// A `passwd` file of the system's accounts and `user`.
     pub fn passwd_for(&self, user: &Account) -> Vec<u8> {
         let Account { id: Owner { uid, gid }, name, full_name, home, shell } = user;
-        let mut text = format!("{name}:x:{uid}:{gid}:{full_name}:").into_bytes();
-        text.extend([home, shell].map(|path| path.as_os_str().as_encoded_bytes()).join(&b':'));
-        text.push(b'\n');
+        let mut text = Vec::new();
         for (id, mut fields) in table(&self.passwd) {
             if is_system(id) && id != *uid && fields[0] != name {
                 fields[1] = "x";
                 text.extend((fields.join(":") + "\n").bytes());
             }
         }
+        text.extend(format!("{name}:x:{uid}:{gid}:{full_name}:").bytes());
+        text.extend([home, shell].map(|path| path.as_os_str().as_encoded_bytes()).join(&b':'));
+        text.push(b'\n');
         text
     }
 
     /// A `group` file of the system's groups and `user`'s own, without their members.
     pub fn group_for(&self, user: &Account) -> Vec<u8> {
         let gid = user.id.gid;
-        let listed = table(&self.group).filter(|(id, _)| is_system(*id) || *id == gid);
+        // Root's stand-in has a number that means somebody else on the host.
+        let is_real = self.caller.id.uid != 0 || user.name != STAND_IN;
+        let listed = table(&self.group).filter(|(id, _)| is_system(*id) || (*id == gid && is_real));
         let mut groups: Vec<_> = listed.map(|(id, fields)| (id, fields[0].to_owned())).collect();
         if groups.iter().all(|(id, _)| *id != gid) {
-            let found = Group::from_gid(Gid::from_raw(gid)).ok().flatten();
+            let found = is_real.then(|| Group::from_gid(Gid::from_raw(gid)).ok()?).flatten();
             groups.push((gid, found.map_or_else(|| user.name.clone(), |group| group.name)));
         }
         groups.iter().flat_map(|(id, name)| format!("{name}:x:{id}:\n").into_bytes()).collect()
@@ -90,6 +96,6 @@ fn look_up(passwd: &str, id: Owner) -> Account {
     }
     match User::from_uid(Uid::from_raw(id.uid)) {
         Ok(Some(user)) => account(&user.name, &user.gecos.to_string_lossy(), user.dir, user.shell),
-        _ => account("user", "", "/".into(), "/bin/sh".into()),
+        _ => account(STAND_IN, "", "/".into(), "/bin/sh".into()),
     }
 }

@@ -119,7 +119,7 @@ impl<'a> Builder<'a> {
             }
             Node::Generated(content) if above == Some(&Node::Skeleton) => {
                 let (dir, name) = self.parent(path)?;
-                return dir.create_new(name, 0o444)?.write_all(content);
+                return dir.create_new(name, 0o644)?.write_all(content);
             }
             Node::Proc => self.mount_new(path, "proc", WRITABLE | MountFlags::NOEXEC, c"")?,
             Node::Terminals => {
@@ -157,7 +157,7 @@ impl<'a> Builder<'a> {
             Node::Sealed => return self.target(path, false),
             Node::Unreadable => return self.store.create_new(name, 0).map(Into::into),
             Node::Generated(content) => {
-                let mut file = self.store.create_new(name, 0o444)?;
+                let mut file = self.store.create_new(name, 0o644)?;
                 return file.write_all(content).map(|()| file.into());
             }
             Node::Temporary(mode) => *mode,

@@ -17,7 +17,11 @@ use std::{
 };
 
 use crate::{
-    host::{Host, accounts::Account, project::Project},
+    host::{
+        Host,
+        accounts::{Account, STAND_IN},
+        project::Project,
+    },
     policy::{Filter, Policy, expand::Variables, files::FileRules, network::Mode, source::Source},
     state::Storage,
     sys::{dir::Owner, kernel::landlock_abi},
@@ -100,7 +104,7 @@ impl Identity {
             _ if !by_root => (caller.id, caller.clone()),
             Owner { uid: 0, .. } => {
                 let id = Owner { uid: 1000, gid: 1000 };
-                (caller.id, Account { id, name: "user".into(), ..caller.clone() })
+                (caller.id, Account { id, name: STAND_IN.into(), ..caller.clone() })
             }
             owner => {
                 // Root's group reads things that an ordinary one does not.

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -12,29 +12,19 @@ use crate::sys::dir::Owner;
 pub struct Scratch {
     path: PathBuf,
     /// Held while the run lasts, so that others can tell this directory from one left by a crash.
-    _lock: Option<File>,
+    _lock: File,
 }
 
 impl Scratch {
-    /// Where a run keeps its directory in `tmpdir`. Locks may not reach other machines, so each
-    /// machine has its own parent.
+    /// Where a run keeps its directory in `tmpdir`.
     pub fn path_in(tmpdir: &Path, run: &str) -> PathBuf {
-        let uid = rustix::process::geteuid().as_raw();
-        let machine = rustix::system::uname().nodename().to_string_lossy().replace('/', "-");
-        tmpdir.join(format!("agent-sandbox-{uid}-{machine}")).join(run)
+        tmpdir.join(prefix()).join(run)
     }
 
     /// Creates the directory, and removes those of runs that were killed.
     pub fn create(path: &Path, owner: Option<Owner>) -> io::Result<Self> {
         let parent = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
-        let found = fs::symlink_metadata(parent)?;
-        if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
-            return Err(io::Error::other("its parent is not a directory of yours"));
-        }
-        let is_locked = |path: &Path| File::open(path).ok().filter(|file| file.lock().is_ok());
-        // While this is held, no directory exists without its lock.
-        let _turn = is_locked(parent);
+        let _turn = take_turn(parent)?;
         for entry in fs::read_dir(parent)?.flatten() {
             let abandoned = File::open(entry.path()).ok().filter(|file| file.try_lock().is_ok());
             if abandoned.is_some() {
@@ -45,7 +35,40 @@ impl Scratch {
         if let Some(Owner { uid, gid }) = owner {
             std::os::unix::fs::chown(path, Some(uid), Some(gid))?;
         }
-        Ok(Self { path: path.into(), _lock: is_locked(path) })
+        let lock = File::open(path)?;
+        // Where nothing can be locked, nothing is taken for abandoned either.
+        lock.lock().ok();
+        Ok(Self { path: path.into(), _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// Locks may not reach other machines, so each machine has its own parent directory.
+fn prefix() -> String {
+    let uid = rustix::process::geteuid().as_raw();
+    let machine = rustix::system::uname().nodename().to_string_lossy().replace('/', "-");
+    format!("agent-sandbox-{uid}-{machine}")
+}
+
+/// Creates and locks the parent. While it is locked, no directory in it lacks its own lock.
+fn take_turn(parent: &Path) -> io::Result<File> {
+    loop {
+        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+        let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
+        let turn = match File::options().read(true).custom_flags(flags).open(parent) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            opened => opened?,
+        };
+        turn.lock().ok();
+        match turn.metadata()? {
+            // The last run to end removed it meanwhile.
+            found if found.nlink() == 0 => {}
+            found if found.uid() == rustix::process::geteuid().as_raw() => return Ok(turn),
+            _ => return Err(io::Error::other("its parent is not a directory of yours")),
+        }
     }
 }
 
@@ -53,6 +76,11 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         // What cannot be removed now is tried again by the next run.
         remove_tree(&self.path).ok();
+        if let Some(parent) = self.path.parent()
+            && let Ok(_turn) = take_turn(parent)
+        {
+            fs::remove_dir(parent).ok();
+        }
     }
 }
 

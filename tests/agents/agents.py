@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass, field
 
-from mocks import Model
+from mocks import COPILOT_MODEL, Model
 from world import World
 
 SEVERAL_PROVIDERS = {"ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"}
@@ -14,7 +14,7 @@ KEYS = {
     for name in (
         *SEVERAL_PROVIDERS,
         "CODEX_API_KEY",
-        "COPILOT_PROVIDER_API_KEY",
+        "COPILOT_GITHUB_TOKEN",
         "GH_TOKEN",
         "AWS_SECRET_ACCESS_KEY",
     )
@@ -134,12 +134,9 @@ COPILOT = Agent(
     "copilot",
     turn="--allow-all -p",
     resume="--allow-all --continue -p",
-    key="COPILOT_PROVIDER_API_KEY",
+    key="COPILOT_GITHUB_TOKEN",
     instructions=".copilot/copilot-instructions.md",
-    environment={
-        "COPILOT_PROVIDER_BASE_URL": "https://api.githubcopilot.com",
-        "COPILOT_MODEL": "gpt-4o",
-    },
+    environment={"COPILOT_MODEL": COPILOT_MODEL},
     settings={".copilot/settings.json": '{"sandbox": {"enabled": true}}'},
 )
 QWEN = Agent(

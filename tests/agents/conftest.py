@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from isolation import INTERNET_ADDRESS, isolate
-from mocks import Internet, Model
+from mocks import Internet, Model, serve_copilot_account
 from world import BUILT, INSTALLED, World, prepare_machine
 
 
@@ -28,6 +28,7 @@ def internet(machine):
 
 @pytest.fixture
 def model(internet) -> Model:
+    serve_copilot_account(internet)
     return Model(internet)
 
 

@@ -109,7 +109,7 @@ fn a_grant_can_have_any_bytes_in_its_name(world: &mut World) {
 }
 
 fn a_grant_can_appear_at_another_path(world: &mut World) {
-    world.write("~/data/v2/file", "");
+    world.chmod(&world.write("~/data/v2/file", ""), 0o666);
     world.mkdir("out");
     world.config(
         "[files]

@@ -64,9 +64,9 @@ fn the_state_directory_follows_xdg_and_is_closed_to_others(world: &mut World) {
 fn toolchains_lie_on_the_home_read_only(world: &mut World) {
     let prefix = "~/.nvm/versions/node/v22.0.0";
     world.script(&format!("{prefix}/bin/node"), "cat \"$(dirname \"$0\")/../lib/runtime\"");
-    world.write(&format!("{prefix}/lib/runtime"), "ran\n");
+    world.chmod(&world.write(&format!("{prefix}/lib/runtime"), "ran\n"), 0o666);
     let script =
-        format!("PATH={prefix}/bin:$PATH $JAIL sh -c 'node; probe write {prefix}/bin/node'");
+        format!("PATH={prefix}/bin:$PATH $JAIL sh -c 'node; probe write {prefix}/lib/runtime'");
     assert_eq!(world.outside(&script).run().success(), "ran\nEROFS");
 }
 
@@ -89,7 +89,7 @@ fn a_temporary_home_is_gone_at_exit(world: &mut World) {
 }
 
 fn a_readable_home_is_the_real_one_read_only(world: &mut World) {
-    world.write("~/papers/draft", "");
+    world.chmod(&world.write("~/papers/draft", ""), 0o666);
     world.config("files.home = 'read'");
     world.probes(
         "",
@@ -170,7 +170,8 @@ fn a_link_left_at_an_agents_directory_is_not_followed(world: &mut World) {
         let plant =
             "rm -rf ~/.claude ~/.claude.json; ln -s $V ~/.claude; ln -s $V/file ~/.claude.json";
         world.inside("", plant).env("V", victim).run().success();
-        let later = as_agent(world, "probe read ~/.claude/file; probe write ~/.claude.json");
+        let later =
+            as_agent(world, "probe read ~/.claude/file; probe write ~/.claude/.claude.json");
         assert_ran_or_explained(&later, "ENOENT\nok", ".claude");
         assert_victim_untouched(world);
     }

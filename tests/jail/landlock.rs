@@ -9,7 +9,7 @@ const FILE_RULES: Need = Need::Landlock(2);
 crate::cases![
     a_file_given_as_input_cannot_be_reopened_for_writing: [FILE_RULES],
     a_file_given_as_input_cannot_be_truncated: [Need::Landlock(3)],
-    a_kept_directory_does_not_lead_out_of_the_view: [FILE_RULES],
+    a_directory_is_not_let_in_by_descriptor,
 ];
 
 fn a_file_given_as_input_cannot_be_reopened_for_writing(world: &mut World) {
@@ -25,15 +25,7 @@ fn a_file_given_as_input_cannot_be_truncated(world: &mut World) {
     assert_eq!(world.read("input"), "kept");
 }
 
-fn a_kept_directory_does_not_lead_out_of_the_view(world: &mut World) {
-    world.write("~/.ssh/id_ed25519", "secret");
-    world.write("project/file", "");
-    world.probes(
-        "--keep-fd 5 5< /mnt/project",
-        &[
-            ("read /proc/self/fd/5/file", "ok"),
-            ("read /proc/self/fd/5/../home/.ssh/id_ed25519", "EACCES"),
-            ("write /proc/self/fd/5/../stray", "EACCES"),
-        ],
-    );
+fn a_directory_is_not_let_in_by_descriptor(world: &mut World) {
+    let message = world.launch("--keep-fd 5 true 5< /mnt/project").run().refusal(125);
+    assert!(message.contains("descriptor 5 is a directory"), "{message}");
 }

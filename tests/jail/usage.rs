@@ -79,7 +79,7 @@ fn a_bad_configuration_names_the_file_and_the_line(world: &mut World) {
     for (mistake, words) in [
         ("[files]\nraed = []", &["raed", "read"][..]),
         ("\n[netwrok]", &["netwrok", "network"]),
-        ("[files]\nread = '/usr'", &[]),
+        ("[files]\nread = true", &[]),
         ("[files]\nhome = 'privat'", &["privat", "private"]),
         ("[files]\nread = [,]", &[]),
         ("\nversion = 99", &["99"]),
