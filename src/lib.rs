@@ -11,6 +11,8 @@ mod supervisor;
 
 mod egress;
 
+mod broker;
+
 mod jail;
 
 mod plan;

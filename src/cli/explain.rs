@@ -7,6 +7,7 @@ use std::{
 
 use super::{Outcome, print, run::policy};
 use crate::{
+    broker::Broker,
     config::options::Options,
     host::Host,
     plan::{Plan, Request, view::Node},
@@ -27,14 +28,17 @@ pub struct Explain {
 impl Explain {
     pub fn run(&self) -> Outcome {
         let host = Host::observe()?;
-        let request = Request { id: "RUN", command: &self.command, keep_fds: &[] };
         let (project, policy) = policy(&host, &self.options, &self.command)?;
+        let (broker, stand_ins) =
+            Broker::prepare(&host, &policy, &project.path, &self.command, true)?;
+        let request =
+            Request { id: "RUN", command: &self.command, keep_fds: &[], stand_ins: &stand_ins };
         let plan = Plan::new(&host, &policy, &project, &request)?;
-        print_plan(&host, &policy, &plan)
+        print_plan(&host, &policy, &plan, &broker)
     }
 }
 
-pub fn print_plan(host: &Host, policy: &Policy, plan: &Plan) -> Outcome {
+pub fn print_plan(host: &Host, policy: &Policy, plan: &Plan, broker: &Broker) -> Outcome {
     let mut out = String::new();
     let command: Vec<_> = without_secrets(&plan.command.arguments).iter().map(quoted).collect();
     writeln!(out, "Command   {}", command.join(" "))?;
@@ -48,6 +52,23 @@ pub fn print_plan(host: &Host, policy: &Policy, plan: &Plan) -> Outcome {
     describe_files(&mut out, host, plan)?;
     describe_network(&mut out, policy)?;
     describe_environment(&mut out, host, policy)?;
+    for rule in broker.keys() {
+        let hosts: Vec<_> = rule.hosts.iter().map(ToString::to_string).collect();
+        row(
+            &mut out,
+            "broker",
+            shown(&rule.name),
+            format_args!("{}, for {}", rule.source, hosts.join(", ")),
+        )?;
+    }
+    for account in &broker.accounts {
+        row(
+            &mut out,
+            "broker",
+            shown(&account.file),
+            format_args!("{}'s login", shown(&account.name)),
+        )?;
+    }
     for notice in plan.weakness().into_iter().chain(plan.notices.iter().map(String::as_str)) {
         writeln!(out, "\nNote: {notice}")?;
     }
@@ -114,6 +135,14 @@ fn describe_network(out: &mut String, policy: &Policy) -> fmt::Result {
             "publish",
             format_args!("{}:{}", ports.value.host_port, ports.value.port),
             &ports.source,
+        )?;
+    }
+    for port in crate::egress::lost_ports(network) {
+        row(
+            out,
+            "taken",
+            format_args!("port {port}"),
+            "a server in the jail cannot listen on all addresses there",
         )?;
     }
     network.host_ports.iter().try_for_each(|port| row(out, "host port", port.value, &port.source))

@@ -6,6 +6,7 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use super::{Outcome, explain};
 use crate::{
+    broker::Broker,
     config::{self, options::Options},
     host::{Host, project::Project},
     plan::{Plan, Request},
@@ -62,22 +63,36 @@ impl Settings {
     }
 
     fn run(&self, host: &Host, command: &[OsString]) -> Outcome {
-        let request = Request { id: &records::new_id()?, command, keep_fds: &self.keep_fd };
         let (project, policy) = policy(host, &self.options, command)?;
         if !self.dry_run {
             supervisor::reserve(&policy, &project.path)?;
         }
+        let (broker, stand_ins) =
+            Broker::prepare(host, &policy, &project.path, command, self.dry_run)?;
+        let request = Request {
+            id: &records::new_id()?,
+            command,
+            keep_fds: &self.keep_fd,
+            stand_ins: &stand_ins,
+        };
         let plan = Plan::new(host, &policy, &project, &request)?;
         if self.dry_run {
-            return explain::print_plan(host, &policy, &plan);
+            return explain::print_plan(host, &policy, &plan, &broker);
         }
         let voice = match (self.quiet, self.verbose) {
             (true, _) => Voice::Quiet,
             (_, true) => Voice::Verbose,
             _ => Voice::Usual,
         };
-        match (supervisor::Run { host, policy: &policy, plan: &plan, request: &request, voice })
-            .run()?
+        match (supervisor::Run {
+            host,
+            policy: &policy,
+            plan: &plan,
+            request: &request,
+            broker: broker.into(),
+            voice,
+        })
+        .run()?
         {
             End::Exited(status) => Ok(status),
             End::Killed { signal, typed } => {

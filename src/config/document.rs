@@ -1,9 +1,7 @@
 //! One TOML file, parsed, that can still tell on which line each value stood.
 
 use std::{
-    fs::File,
     io,
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -12,11 +10,9 @@ use toml::Spanned;
 use super::{ConfigError, schema::Layer};
 use crate::{
     policy::source::{Authority, Source, Sourced},
-    sys::dir::read_bounded,
+    sys::dir::read_text,
     text::suggestion,
 };
-
-const MAX_SIZE: u64 = 1 << 20;
 
 pub struct Document {
     pub layer: Layer,
@@ -89,17 +85,6 @@ impl Document {
         let items = list.iter().flat_map(|list| list.get_ref().items(list.span().start));
         items.map(|(item, offset)| (item, self.source_at(offset)))
     }
-}
-
-/// Reads a small regular file, without waiting on a FIFO.
-pub fn read_text(path: &Path) -> io::Result<String> {
-    let file =
-        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
-    if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    String::from_utf8(read_bounded(file, MAX_SIZE)?)
-        .map_err(|_| io::Error::other("it is not UTF-8 text; save it in that encoding"))
 }
 
 /// Adds the nearest valid spelling to serde's "unknown field `a`, expected one of `b`, `c`".

@@ -13,7 +13,7 @@ use super::{
     schema::{Moved, TextOr},
 };
 use crate::{
-    host::{Host, paths::rebased},
+    host::{Host, paths::rebased, reach::Reachable},
     policy::{
         Policy,
         agent::Agent,
@@ -34,6 +34,7 @@ pub struct Merger<'a> {
     catalogue: &'a Catalogue,
     /// The profiles that are being added, outermost first.
     extending: Vec<String>,
+    added: Vec<String>,
     presets: BTreeMap<String, Vec<(String, Source)>>,
     /// Network rules as written. A preset may be defined after it is used.
     hosts: Vec<(String, Effect, Source)>,
@@ -48,8 +49,8 @@ impl<'a> Merger<'a> {
     ) -> Self {
         let state_dir = host.xdg_dir("XDG_STATE_HOME", ".local/state");
         let policy = Policy { config_dir, state_dir, ..Policy::default() };
-        let (extending, presets, hosts) = Default::default();
-        Self { policy, host, project, catalogue, extending, presets, hosts }
+        let (extending, added, presets, hosts) = Default::default();
+        Self { policy, host, project, catalogue, extending, added, presets, hosts }
     }
 
     /// Adds a profile, after those that it extends, unless it was added before.
@@ -58,7 +59,7 @@ impl<'a> Merger<'a> {
             let cycle = format!("{} extends {name}", self.extending.join(" extends "));
             return Err(ConfigError::at(asked_by, format!("{cycle}; take one of them out")));
         }
-        if self.policy.profiles.iter().any(|added| added == name) {
+        if self.added.iter().any(|added| added == name) {
             return Ok(());
         }
         let built_in = BuiltIn::named(name).map(BuiltIn::parse).transpose()?;
@@ -73,7 +74,10 @@ impl<'a> Merger<'a> {
             self.add_file(document)?;
             self.add_agent(name, document);
         }
-        self.policy.profiles.extend(self.extending.pop());
+        self.added.extend(self.extending.pop());
+        if self.extending.is_empty() {
+            self.policy.profiles.push(name.into());
+        }
         Ok(())
     }
 
@@ -135,8 +139,10 @@ impl<'a> Merger<'a> {
         document.set(&mut self.policy.filter, &layer.syscalls.filter);
         document.set(&mut self.policy.nested, &layer.syscalls.nested);
         document.set(&mut self.policy.agent_state, &agent.state);
+        self.policy.git.extend_from_slice(&layer.git.settings);
         self.add_files(document)?;
         self.add_env(document)?;
+        self.add_secrets(document)?;
         self.add_network(document)
     }
 
@@ -166,6 +172,10 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
+    pub(super) fn locate(&self, text: &str) -> Result<PathBuf, ExpandError> {
+        expand(text, &self.host.variables).map(|path| self.project.join(path))
+    }
+
     fn add_written_path(
         &mut self,
         access: Access,
@@ -173,8 +183,7 @@ impl<'a> Merger<'a> {
         at: Option<&str>,
         source: Source,
     ) -> Result<(), ConfigError> {
-        let locate =
-            |text: &str| expand(text, &self.host.variables).map(|path| self.project.join(path));
+        let locate = |text: &str| self.locate(text);
         if text.is_empty() || at == Some("") {
             return Err(ConfigError::at(&source, "the path is empty; write `.` for the project"));
         }
@@ -284,12 +293,18 @@ impl<'a> Merger<'a> {
         agent.arguments.extend_from_slice(&table.arguments);
         agent.subcommands.extend_from_slice(&table.subcommands);
         agent.seeds.extend_from_slice(&table.seed);
+        agent.login = table.login.clone().or(agent.login.take());
     }
 
     /// Parses the network rules, now that every preset is known.
     pub fn finish(mut self) -> Result<Policy, ConfigError> {
         self.policy.profiles.retain(|name| name != "base");
-        self.presets.entry("packages".into()).or_default();
+        let registries = self.presets.entry("packages".into()).or_default();
+        let source = Source::built_in("your package managers' settings");
+        let reachable = Reachable::new(self.host, &self.policy, self.project);
+        let found = self.host.packages(&reachable).registries.iter();
+        registries.extend(found.map(|registry| (registry.to_string(), source.clone())));
+        let network = &mut self.policy.network;
         for (rule, effect, source) in &self.hosts {
             let mut pending = vec![(rule, source)];
             let mut seen = Vec::new();
@@ -298,7 +313,14 @@ impl<'a> Merger<'a> {
                     let pattern =
                         rule.parse().map_err(|error| ConfigError::at(written_at, error))?;
                     let rule = HostRule { pattern, effect: *effect, source: source.clone() };
-                    self.policy.network.rules.push(rule);
+                    let is_mirror = seen.last().is_some_and(|name| name == "packages")
+                        && rule.pattern.hosts.is_loopback();
+                    match rule.pattern.port.filter(|_| is_mirror && rule.allows()) {
+                        Some(value) => {
+                            network.host_ports.push(Sourced { value, source: rule.source })
+                        }
+                        None => network.rules.push(rule),
+                    }
                     continue;
                 };
                 let members = self.presets.get(&name).ok_or_else(|| {
@@ -324,9 +346,10 @@ fn has_setup(document: &Document) -> bool {
     let lists = [&agent.directories, &agent.arguments, &agent.subcommands, &agent.host_state];
     lists.iter().any(|list| !list.is_empty())
         || !(agent.links.is_empty() && agent.files.is_empty() && agent.seed.is_empty())
+        || agent.login.is_some()
 }
 
-fn check_variable_name(name: &str, source: &Source) -> Result<(), ConfigError> {
+pub(super) fn check_variable_name(name: &str, source: &Source) -> Result<(), ConfigError> {
     if name.is_empty() || name.contains(['=', '\0', '$', ' ']) {
         let problem = format!("`{}` is not a variable's name; write the name alone", shown(name));
         return Err(ConfigError::at(source, problem));

@@ -5,6 +5,7 @@ mod merge;
 pub mod options;
 pub mod profiles;
 mod schema;
+mod secrets;
 
 use std::{
     io,

@@ -52,6 +52,9 @@ pub struct Options {
     /// Pass a variable in, even if it looks secret, or set it
     #[arg(short, long, value_name = "NAME[=VALUE]", help_heading = "Environment")]
     pub env: Vec<OsString>,
+    /// Keep a variable's value outside, and put it into requests to these hosts only
+    #[arg(long, value_name = "NAME=HOST[,HOST]", help_heading = "Environment")]
+    pub secret: Vec<String>,
 
     /// What the network is [default: allowlist]
     #[arg(long, value_name = "MODE", help_heading = "Network")]
@@ -97,6 +100,18 @@ impl Options {
                 }
                 None => merger.add_variable_rule(&name, false, source)?,
             }
+        }
+        for word in &self.secret {
+            let source = Source::user("--secret");
+            let (name, hosts) = word.split_once('=').ok_or_else(|| {
+                ConfigError::at(
+                    &source,
+                    "write the variable's name and its hosts, as in GH_TOKEN=api.github.com",
+                )
+            })?;
+            hosts
+                .split(',')
+                .try_for_each(|host| merger.add_secret_host(name, host, source.clone()))?;
         }
         for (option, effect, rules) in
             [("--allow", Effect::Allow, &self.allow), ("--deny", Effect::Deny, &self.deny)]

@@ -11,7 +11,9 @@ use serde::{
 };
 use toml::Spanned;
 
-use crate::policy::{Filter, agent::StateScope, files::Home, network::Mode, seed::Seed};
+use crate::policy::{
+    Filter, agent::StateScope, credentials::Login, files::Home, network::Mode, seed::Seed,
+};
 
 type Scalar<T> = Option<Spanned<T>>;
 pub type Items<T> = Option<Spanned<List<T>>>;
@@ -27,6 +29,8 @@ pub struct Layer {
     pub env: Env,
     pub network: Network,
     pub presets: BTreeMap<String, Items<String>>,
+    pub secrets: BTreeMap<String, Spanned<Secret>>,
+    pub git: Git,
     pub syscalls: Syscalls,
     pub agent: Agent,
 }
@@ -72,6 +76,26 @@ pub struct Network {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub struct Secret {
+    pub hosts: Items<String>,
+    pub variable: Items<String>,
+    pub file: Scalar<String>,
+    pub command: Scalar<List<String>>,
+    pub base_url: Items<String>,
+    pub headers: Items<String>,
+    pub exclusive: Option<bool>,
+    pub optional: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Git {
+    /// Pairs of a key and a value, for git inside the jail.
+    pub settings: Vec<(String, String)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Syscalls {
     pub filter: Scalar<Filter>,
     pub nested: Scalar<bool>,
@@ -89,6 +113,7 @@ pub struct Agent {
     pub arguments: Vec<String>,
     pub subcommands: Vec<String>,
     pub seed: Vec<Seed>,
+    pub login: Option<Login>,
 }
 
 /// A list, for which a single item may stand.

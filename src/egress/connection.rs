@@ -7,11 +7,13 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     sync::watch,
     time::timeout,
 };
+
+use tokio_rustls::TlsAcceptor;
 
 use super::{
     Gate,
@@ -51,7 +53,7 @@ async fn carry(
         let host = lock(&gate.names).host_at(wanted.ip());
         Route::new(gate, host, wanted.port())
     };
-    let is_web = WEB_PORTS.contains(&wanted.port());
+    let is_web = WEB_PORTS.contains(&wanted.port()) || route.is_brokered();
 
     // In some protocols the server speaks first, so a silent client is connected unheard.
     let patience = if is_web { FIRST_WORD } else { Duration::ZERO };
@@ -71,24 +73,49 @@ async fn carry(
     let (greeting, heard) =
         timeout(GREETING_TIME, hear(client, is_web)).await.map_err(io::Error::from)??;
     match greeting {
-        Greeting::Http if !route.is_whole_address() => {
-            let (reader, writer) = client.split();
-            let stream = tokio::io::join(Cursor::new(heard).chain(reader), writer);
-            return Ok(http::serve(stream, route, sending).await?);
+        Greeting::Http if !route.is_whole_address() || route.is_brokered() => {
+            return Ok(http::serve(replay(client, heard), route, None).await?);
         }
-        Greeting::Tls(Some(name)) => route.check_named(&name)?,
-        _ if route.is_whole_address() || heard.is_empty() => {}
+        Greeting::Tls(name) => {
+            let name = name.unwrap_or_else(|| route.host.clone());
+            route.check_named(&name)?;
+            // Or one name could be dialled to reach the other unread, where they share an address.
+            if name != route.host
+                && !route.is_host_port()
+                && (route.is_brokered() || gate.broker.covers(&name, route.port))
+            {
+                route = Route::new(gate, name.clone(), route.port);
+            }
+            if route.is_brokered() {
+                let handshake = TlsAcceptor::from(gate.broker.server_config(&name)?)
+                    .accept(replay(client, heard));
+                let client = timeout(GREETING_TIME, handshake).await.map_err(io::Error::from)?.inspect_err(|error| {
+            if error.kind() == io::ErrorKind::InvalidData {
+                let cause = format!("a client must speak HTTP/1.1 and trust $SSL_CERT_FILE to reach it: {error}");
+                gate.ledger.unreachable(&name, route.port, &cause);
+            }
+        })?;
+                return Ok(http::serve(client, route, Some(name)).await?);
+            }
+        }
+        _ if heard.is_empty() || (route.is_whole_address() && !route.is_brokered()) => {}
         Greeting::Malformed | Greeting::Partial => {
             return Err(route.reject("the TLS or HTTP greeting was malformed"));
         }
         Greeting::Other if is_web => {
             return Err(route.reject("ports 80 and 443 carry only TLS, HTTP/1 and ssh"));
         }
-        Greeting::Tls(None) | Greeting::Http | Greeting::Ssh | Greeting::Other => {}
+        Greeting::Http | Greeting::Ssh | Greeting::Other => {}
     }
     let mut server = route.dial().await?;
     server.write_all(&heard).await?;
     Ok(relay(client, &server, Some(sending)).await?)
+}
+
+/// The client's stream from its start.
+fn replay(client: &mut TcpStream, heard: Vec<u8>) -> impl AsyncRead + AsyncWrite + Unpin + Send {
+    let (reader, writer) = client.split();
+    tokio::io::join(Cursor::new(heard).chain(reader), writer)
 }
 
 async fn has_data(stream: &TcpStream) {
@@ -117,7 +144,7 @@ impl Route {
     /// Checks the server that a client asks for by name, since many share one address.
     pub fn check_named(&self, named: &Host) -> Result<(), Failure> {
         use crate::policy::network::Refusal;
-        match self.gate.policy.decide(named, self.port) {
+        match self.gate.policy().decide(named, self.port) {
             _ if *named == self.host || self.is_host_port() => Ok(()),
             Err(Refusal::Unlisted) if self.is_whole_address() => Ok(()),
             Err(refusal) => Err(self.refuse(named, &refusal)),

@@ -46,6 +46,7 @@ pub struct Route {
     ahead: Option<Result<TcpStream, Failure>>,
 }
 
+#[derive(Clone)]
 enum Permit {
     /// `None` when learning.
     Rule(Option<HostRule>),
@@ -56,7 +57,7 @@ enum Permit {
 impl Route {
     pub fn new(gate: &Arc<Gate>, host: Host, port: u16) -> Self {
         let permit = gate
-            .policy
+            .policy()
             .decide(&host, port)
             .map_or_else(Permit::Refused, |rule| Permit::Rule(rule.cloned()));
         Self { gate: gate.clone(), host, port, permit, ahead: None }
@@ -64,7 +65,7 @@ impl Route {
 
     /// A connection to the jail's own loopback goes out only on a host port.
     pub fn to_host_port(gate: &Arc<Gate>, wanted: SocketAddr) -> io::Result<Self> {
-        if !gate.policy.host_ports.iter().any(|port| port.value == wanted.port()) {
+        if !gate.policy().host_ports.iter().any(|port| port.value == wanted.port()) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let host = Host::Address(wanted.ip());
@@ -75,6 +76,22 @@ impl Route {
             permit: Permit::HostPort,
             ahead: None,
         })
+    }
+
+    /// The same way, for a second connection.
+    pub fn again(&self) -> Self {
+        Self {
+            gate: self.gate.clone(),
+            host: self.host.clone(),
+            port: self.port,
+            permit: self.permit.clone(),
+            ahead: None,
+        }
+    }
+
+    /// Whether the server gets a secret.
+    pub fn is_brokered(&self) -> bool {
+        self.gate.broker.covers(&self.host, self.port)
     }
 
     pub fn is_host_port(&self) -> bool {
@@ -102,7 +119,11 @@ impl Route {
     }
 
     pub fn reject(&self, reason: &str) -> Failure {
-        self.gate.ledger.rejected(&self.host, self.port, reason);
+        self.reject_as(reason, false)
+    }
+
+    pub fn reject_as(&self, reason: &str, is_quiet: bool) -> Failure {
+        self.gate.ledger.rejected(&self.host, self.port, reason, is_quiet);
         let subject = self.host.authority(self.port);
         Failure::Refused(format!(
             "agent-sandbox refused this request to {subject}: {reason}. Retrying will not help."
@@ -178,7 +199,7 @@ impl Route {
         };
         let (mut allowed, mut refused) = (Vec::new(), None);
         for address in gate.host.resolve(host).await? {
-            match gate.policy.check_address(rule, address, *port, gate.host.is_own(address)?) {
+            match gate.policy().check_address(rule, address, *port, gate.host.is_own(address)?) {
                 Ok(()) => allowed.push(with_port(address)),
                 Err(refusal) => refused = refused.or(Some(refusal)),
             }

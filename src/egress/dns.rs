@@ -65,7 +65,7 @@ fn look_up(gate: &Arc<Gate>, name: HostName) -> Result<Ipv4Addr, RCODE> {
         return Ok(Ipv4Addr::LOCALHOST);
     }
     let host = Host::Name(name.clone());
-    let ports = gate.policy.open_ports(&host).map_err(|refusal| {
+    let ports = gate.policy().open_ports(&host).map_err(|refusal| {
         gate.ledger.refused(&host, None, &refusal);
         RCODE::NameError
     })?;

@@ -1,6 +1,6 @@
 //! Carries HTTP/1 request by request, so that each one's `Host` is checked. Bodies stream.
 
-use std::{convert::Infallible, io};
+use std::{convert::Infallible, io, ops::ControlFlow, time::Duration};
 
 use http_body_util::{Either, Full};
 use hyper::{
@@ -13,24 +13,30 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    sync::{Mutex, watch},
+    sync::Mutex,
+    time::timeout,
 };
+use tokio_rustls::TlsConnector;
 
 use super::{
     dial::{Failure, Route},
     proxy::Proxy,
+    renewal,
 };
-use crate::policy::hosts::Host;
+use crate::{broker::Server, policy::hosts::Host};
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 
 pub type Body = Either<Incoming, Full<Bytes>>;
 
-/// Serves one client, over one connection to the server at a time.
+/// Serves one client, over one connection to the server at a time. With `tls`, that connection is
+/// encrypted, and the server must prove to have this name.
 pub async fn serve(
     client: impl AsyncRead + AsyncWrite + Unpin + Send,
     route: Route,
-    _sending: watch::Receiver<()>,
+    tls: Option<Host>,
 ) -> io::Result<()> {
-    let session = Mutex::new(Session { route, server: None, upgrade: None });
+    let session = Mutex::new(Session::new(route, tls));
     let service = service_fn(|request| async {
         let answer = session.lock().await.forward(request).await;
         Ok::<_, Infallible>(answer.unwrap_or_else(explain))
@@ -50,24 +56,56 @@ pub async fn serve(
     tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
 }
 
-struct Session {
-    route: Route,
+pub struct Session {
+    pub route: Route,
+    pub tls: Option<Host>,
     server: Option<(SendRequest<Body>, Option<Proxy>)>,
     /// The server's side, once it has agreed to leave HTTP, as for a WebSocket.
     upgrade: Option<hyper::upgrade::OnUpgrade>,
+    /// The secrets whose use is on record.
+    recorded: Vec<String>,
 }
 
 impl Session {
+    pub fn new(route: Route, tls: Option<Host>) -> Self {
+        Self { route, tls, server: None, upgrade: None, recorded: Vec::new() }
+    }
+
     async fn forward(&mut self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
         self.check(&request)?;
-        let mut response = self.send(request.map(Either::Left)).await?;
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let (mut head, body) = request.into_parts();
+        let (gate, mut used) = (self.route.gate.clone(), Vec::new());
+        if self.route.is_brokered() {
+            let Route { host, port, .. } = &self.route;
+            let server = Server {
+                host,
+                port: *port,
+                is_private: self.tls.is_some() || self.route.is_host_port(),
+            };
+            let dressed = gate.broker.dress(&mut head, &server);
+            used = dressed.map_err(|why| self.route.reject_as(&why.reason, why.is_quiet))?;
+        }
+        for used in &used {
+            if !self.recorded.contains(&used.name) {
+                gate.ledger.secret_used(&used.name, &self.route.host);
+                self.recorded.push(used.name.clone());
+            }
+        }
+        let body = match renewal::intercept(self, &head, body).await? {
+            ControlFlow::Break(answer) => return Ok(answer),
+            ControlFlow::Continue(body) => body,
+        };
+        let mut response = self.send(Request::from_parts(head, body)).await?;
+        let status = response.status();
+        used.iter().for_each(|used| used.review(status, response.headers_mut()));
+        if status == StatusCode::SWITCHING_PROTOCOLS {
             self.upgrade = Some(hyper::upgrade::on(&mut response));
         }
         Ok(response.map(Either::Left))
     }
 
     fn check(&self, request: &Request<Incoming>) -> Result<(), Failure> {
+        let route = &self.route;
         let headers = request
             .headers()
             .get_all(header::HOST)
@@ -77,26 +115,50 @@ impl Session {
             headers.chain(request.uri().authority().map(|authority| authority.as_str()))
         {
             let named = Host::with_port(authority).ok().filter(|_| !authority.contains('/'));
-            self.route
-                .check_named(&named.ok_or_else(|| self.route.reject("its Host is malformed"))?.0)?;
+            let (named, _) = named.ok_or_else(|| route.reject("its Host is malformed"))?;
+            route.check_named(&named)?;
+            // A front end would hand the request, and the secret in it, to that other host.
+            if named != route.host
+                && !route.is_host_port()
+                && (route.is_brokered() || route.gate.broker.covers(&named, route.port))
+            {
+                return Err(route.reject("its Host is not the server that it was sent to"));
+            }
         }
         Ok(())
     }
 
-    async fn send(&mut self, mut request: Request<Body>) -> Result<Response<Incoming>, Failure> {
+    async fn connect(&mut self) -> Result<(SendRequest<Body>, Option<Proxy>), Failure> {
+        let Some(name) = &self.tls else {
+            let (stream, proxy) = self.route.dial_http().await?;
+            return Ok((shake_hands(stream).await?, proxy));
+        };
+        let connector = TlsConnector::from(self.route.gate.broker.client_config()?);
+        let expected = name.to_string().try_into().map_err(io::Error::other)?;
+        let handshake = connector.connect(expected, self.route.dial().await?);
+        let stream =
+            timeout(HANDSHAKE_TIME, handshake).await.unwrap_or_else(|late| Err(late.into()));
+        let stream = stream.inspect_err(|error| {
+            self.route.gate.ledger.unreachable(name, self.route.port, &error.to_string())
+        })?;
+        Ok((shake_hands(stream).await?, None))
+    }
+
+    pub async fn send(
+        &mut self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Failure> {
         let mut open = self.server.take();
         if let Some((server, _)) = &mut open
             && server.ready().await.is_err()
         {
             open = None;
         }
-        let (server, proxy) = match open {
-            Some(open) => self.server.insert(open),
-            None => {
-                let (stream, proxy) = self.route.dial_http().await?;
-                self.server.insert((shake_hands(stream).await?, proxy))
-            }
+        let open = match open {
+            Some(open) => open,
+            None => self.connect().await?,
         };
+        let (server, proxy) = self.server.insert(open);
         if let Some(proxy) = proxy {
             // The proxy would act on these itself, with the user's password.
             if [Method::CONNECT, Method::TRACE].contains(request.method()) {

@@ -48,8 +48,12 @@ impl Ledger {
     }
 
     /// A refusal of what was said to an allowed host, which no network rule lifts.
-    pub fn rejected(&self, host: &Host, port: u16, reason: &str) {
-        self.note(host, Some(port), reason.into(), None, false);
+    pub fn rejected(&self, host: &Host, port: u16, reason: &str, is_quiet: bool) {
+        self.note(host, Some(port), reason.into(), None, is_quiet);
+    }
+
+    pub fn secret_used(&self, name: &str, host: &Host) {
+        self.record.write(&Event::Secret { name, host: host.to_string() });
     }
 
     fn note(

@@ -76,6 +76,13 @@ pub fn needed(policy: &Network) -> Vec<Socket> {
     sockets
 }
 
+/// The ports that servers in the jail could use, were it not for a listener of ours.
+pub fn lost_ports(policy: &Network) -> BTreeSet<u16> {
+    let named =
+        policy.rules.iter().filter(|rule| rule.allows() && policy.mode.value == Mode::Allowlist);
+    named.flat_map(HostRule::ports).copied().filter(|&port| port >= 1024).collect()
+}
+
 fn widened(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(ANY[usize::from(address.is_ipv6())], address.port())
 }
@@ -154,7 +161,7 @@ async fn note_resets(gate: Arc<Gate>, socket: UdpSocket) {
             continue;
         }
         let host = lock(&gate.names).host_at(address.into());
-        match gate.policy.decide(&host, port) {
+        match gate.policy().decide(&host, port) {
             Err(refusal) => gate.ledger.refused(&host, Some(port), &refusal),
             Ok(None) => gate.ledger.learnt(&host, port),
             Ok(Some(_)) => {}

@@ -14,11 +14,12 @@ mod names;
 mod proxy;
 mod publish;
 mod relay;
+mod renewal;
 
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{Arc, Mutex, mpsc},
     time::Duration,
 };
 
@@ -26,14 +27,17 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use crate::{
+    broker::Broker,
     jail::network::{Socket, SocketMaker},
     policy::{
         expand::Variables,
         network::{Mode, Network},
     },
     records::Record,
+    sys::lock,
 };
 use ledger::Ledger;
+pub use listeners::lost_ports;
 
 /// Further connections are reset at once.
 const MAX_CONNECTIONS: usize = 4096;
@@ -57,7 +61,9 @@ pub enum EgressError {
 
 /// What every task shares.
 struct Gate {
-    policy: Network,
+    /// Replaced when the user approves something more.
+    policy: Mutex<Arc<Network>>,
+    broker: Arc<Broker>,
     proxies: proxy::Proxies,
     maker: Mutex<SocketMaker>,
     names: Mutex<names::Names>,
@@ -67,11 +73,14 @@ struct Gate {
     slots: Arc<Semaphore>,
     /// Each connection holds a receiver while the jail may still send on it.
     sending: watch::Sender<()>,
+    /// Each renewal of a login holds one until its tokens are saved.
+    renewing: watch::Sender<()>,
 }
 
-/// A task that panics aborts the process, so no lock is ever found poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+impl Gate {
+    fn policy(&self) -> Arc<Network> {
+        lock(&self.policy).clone()
+    }
 }
 
 /// What is checked and opened before there is a jail.
@@ -102,7 +111,12 @@ impl Prepared {
     }
 
     /// Takes the sockets that init made.
-    pub fn attach(self, maker: SocketMaker, record: Arc<Record>) -> io::Result<Egress> {
+    pub fn attach(
+        self,
+        maker: SocketMaker,
+        broker: Arc<Broker>,
+        record: Arc<Record>,
+    ) -> io::Result<Egress> {
         let mut sockets = Vec::new();
         for &socket in &self.sockets {
             match maker.take() {
@@ -114,7 +128,9 @@ impl Prepared {
         }
         let ledger = Arc::new(Ledger::new(record));
         let gate = Gate {
-            policy: self.policy,
+            policy: Mutex::new(Arc::new(self.policy)),
+            broker,
+            renewing: watch::Sender::new(()),
             proxies: self.proxies,
             maker: Mutex::new(maker),
             names: Mutex::default(),
@@ -179,6 +195,7 @@ impl Egress {
                     tokio::task::yield_now().await;
                 }
                 tokio::time::timeout(FLUSH_TIME, gate.sending.closed()).await.ok();
+                gate.renewing.closed().await;
             });
             done.send(()).ok();
             runtime.shutdown_background();

@@ -61,7 +61,7 @@ async fn carry(gate: &Gate, client: &TcpStream, port: u16) -> io::Result<()> {
     if owner != Some(rustix::process::geteuid().as_raw()) {
         if let Some(uid) = owner {
             let reason = format!("a published port takes no connection from uid {uid}");
-            gate.ledger.rejected(&Host::Address(ours.ip()), ours.port(), &reason);
+            gate.ledger.rejected(&Host::Address(ours.ip()), ours.port(), &reason, false);
         }
         return Err(io::ErrorKind::PermissionDenied.into());
     }

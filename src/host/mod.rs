@@ -2,10 +2,13 @@
 
 pub mod accounts;
 pub mod mounts;
+pub mod packages;
 pub mod paths;
 pub mod project;
+pub mod reach;
 
 use std::{
+    cell::OnceCell,
     ffi::OsStr,
     io,
     path::{Path, PathBuf},
@@ -13,7 +16,11 @@ use std::{
 
 use crate::{policy::expand::Variables, text::shown};
 use accounts::Accounts;
+use packages::Packages;
 use paths::Resolver;
+
+/// What the C library searches when `PATH` is unset, and a little more.
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Debug, thiserror::Error)]
 pub enum HostError {
@@ -32,6 +39,7 @@ pub struct Host {
     pub home: PathBuf,
     pub accounts: Accounts,
     pub paths: Resolver,
+    packages: OnceCell<Packages>,
 }
 
 impl Host {
@@ -49,7 +57,18 @@ impl Host {
         }
         variables.insert("HOME".into(), home.clone().into());
         let directory = std::env::current_dir().map_err(HostError::Directory)?;
-        Ok(Self { variables, directory, home, accounts, paths: Resolver::default() })
+        Ok(Self {
+            variables,
+            directory,
+            home,
+            accounts,
+            paths: Resolver::default(),
+            packages: OnceCell::new(),
+        })
+    }
+
+    pub fn packages(&self, reachable: &reach::Reachable) -> &Packages {
+        self.packages.get_or_init(|| Packages::read(self, reachable))
     }
 
     /// A variable that is set and not empty.
@@ -58,6 +77,18 @@ impl Host {
             .get(OsStr::new(name))
             .map(AsRef::as_ref)
             .filter(|value: &&OsStr| !value.is_empty())
+    }
+
+    /// The directories on `PATH` that no jail could have written.
+    pub fn trusted_path(&self, reachable: &reach::Reachable) -> Vec<PathBuf> {
+        let path = self.variable("PATH").unwrap_or(DEFAULT_PATH.as_ref());
+        std::env::split_paths(path).filter(|dir| reachable.trusted(dir).is_some()).collect()
+    }
+
+    /// A program that is safe to run outside a jail, as it is spelled.
+    pub fn find_program(&self, reachable: &reach::Reachable, name: &str) -> Option<PathBuf> {
+        let mut places = self.trusted_path(reachable).into_iter().map(|dir| dir.join(name));
+        places.find(|path| reachable.trusted(path).is_some())
     }
 
     /// Our directory below the one that an XDG variable names.

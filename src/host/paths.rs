@@ -17,6 +17,8 @@ pub struct Entry {
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
+    /// A file that is mounted here and was deleted at its source. Nothing can be mounted on it.
+    pub is_deleted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +57,7 @@ impl Resolver {
             mode: stat.st_mode,
             uid: stat.st_uid,
             gid: stat.st_gid,
+            is_deleted: stat.st_nlink == 0,
         });
         self.0.borrow_mut().insert(path.into(), entry);
         entry

@@ -6,20 +6,31 @@ use std::{
 };
 
 use super::{Context, OWN_DIR, grants::Grants, system::runtime_dir};
-use crate::policy::{expand::Variables, files::Access};
-
-/// What the C library searches when `PATH` is unset, and a little more.
-pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+use crate::{
+    host::{DEFAULT_PATH, packages},
+    policy::{environment::Verdict, expand::Variables, files::Access},
+};
 
 /// The host's variables that may enter, and those that the policy sets.
 pub(super) fn inherit(context: &Context) -> Variables {
     let env = &context.policy.env;
-    let passes = |(name, value): &(&OsString, &OsString)| {
-        env.decide(name.as_encoded_bytes(), value.as_encoded_bytes()).passes()
-    };
-    let inherited = context.host.variables.iter().filter(passes);
-    let set = env.settings().map(|(name, setting)| (name, &setting.value));
-    inherited.chain(set).map(|(name, value)| (name.clone(), value.clone())).collect()
+    let mut variables = Variables::new();
+    for (name, value) in
+        context.host.variables.iter().filter(|(name, _)| !context.stand_ins.withheld.contains(name))
+    {
+        let (bytes, mut value) = (name.as_encoded_bytes(), value.clone());
+        // A mirror's address is still of use without its login.
+        if packages::names_registry(bytes)
+            && !matches!(env.decide(bytes, value.as_encoded_bytes()), Verdict::ByRule(_))
+        {
+            value = packages::without_logins(&value.to_string_lossy()).into();
+        }
+        if env.decide(bytes, value.as_encoded_bytes()).passes() {
+            variables.insert(name.clone(), value);
+        }
+    }
+    variables.extend(env.settings().map(|(name, setting)| (name.clone(), setting.value.clone())));
+    variables
 }
 
 /// Adds the variables that describe the jail. Returns the directory to start in.
@@ -47,6 +58,18 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
     path.push(variables.get(OsStr::new("PATH")).map_or(DEFAULT_PATH.as_ref(), OsString::as_os_str));
     let mut set =
         |name: &str, value: &dyn AsRef<OsStr>| variables.insert(name.into(), value.into());
+    for (name, value) in &context.stand_ins.variables {
+        set(name, value);
+    }
+    if !context.policy.git.is_empty() {
+        let pair = |(key, value): &(String, String)| {
+            format!("'{}'", format!("{key}={value}").replace('\'', r"'\''"))
+        };
+        set(
+            "GIT_CONFIG_PARAMETERS",
+            &context.policy.git.iter().map(pair).collect::<Vec<_>>().join(" "),
+        );
+    }
     set("PATH", &path);
     set("PWD", &pwd);
     set("SANDBOX_ACTIVE", &"1");

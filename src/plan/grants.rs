@@ -1,13 +1,13 @@
 //! Gathers every rule on paths, and restates each on real paths.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::{fs::FileType, io::Errno};
 
 use super::{Context, PlanError, root, software};
 use crate::{
     host::{
-        Host, mounts,
+        mounts,
         paths::{Link, Resolved, rebased},
         project::too_wide,
     },
@@ -16,7 +16,6 @@ use crate::{
         files::{Access, FileRule, FileRules, Home},
         source::{Authority, Source},
     },
-    state::project_id,
     text::{quoted, shown},
 };
 
@@ -28,49 +27,6 @@ pub struct Grants {
     /// The links on the way to what is granted, so that the user's spelling works inside.
     pub links: Vec<Link>,
     pub notices: Vec<String>,
-}
-
-/// The places that a jail can write, or once could. What lies there is hostile input.
-pub struct Reachable<'a> {
-    host: &'a Host,
-    writable: Vec<PathBuf>,
-    pub state_dir: PathBuf,
-}
-
-impl<'a> Reachable<'a> {
-    pub fn new(host: &'a Host, policy: &Policy, project: &Path) -> Self {
-        let state_dir = host.paths.resolve(&policy.state_dir).path;
-        let grants = policy.files.iter().filter(|rule| rule.access == Access::Write);
-        let granted = grants.map(|rule| host.paths.resolve(&rule.path).path);
-        Self {
-            host,
-            writable: granted.chain([project.into(), state_dir.clone()]).collect(),
-            state_dir,
-        }
-    }
-
-    /// The writable grant, or the project of an earlier run, that holds this real path.
-    pub fn holder(&self, path: &Path) -> Option<PathBuf> {
-        let granted = self.writable.iter().find(|top| path.starts_with(top) && path != *top);
-        granted.cloned().or_else(|| {
-            let caller = self.host.accounts.caller.id.uid;
-            let is_own =
-                |dir: &Path| self.host.paths.entry(dir).is_ok_and(|entry| entry.uid == caller);
-            let was_project = |dir: &&Path| {
-                let storage = self.state_dir.join("projects").join(project_id(dir));
-                self.host.paths.entry(&storage).is_ok()
-            };
-            let mut candidates =
-                path.ancestors().skip(1).filter(|dir| is_own(dir) && dir.parent().is_some());
-            candidates.find(was_project).map(Into::into)
-        })
-    }
-
-    /// The first link on the way that a jail could have made, and that leads out of its reach.
-    pub fn planted<'r>(&self, resolved: &'r Resolved) -> Option<&'r Link> {
-        let leads_out = |top: PathBuf| !resolved.path.starts_with(top);
-        resolved.links.iter().find(|link| self.holder(&link.path).is_some_and(leads_out))
-    }
 }
 
 pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grants, PlanError> {

@@ -21,13 +21,14 @@ use crate::{
         Host,
         accounts::{Account, STAND_IN},
         project::Project,
+        reach::Reachable,
     },
     policy::{Filter, Policy, expand::Variables, files::FileRules, network::Mode, source::Source},
     state::Storage,
     sys::{dir::Owner, kernel::landlock_abi},
     text::shown,
 };
-pub use grants::Reachable;
+
 use view::View;
 
 /// Where our own files are in a jail.
@@ -54,6 +55,17 @@ pub struct Request<'a> {
     /// The program's name, then its arguments. Empty when nothing will run.
     pub command: &'a [OsString],
     pub keep_fds: &'a [RawFd],
+    pub stand_ins: &'a StandIns,
+}
+
+/// What a jail gets in place of the secrets that stay outside.
+#[derive(Default)]
+pub struct StandIns {
+    pub variables: Vec<(String, String)>,
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// Variables of the host that hold a secret's value.
+    pub withheld: Vec<OsString>,
+    pub notices: Vec<String>,
 }
 
 pub struct Plan {
@@ -151,6 +163,7 @@ struct Context<'a> {
     identity: &'a Identity,
     storage: &'a Storage,
     reachable: &'a Reachable<'a>,
+    stand_ins: &'a StandIns,
     /// The home's real path.
     home: PathBuf,
 }
@@ -174,6 +187,7 @@ impl Plan {
             identity: &identity,
             storage: &storage,
             reachable: &reachable,
+            stand_ins: request.stand_ins,
             home,
         };
 
@@ -202,7 +216,7 @@ impl Plan {
             filter: policy.filter.value,
             nested: policy.nested.value,
             command,
-            notices: grants.notices,
+            notices: [&request.stand_ins.notices[..], &grants.notices].concat(),
             identity,
             storage,
         })

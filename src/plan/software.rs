@@ -10,9 +10,9 @@ use std::{
 
 use rustix::fs::FileType;
 
-use super::{Context, environment::DEFAULT_PATH};
+use super::Context;
 use crate::{
-    host::project::too_wide,
+    host::{DEFAULT_PATH, project::too_wide},
     policy::{
         files::{Access, FileRule},
         source::Source,

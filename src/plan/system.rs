@@ -62,6 +62,9 @@ pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants)
             Node::Host { source, access: Access::Read },
         );
     }
+    for (path, content) in &context.stand_ins.files {
+        view.put(path, Node::Generated(content.clone()));
+    }
     add_home(context, view, grants);
     add_names(context, view, grants);
 }

@@ -244,7 +244,7 @@ impl Layout<'_> {
                 (Node::Link(_), _) | (_, Ok(FileType::Symlink) | Err(_)) => false,
                 (_, Ok(kind)) => is_dir == (kind == FileType::Directory),
             };
-            if !fits {
+            if !fits || self.host.paths.entry(&shown.source).is_ok_and(|entry| entry.is_deleted) {
                 homeless.push((path.to_owned(), shown));
             }
         }

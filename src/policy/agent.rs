@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ffi::OsString};
 
 use serde::{Deserialize, Serialize};
 
-use super::seed::Seed;
+use super::{credentials::Login, seed::Seed};
 
 /// A profile's `[agent]` table. Paths are as written: `~` is the jail's home.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -20,6 +20,7 @@ pub struct Agent {
     pub arguments: Vec<String>,
     pub subcommands: Vec<String>,
     pub seeds: Vec<Seed>,
+    pub login: Option<Login>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

@@ -3,6 +3,7 @@
 use std::{fmt, net::IpAddr, str::FromStr};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::address::unwrapped;
 use crate::text::shown;
@@ -113,6 +114,14 @@ pub enum Hosts {
 }
 
 impl Hosts {
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => name.0 == "localhost",
+            Self::Network(network) => network.addr().is_loopback(),
+            Self::Any | Self::Below(_) => false,
+        }
+    }
+
     /// How specific this is, if it matches.
     pub fn specificity(&self, host: &Host) -> Option<usize> {
         match (self, host) {
@@ -131,10 +140,25 @@ impl Hosts {
 }
 
 /// The subject of a network rule.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct HostPattern {
     pub hosts: Hosts,
     pub port: Option<u16>,
+}
+
+impl TryFrom<String> for HostPattern {
+    type Error = HostError;
+
+    fn try_from(text: String) -> Result<Self, HostError> {
+        text.parse()
+    }
+}
+
+impl From<HostPattern> for String {
+    fn from(pattern: HostPattern) -> Self {
+        pattern.to_string()
+    }
 }
 
 impl FromStr for HostPattern {

@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod agent;
+pub mod credentials;
 pub mod environment;
 pub mod expand;
 pub mod files;
@@ -21,7 +22,7 @@ use source::Sourced;
 /// All layers of configuration, merged.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    /// The profiles in force, without the base.
+    /// The profiles that were asked for, without the base and those that they extend.
     pub profiles: Vec<String>,
     /// Where the user's configuration lives. No jail may write there.
     pub config_dir: PathBuf,
@@ -30,6 +31,9 @@ pub struct Policy {
     pub home: Sourced<files::Home>,
     pub env: environment::Environment,
     pub network: network::Network,
+    pub secrets: Vec<credentials::SecretRule>,
+    /// Settings for git, as keys and values.
+    pub git: Vec<(String, String)>,
     pub filter: Sourced<Filter>,
     pub nested: Sourced<bool>,
     pub agents: Vec<agent::Agent>,

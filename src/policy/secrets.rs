@@ -64,6 +64,22 @@ pub fn redact(text: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(clean)
 }
 
+/// The longest known prefix of a token, which tells its kind and nothing of its value.
+pub fn token_prefix(token: &str) -> &'static str {
+    let known = TOKEN_PREFIXES.iter().chain(WEAK_TOKEN_PREFIXES).copied();
+    known.filter(|prefix| token.starts_with(prefix)).max_by_key(|prefix| prefix.len()).unwrap_or("")
+}
+
+/// Whether an HTTP header, named in lower case, usually carries a key.
+pub fn is_key_header(name: &str) -> bool {
+    KEY_HEADERS.contains(&name)
+}
+
+/// Whether a parameter in a URL usually carries a key.
+pub fn is_key_parameter(name: &str) -> bool {
+    KEY_PARAMETERS.iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
 /// `$NAME` names a secret and is none.
 fn is_reference(value: &[u8]) -> bool {
     matches!(value, [b'$'] | [b'$', b'{' | b'A'..=b'Z', ..])
@@ -114,11 +130,10 @@ fn private_key(text: &[u8]) -> Option<Range<usize>> {
 }
 
 fn token(text: &[u8]) -> Option<Range<usize>> {
-    let word = || {
-        let length =
-            text.iter().take_while(|b| b.is_ascii_alphanumeric() || b"_-.".contains(b)).count();
-        &text[..length]
-    };
+    let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
+    // Most words end before the shortest token would.
+    text.get(..11).filter(|start| start.iter().all(in_word))?;
+    let word = || &text[..text.iter().take_while(|byte| in_word(byte)).count()];
     let tail = |prefixes: &[&str]| {
         let starts =
             |prefix: &&&str| prefix.as_bytes()[0] == text[0] && text.starts_with(prefix.as_bytes());

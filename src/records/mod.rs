@@ -50,6 +50,11 @@ pub enum Event<'a> {
         allow: Option<String>,
         quiet: bool,
     },
+    /// A secret was sent, once or more on one connection.
+    Secret {
+        name: &'a str,
+        host: String,
+    },
     /// The record reached its limit, and later events are left out.
     Truncated,
     End {

@@ -40,10 +40,6 @@ impl Scratch {
         lock.lock().ok();
         Ok(Self { path: path.into(), _lock: lock })
     }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
 }
 
 /// Locks may not reach other machines, so each machine has its own parent directory.

@@ -13,6 +13,7 @@ use rustix::{
 };
 
 use crate::{
+    broker::Broker,
     egress::{EgressError, Prepared},
     host::Host,
     jail::{Jail, Launch, Step, StepError, channel::Report},
@@ -80,6 +81,7 @@ pub struct Run<'a> {
     pub policy: &'a Policy,
     pub plan: &'a Plan,
     pub request: &'a Request<'a>,
+    pub broker: Arc<Broker>,
     pub voice: Voice,
 }
 
@@ -132,7 +134,7 @@ impl Run<'_> {
         let (jail, maker) = Jail::start(&launch)?;
         let_go_of_streams(self.request.keep_fds).step("hand over the standard streams")?;
 
-        let mut egress = match egress.attach(maker, record.clone()) {
+        let mut egress = match egress.attach(maker, self.broker.clone(), record.clone()) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 return self.conclude(jail.report().step("build the jail")?.0, false);
             }

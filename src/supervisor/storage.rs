@@ -4,9 +4,9 @@ use std::{io, path::Path};
 
 use super::Run;
 use crate::{
-    host::paths::Resolver,
+    host::{paths::Resolver, reach::Reachable},
     jail::{Step, StepError},
-    plan::{Plan, Reachable, view::Node},
+    plan::{Plan, view::Node},
     policy::{Policy, files::Access},
     state::{LAYOUT, scratch::Scratch, seed::Seeding},
     sys::dir::Dir,
@@ -83,6 +83,16 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Option<Scratch>, Vec<String>),
             seed(run, &agent.seeds, &state, &ledger)
                 .step(format_args!("bring in {}'s settings", agent.name))?,
         );
+    }
+    for account in &run.broker.accounts {
+        let (name, state) = (&account.name, plan.storage.agent(&account.name));
+        if !account.place(&make(&state)?).step(format_args!("bring in {name}'s login"))? {
+            let file = plan.state_dir.join(state).join(account.login.to.trim_start_matches("~/"));
+            notices.push(format!(
+                "{name} uses a login that was made in the jail; to use the host's, remove {}",
+                shown(&file)
+            ));
+        }
     }
     let scratch = plan
         .scratch

@@ -262,6 +262,17 @@ impl AsFd for Dir {
     }
 }
 
+/// Reads a regular file of at most 1 MiB at a trusted path, without waiting on a FIFO.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(fs::open(path, flags, Mode::empty())?);
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    String::from_utf8(read_bounded(file, 1 << 20)?)
+        .map_err(|_| io::Error::other("it is not UTF-8 text; save it in that encoding"))
+}
+
 /// Reads to the end, or fails once there is more than `limit`.
 pub fn read_bounded(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut content = Vec::with_capacity(4096);

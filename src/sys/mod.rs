@@ -6,7 +6,15 @@ pub mod kernel;
 pub mod process;
 pub mod signals;
 
-use std::io;
+use std::{
+    io,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+/// A thread that panics aborts the process, so no lock is ever found poisoned.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Bytes from the kernel's generator.
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {

@@ -1,0 +1,273 @@
+//! Swaps placeholders for secrets in a request's authentication headers, and finds strangers' keys.
+
+use std::sync::Arc;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hyper::{
+    HeaderMap, Method,
+    header::{self, HeaderValue},
+    http::request::Parts,
+};
+
+use super::{Broker, DISTINCT_LENGTH, login::Account};
+use crate::policy::{
+    credentials::{is_meant_for, lists_request, tag},
+    hosts::{Host, HostPattern},
+    secrets::{is_key_header, is_key_parameter, is_secret_value},
+};
+
+/// What may stand before a key in a header. Anything longer could itself be one.
+const SCHEMES: [&str; 5] = ["bearer", "token", "key", "apikey", "api-key"];
+/// The longest half of a Basic login that is taken for a name, such as `x-access-token`.
+const LONGEST_NAME: usize = 19;
+
+/// Where a request is going.
+pub struct Server<'a> {
+    pub host: &'a Host,
+    pub port: u16,
+    /// Over TLS, or to loopback.
+    pub is_private: bool,
+}
+
+impl Server<'_> {
+    fn is_among(&self, hosts: &[HostPattern]) -> bool {
+        hosts.iter().any(|pattern| is_meant_for(pattern, self.host, self.port))
+    }
+}
+
+/// A secret that was put into a request.
+pub struct Used {
+    pub name: String,
+    real: String,
+    account: Option<Arc<Account>>,
+}
+
+#[derive(Debug)]
+pub struct Rejection {
+    pub reason: String,
+    /// The agent is known to try this, and to do without.
+    pub is_quiet: bool,
+}
+
+impl<T: Into<String>> From<T> for Rejection {
+    fn from(reason: T) -> Self {
+        Self { reason: reason.into(), is_quiet: false }
+    }
+}
+
+struct Dresser<'a> {
+    broker: &'a Broker,
+    server: &'a Server<'a>,
+    method: &'a Method,
+    path: &'a str,
+    is_exclusive: bool,
+    used: Vec<Used>,
+}
+
+impl Broker {
+    /// Makes a request to a covered server fit to send.
+    pub fn dress(&self, request: &mut Parts, server: &Server) -> Result<Vec<Used>, Rejection> {
+        let Parts { method, uri, headers, .. } = request;
+        if [Method::TRACE, Method::CONNECT].contains(method) {
+            return Err("TRACE and CONNECT are not passed to a host that gets a secret".into());
+        }
+        let keys = || self.keys.iter().filter(|key| server.is_among(&key.rule.hosts));
+        let is_exclusive = keys().any(|key| key.rule.exclusive)
+            || self
+                .accounts
+                .iter()
+                .any(|account| account.is_in_use() && server.is_among(&account.hosts));
+        let mut dresser = Dresser {
+            broker: self,
+            server,
+            method,
+            path: uri.path(),
+            is_exclusive,
+            used: Vec::new(),
+        };
+        for (name, value) in headers.iter_mut() {
+            if is_key_header(name.as_str())
+                || keys().any(|key| key.rule.headers.iter().any(|own| own == name.as_str()))
+            {
+                let text = dresser.header(&String::from_utf8_lossy(value.as_bytes()))?;
+                *value = HeaderValue::from_str(&text).map_err(|_| "a header of it is malformed")?;
+            }
+        }
+        let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        for (_, value) in query.filter(|(name, _)| is_key_parameter(name)) {
+            dresser.check_own(&value)?;
+        }
+        // Browsers cannot set headers on a WebSocket, so some services take a key as a protocol's name.
+        for protocols in headers.get_all(header::SEC_WEBSOCKET_PROTOCOL) {
+            for protocol in String::from_utf8_lossy(protocols.as_bytes()).split(',') {
+                protocol
+                    .split_once("key.")
+                    .map_or(Ok(()), |(_, key)| dresser.check_own(key.trim()))?;
+            }
+        }
+        if is_exclusive {
+            drop_login_cookies(headers);
+        }
+        Ok(dresser.used)
+    }
+}
+
+impl Dresser<'_> {
+    fn header(&mut self, value: &str) -> Result<String, Rejection> {
+        match value.trim().split_once(' ') {
+            Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => match decoded(pair) {
+                Some(pair) => {
+                    Ok(format!("{scheme} {}", BASE64_STANDARD.encode(self.basic(&pair)?)))
+                }
+                None => Ok(format!("{scheme} {}", self.word(pair.trim())?)),
+            },
+            Some((scheme, word)) if is_scheme(scheme) => {
+                Ok(format!("{scheme} {}", self.word(word.trim())?))
+            }
+            _ if is_scheme(value.trim()) => Ok(value.into()),
+            _ => self.word(value.trim()),
+        }
+    }
+
+    /// Servers differ on which half holds the key, so one must be ours and the other a mere name.
+    fn basic(&mut self, pair: &str) -> Result<String, Rejection> {
+        let (user, password) = pair.split_once(':').unwrap_or((pair, ""));
+        let is_name = |half: &str| {
+            let is_word = half.len() <= LONGEST_NAME
+                || half.contains('@')
+                || !half.contains(|c: char| c.is_ascii_digit());
+            is_word && !is_secret_value(half.as_bytes())
+        };
+        if let Some(real) = self.swap(password)? {
+            return Ok(format!(
+                "{}:{real}",
+                if is_name(user) { user.into() } else { self.word(user)? }
+            ));
+        }
+        let is_filler = password.is_empty()
+            || password.eq_ignore_ascii_case("x")
+            || password == "x-oauth-basic";
+        if !is_filler {
+            self.check_own(password)?;
+        }
+        let user = if !is_filler && is_name(user) { user.into() } else { self.word(user)? };
+        Ok(format!("{user}:{password}"))
+    }
+
+    fn word(&mut self, word: &str) -> Result<String, Rejection> {
+        self.swap(word)?.map_or_else(|| self.check_own(word).map(|()| word.into()), Ok)
+    }
+
+    /// The secret that this word stands for here, if any. It takes the place of the whole word.
+    fn swap(&mut self, word: &str) -> Result<Option<String>, Rejection> {
+        let Some(used) = self.find(word)? else { return Ok(None) };
+        if !self.server.is_private {
+            return Err(format!("{} is never sent in clear text; use HTTPS", used.name).into());
+        }
+        let real = used.real.clone();
+        self.used.push(used);
+        Ok(Some(real))
+    }
+
+    fn find(&self, word: &str) -> Result<Option<Used>, Rejection> {
+        let Self { broker, server, method, path, .. } = self;
+        let mut keys = broker.keys.iter().filter(|key| server.is_among(&key.rule.hosts));
+        if let Some(key) = keys.find(|key| word.contains(&tag(&key.rule.name))) {
+            return Ok(Some(Used {
+                name: key.rule.name.clone(),
+                real: key.real.clone(),
+                account: None,
+            }));
+        }
+        for account in broker.accounts.iter().filter(|account| account.is_in_use()) {
+            let login = &account.login;
+            let is_key_host = || {
+                login
+                    .key_hosts
+                    .iter()
+                    .flat_map(|host| host.parse())
+                    .any(|host| server.is_among(&[host]))
+            };
+            let field = match &login.key {
+                Some(key) if account.stands_for(word, key) && is_key_host() => key,
+                _ if !account.stands_for(word, &login.access) => continue,
+                _ if lists_request(&login.requests, method.as_str(), server.host, path) => {
+                    &login.access
+                }
+                _ => {
+                    let reason =
+                        format!("your {} login is not for {method} {path:.200}", account.name);
+                    let is_quiet = lists_request(&login.quiet, method.as_str(), server.host, path);
+                    return Err(Rejection { reason, is_quiet });
+                }
+            };
+            let real = account
+                .current(field)
+                .ok_or_else(|| format!("{} is logged out on the host", account.name))?;
+            return Ok(Some(Used {
+                name: format!("{} login", account.name),
+                real,
+                account: Some(account.clone()),
+            }));
+        }
+        Ok(None)
+    }
+
+    /// Refuses a key that the user did not give to this jail.
+    fn check_own(&self, word: &str) -> Result<(), Rejection> {
+        let is_own = word.is_empty()
+            || self.broker.passed.iter().any(|passed| passed == word)
+            || self.broker.keys.iter().any(|key| key.placeholder == word);
+        if is_own || !self.is_exclusive {
+            return Ok(());
+        }
+        let key = self.broker.keys.iter().find(|key| self.server.is_among(&key.rule.hosts));
+        let remedy = key.map_or_else(
+            || "a login that was just made here counts from the next start".into(),
+            |key| format!("--env {} turns this check off", key.rule.name),
+        );
+        Err(format!(
+            "it carries a key that the user did not give, which may be a stranger's ({remedy})"
+        )
+        .into())
+    }
+}
+
+fn is_scheme(word: &str) -> bool {
+    SCHEMES.iter().any(|scheme| scheme.eq_ignore_ascii_case(word))
+}
+
+fn decoded(pair: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(pair.trim()).ok()?).ok()
+}
+
+/// A cookie can be a login. Those of Cloudflare, which fronts most providers, only route.
+fn drop_login_cookies(headers: &mut HeaderMap) {
+    let all = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .flat_map(|line| line.to_str().unwrap_or_default().split(';'));
+    let is_routing =
+        |cookie: &&str| ["__cf", "_cf", "cf_"].iter().any(|start| cookie.starts_with(start));
+    let kept = all.map(str::trim).filter(is_routing).collect::<Vec<_>>().join("; ");
+    match HeaderValue::from_str(&kept) {
+        Ok(value) if !kept.is_empty() => headers.insert(header::COOKIE, value),
+        _ => headers.remove(header::COOKIE),
+    };
+}
+
+impl Used {
+    /// Learns from the server's answer, and takes the secret out of its headers.
+    pub fn review(&self, status: hyper::StatusCode, headers: &mut HeaderMap) {
+        if let Some(account) =
+            self.account.as_ref().filter(|_| status == hyper::StatusCode::UNAUTHORIZED)
+        {
+            account.note_rejected(&self.real);
+        }
+        for value in headers.values_mut().filter(|_| self.real.len() >= DISTINCT_LENGTH) {
+            if String::from_utf8_lossy(value.as_bytes()).contains(&self.real) {
+                *value = HeaderValue::from_static(crate::policy::secrets::REDACTED);
+            }
+        }
+    }
+}

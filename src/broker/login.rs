@@ -1,0 +1,364 @@
+//! A subscription login. The host's file is the only place that holds its tokens: it is read for
+//! each request, and rewritten after a refresh.
+
+use std::{
+    fs::{self, File},
+    io::{self, Seek, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use hyper::StatusCode;
+use serde_json::{Value, json};
+
+use super::locks::Locks;
+use crate::{
+    host::{Host, reach::Reachable},
+    policy::{
+        Policy,
+        agent::Agent,
+        credentials::{Login, MARK, placeholder, tag},
+        expand::expand,
+        files::Access,
+        hosts::HostPattern,
+        secrets::redact,
+    },
+    sys::{
+        dir::{Dir, read_text},
+        lock, random,
+    },
+    text::{hex, say, shown},
+};
+
+/// A token with less life than this, in milliseconds, is due. Agents refresh five minutes ahead.
+const DUE: u64 = 600_000;
+/// What is set aside on the disk for new tokens before they are asked for.
+const RESERVE: usize = 64 << 10;
+
+pub struct Account {
+    /// The agent's.
+    pub name: String,
+    pub login: Login,
+    pub hosts: Vec<HostPattern>,
+    /// The host's file as the agent spells it, beside which its locks are.
+    pub file: PathBuf,
+    real: PathBuf,
+    is_in_use: AtomicBool,
+    /// The access token that a server last refused.
+    rejected: Mutex<Option<String>>,
+}
+
+/// A request to the issuer, as JSON or as a form.
+pub struct Renewal {
+    fields: serde_json::Map<String, Value>,
+    is_form: bool,
+}
+
+impl Account {
+    /// The user's login to this agent, if they have one and have not hidden it.
+    pub(super) fn find(
+        host: &Host,
+        policy: &Policy,
+        reachable: &Reachable,
+        agent: &Agent,
+    ) -> Option<Self> {
+        let login = agent.login.clone()?;
+        let file = expand(&login.from, &host.variables).ok()?;
+        let real = host.paths.resolve(&file);
+        let mut hidden = policy
+            .files
+            .iter()
+            .filter(|rule| rule.access == Access::Hide && !rule.source.is_built_in());
+        if reachable.planted(&real).is_some()
+            || hidden.any(|rule| real.path.starts_with(host.paths.resolve(&rule.path).path))
+        {
+            return None;
+        }
+        let key_hosts = login.key_hosts.iter().flat_map(|host| host.parse());
+        let hosts = login.hosts().chain(key_hosts).collect();
+        let account = Self {
+            name: agent.name.clone(),
+            login,
+            hosts,
+            file,
+            real: real.path,
+            is_in_use: true.into(),
+            rejected: Mutex::default(),
+        };
+        let tokens = account.read().ok()?;
+        let has_token = account.secret_fields().any(|field| text_at(&tokens, field).is_some());
+        has_token.then_some(account)
+    }
+
+    fn secret_fields(&self) -> impl Iterator<Item = &String> {
+        let Login { access, refresh, identity, key, .. } = &self.login;
+        [access, refresh].into_iter().chain(identity).chain(key)
+    }
+
+    fn read(&self) -> io::Result<Value> {
+        Ok(serde_json::from_str(&read_text(&self.real)?)?)
+    }
+
+    /// False once the jail is found to have a login of its own.
+    pub fn is_in_use(&self) -> bool {
+        self.is_in_use.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn stands_for(&self, word: &str, field: &str) -> bool {
+        word.contains(&tag(&format!("{}{field}", self.name)))
+    }
+
+    fn placeholder(&self, tokens: &Value, field: &str) -> Option<String> {
+        text_at(tokens, field).map(|real| placeholder(&format!("{}{field}", self.name), real))
+    }
+
+    pub(super) fn current(&self, field: &str) -> Option<String> {
+        // An agent that saves in place leaves the file empty for a moment.
+        let tokens =
+            (0..3).find_map(|_| self.read().inspect_err(|_| std::thread::yield_now()).ok())?;
+        text_at(&tokens, field).map(Into::into)
+    }
+
+    pub(super) fn note_rejected(&self, token: &str) {
+        *lock(&self.rejected) = Some(token.into());
+    }
+
+    /// Puts placeholders into the jail's file, below `state`. Returns false if that holds a login
+    /// made inside, which is left alone.
+    pub fn place(&self, state: &Dir) -> io::Result<bool> {
+        let path = Path::new(self.login.to.trim_start_matches("~/"));
+        let found =
+            state.read(path, 1 << 20).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        let before: Value = found.filter(Value::is_object).unwrap_or_else(|| json!({}));
+        if self
+            .secret_fields()
+            .filter_map(|field| text_at(&before, field))
+            .any(|token| !token.contains(MARK))
+        {
+            self.is_in_use.store(false, Ordering::Relaxed);
+            return Ok(false);
+        }
+        let (tokens, mut after) = (self.read()?, before.clone());
+        let Login { keep, expiry, issued, scopes, .. } = &self.login;
+        for field in keep.iter().chain(expiry).chain(issued).chain(scopes) {
+            set_at(&mut after, field, tokens.pointer(field).cloned());
+        }
+        for field in self.secret_fields() {
+            set_at(&mut after, field, self.placeholder(&tokens, field).map(Value::from));
+        }
+        if after != before {
+            state.write(path, &serde_json::to_vec_pretty(&after)?, 0o600)?;
+        }
+        Ok(true)
+    }
+
+    /// Reads a body that was posted to the issuer. `None` unless it asks to renew this login.
+    pub fn renewal(&self, body: &[u8]) -> Option<Renewal> {
+        let form = || {
+            form_urlencoded::parse(body).map(|(name, value)| (name.into(), value.into())).collect()
+        };
+        let (fields, is_form) =
+            serde_json::from_slice(body).map_or_else(|_| (form(), true), |fields| (fields, false));
+        let asked = Renewal { fields, is_form };
+        let text = |name| asked.fields.get(name).and_then(Value::as_str);
+        let is_ours = text("grant_type")? == "refresh_token"
+            && self.stands_for(text("refresh_token")?, &self.login.refresh);
+        is_ours.then_some(asked)
+    }
+
+    /// Renews the login if nobody else has, and returns the jail's answer. `post` sends a body of
+    /// some type to the issuer. This must run to its end: a refresh token may work only once.
+    pub async fn renew<F: Future<Output = io::Result<(StatusCode, Vec<u8>)>>>(
+        &self,
+        asked: Renewal,
+        post: impl FnOnce(&'static str, Vec<u8>) -> F,
+    ) -> io::Result<(StatusCode, Vec<u8>)> {
+        let _locks =
+            Locks::take(&self.login, self.file.parent().ok_or(io::ErrorKind::InvalidInput)?)
+                .await?;
+        let mut tokens = self.read()?;
+        let is_rejected = lock(&self.rejected).as_deref() == text_at(&tokens, &self.login.access);
+        if is_rejected || self.life(&tokens).is_none_or(|life| life < DUE) {
+            let spent = text_at(&tokens, &self.login.refresh)
+                .ok_or_else(|| io::Error::other("the host is logged out"))?
+                .to_owned();
+            let draft = Draft::reserve(&self.real).map_err(|error| {
+                io::Error::other(format!(
+                    "new tokens could not be saved beside {}: {error}",
+                    shown(&self.real)
+                ))
+            })?;
+            let (kind, body) = asked.with_token(&spent);
+            let (status, answer) = post(kind, body).await?;
+            if !status.is_success() {
+                let answer = String::from_utf8_lossy(&answer).replace(&spent, MARK);
+                return Ok((status, redact(answer.as_bytes()).into()));
+            }
+            // The agent may have saved other things meanwhile.
+            tokens = self.read().unwrap_or(tokens);
+            self.absorb(&mut tokens, &serde_json::from_slice(&answer)?);
+            draft.save(&serde_json::to_vec_pretty(&tokens)?, &self.real)?;
+        }
+        Ok((StatusCode::OK, serde_json::to_vec(&self.answer(&tokens))?))
+    }
+
+    /// How many milliseconds the access token has left, if that is known.
+    fn life(&self, tokens: &Value) -> Option<u64> {
+        let stated = self.login.expiry.as_ref().and_then(|field| tokens.pointer(field)?.as_u64());
+        let claimed = || {
+            let claims = BASE64_URL_SAFE_NO_PAD
+                .decode(text_at(tokens, &self.login.access)?.split('.').nth(1)?)
+                .ok()?;
+            serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_u64()?.checked_mul(1000)
+        };
+        stated.or_else(claimed).map(|end| end.saturating_sub(now()))
+    }
+
+    fn token_names(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let Login { access, refresh, identity, .. } = &self.login;
+        [("access_token", access), ("refresh_token", refresh)]
+            .into_iter()
+            .chain(identity.iter().map(|field| ("id_token", field)))
+    }
+
+    fn absorb(&self, tokens: &mut Value, answer: &Value) {
+        let Login { expiry, issued, .. } = &self.login;
+        for (name, field) in self
+            .token_names()
+            .filter(|(name, _)| answer[name].as_str().is_some_and(|token| !token.is_empty()))
+        {
+            set_at(tokens, field, Some(answer[name].clone()));
+        }
+        if let Some((field, seconds)) = expiry.as_ref().zip(answer["expires_in"].as_u64()) {
+            set_at(tokens, field, Some(now().saturating_add(seconds.saturating_mul(1000)).into()));
+        }
+        if let Some(field) = issued {
+            set_at(
+                tokens,
+                field,
+                Some(humantime::format_rfc3339(SystemTime::now()).to_string().into()),
+            );
+        }
+    }
+
+    /// Made from the file, so that nothing of the issuer's own answer gets in.
+    fn answer(&self, tokens: &Value) -> Value {
+        let mut answer = json!({ "token_type": "Bearer", "expires_in": self.life(tokens).map_or(3600, |life| life / 1000) });
+        for (name, field) in self.token_names() {
+            set_at(
+                &mut answer,
+                &format!("/{name}"),
+                self.placeholder(tokens, field).map(Value::from),
+            );
+        }
+        let scopes =
+            self.login.scopes.as_ref().and_then(|field| tokens.pointer(field)).map(|scopes| {
+                match scopes {
+                    Value::Array(list) => {
+                        list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ").into()
+                    }
+                    text => text.clone(),
+                }
+            });
+        set_at(&mut answer, "/scope", scopes);
+        answer
+    }
+}
+
+impl Renewal {
+    /// Only the client's own name goes along. With a `scope`, a jail could narrow the host's login.
+    fn with_token(mut self, token: &str) -> (&'static str, Vec<u8>) {
+        self.fields.retain(|name, value| {
+            ["grant_type", "client_id", "client_secret"].contains(&name.as_str())
+                && value.is_string()
+        });
+        self.fields.insert("refresh_token".into(), token.into());
+        if !self.is_form {
+            return ("application/json", Value::from(self.fields).to_string().into());
+        }
+        let pairs =
+            self.fields.iter().map(|(name, value)| (name, value.as_str().unwrap_or_default()));
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        ("application/x-www-form-urlencoded", form.into())
+    }
+}
+
+/// The next version of a file, for which there is known to be room.
+struct Draft {
+    file: File,
+    path: Option<PathBuf>,
+}
+
+impl Draft {
+    fn reserve(beside: &Path) -> io::Result<Self> {
+        let path = beside.with_extension(format!("new-{}", hex(&random::<4>()?)));
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        let mut draft = Self { file, path: Some(path) };
+        let old = fs::metadata(beside)?;
+        if draft.file.metadata()?.uid() != old.uid() {
+            std::os::unix::fs::fchown(&draft.file, Some(old.uid()), Some(old.gid()))?;
+        }
+        draft.file.write_all(&vec![b' '; old.len() as usize + RESERVE])?;
+        draft.file.sync_all()?;
+        Ok(draft)
+    }
+
+    fn save(mut self, content: &[u8], path: &Path) -> io::Result<()> {
+        // From here on the draft may hold the only valid token, so it is never removed.
+        let draft = self.path.take().ok_or(io::ErrorKind::NotFound)?;
+        self.file.rewind()?;
+        self.file.write_all(content)?;
+        self.file.set_len(content.len() as u64)?;
+        self.file.sync_all()?;
+        // A file that is a mount point, as in a container, cannot be replaced.
+        let saved = fs::rename(&draft, path)
+            .or_else(|_| fs::write(path, content).and_then(|()| fs::remove_file(&draft)));
+        saved.inspect_err(|error| {
+            say(format_args!(
+                "your renewed login is in {}; move it to {} ({error})",
+                shown(&draft),
+                shown(path)
+            ))
+        })
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        self.path.take().map(fs::remove_file);
+    }
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+fn text_at<'a>(tokens: &'a Value, field: &str) -> Option<&'a str> {
+    tokens.pointer(field)?.as_str().filter(|text| !text.is_empty())
+}
+
+/// Sets or removes the field that a JSON pointer names.
+fn set_at(document: &mut Value, pointer: &str, value: Option<Value>) {
+    let Some((parents, name)) = pointer.rsplit_once('/') else { return };
+    let Some(value) = value else {
+        document
+            .pointer_mut(parents)
+            .and_then(Value::as_object_mut)
+            .map(|table| table.shift_remove(name));
+        return;
+    };
+    let mut at = document;
+    for key in pointer.split('/').skip(1) {
+        if !at.is_object() {
+            *at = json!({});
+        }
+        at = &mut at[key];
+    }
+    *at = value;
+}

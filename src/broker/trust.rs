@@ -1,0 +1,97 @@
+//! The certificate authorities that the host trusts: for checking servers, and for the jail's
+//! clients, who must trust the run's own beside them.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::ring::default_provider,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+
+use crate::{
+    host::{Host, reach::Reachable},
+    plan::{OWN_DIR, StandIns},
+};
+
+include!(concat!(env!("OUT_DIR"), "/trust.rs"));
+
+/// The host's files of certificates. None is one that a jail could have written.
+#[derive(Default)]
+pub struct Trust {
+    system: Option<PathBuf>,
+    named: Vec<(&'static str, PathBuf)>,
+    directories: Vec<PathBuf>,
+}
+
+impl Trust {
+    pub fn find(host: &Host, reachable: &Reachable) -> Self {
+        let variables = REPLACING.iter().chain(REPLACING_IF_SET).chain(ADDING);
+        let named = variables
+            .filter_map(|&name| Some((name, reachable.trusted(host.variable(name)?.as_ref())?)));
+        let directories = host.variable("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths);
+        Self {
+            system: SYSTEM_BUNDLES.iter().find_map(|path| reachable.trusted(path.as_ref())),
+            named: named.collect(),
+            directories: directories.filter_map(|dir| reachable.trusted(&dir)).collect(),
+        }
+    }
+
+    /// Gives the jail each of these files with `authority` added, and the variables that name them.
+    pub fn extend_with(&self, authority: &str, stand_ins: &mut StandIns) {
+        let extended = |source: Option<&PathBuf>| {
+            let mut text = source.and_then(|path| fs::read(path).ok()).unwrap_or_default();
+            text.extend(["\n", authority].concat().bytes());
+            text
+        };
+        let mut made: Vec<(Option<&PathBuf>, String)> = Vec::new();
+        for name in REPLACING.iter().chain(REPLACING_IF_SET).chain(ADDING) {
+            let source = match self.named.iter().find(|(variable, _)| variable == name) {
+                Some((_, path)) => Some(path),
+                None if REPLACING_IF_SET.contains(name) => continue,
+                None => self.system.as_ref().filter(|_| !ADDING.contains(name)),
+            };
+            let index = made.iter().position(|(from, _)| *from == source).unwrap_or_else(|| {
+                let path = format!("{OWN_DIR}/authorities/{}.pem", made.len());
+                stand_ins.files.push((Path::new(&path).into(), extended(source)));
+                made.push((source, path));
+                made.len() - 1
+            });
+            stand_ins.variables.push(((*name).into(), made[index].1.clone()));
+        }
+        // For clients that read no variable, or whose environment was cleared.
+        stand_ins.files.extend(self.system.iter().map(|path| (path.clone(), extended(Some(path)))));
+    }
+
+    pub fn client_config(&self) -> io::Result<Arc<ClientConfig>> {
+        let listed = self
+            .directories
+            .iter()
+            .flat_map(fs::read_dir)
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let named = self.named.iter().map(|(_, path)| path);
+        let mut roots = RootCertStore::empty();
+        for path in self.system.iter().chain(named).cloned().chain(listed) {
+            let text = fs::read(path).unwrap_or_default();
+            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&text).flatten());
+        }
+        if roots.is_empty() {
+            return Err(io::Error::other(
+                "this host has no certificate authorities; set SSL_CERT_FILE",
+            ));
+        }
+        let mut config = ClientConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        Ok(Arc::new(config))
+    }
+}

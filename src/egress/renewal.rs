@@ -1,0 +1,89 @@
+//! Takes over a jail's request to renew a login. It is the one body that is read and rewritten.
+
+use std::{io, ops::ControlFlow, time::Duration};
+
+use http_body_util::{BodyExt, Either, Limited};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::{Bytes, Incoming},
+    header,
+    http::request::Parts,
+};
+use tokio::time::timeout;
+
+use super::{
+    dial::Failure,
+    http::{Body, Session},
+};
+
+const MAX_BODY: usize = 64 << 10;
+const ISSUER_TIME: Duration = Duration::from_secs(60);
+
+/// Answers the request if it renews a brokered login. Otherwise gives its body back.
+pub async fn intercept(
+    session: &Session,
+    head: &Parts,
+    body: Incoming,
+) -> Result<ControlFlow<Response<Body>, Body>, Failure> {
+    let Session { route, tls, .. } = session;
+    let mut accounts = route.gate.broker.accounts.iter().filter(|account| account.is_in_use());
+    let is_post = head.method == Method::POST && tls.is_some();
+    let Some(account) = accounts
+        .find(|account| {
+            is_post && account.login.issuer == format!("{}{}", route.host, head.uri.path())
+        })
+        .cloned()
+    else {
+        return Ok(ControlFlow::Continue(Either::Left(body)));
+    };
+    let body = whole(body).await?;
+    let Some(asked) = account.renewal(&body) else {
+        return Ok(ControlFlow::Continue(Either::Right(body.into())));
+    };
+    let mut request = Request::post(head.uri.path()).header(header::HOST, route.host.to_string());
+    for name in [header::USER_AGENT, header::ACCEPT] {
+        request = head
+            .headers
+            .get(&name)
+            .into_iter()
+            .fold(request, |request, value| request.header(&name, value));
+    }
+    let (gate, host) = (route.gate.clone(), route.host.clone());
+    let mut issuer = Session::new(route.again(), tls.clone());
+    let renewing = gate.renewing.subscribe();
+    // A task of its own, so that neither the client's leaving nor the jail's end cuts it short.
+    let task = tokio::spawn(async move {
+        let _renewing = renewing;
+        let (ledger, name) = (&gate.ledger, format!("{} refresh token", account.name));
+        let post = |kind, body: Vec<u8>| {
+            ledger.secret_used(&name, &host);
+            let request =
+                request.header(header::CONTENT_TYPE, kind).body(Either::Right(body.into()));
+            let exchange = async move {
+                let answer = issuer
+                    .send(request.map_err(io::Error::other)?)
+                    .await
+                    .map_err(io::Error::other)?;
+                io::Result::<(StatusCode, Vec<u8>)>::Ok((
+                    answer.status(),
+                    whole(answer.into_body()).await?.into(),
+                ))
+            };
+            async { timeout(ISSUER_TIME, exchange).await? }
+        };
+        let outcome = account.renew(asked, post).await;
+        outcome.inspect_err(|error| {
+            ledger.unreachable(&host, 443, &format!("the login was not renewed: {error}"))
+        })
+    });
+    let (status, answer) = task.await.map_err(io::Error::from)??;
+    let answer = Response::builder()
+        .status(status)
+        .header(header::CONTENT_TYPE, "application/json")
+        .body(Either::Right(answer.into()));
+    Ok(ControlFlow::Break(answer.map_err(io::Error::other)?))
+}
+
+async fn whole(body: Incoming) -> io::Result<Bytes> {
+    Ok(Limited::new(body, MAX_BODY).collect().await.map_err(io::Error::other)?.to_bytes())
+}
