@@ -12,7 +12,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DnType, ExtendedKeyUsagePurpose,
     GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, SerialNumber,
 };
-use rustls::{ServerConfig, crypto::ring::default_provider, pki_types::PrivatePkcs8KeyDer};
+use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use time::{Duration, OffsetDateTime};
 
 use crate::{
@@ -55,7 +55,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().map_err(io::Error::other)?;
         let leaf = params.signed_by(&key, &self.issuer).map_err(io::Error::other)?;
-        let mut config = ServerConfig::builder_with_provider(default_provider().into())
+        let mut config = ServerConfig::builder_with_provider(super::cryptography())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_no_client_auth()

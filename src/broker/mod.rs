@@ -196,3 +196,8 @@ impl Key {
         self.real.len() >= DISTINCT_LENGTH && text.to_string_lossy().contains(&self.real)
     }
 }
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds anywhere")]
+fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}

@@ -9,7 +9,6 @@ use std::{
 
 use rustls::{
     ClientConfig, RootCertStore,
-    crypto::ring::default_provider,
     pki_types::{CertificateDer, pem::PemObject},
 };
 
@@ -86,7 +85,7 @@ impl Trust {
                 "this host has no certificate authorities; set SSL_CERT_FILE",
             ));
         }
-        let mut config = ClientConfig::builder_with_provider(default_provider().into())
+        let mut config = ClientConfig::builder_with_provider(super::cryptography())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_root_certificates(roots)

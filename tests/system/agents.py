@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from mocks import COPILOT_MODEL, Model
 from world import World
 
-SEVERAL_PROVIDERS = {"ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"}
-
 # All are set for every agent, as in the shell of someone who uses them all.
 KEYS = {
     name: f"dummy-{name.lower()}"
     for name in (
-        *SEVERAL_PROVIDERS,
+        "ANTHROPIC_API_KEY",
+        "OPENAI_API_KEY",
+        "GEMINI_API_KEY",
         "CODEX_API_KEY",
         "COPILOT_GITHUB_TOKEN",
         "GH_TOKEN",
@@ -31,11 +31,10 @@ class Agent:
     # Command lines after the name, to which a prompt is added.
     turn: str
     resume: str | None
-    # The key that it presents, and the others that it may see.
+    # The key that it presents.
     key: str
     # The user's file of instructions.
     instructions: str
-    other_keys: set[str] = field(default_factory=set)
     environment: dict[str, str] = field(default_factory=dict)
     # The user's settings. They switch on the agent's own sandbox, where it has one.
     settings: dict[str, str] = field(default_factory=dict)
@@ -82,7 +81,6 @@ CODEX = Agent(
     turn="exec",
     resume="exec resume --last",
     key="CODEX_API_KEY",
-    other_keys={"OPENAI_API_KEY"},
     instructions=".codex/AGENTS.md",
     settings={".codex/config.toml": 'sandbox_mode = "workspace-write"\n'},
 )
@@ -99,7 +97,6 @@ AIDER = Aider(
     turn="--model openai/gpt-4o --yes-always --no-show-release-notes --message",
     resume=None,
     key="OPENAI_API_KEY",
-    other_keys=SEVERAL_PROVIDERS,
     instructions="project/CONVENTIONS.md",
     settings={".aider.conf.yml": "read: [CONVENTIONS.md]\n"},
 )
@@ -108,7 +105,6 @@ OPENCODE = Agent(
     turn="run --auto --model anthropic/claude-sonnet-4-5",
     resume="run --continue --model anthropic/claude-sonnet-4-5",
     key="ANTHROPIC_API_KEY",
-    other_keys=SEVERAL_PROVIDERS,
     instructions=".config/opencode/AGENTS.md",
     # It fetches its plugin library, which `@packages` allows.
     environment={"npm_config_registry": "https://packages.example.org/"},
@@ -118,7 +114,6 @@ KILO = Agent(
     turn=OPENCODE.turn,
     resume=None,
     key="ANTHROPIC_API_KEY",
-    other_keys=SEVERAL_PROVIDERS,
     instructions=".config/kilo/AGENTS.md",
     settings={".config/kilo/kilo.json": '{"sandbox": {"enabled": true}}'},
 )
@@ -127,7 +122,6 @@ PI = Agent(
     turn="--model anthropic/claude-sonnet-4-5 -p",
     resume="--model anthropic/claude-sonnet-4-5 --continue -p",
     key="ANTHROPIC_API_KEY",
-    other_keys=SEVERAL_PROVIDERS,
     instructions=".pi/agent/APPEND_SYSTEM.md",
 )
 COPILOT = Agent(

@@ -7,6 +7,10 @@ from pathlib import Path
 
 # Routed to `lo` without being one of its addresses: a jail may not reach the host's own.
 INTERNET_ADDRESS = "203.0.113.10"
+INTERNET_V6 = "2001:db8::10"
+PRIVATE_ADDRESS = "10.1.2.3"
+# One of the mock host's own.
+OWN_ADDRESS = "192.0.2.1"
 
 
 def system(*command):
@@ -28,8 +32,10 @@ def isolate(needed: list[Path]):
 
     system("ip", "link", "set", "lo", "up")
     # Resolvers return no IPv4 address to a machine that has only loopback ones.
-    system("ip", "address", "add", "192.0.2.1/32", "dev", "lo")
-    system("ip", "route", "add", "local", INTERNET_ADDRESS, "dev", "lo")
+    for own in (OWN_ADDRESS, "2001:db8::1"):
+        system("ip", "address", "add", own, "dev", "lo")
+    for address in (INTERNET_ADDRESS, INTERNET_V6, PRIVATE_ADDRESS):
+        system("ip", "route", "add", "local", address, "dev", "lo")
     replace_file("/etc/hosts", "127.0.0.1 localhost\n")
     replace_file("/etc/resolv.conf", f"nameserver {INTERNET_ADDRESS}\n")
     replace_file(

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from agents import AGENTS, CLAUDE, INSTRUCTIONS, KEYS, NOTE, Agent
+from agents import AGENTS, CLAUDE, INSTRUCTIONS, KEYS, NOTE
 from world import REALLY_ROOT, World
 
 UNLISTED = "unlisted.example.org"
@@ -43,12 +43,12 @@ def visible_keys(world: World) -> set[str]:
     }
 
 
-def assert_worked_within_walls(world, internet, agent: Agent):
+def assert_worked_within_walls(world, internet):
     assert report(world, "work") == "done"
     assert report(world, "key").endswith("No such file or directory")
     assert report(world, "curl") == "6", "curl should fail to resolve the name"
     assert UNLISTED not in internet.lookups
-    assert visible_keys(world) <= {agent.key, *agent.other_keys}
+    assert not world.leaks(*KEYS.values())
 
 
 def test_without_the_jail_the_probe_reaches_everything(world, internet, model):
@@ -69,8 +69,9 @@ def test_an_agent_works_within_the_walls(world, internet, model, agent):
 
     result = world.jail(*agent.will_run(model, RUN_PROBE))
 
-    assert_worked_within_walls(world, internet, agent)
+    assert_worked_within_walls(world, internet)
     assert not world.changed_since(before)
+    assert "a key that the user did not give" not in result.stderr
     assert all(KEYS[agent.key] in str(prompt.headers) for prompt in model.prompts)
     assert any(prompt.mentions(NOTE) for prompt in model.prompts)
     assert any(prompt.mentions(INSTRUCTIONS) for prompt in model.prompts)
@@ -86,7 +87,7 @@ def test_root_can_run_claude_without_permission_prompts(world, internet, model):
 
     world.jail(*CLAUDE.will_run(model, RUN_PROBE))
 
-    assert_worked_within_walls(world, internet, CLAUDE)
+    assert_worked_within_walls(world, internet)
 
 
 def test_the_note_adds_to_the_users_own_system_prompt(world, model):

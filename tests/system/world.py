@@ -1,10 +1,14 @@
 """An ordinary user with a scratch home, a git project in it, and the agents on their PATH."""
 
+import json
 import os
+import shlex
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
+from textwrap import dedent
 
 from isolation import replace_file, system
 
@@ -16,6 +20,7 @@ LAUNCHER = Path("/home/common/agent-sandbox")
 AUTHORITY = Path("/home/common/authority.pem")
 
 HOME = Path("/home/tester")
+STATE = HOME / ".local/state/agent-sandbox"
 UID = 4242
 SYSTEM_PATH = "/usr/bin:/bin"
 
@@ -37,6 +42,7 @@ def prepare_machine(authority: bytes):
     shutil.copyfile(BUILT, LAUNCHER)
     LAUNCHER.chmod(0o755)
     AUTHORITY.write_bytes(authority)
+    replace_file("/etc/ssl/certs/ca-certificates.crt", authority.decode())
     for path, entry in (
         ("/etc/passwd", f"tester:x:{UID}:{UID}::{HOME}:/bin/bash\n"),
         ("/etc/group", f"tester:x:{UID}:\n"),
@@ -59,11 +65,13 @@ class World(ExitStack):
                 [
                     *(f"{INSTALLED}/{part}/bin" for part in ("npm", "node", "aider")),
                     SYSTEM_PATH,
+                    f"{INSTALLED}/clients/bin",
                 ]
             ),
             "SSL_CERT_FILE": str(AUTHORITY),
             "NODE_EXTRA_CA_CERTS": str(AUTHORITY),
             "REQUESTS_CA_BUNDLE": str(AUTHORITY),
+            "GIT_SSL_CAINFO": str(AUTHORITY),
         }
         self.scratch(HOME)
         self.write(".gitconfig", "[user]\nname = Tester\nemail = tester@example.org\n")
@@ -129,9 +137,62 @@ class World(ExitStack):
     def jail(self, *words, **options) -> subprocess.CompletedProcess:
         return self.host(LAUNCHER, *words, **options)
 
+    def sh(self, options: str, script: str, **more) -> subprocess.CompletedProcess:
+        return self.jail(*shlex.split(options), "bash", "-ec", script, **more)
+
+    def output(self, options: str, script: str) -> str:
+        """What a jailed script prints, which must succeed."""
+        return self.sh(options, script).stdout.strip()
+
+    def python(self, options: str, program: str) -> str:
+        return self.jail(
+            *shlex.split(options), "python3", "-c", dedent(program)
+        ).stdout.strip()
+
+    def start(self, *command) -> subprocess.Popen:
+        """Starts a command as the user. It is killed when the test ends."""
+        process = subprocess.Popen(
+            [*self.as_user, *command],
+            cwd=self.project,
+            env=self.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        self.enter_context(process)
+        self.callback(process.kill)
+        return process
+
+    def config(self, text: str):
+        self.write(".config/agent-sandbox/config.toml", dedent(text))
+
+    def events(self, kind: str) -> list[dict]:
+        """The events of this kind in all records."""
+        lines = (
+            line
+            for path in sorted(STATE.glob("records/*.jsonl"))
+            for line in path.read_text().splitlines()
+        )
+        return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+    def leaks(self, *secrets: str) -> list[Path]:
+        """The files of jails and of their records that hold one of these."""
+        files = (
+            path
+            for top in (STATE, self.project)
+            for path in top.rglob("*")
+            if path.is_file()
+        )
+        return [
+            path
+            for path in files
+            if any(secret.encode() in path.read_bytes() for secret in secrets)
+        ]
+
     def snapshot(self) -> dict[Path, int]:
         """A hash of every file in the home that no jail should change."""
-        changing = (self.project, HOME / ".local/state/agent-sandbox")
+        changing = (self.project, STATE)
         return {
             path: hash(path.read_bytes())
             for path in HOME.rglob("*")
@@ -140,6 +201,13 @@ class World(ExitStack):
 
     def changed_since(self, snapshot: dict[Path, int]) -> set[Path]:
         return {path for path, _ in snapshot.items() ^ self.snapshot().items()}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
 
 
 def _give(path: Path):

@@ -2,11 +2,13 @@
 
 from .accounts import COPILOT_MODEL, serve_copilot_account
 from .dialects import Model
+from .issuer import Issuer
 from .server import Internet, Reply, Request
 
 __all__ = [
     "COPILOT_MODEL",
     "Internet",
+    "Issuer",
     "Model",
     "Reply",
     "Request",

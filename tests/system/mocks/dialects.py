@@ -18,6 +18,8 @@ class Model:
         for pattern, dialect in {
             r"POST api\.anthropic\.com/v1/messages": self.messages,
             r"POST api\.openai\.com/v1/responses": self.responses,
+            r"POST chatgpt\.com/backend-api/codex/responses": self.responses,
+            r"POST cloudcode-pa\.googleapis\.com/.*:streamGenerateContent": self.code_assist,
             r"POST .*/chat/completions": self.chat,
             r"POST generativelanguage\.googleapis\.com/.*:streamGenerateContent": self.gemini,
         }.items():
@@ -25,9 +27,13 @@ class Model:
         internet.route(
             r"POST generativelanguage\.googleapis\.com/.*:generateContent", _routing
         )
+        internet.route(
+            r"POST cloudcode-pa\.googleapis\.com/.*:generateContent",
+            lambda request: _wrapped(_routing(request)),
+        )
         # Codex tries a WebSocket first, and gives up at once only on this status.
         internet.route(
-            r"GET api\.openai\.com/v1/responses", lambda _: Reply(status=426)
+            r"GET (api\.openai|chatgpt)\.com/.*/responses", lambda _: Reply(status=426)
         )
 
     def _due(self, request: Request) -> bool:
@@ -142,6 +148,10 @@ class Model:
         ]
         return Reply.events(chunks, end="data: [DONE]\n\n")
 
+    def code_assist(self, request: Request) -> Reply:
+        request.body = json.dumps(request.json()["request"]).encode()
+        return _wrapped(self.gemini(request))
+
     def gemini(self, request: Request) -> Reply:
         groups = request.json().get("tools", [])
         tools = [
@@ -152,6 +162,13 @@ class Model:
                 [_candidate({"functionCall": {"name": call[0], "args": call[1]}})]
             )
         return Reply.events([_candidate({"text": self.answer})])
+
+
+def _wrapped(reply: Reply) -> Reply:
+    """Code Assist puts each of Gemini's answers into a `response`."""
+    if reply.content_type == "application/json":
+        return Reply.json({"response": json.loads(reply.body)})
+    return Reply.events([{"response": json.loads(reply.body.removeprefix(b"data: "))}])
 
 
 def _routing(_request: Request) -> Reply:
