@@ -10,6 +10,7 @@ mod cli;
 mod supervisor;
 
 mod egress;
+mod guard;
 
 mod broker;
 

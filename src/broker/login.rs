@@ -27,6 +27,7 @@ use crate::{
         expand::expand,
         files::Access,
         hosts::HostPattern,
+        json::set_at,
         secrets::redact,
     },
     sys::{
@@ -341,24 +342,4 @@ fn now() -> u64 {
 
 fn text_at<'a>(tokens: &'a Value, field: &str) -> Option<&'a str> {
     tokens.pointer(field)?.as_str().filter(|text| !text.is_empty())
-}
-
-/// Sets or removes the field that a JSON pointer names.
-fn set_at(document: &mut Value, pointer: &str, value: Option<Value>) {
-    let Some((parents, name)) = pointer.rsplit_once('/') else { return };
-    let Some(value) = value else {
-        document
-            .pointer_mut(parents)
-            .and_then(Value::as_object_mut)
-            .map(|table| table.shift_remove(name));
-        return;
-    };
-    let mut at = document;
-    for key in pointer.split('/').skip(1) {
-        if !at.is_object() {
-            *at = json!({});
-        }
-        at = &mut at[key];
-    }
-    *at = value;
 }

@@ -69,7 +69,11 @@ pub fn print_plan(host: &Host, policy: &Policy, plan: &Plan, broker: &Broker) ->
             format_args!("{}'s login", shown(&account.name)),
         )?;
     }
-    for notice in plan.weakness().into_iter().chain(plan.notices.iter().map(String::as_str)) {
+    for notice in plan
+        .weakness()
+        .into_iter()
+        .chain(plan.warnings.iter().chain(&plan.notices).map(String::as_str))
+    {
         writeln!(out, "\nNote: {notice}")?;
     }
     print(&out)?;

@@ -65,7 +65,7 @@ impl Settings {
     fn run(&self, host: &Host, command: &[OsString]) -> Outcome {
         let (project, policy) = policy(host, &self.options, command)?;
         if !self.dry_run {
-            supervisor::reserve(&policy, &project.path)?;
+            supervisor::settle(host, &policy, &project)?;
         }
         let (broker, stand_ins) =
             Broker::prepare(host, &policy, &project.path, command, self.dry_run)?;

@@ -293,6 +293,7 @@ impl<'a> Merger<'a> {
         agent.arguments.extend_from_slice(&table.arguments);
         agent.subcommands.extend_from_slice(&table.subcommands);
         agent.seeds.extend_from_slice(&table.seed);
+        agent.approvals = table.approvals.clone().or(agent.approvals.take());
         agent.login = table.login.clone().or(agent.login.take());
     }
 

@@ -12,7 +12,12 @@ use serde::{
 use toml::Spanned;
 
 use crate::policy::{
-    Filter, agent::StateScope, credentials::Login, files::Home, network::Mode, seed::Seed,
+    Filter,
+    agent::{Approvals, StateScope},
+    credentials::Login,
+    files::Home,
+    network::Mode,
+    seed::Seed,
 };
 
 type Scalar<T> = Option<Spanned<T>>;
@@ -114,6 +119,7 @@ pub struct Agent {
     pub subcommands: Vec<String>,
     pub seed: Vec<Seed>,
     pub login: Option<Login>,
+    pub approvals: Option<Approvals>,
 }
 
 /// A list, for which a single item may stand.

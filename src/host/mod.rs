@@ -1,11 +1,13 @@
 //! What this machine and this caller are like.
 
 pub mod accounts;
+pub mod git;
 pub mod mounts;
 pub mod packages;
 pub mod paths;
 pub mod project;
 pub mod reach;
+pub mod survey;
 
 use std::{
     cell::OnceCell,

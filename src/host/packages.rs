@@ -31,13 +31,24 @@ impl Packages {
         let listed = SETTINGS.iter().filter_map(|entry| {
             let (from, to) = entry.split_once(" => ").unzip();
             let from = expand(from.unwrap_or(entry), &host.variables).ok()?;
-            Some((from, to.map(|to| host.home.join(to))))
+            Some((
+                from,
+                to.and_then(|to| expand(to, &host.variables).ok()).map(|to| host.home.join(to)),
+            ))
         });
         let named = SETTINGS_VARIABLES.iter().filter_map(|name| host.variable(name));
         for (from, to) in listed.chain(named.map(|path| (path.into(), Some(path.into())))) {
             // What a jail may have written names no host.
             let Some(real) = reachable.trusted(&from) else { continue };
-            let text = without_secrets(&read_text(&real).unwrap_or_default());
+            let original = read_text(&real).unwrap_or_default();
+            let text = without_secrets(&original);
+            let has_secret = || {
+                original.lines().any(|line| {
+                    line != without_logins(line)
+                        || keys(line).any(|key| is_secret_name(key.as_bytes()))
+                })
+            };
+            let to = to.or_else(|| has_secret().then_some(real));
             packages.registries.extend(text.lines().flat_map(registries));
             packages.copies.extend(to.map(|to| (to, text)));
         }

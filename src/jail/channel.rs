@@ -24,6 +24,8 @@ pub enum Order {
     Signal { signal: i32, job: bool },
     /// Move the job to the foreground of the jail's terminal, or to its background.
     Foreground(bool),
+    /// Put back the mounts that have fallen off.
+    Restore,
 }
 
 /// From init to the supervisor.

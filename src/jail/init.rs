@@ -30,9 +30,10 @@ type Supervisor = Channel<Report, Order>;
 /// Returns when the command has ended or the supervisor is gone. The kernel then kills the rest.
 pub fn run(launch: &Launch, supervisor: &Supervisor, sockets: &SocketServer) -> u8 {
     let report = match start(launch, supervisor, sockets) {
-        Ok(Ok(job)) => {
-            job.watch(supervisor, sockets).step("watch the command").unwrap_or_else(Report::Failed)
-        }
+        Ok(Ok(job)) => job
+            .watch(launch, supervisor, sockets)
+            .step("watch the command")
+            .unwrap_or_else(Report::Failed),
         Ok(Err(errno)) => Report::CannotExecute(errno),
         Err(error) => Report::Failed(error),
     };
@@ -67,9 +68,11 @@ fn start(
     process::setsid().step("leave the caller's session")?;
     let terminal = launch.terminal.as_ref().map(|wanted| pty::open(wanted, supervisor));
     let terminal = terminal.transpose().step("open the jail's terminal")?;
-    // The one that stays is for listening on low ports later, and means nothing outside the jail.
+    // Those that stay are for low ports and for mounts that fall off. They mean nothing outside the jail.
+    let mut kept = CapabilitySet::NET_BIND_SERVICE;
+    kept.set(CapabilitySet::SYS_ADMIN, plan.view.covers().next().is_some());
     identity::empty_bounding_set()
-        .and_then(|()| identity::drop_capabilities(CapabilitySet::NET_BIND_SERVICE))
+        .and_then(|()| identity::drop_capabilities(kept))
         .step("drop capabilities")?;
 
     let children = Signals::watch(Mask::of(libc::SIGCHLD)).step("watch for children")?;
@@ -91,7 +94,12 @@ struct Job {
 }
 
 impl Job {
-    fn watch(mut self, supervisor: &Supervisor, sockets: &SocketServer) -> io::Result<Report> {
+    fn watch(
+        mut self,
+        launch: &Launch,
+        supervisor: &Supervisor,
+        sockets: &SocketServer,
+    ) -> io::Result<Report> {
         loop {
             let watched = [self.children.as_fd(), supervisor.as_fd(), sockets.as_fd()];
             let mut ready = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
@@ -101,7 +109,11 @@ impl Job {
                 return Ok(end);
             }
             if order {
-                self.obey(supervisor.receive()?.0);
+                match supervisor.receive()?.0 {
+                    // If that fails the jail ends, rather than go on with a file exposed.
+                    Order::Restore => mounts::restore(&launch.plan.view)?,
+                    order => self.obey(order),
+                }
             }
             if socket {
                 network::deliver(sockets, sockets.receive()?.0)?;
@@ -148,7 +160,7 @@ impl Job {
                 self.behind = group.or(self.behind);
                 termios::tcsetpgrp(terminal, Pid::INIT).ok();
             }
-            (Order::Foreground(_) | Order::Proceed, _) => {}
+            (Order::Foreground(_) | Order::Proceed | Order::Restore, _) => {}
         }
     }
 }

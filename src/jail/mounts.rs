@@ -67,6 +67,37 @@ pub fn enter(plan: &Plan, sources: Sources) -> Result<(), StepError> {
         .step("change to the jail's root")
 }
 
+/// Puts back the mounts that fell off when the host replaced the file under them.
+pub fn restore(view: &View) -> io::Result<()> {
+    let mounted: Vec<_> =
+        crate::host::mounts::table()?.into_iter().map(|mount| mount.point).collect();
+    let root = Dir::open("/".as_ref())?;
+    process::chdir("/proc/self/fd")?;
+    for (path, node, on_host) in
+        view.covers().filter(|(path, ..)| mounted.iter().all(|point| point != path))
+    {
+        // What is gone, or has become a link, is left to the check at exit.
+        let Ok(target) = root.handle(relative(path)) else { continue };
+        let is_dir = FileType::from_raw_mode(fs::fstat(&target)?.st_mode) == FileType::Directory;
+        match node {
+            Node::Host { .. } => mount::mount_bind_recursive(name_of(&target), name_of(&target))?,
+            _ if is_dir => {
+                mount::mount("tmpfs", name_of(&target), "tmpfs", READ_ONLY, c"mode=0755")?
+            }
+            _ => {
+                let spare = root
+                    .handle(relative(&View::spare(path)))
+                    .or_else(|_| root.handle("dev/null".as_ref()))?;
+                mount::mount_bind(name_of(&spare), name_of(&target))?;
+            }
+        }
+        if !matches!(node, Node::Host { source, access: Access::Write } if *source == on_host) {
+            restrict(&root.handle(relative(path))?, MountFlags::RDONLY | MountFlags::NOSUID, true)?;
+        }
+    }
+    Ok(())
+}
+
 /// A mount that later nodes may lie in.
 struct Level<'a> {
     path: &'a Path,
@@ -212,8 +243,13 @@ impl<'a> Builder<'a> {
         self.reopen(path)
     }
 
-    fn bind(&mut self, source: OwnedFd, path: &Path, node: &Node) -> io::Result<OwnedFd> {
-        let expected = fs::fstat(&source)?;
+    fn bind(&mut self, mut source: OwnedFd, path: &Path, node: &Node) -> io::Result<OwnedFd> {
+        let mut expected = fs::fstat(&source)?;
+        // A file that is mounted on the host and was deleted at its source cannot be mounted again.
+        if expected.st_nlink == 0 && matches!(node, Node::Host { access: Access::Read, .. }) {
+            source = self.source(path, &Node::Generated(std::fs::read(name_of(&source))?))?;
+            expected = fs::fstat(&source)?;
+        }
         let target =
             self.target(path, FileType::from_raw_mode(expected.st_mode) == FileType::Directory)?;
         mount::mount_bind_recursive(name_of(&source), name_of(&target))?;

@@ -27,7 +27,12 @@ pub struct Grants {
     /// The links on the way to what is granted, so that the user's spelling works inside.
     pub links: Vec<Link>,
     pub notices: Vec<String>,
+    /// Said even under `--quiet`.
+    pub warnings: Vec<String>,
 }
+
+const ENGINE_SOCKETS: [&str; 5] =
+    ["docker.sock", "podman.sock", "containerd.sock", "crio.sock", "buildkitd.sock"];
 
 pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grants, PlanError> {
     let Context { host, policy, project, .. } = context;
@@ -49,7 +54,6 @@ pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grant
     if context.identity.outside.uid == 0 {
         root::hide_private_settings(&mut grants.rules)?;
     }
-    grants.restrict_aliases(context)?;
     grants.links.extend(project.links.iter().cloned());
     Ok(grants)
 }
@@ -73,6 +77,15 @@ impl Grants {
         let refuse = |problem: String| Err(PlanError::rule(&rule.source, &rule.path, problem));
         let resolved = context.host.paths.resolve(&rule.path);
         match resolved.entry {
+            // It is writable anyway, and the rule lifts the guard from that name.
+            Err(Errno::NOENT)
+                if rule.access == Access::Write
+                    && rule.at.is_none()
+                    && resolved.path.starts_with(&context.project.path) =>
+            {
+                self.rules.add(FileRule { path: resolved.path, ..rule.clone() });
+                return Ok(());
+            }
             Err(Errno::NOENT) if !rule.optional => {
                 return refuse("does not exist; create it, or take the rule out".into());
             }
@@ -101,8 +114,26 @@ impl Grants {
         if let Some(problem) = misfit(rule.access, &resolved) {
             return refuse(problem.into());
         }
+        let is_engine = |path: &Path| {
+            ENGINE_SOCKETS.iter().any(|name| {
+                path.ends_with(name) || context.host.paths.entry(&path.join(name)).is_ok()
+            })
+        };
+        if rule.access == Access::Socket && is_engine(&resolved.path) {
+            self.warnings.push(format!(
+                "{} lets the command start containers on the host, which voids the jail",
+                shown(&rule.path)
+            ));
+        }
         self.insert(rule, resolved);
         Ok(())
+    }
+
+    /// Whether the guard, and no rule of the user's, decides on this path.
+    pub(super) fn is_guarded(&self, path: &Path) -> bool {
+        self.rules
+            .decide(path)
+            .is_some_and(|rule| rule.access == Access::Protect && rule.source.is_built_in())
     }
 
     /// Adds a grant of our own making, unless it is missing or would go against the user's rules.
@@ -175,7 +206,7 @@ impl Grants {
     }
 
     /// Repeats restrictions under the other names that the host's mounts give to what is granted.
-    fn restrict_aliases(&mut self, context: &Context) -> Result<(), PlanError> {
+    pub(super) fn restrict_aliases(&mut self, context: &Context) -> Result<(), PlanError> {
         let table = mounts::table()
             .map_err(|error| PlanError::Host("/proc/self/mountinfo".into(), error))?;
         let granted = self.rules.iter().chain(&self.moved).filter(|rule| !rule.access.restricts());

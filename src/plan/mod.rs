@@ -3,8 +3,11 @@
 
 mod agents;
 mod environment;
+mod git;
 mod grants;
+mod project;
 mod root;
+mod settings;
 mod software;
 mod system;
 pub mod view;
@@ -29,6 +32,7 @@ use crate::{
     text::shown,
 };
 
+pub use project::Guarded;
 use view::View;
 
 /// Where our own files are in a jail.
@@ -84,6 +88,11 @@ pub struct Plan {
     pub filter: Filter,
     pub nested: bool,
     pub command: Command,
+    pub guarded: Guarded,
+    /// Files to keep up to date in the project's storage, relative to it.
+    pub copies: settings::Files,
+    /// What voids the jail, or nearly.
+    pub warnings: Vec<String>,
     /// What the user should hear at the start.
     pub notices: Vec<String>,
 }
@@ -168,6 +177,11 @@ struct Context<'a> {
     home: PathBuf,
 }
 
+pub fn storage_for(host: &Host, policy: &Policy, project: &Project) -> Storage {
+    let owner = Some(project.owner.uid).filter(|&uid| uid != 0 && host.accounts.caller.id.uid == 0);
+    Storage::new(&project.path, owner, policy.agent_state.value)
+}
+
 impl Plan {
     pub fn new(
         host: &Host,
@@ -176,8 +190,7 @@ impl Plan {
         request: &Request,
     ) -> Result<Self, PlanError> {
         let identity = Identity::of(host, project);
-        let owner = identity.works_for().map(|owner| owner.uid);
-        let storage = Storage::new(&project.path, owner, policy.agent_state.value);
+        let storage = storage_for(host, policy, project);
         let reachable = Reachable::new(host, policy, &project.path);
         let home = host.paths.resolve(&host.home).path;
         let context = Context {
@@ -195,6 +208,30 @@ impl Plan {
         let mut environment = environment::inherit(&context);
         let mut grants = grants::collect(&context, request.command.first().map(Path::new))?;
         system::add_fixed(&context, &mut view, &mut grants);
+        software::add_caches(&context, &mut view, &grants);
+        settings::add_ssh(&context, &mut view, &grants);
+        let git_dir = git::grant_repository(&context, &mut grants);
+        let git_settings = git::user_settings(&context, &git_dir);
+        let hooks_path = git_settings.iter().rfind(|setting| setting.key == "core.hookspath");
+        let guarded = project::guard(
+            &context,
+            &mut grants,
+            hooks_path.map(|setting| git::in_home(&context, &setting.value)),
+        );
+        grants.restrict_aliases(&context)?;
+        let masked = project::inspect(&context, &mut view, &mut grants);
+        let mut files = git::configure(
+            &context,
+            &mut view,
+            &mut grants,
+            &git_dir,
+            &guarded.survey,
+            git_settings,
+            &masked,
+        );
+        files.extend(settings::for_tools(&context, &mut environment));
+        let mut copies = settings::place(&context, &mut view, &grants, files);
+        copies.extend(project::copy_approvals(&context, &mut view, &grants));
         let scratch = system::add_tmpdir(&context, &mut view, &grants.rules, request.id);
         let arguments = agents::add(&context, &mut view, &mut environment, request.command)?;
         let directory = environment::finish(&context, &mut environment, &mut grants);
@@ -216,6 +253,9 @@ impl Plan {
             filter: policy.filter.value,
             nested: policy.nested.value,
             command,
+            guarded,
+            copies,
+            warnings: grants.warnings,
             notices: [&request.stand_ins.notices[..], &grants.notices].concat(),
             identity,
             storage,
@@ -236,6 +276,9 @@ impl Plan {
             0 => Some("this kernel has no Landlock; namespaces and seccomp are in force"),
             1 => Some(
                 "this kernel's Landlock is too old to use; namespaces and seccomp are in force",
+            ),
+            _ if self.nested => Some(
+                "--nested gives up Landlock's file rules, exposes more of the kernel, and lets a determined command replace read-only files in the project",
             ),
             _ => None,
         }

@@ -10,11 +10,16 @@ use std::{
 
 use rustix::fs::FileType;
 
-use super::Context;
+use super::{
+    Context,
+    grants::Grants,
+    view::{Node, View},
+};
 use crate::{
     host::{DEFAULT_PATH, project::too_wide},
     policy::{
-        files::{Access, FileRule},
+        expand::expand,
+        files::{Access, FileRule, Home},
         source::Source,
     },
     sys::dir::Dir,
@@ -37,9 +42,56 @@ pub(super) fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule>
     };
     dirs.iter().for_each(|dir| finder.add_bin(dir, 0));
     flush(&mut finder, "$PATH");
+    TOOLCHAINS.iter().for_each(|entry| finder.add_toolchain(entry));
+    flush(&mut finder, "a toolchain");
+    SEARCH_PATHS.iter().for_each(|name| finder.add_search_path(name));
+    flush(&mut finder, "a search path");
     program.into_iter().for_each(|program| finder.add_program(program, 0));
     flush(&mut finder, "the command's installation");
     rules
+}
+
+/// Gives the jail a private directory wherever a variable has moved a tool's cache.
+pub(super) fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
+    let Context { host, home, reachable, storage, .. } = context;
+    let named = CACHES.iter().flat_map(|entry| expand(entry, &host.variables));
+    for spelled in named
+        .filter_map(|list| std::env::split_paths(&list).next())
+        .filter(|path| path.is_absolute())
+    {
+        let real = host.paths.resolve(&spelled);
+        let is_needed = match grants.rules.decide(&real.path) {
+            // An installation stays in view, even if it is the cache's root too.
+            Some(rule) => {
+                rule.access == Access::Read
+                    && rule.source.is_built_in()
+                    && rule.path != real.path
+                    && !PREFIX_MARKERS
+                        .iter()
+                        .any(|marker| host.paths.exists(&real.path.join(marker)))
+            }
+            None => !real.path.starts_with(home),
+        };
+        if is_needed && is_narrow(context, &real.path) && reachable.planted(&real).is_none() {
+            let source = match context.policy.home.value {
+                Home::Private => {
+                    Node::Private { source: reachable.state_dir.join(storage.cache(&real.path)) }
+                }
+                Home::Temporary | Home::Read => Node::Temporary(0o700),
+            };
+            view.put(real.path, source);
+        }
+    }
+}
+
+/// Whether a real directory may be shown whole: it is no home, and no share of many users.
+fn is_narrow(context: &Context, dir: &Path) -> bool {
+    let Context { host, home, project, .. } = context;
+    dir.components().count() > 2
+        && too_wide(host, dir).is_none()
+        && !project.path.starts_with(dir)
+        && (dir.parent() != home.parent() || !dir.starts_with("/home"))
+        && !dir.ends_with(&host.accounts.caller.name)
 }
 
 /// How many interpreters deep a program is followed.
@@ -56,13 +108,68 @@ fn is_system(path: &Path) -> bool {
 }
 
 impl Finder<'_> {
-    /// Whether a real directory may be shown whole: it is no home, and no share of many users.
     fn is_narrow(&self, dir: &Path) -> bool {
-        let Context { host, home, project, .. } = self.context;
-        dir.components().count() > 2
-            && too_wide(host, dir).is_none()
-            && !project.path.starts_with(dir)
-            && (dir.parent() != home.parent() || !dir.starts_with("/home"))
+        is_narrow(self.context, dir)
+    }
+
+    fn add_toolchain(&mut self, entry: &str) {
+        let host = self.context.host;
+        let (text, marker) = entry.split_once(" ? ").unwrap_or((entry, ""));
+        let Some(spelled) = expand(text.trim_end_matches("/*"), &host.variables)
+            .ok()
+            .filter(|path| path.is_absolute())
+        else {
+            return;
+        };
+        let real = host.paths.resolve(&spelled);
+        if real.entry.is_err()
+            || !self.is_narrow(&real.path)
+            || !host.paths.exists(&real.path.join(marker))
+        {
+            return;
+        }
+        if text.ends_with("/*") {
+            let names = std::fs::read_dir(&real.path)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.file_name());
+            self.found.extend(
+                names
+                    .filter(|name| !name.as_bytes().starts_with(b"."))
+                    .map(|name| spelled.join(name)),
+            );
+        } else {
+            self.found.insert(spelled);
+        }
+        if marker == "pyvenv.cfg" && !self.is_hostile(&real.path) {
+            self.add_base_interpreter(&real.path, 0);
+        }
+    }
+
+    fn add_search_path(&mut self, variable: &str) {
+        let host = self.context.host;
+        for dir in host
+            .variable(variable)
+            .into_iter()
+            .flat_map(std::env::split_paths)
+            .filter(|dir| dir.is_absolute())
+        {
+            let tree = dir.ancestors().find(|tree| {
+                variable == "MODULEPATH" && MODULE_TREES.iter().any(|name| tree.ends_with(name))
+            });
+            let site = tree
+                .and_then(Path::parent)
+                .filter(|site| !self.context.home.starts_with(site) || *site == self.context.home);
+            let software = site
+                .into_iter()
+                .flat_map(|site| MODULE_SOFTWARE.iter().map(move |name| site.join(name)));
+            for path in software.chain(tree.map(Into::into)).chain([dir.clone()]) {
+                if self.is_narrow(&host.paths.resolve(&path).path) {
+                    self.found.insert(path);
+                }
+            }
+        }
     }
 
     fn is_hostile(&self, path: &Path) -> bool {

@@ -78,6 +78,26 @@ impl View {
         self.0.insert(path.into(), node);
     }
 
+    /// Covers a file of the host with other content. A second copy lets the mount be put back.
+    pub fn cover(&mut self, path: &Path, content: Vec<u8>) {
+        self.put(Self::spare(path), Node::Generated(content.clone()));
+        self.put(path, Node::Generated(content));
+    }
+
+    pub fn spare(path: &Path) -> PathBuf {
+        Path::new(super::OWN_DIR).join("covers").join(crate::state::project_id(path))
+    }
+
+    /// The mounts that lie on a writable grant, which fall off when the host replaces what is
+    /// under them. Each comes with that path on the host.
+    pub fn covers(&self) -> impl Iterator<Item = (&Path, &Node, PathBuf)> {
+        self.iter().filter_map(|(path, node)| {
+            self.shown_under(path)
+                .filter(|shown| shown.access == Access::Write)
+                .map(|shown| (path, node, shown.source))
+        })
+    }
+
     /// The mount that `path` is or lies in.
     pub fn holder(&self, path: &Path) -> (&Path, &Node) {
         let nodes = path.ancestors().filter_map(|ancestor| self.0.get_key_value(ancestor));

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, ffi::OsString};
 
 use serde::{Deserialize, Serialize};
 
-use super::{credentials::Login, seed::Seed};
+use super::{
+    credentials::Login,
+    seed::{HomePath, Seed},
+};
 
 /// A profile's `[agent]` table. Paths are as written: `~` is the jail's home.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -21,6 +24,19 @@ pub struct Agent {
     pub subcommands: Vec<String>,
     pub seeds: Vec<Seed>,
     pub login: Option<Login>,
+    pub approvals: Option<Approvals>,
+}
+
+/// Where an agent saves what the user always allows.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approvals {
+    /// A JSON file, relative to the project.
+    pub from: String,
+    /// A JSON pointer to the list in it.
+    pub list: String,
+    /// The private settings that take the same list.
+    pub to: HomePath,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

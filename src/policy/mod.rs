@@ -3,10 +3,12 @@
 pub mod address;
 pub mod agent;
 pub mod credentials;
+pub mod dotenv;
 pub mod environment;
 pub mod expand;
 pub mod files;
 pub mod hosts;
+pub mod json;
 pub mod network;
 pub mod pattern;
 pub mod secrets;

@@ -55,6 +55,11 @@ pub enum Event<'a> {
         name: &'a str,
         host: String,
     },
+    /// A file appeared that would act outside.
+    Guard {
+        path: String,
+        moved_to: Option<String>,
+    },
     /// The record reached its limit, and later events are left out.
     Truncated,
     End {

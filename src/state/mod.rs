@@ -1,7 +1,10 @@
 //! What is kept between runs, and where in the state directory.
 
+pub mod copies;
+pub mod fields;
 pub mod scratch;
 pub mod seed;
+pub mod staged;
 
 use std::path::{Path, PathBuf};
 
@@ -34,6 +37,21 @@ impl Storage {
 
     pub fn home(&self) -> PathBuf {
         self.project.join("home")
+    }
+
+    /// Stands in for a cache that lies outside the home.
+    pub fn cache(&self, path: &Path) -> PathBuf {
+        self.project.join("caches").join(project_id(path))
+    }
+
+    /// What the guard knows of the project's indexes.
+    pub fn staged(&self) -> PathBuf {
+        self.project.join("staged")
+    }
+
+    /// A file for each run whose exit check is still to be made.
+    pub fn duties(&self) -> PathBuf {
+        self.project.join("duties")
     }
 
     /// Stands for the home, as far as this agent's private directories go.

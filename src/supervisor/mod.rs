@@ -1,11 +1,17 @@
 //! One run, from launch to teardown. The supervisor stays outside and lives as long as the command.
 
+mod ask;
 mod storage;
 mod summary;
 mod terminal;
 mod watch;
 
-use std::{io, os::fd::RawFd, sync::Arc};
+use std::{
+    io::{self, IsTerminal},
+    os::fd::RawFd,
+    sync::Arc,
+    time::SystemTime,
+};
 
 use rustix::{
     fs::{FileType, fstat},
@@ -15,6 +21,7 @@ use rustix::{
 use crate::{
     broker::Broker,
     egress::{EgressError, Prepared},
+    guard::Guard,
     host::Host,
     jail::{Jail, Launch, Step, StepError, channel::Report},
     plan::{Plan, Request},
@@ -23,7 +30,7 @@ use crate::{
     sys::{descriptors::inherited, signals::Inherited},
     text::shown,
 };
-pub use storage::reserve;
+pub use storage::settle;
 use terminal::Terminal;
 use watch::Watch;
 
@@ -103,7 +110,15 @@ impl Run<'_> {
         let outcome =
             storage::prepare(self, &state).map_err(Into::into).and_then(|(_scratch, notices)| {
                 summary::at_start(self, &notices);
-                self.launch(egress, &record)
+                let (started, mut guard) =
+                    (SystemTime::now(), Guard::start(self.plan, &state, &record, self.request.id));
+                let is_attended = io::stdin().is_terminal();
+                let outcome = self.launch(egress, &record, &mut guard);
+                guard.finish(self.policy, |paths| {
+                    is_attended && ask::confirms(&summary::guard_question(paths))
+                });
+                summary::left_in_home(self, &state, started);
+                outcome
             });
         record.write(&match &outcome {
             Ok(End::Exited(status)) => Event::End { status: *status, signal: None, error: None },
@@ -117,7 +132,12 @@ impl Run<'_> {
         outcome
     }
 
-    fn launch(&self, egress: Prepared, record: &Arc<Record>) -> Result<End, RunError> {
+    fn launch(
+        &self,
+        egress: Prepared,
+        record: &Arc<Record>,
+        guard: &mut Guard,
+    ) -> Result<End, RunError> {
         let signals = Inherited::take_over().step("block signals")?;
         // Each grant and each connection takes descriptors. The command gets the caller's limit.
         let open_files = getrlimit(Resource::Nofile);
@@ -140,7 +160,8 @@ impl Run<'_> {
             }
             attached => attached.step("listen in the jail")?,
         };
-        let mut watch = Watch::new(&jail, terminal, &mut egress).step("watch for signals")?;
+        let mut watch =
+            Watch::new(&jail, terminal, &mut egress, guard).step("watch for signals")?;
         let report = watch.until_end().step("supervise the jail");
         let terminal = watch.into_terminal();
         drop(jail);

@@ -4,18 +4,25 @@ use std::{io, path::Path};
 
 use super::Run;
 use crate::{
-    host::{paths::Resolver, reach::Reachable},
+    guard::finish_killed_runs,
+    host::{Host, paths::Resolver, project::Project, reach::Reachable},
     jail::{Step, StepError},
-    plan::{Plan, view::Node},
+    plan::{Plan, storage_for, view::Node},
     policy::{Policy, files::Access},
-    state::{LAYOUT, scratch::Scratch, seed::Seeding},
+    state::{LAYOUT, copies, project_id, scratch::Scratch, seed::Seeding},
     sys::dir::Dir,
     text::shown,
 };
 
+/// What must be done on the host before it is planned for.
+pub fn settle(host: &Host, policy: &Policy, project: &Project) -> Result<(), StepError> {
+    finish_killed_runs(&policy.state_dir, &storage_for(host, policy, project));
+    reserve(policy, &project.path)
+}
+
 /// Creates our own directories if the jail could otherwise create them: only what exists can be
-/// covered. This comes before planning.
-pub fn reserve(policy: &Policy, project: &Path) -> Result<(), StepError> {
+/// covered.
+fn reserve(policy: &Policy, project: &Path) -> Result<(), StepError> {
     let paths = Resolver::default();
     let grants = policy.files.iter().filter(|rule| rule.access == Access::Write);
     let writable: Vec<_> =
@@ -66,8 +73,11 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Option<Scratch>, Vec<String>),
     };
     let make =
         |path: &Path| make(path).step(format_args!("create {}", shown(&plan.state_dir.join(path))));
-    // Its mere presence marks the project as a place that a jail has written.
-    make(&plan.storage.project)?;
+    // Its mere presence marks a tree as a place that a jail has written.
+    let own = make(&plan.storage.project)?;
+    for root in plan.guarded.scope.roots.iter().filter(|root| !root.starts_with(&plan.project)) {
+        make(&Path::new("projects").join(project_id(root)))?;
+    }
     for (_, node) in plan.view.iter() {
         if let Node::Private { source } = node
             && let Ok(relative) = source.strip_prefix(&plan.state_dir)
@@ -75,7 +85,8 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Option<Scratch>, Vec<String>),
             make(relative)?;
         }
     }
-    let mut notices = Vec::new();
+    let mut notices =
+        copies::update(&own, "copied".as_ref(), &plan.copies).step("bring in your settings")?;
     for agent in policy.agents.iter().filter(|agent| !agent.seeds.is_empty()) {
         let (state, ledger) =
             (make(&plan.storage.agent(&agent.name))?, make(&plan.storage.ledger(&agent.name))?);

@@ -1,11 +1,16 @@
 //! What the user hears before and after a run.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use super::{Run, Voice};
 use crate::{
     egress::ledger::Ledger,
-    policy::network::Mode,
+    policy::{files::Home, network::Mode},
+    sys::dir::Dir,
     text::{say, shown},
 };
 
@@ -38,6 +43,7 @@ pub fn at_start(run: &Run, notices: &[String]) {
     if policy.network.learn && plan.network == Mode::Allowlist {
         say("learning: every public host is open for this run");
     }
+    plan.warnings.iter().for_each(say);
     if run.voice != Voice::Quiet {
         plan.weakness().into_iter().for_each(say);
         plan.notices.iter().chain(notices).for_each(say);
@@ -53,5 +59,42 @@ pub fn at_end(run: &Run, ledger: &Ledger) {
     }
     if run.policy.network.learn && run.plan.network == Mode::Allowlist {
         say(ledger.lesson());
+    }
+}
+
+pub fn guard_question(paths: &[PathBuf]) -> String {
+    let lines: String = paths.iter().map(|path| format!("\n{}", shown(path))).collect();
+    format!(
+        "these appeared during the run, and would act outside the jail:{lines}\nkeep them? Otherwise they are moved aside. [y/N]"
+    )
+}
+
+/// Names the ordinary files that the run left in the home, as they are not in the real one.
+pub fn left_in_home(run: &Run, state: &Dir, started: SystemTime) {
+    let Run { host, plan, policy, .. } = run;
+    let is_wanted = run.voice != Voice::Quiet && policy.home.value == Home::Private;
+    let Some(home) = is_wanted.then(|| state.dir(&plan.storage.home()).ok()).flatten() else {
+        return;
+    };
+    // The kernel's clock for files lags by up to a tick.
+    let since = started.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64 - 10;
+    let real_home = host.paths.resolve(&host.home).path;
+    let is_left = |name: &std::ffi::OsString| {
+        !name.as_encoded_bytes().starts_with(b".")
+            && home.stat(name.as_ref()).is_ok_and(|stat| {
+                stat.st_ctime * 1000 + stat.st_ctime_nsec as i64 / 1_000_000 >= since
+            })
+            && !plan.view.iter().any(|(path, _)| path.starts_with(real_home.join(name)))
+            && name != "go"
+    };
+    let names = home.entries().into_iter().flatten().flatten().take(1000).map(|(name, _)| name);
+    let stored = plan.state_dir.join(plan.storage.home());
+    let lines: String = names
+        .filter(is_left)
+        .take(10)
+        .map(|name| format!("\n{}", shown(&stored.join(name))))
+        .collect();
+    if !lines.is_empty() {
+        say(format_args!("the jail has a home of its own, and left there:{lines}"));
     }
 }

@@ -7,6 +7,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::terminal::Terminal;
 use crate::{
     egress::Egress,
+    guard::{Guard, watch::Watcher},
     jail::{
         Jail,
         channel::{Order, Report},
@@ -14,7 +15,9 @@ use crate::{
     sys::signals::{self, Mask, Received, Signals},
 };
 
-pub struct Watch<'a> {
+pub struct Watch<'a, 'g> {
+    guard: &'a mut Guard<'g>,
+    watcher: Watcher,
     jail: &'a Jail,
     terminal: Option<Terminal>,
     egress: &'a mut Egress,
@@ -23,13 +26,22 @@ pub struct Watch<'a> {
     is_stopping: bool,
 }
 
-impl<'a> Watch<'a> {
+impl<'a, 'g> Watch<'a, 'g> {
     pub fn new(
         jail: &'a Jail,
         terminal: Option<Terminal>,
         egress: &'a mut Egress,
+        guard: &'a mut Guard<'g>,
     ) -> io::Result<Self> {
-        Ok(Self { jail, terminal, egress, signals: Signals::watch(Mask::ALL)?, is_stopping: false })
+        Ok(Self {
+            watcher: Watcher::new(guard),
+            guard,
+            jail,
+            terminal,
+            egress,
+            signals: Signals::watch(Mask::ALL)?,
+            is_stopping: false,
+        })
     }
 
     pub fn into_terminal(self) -> Option<Terminal> {
@@ -44,13 +56,25 @@ impl<'a> Watch<'a> {
             fds.extend(
                 self.egress.idle_sockets().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
             );
+            let guard_from = fds.len();
+            fds.extend(self.watcher.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
             let terminal_from = fds.len();
             fds.extend(self.terminal.iter().flat_map(Terminal::interests));
-            let timeout = self.terminal.as_ref().and_then(Terminal::patience);
+            let watcher_due = self.watcher.patience().and_then(|patience| patience.try_into().ok());
+            let timeout = self
+                .terminal
+                .as_ref()
+                .and_then(Terminal::patience)
+                .into_iter()
+                .chain(watcher_due)
+                .min();
             rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
             let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
 
-            if ready[2..terminal_from].contains(&true) {
+            if self.watcher.step(self.guard, ready[guard_from..terminal_from].contains(&true)) {
+                self.order(&Order::Restore);
+            }
+            if ready[2..guard_from].contains(&true) {
                 self.egress.wake()?;
             }
             if let Some(terminal) = &mut self.terminal

@@ -40,6 +40,11 @@ impl Dir {
             .into())
     }
 
+    /// Opens an absolute path that must hold no link.
+    pub fn real(path: &Path) -> io::Result<Self> {
+        Self::open("/".as_ref())?.dir(path.strip_prefix("/").map_err(|_| Errno::INVAL)?)
+    }
+
     /// Opens a trusted path, first creating what is missing of it, private to the user.
     pub fn create(path: &Path) -> io::Result<Self> {
         Self::open(path).or_else(|_| {
@@ -260,6 +265,11 @@ impl AsFd for Dir {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
+}
+
+/// Reads a regular file at an absolute path that must hold no link.
+pub fn read_real(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    Dir::open("/".as_ref())?.read(path.strip_prefix("/").map_err(|_| Errno::INVAL)?, limit)
 }
 
 /// Reads a regular file of at most 1 MiB at a trusted path, without waiting on a FIFO.

@@ -11,7 +11,9 @@ mod site;
 mod configuration;
 mod credentials;
 mod environment;
+mod git;
 mod grants;
+mod guard;
 mod harness;
 mod homes;
 mod identity;
@@ -35,7 +37,9 @@ fn main() -> std::process::ExitCode {
             configuration::CASES,
             credentials::CASES,
             environment::CASES,
+            git::CASES,
             grants::CASES,
+            guard::CASES,
             harness::CASES,
             homes::CASES,
             identity::CASES,

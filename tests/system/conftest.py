@@ -23,7 +23,7 @@ def internet(machine):
     # Like all output, shown only for a test that failed.
     print("looked up:", *sorted(machine.lookups))
     for request in machine.requests:
-        print(request.method, request.host + request.path)
+        print(request.method, request.host, request.path)
 
 
 @pytest.fixture

@@ -1,0 +1,54 @@
+//! An agent's "always allow" belongs to the jail in which it was given. It is carried from the
+//! project's file, where the agent outside would obey it too, to the agent's private settings.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::quarantine::Quarantine;
+use crate::{
+    plan::Plan,
+    policy::{Policy, json::set_at},
+    sys::dir::{Dir, read_real},
+    text::{quoted, say},
+};
+
+/// Returns whether the file at `path` held nothing but approvals, and is dealt with.
+pub fn carry_over(
+    policy: &Policy,
+    plan: &Plan,
+    state: &Dir,
+    quarantine: &Quarantine,
+    path: &Path,
+) -> bool {
+    let carried = policy.agents.iter().find_map(|agent| {
+        let approvals = agent.approvals.as_ref().filter(|approvals| plan.project.join(&approvals.from) == path)?;
+        let mut file: Value = serde_json::from_slice(&read_real(path, 1 << 20).ok()?).ok()?;
+        let given = file.pointer_mut(&approvals.list)?.as_array_mut().map(std::mem::take).filter(|_| is_hollow(&file))?;
+        let private = state.dir(&plan.storage.agent(&agent.name)).ok()?.creating_for(plan.identity.works_for());
+        let target = Path::new(approvals.to.relative());
+        let mut settings = match private.read(target, 1 << 20) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => json!({}),
+            read => serde_json::from_slice(&read.ok()?).ok()?,
+        };
+        let mut list = settings.pointer(&approvals.list).and_then(Value::as_array).cloned().unwrap_or_default();
+        list.extend(given.into_iter().filter(|approval| !list.contains(approval)).collect::<Vec<_>>());
+        set_at(&mut settings, &approvals.list, Some(list.into()));
+        private.write(target, &serde_json::to_vec_pretty(&settings).ok()?, 0o600).ok()?;
+        let moved = quarantine.take(path).ok()?;
+        say(format_args!(
+            "what you always allowed {} now holds in this project's jails only; for outside too: mv {} {}",
+            agent.name, quoted(&moved), quoted(path)
+        ));
+        Some(())
+    });
+    carried.is_some()
+}
+
+fn is_hollow(value: &Value) -> bool {
+    match value {
+        Value::Object(table) => table.values().all(is_hollow),
+        Value::Array(list) => list.is_empty(),
+        _ => false,
+    }
+}

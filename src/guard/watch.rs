@@ -1,0 +1,98 @@
+//! Watches the project while the jail runs.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use super::Guard;
+
+/// Closing a watch costs more than a whole launch, so a command that ends at once gets none.
+const DELAY: Duration = Duration::from_millis(15);
+/// How often to look where the user has no watch left.
+const INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Watcher {
+    /// The mounts that could fall off, and the names that could appear.
+    paths: Vec<PathBuf>,
+    inotify: Option<OwnedFd>,
+    due: Option<Instant>,
+}
+
+impl Watcher {
+    pub fn new(guard: &Guard) -> Self {
+        let paths: Vec<_> = guard
+            .plan
+            .view
+            .covers()
+            .map(|(_, _, on_host)| on_host)
+            .chain(guard.redirects())
+            .collect();
+        Self { due: (!paths.is_empty()).then(|| Instant::now() + DELAY), paths, inotify: None }
+    }
+
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.inotify.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn patience(&self) -> Option<Duration> {
+        self.due.map(|due| due.saturating_duration_since(Instant::now()))
+    }
+
+    /// Deals with what has happened. Returns whether a mount may have fallen off.
+    pub fn step(&mut self, guard: &mut Guard, is_ready: bool) -> bool {
+        if !(is_ready && self.heard_of_a_path()) && self.patience() != Some(Duration::ZERO) {
+            return false;
+        }
+        // Again each time, as a directory may have been replaced.
+        self.due = self.watch().is_err().then(|| Instant::now() + INTERVAL);
+        guard.remove_redirects();
+        true
+    }
+
+    fn watch(&mut self) -> rustix::io::Result<()> {
+        let inotify = match &mut self.inotify {
+            Some(inotify) => inotify,
+            none => none.insert(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?),
+        };
+        let flags = WatchFlags::CREATE
+            | WatchFlags::MOVED_TO
+            | WatchFlags::DONT_FOLLOW
+            | WatchFlags::ONLYDIR;
+        for dir in BTreeSet::from_iter(self.paths.iter().filter_map(|path| path.parent())) {
+            match inotify::add_watch(&*inotify, dir, flags) {
+                Ok(_) | Err(rustix::io::Errno::NOENT) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn heard_of_a_path(&self) -> bool {
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let Some(mut events) =
+            self.inotify.as_ref().map(|fd| inotify::Reader::new(fd, &mut buffer))
+        else {
+            return false;
+        };
+        let mut matters = false;
+        while let Ok(event) = events.next() {
+            // An event without a name tells of lost ones.
+            let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+            matters |= name.is_none() || self.paths.iter().any(|path| path.file_name() == name);
+            if events.is_buffer_empty() {
+                break;
+            }
+        }
+        matters
+    }
+}

@@ -1,0 +1,23 @@
+//! Reads git's files without running git, which would obey them.
+
+pub mod config;
+pub mod index;
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use crate::sys::dir::read_real;
+
+/// Where a file of one path leads, such as `.git` or `commondir`. `prefix` stands before the path.
+pub fn pointed_to(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = read_real(file, 1 << 20).ok()?;
+    let mut path = text.strip_prefix(prefix.as_bytes())?;
+    while let [rest @ .., b'\n' | b'\r'] = path {
+        path = rest;
+    }
+    // Git would stop at a NUL, and so go elsewhere.
+    Some(file.parent()?.join(OsStr::from_bytes(path))).filter(|_| !path.contains(&0))
+}

@@ -1,0 +1,257 @@
+//! Lists the files in a jail's writable trees that something outside will run.
+//!
+//! A launch makes them read-only. The same survey at exit tells what has appeared.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::FileType;
+
+use super::{
+    git::{
+        self,
+        config::{self, Setting},
+    },
+    paths::{Link, Resolver},
+};
+
+include!(concat!(env!("OUT_DIR"), "/guard.rs"));
+
+/// How deep includes, submodules and their names are followed.
+const MAX_DEPTH: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    GitConfig,
+    Hooks,
+    /// A `.git` that is a file, or a link.
+    Pointer,
+    /// `commondir`, from where git takes its settings and hooks.
+    Redirect,
+}
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub kind: Kind,
+    /// The links on the way that a jail could replace.
+    pub links: Vec<Link>,
+    /// Where it really is.
+    pub path: PathBuf,
+    /// Whether it exists, and a jail could write it.
+    pub is_exposed: bool,
+}
+
+/// Where to look.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// The real paths of the writable trees.
+    pub roots: Vec<PathBuf>,
+    /// `core.hooksPath` in the user's own settings.
+    pub hooks_path: Option<PathBuf>,
+}
+
+/// The nested repositories that are staged in a git directory, relative to its work tree.
+pub type Staged<'a> = &'a mut dyn FnMut(&Path, &Path) -> Vec<PathBuf>;
+
+#[derive(Default)]
+pub struct Survey {
+    pub found: Vec<Found>,
+    pub git_dirs: BTreeSet<PathBuf>,
+}
+
+struct Surveyor<'a> {
+    scope: &'a Scope,
+    paths: &'a Resolver,
+    staged: Staged<'a>,
+    trees: BTreeSet<PathBuf>,
+    survey: Survey,
+}
+
+impl Scope {
+    pub fn holds(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.starts_with(root))
+    }
+
+    pub fn survey(&self, paths: &Resolver, staged: Staged) -> Survey {
+        let mut surveyor = Surveyor {
+            scope: self,
+            paths,
+            staged,
+            trees: BTreeSet::new(),
+            survey: Survey::default(),
+        };
+        for root in &self.roots {
+            for name in FILES {
+                surveyor.note(&root.join(name), Kind::Plain);
+            }
+            surveyor.tree(root);
+            // Git takes any directory with a HEAD for a repository, once `.git` is none.
+            if paths.entry(&root.join("HEAD")).is_ok() {
+                surveyor.git_dir(root, None);
+            }
+        }
+        surveyor.survey
+    }
+
+    /// Whether these settings, in this git directory, can make git run or overwrite nothing.
+    pub fn is_harmless(&self, paths: &Resolver, git_dir: &Path, settings: &[Setting]) -> bool {
+        settings.iter().all(|setting| match setting.key.as_str() {
+            "core.worktree" => self.holds(&paths.resolve(&git_dir.join(&setting.value)).path),
+            _ => setting.is_among(HARMLESS_GIT_KEYS) && !setting.value.contains("::"),
+        })
+    }
+}
+
+impl Surveyor<'_> {
+    /// Notes a guarded name, and returns its real path if that is exposed.
+    fn note(&mut self, spelled: &Path, kind: Kind) -> Option<PathBuf> {
+        let mut real = self.paths.resolve(spelled);
+        real.links.retain(|link| self.scope.holds(&link.path));
+        let is_exposed = real.entry.is_ok() && self.scope.holds(&real.path);
+        if is_exposed || !real.links.is_empty() {
+            self.survey.found.push(Found {
+                kind,
+                links: real.links,
+                path: real.path.clone(),
+                is_exposed,
+            });
+        }
+        is_exposed.then_some(real.path)
+    }
+
+    fn tree(&mut self, spelled: &Path) {
+        let top = self.paths.resolve(spelled).path;
+        let marker = top.join(".git");
+        let Ok(entry) = self.paths.entry(&marker) else { return };
+        if !self.scope.holds(&top) || !self.trees.insert(top.clone()) {
+            return;
+        }
+        let mut real = self.paths.resolve(&marker);
+        if real.is(FileType::Directory) && entry.kind == FileType::Symlink {
+            let links = std::mem::take(&mut real.links);
+            self.survey.found.push(Found {
+                kind: Kind::Pointer,
+                links,
+                path: real.path.clone(),
+                is_exposed: false,
+            });
+        } else if !real.is(FileType::Directory) {
+            let Some(target) = self
+                .note(&marker, Kind::Pointer)
+                .and_then(|file| git::pointed_to(&file, "gitdir: "))
+            else {
+                return;
+            };
+            real = self.paths.resolve(&target);
+        }
+        if self.scope.holds(&real.path) {
+            self.git_dir(&real.path, Some(&top));
+            for nested in (self.staged)(&real.path, &top) {
+                self.tree(&top.join(nested));
+            }
+        }
+    }
+
+    fn git_dir(&mut self, dir: &Path, top: Option<&Path>) {
+        let is_new = self.survey.git_dirs.insert(dir.into());
+        if !is_new && top.is_none() {
+            return;
+        }
+        let common = self
+            .note(&dir.join("commondir"), Kind::Redirect)
+            .and_then(|file| git::pointed_to(&file, ""));
+        let common =
+            common.map(|path| self.paths.resolve(&path).path).filter(|path| self.scope.holds(path));
+        common.iter().for_each(|common| self.git_dir(common, None));
+        let common = common.as_deref().unwrap_or(dir);
+        let mut settings = self.settings(&common.join("config"), 0);
+        settings.extend(self.settings(&dir.join("config.worktree"), 0));
+        let named = |key| {
+            settings
+                .iter()
+                .filter(move |setting| setting.key == key)
+                .map(|setting| PathBuf::from(&setting.value))
+        };
+        let elsewhere = named("core.hookspath")
+            .chain(self.scope.hooks_path.clone())
+            .map(|path| top.unwrap_or(dir).join(path));
+        let hooks: usize =
+            elsewhere.chain([common.join("hooks")]).map(|hooks| self.hooks(&hooks)).sum();
+        for (top, name) in top
+            .filter(|_| hooks > 0)
+            .into_iter()
+            .flat_map(|top| READ_BY_HOOKS.iter().map(move |name| (top, name)))
+        {
+            self.note(&top.join(name), Kind::Plain);
+        }
+        if is_new {
+            named("core.worktree").for_each(|tree| self.tree(&dir.join(tree)));
+            self.git_dirs_below(&dir.join("modules"), 0);
+            self.git_dirs_below(&dir.join("worktrees"), 0);
+            if let Some(tree) = git::pointed_to(&dir.join("gitdir"), "")
+                .as_deref()
+                .and_then(Path::parent)
+                .filter(|tree| self.scope.holds(tree))
+            {
+                self.tree(tree);
+            }
+        }
+    }
+
+    /// A submodule's name may hold slashes.
+    fn git_dirs_below(&mut self, dir: &Path, depth: usize) {
+        let is_dir = self.paths.entry(dir).is_ok_and(|entry| entry.kind == FileType::Directory);
+        if is_dir && depth > 0 && self.paths.entry(&dir.join("HEAD")).is_ok() {
+            self.git_dir(dir, None);
+        } else if is_dir && depth < MAX_DEPTH {
+            for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+                self.git_dirs_below(&entry.path(), depth + 1);
+            }
+        }
+    }
+
+    fn settings(&mut self, file: &Path, depth: usize) -> Vec<Setting> {
+        let real = self.note(file, Kind::GitConfig).filter(|_| depth < MAX_DEPTH);
+        let mut settings = real.and_then(|real| config::read(&real)).unwrap_or_default();
+        let includes: Vec<_> = settings
+            .iter()
+            .filter(|setting| setting.is_among(&["include.path", "includeif.*.path"]))
+            .cloned()
+            .collect();
+        for include in includes {
+            let path = file.with_file_name(include.value);
+            let real = self.paths.resolve(&path).path;
+            if self.survey.found.iter().all(|found| found.path != real) {
+                settings.extend(self.settings(&path, depth + 1));
+            }
+        }
+        settings
+    }
+
+    /// Returns how many hooks the directory holds.
+    fn hooks(&mut self, dir: &Path) -> usize {
+        let Some(real) = self.note(dir, Kind::Hooks) else { return 0 };
+        let hooks = hooks_in(&real).unwrap_or_default();
+        // A hook is often a link to a script in the work tree.
+        for hook in hooks.iter().filter(|hook| {
+            self.paths.entry(hook).is_ok_and(|entry| entry.kind == FileType::Symlink)
+        }) {
+            self.note(hook, Kind::Plain);
+        }
+        hooks.len()
+    }
+}
+
+/// `None` if the directory cannot be listed, which does not stop git from running them.
+pub fn hooks_in(dir: &Path) -> Option<Vec<PathBuf>> {
+    let entries = fs::read_dir(dir).ok()?.flatten().map(|entry| entry.path());
+    Some(
+        entries
+            .filter(|path| path.extension().is_none_or(|extension| extension != "sample"))
+            .collect(),
+    )
+}

@@ -1,0 +1,225 @@
+//! Makes git work: the repository behind a `.git` pointer, and the user's settings less their secrets.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::{
+    Context, OWN_DIR,
+    grants::Grants,
+    settings::Files,
+    view::{Node, View},
+};
+use crate::{
+    host::{
+        git::{
+            self,
+            config::{self, Setting},
+        },
+        packages::without_logins,
+        survey::{Kind, Survey},
+    },
+    policy::{
+        expand::expand,
+        files::{Access, FileRule},
+        pattern::glob_matches,
+        secrets::is_secret_value,
+        source::Source,
+    },
+    sys::dir::read_text,
+    text::{quoted, shown},
+};
+
+include!(concat!(env!("OUT_DIR"), "/git.rs"));
+
+/// What git needs in order never to write the repository's settings, or to take the other work
+/// trees, which it cannot see, for gone.
+const UNTRACKED: [(&str, &str); 4] = [
+    ("branch.autosetupmerge", "false"),
+    ("push.default", "current"),
+    ("push.autosetupremote", "false"),
+    ("gc.worktreepruneexpire", "never"),
+];
+
+/// Grants the repository of a linked work tree or a submodule, if that names this project in turn.
+/// Returns the project's git directory.
+pub(super) fn grant_repository(context: &Context, grants: &mut Grants) -> PathBuf {
+    let Context { host, project, .. } = context;
+    let marker = project.path.join(".git");
+    let is_file = host.paths.entry(&marker).is_ok_and(|entry| entry.kind == FileType::RegularFile);
+    let Some(own) = is_file.then(|| git::pointed_to(&marker, "gitdir: ")).flatten() else {
+        return marker;
+    };
+    let own = host.paths.resolve(&own).path;
+    let leads_to = |path: PathBuf, expected: &Path| host.paths.resolve(&path).path == expected;
+    let as_work_tree = || {
+        let common = own.parent().filter(|dir| dir.ends_with("worktrees"))?.parent()?;
+        leads_to(git::pointed_to(&own.join("gitdir"), "")?, &marker).then_some(common)
+    };
+    let as_submodule = || {
+        let setting = config::read(&own.join("config"))?
+            .into_iter()
+            .rfind(|setting| setting.key == "core.worktree")?;
+        leads_to(own.join(setting.value), &project.path).then_some(own.as_path())
+    };
+    let is_repository =
+        |dir: &&Path| ["HEAD", "objects"].iter().all(|name| host.paths.exists(&dir.join(name)));
+    match as_work_tree().or_else(as_submodule).filter(is_repository) {
+        Some(dir) if grants.rules.decide(dir).is_none_or(|rule| rule.access == Access::Read) => {
+            grants.offer(
+                context,
+                &FileRule::new(Access::Write, dir, Source::built_in("the project's repository")),
+            );
+            dir.into()
+        }
+        _ if grants.rules.decide(&own).is_some_and(|rule| !rule.access.restricts()) => own,
+        _ => {
+            grants.notices.push(format!(
+                ".git points to a repository that does not point back, so git will not work; if it is this project's, add --write {}",
+                quoted(&own)
+            ));
+            own
+        }
+    }
+}
+
+/// The user's own settings, with the includes that apply to this git directory.
+pub(super) fn user_settings(context: &Context, git_dir: &Path) -> Vec<Setting> {
+    let files = ["${XDG_CONFIG_HOME:-~/.config}/git/config", "${GIT_CONFIG_GLOBAL:-~/.gitconfig}"];
+    let files = files.iter().flat_map(|file| expand(file, &context.host.variables));
+    files.flat_map(|file| with_includes(context, &file, git_dir, 0)).collect()
+}
+
+fn with_includes(context: &Context, file: &Path, git_dir: &Path, depth: usize) -> Vec<Setting> {
+    let mut all = Vec::new();
+    let text = read_own(context, file).filter(|_| depth < 8);
+    for setting in text.and_then(|text| config::parse(&text)).unwrap_or_default() {
+        let condition = setting
+            .key
+            .strip_prefix("includeif.gitdir")
+            .and_then(|key| key.strip_suffix(".path")?.split_once(':'));
+        let applies = condition.is_some_and(|(_, pattern)| {
+            let mut real =
+                context.host.paths.resolve(&in_home(context, pattern)).path.into_os_string();
+            real.push(if pattern.ends_with('/') { "/*" } else { "" });
+            let anywhere = format!("*/{pattern}{}", if pattern.ends_with('/') { "*" } else { "" });
+            let pattern = if pattern.starts_with(['/', '~']) {
+                real.as_encoded_bytes()
+            } else {
+                anywhere.as_bytes()
+            };
+            glob_matches(pattern, git_dir.as_os_str().as_encoded_bytes())
+        });
+        if applies || setting.key == "include.path" {
+            all.extend(with_includes(
+                context,
+                &file.with_file_name(in_home(context, &setting.value)),
+                git_dir,
+                depth + 1,
+            ));
+        } else {
+            all.push(setting);
+        }
+    }
+    all
+}
+
+pub(super) fn in_home(context: &Context, path: &str) -> PathBuf {
+    path.strip_prefix("~/").map_or_else(|| path.into(), |rest| context.host.home.join(rest))
+}
+
+/// Dotfiles often lie in a repository that has been a project. They are read unless a link leads out of it.
+fn read_own(context: &Context, file: &Path) -> Option<String> {
+    let real = Some(file)
+        .filter(|file| file.is_absolute())
+        .map(|file| context.host.paths.resolve(file))?;
+    real.entry
+        .ok()
+        .filter(|_| context.reachable.planted(&real).is_none())
+        .and_then(|_| read_text(&real.path).ok())
+}
+
+/// Returns the files for the jail's home. `masked` are the files that git must not stage as it sees them.
+pub(super) fn configure(
+    context: &Context,
+    view: &mut View,
+    grants: &mut Grants,
+    git_dir: &Path,
+    survey: &Survey,
+    mut settings: Vec<Setting>,
+    masked: &[PathBuf],
+) -> Files {
+    let is_signing = |setting: &Setting| setting.is_among(SIGNING) && setting.is_on();
+    let mut signs = settings.iter().any(is_signing) && !survey.git_dirs.is_empty();
+    for found in survey
+        .found
+        .iter()
+        .filter(|found| found.kind == Kind::GitConfig && grants.is_guarded(&found.path))
+    {
+        let own = config::read(&found.path).unwrap_or_default();
+        signs |= own.iter().any(is_signing);
+        let clean = without_secrets(
+            own.iter().filter(|setting| !is_signing(setting) && !setting.is_among(DROPPED)),
+        );
+        if clean != own {
+            view.cover(&found.path, config::write(&clean).into());
+        }
+    }
+    if signs {
+        grants
+            .notices
+            .push("commits made in the jail are not signed, as your key stays outside".into());
+    }
+    let excludes = settings
+        .iter()
+        .rfind(|setting| setting.key == "core.excludesfile")
+        .map(|setting| in_home(context, &setting.value));
+    let excludes = excludes.or_else(|| {
+        expand("${XDG_CONFIG_HOME:-~/.config}/git/ignore", &context.host.variables).ok()
+    });
+    // Unlike a setting, a line here may be anything, so the file must be beyond every jail's reach.
+    let excludes = excludes.and_then(|file| read_text(&context.reachable.trusted(&file)?).ok());
+    settings = without_secrets(settings.iter().filter(|setting| setting.is_among(CARRIED)));
+
+    let mut own: Vec<_> = UNTRACKED.iter().map(|(key, value)| Setting::new(key, value)).collect();
+    if !masked.is_empty() {
+        let relative =
+            masked.iter().filter_map(|path| path.strip_prefix(&context.project.path).ok());
+        let lines: String = relative
+            .map(|path| {
+                format!("/{} filter=agent-sandbox\n", shown(path).to_string().replace(' ', "?"))
+            })
+            .collect();
+        view.put(format!("{OWN_DIR}/gitattributes"), Node::Generated(lines.into()));
+        own.push(Setting::new("core.attributesfile", &format!("{OWN_DIR}/gitattributes")));
+        own.push(Setting::new(
+            "filter.agent-sandbox.clean",
+            "git cat-file blob :%f 2>/dev/null || cat",
+        ));
+    }
+    view.put(format!("{OWN_DIR}/gitconfig"), Node::Generated(config::write(&own).into()));
+    // Only for this repository: others that the jail makes, as in a test suite, behave as usual.
+    let pattern = git_dir.to_string_lossy().replace(['[', ']', '\\'], "?");
+    for ending in ["", "/"] {
+        settings.push(Setting::new(
+            &format!("includeif.gitdir:{pattern}{ending}.path"),
+            &format!("{OWN_DIR}/gitconfig"),
+        ));
+    }
+    let ignore = excludes.map(|text| (context.home.join(".config/git/ignore"), text.into()));
+    [(context.home.join(".gitconfig"), config::write(&settings).into())]
+        .into_iter()
+        .chain(ignore)
+        .collect()
+}
+
+fn without_secrets<'a>(settings: impl Iterator<Item = &'a Setting>) -> Vec<Setting> {
+    let cleaned = settings
+        .map(|setting| Setting { key: setting.key.clone(), value: without_logins(&setting.value) });
+    let is_clean = |Setting { key, value }: &Setting| {
+        *key == without_logins(key)
+            && !is_secret_value(key.as_bytes())
+            && !is_secret_value(value.as_bytes())
+    };
+    cleaned.filter(is_clean).collect()
+}

@@ -1,0 +1,62 @@
+//! Keeps copies of the user's settings in private storage, where a jail may edit them.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use sha2::{Digest, Sha256};
+
+use super::fields::Fields;
+use crate::{
+    sys::dir::Dir,
+    text::{hex, shown},
+};
+
+/// Brings `copies`, whose paths are relative to `dir`, up to date. `ledger` says what was copied
+/// last, so when nothing has changed only that is read. Returns what to tell the user.
+pub fn update(dir: &Dir, ledger: &Path, copies: &[(PathBuf, Vec<u8>)]) -> io::Result<Vec<String>> {
+    let digest = |content: &[u8]| PathBuf::from(hex(&Sha256::digest(content)[..8]));
+    let mut now = Fields::default();
+    for (path, content) in copies {
+        now.push(b'p', path);
+        now.push(b'd', digest(content));
+    }
+    let before = dir.read(ledger, 1 << 20).map_or_else(|_| Fields::default(), Fields);
+    if before.0 == now.0 {
+        return Ok(Vec::new());
+    }
+    let last: Vec<_> = before.all(b'p').zip(before.all(b'd')).collect();
+    let present =
+        |path| dir.stat(path).ok().map(|_| digest(&dir.read(path, 1 << 22).unwrap_or_default()));
+    for &(path, copied) in
+        last.iter().filter(|(path, _)| copies.iter().all(|(wanted, _)| wanted != path))
+    {
+        if present(path).as_deref() == Some(copied) {
+            // A launch beside this one may have been first.
+            dir.remove(path).ok();
+        }
+    }
+    let mut notices = Vec::new();
+    for (path, content) in copies {
+        let (copied, wanted) = (
+            last.iter().find(|(last, _)| last == path).map(|(_, copied)| *copied),
+            digest(content),
+        );
+        match present(path) {
+            _ if copied == Some(&wanted) => {}
+            Some(found) if found == wanted => {}
+            Some(found) if Some(found.as_path()) != copied => {
+                let beside = path.with_added_extension("from-host");
+                dir.write(&beside, content, 0o600)?;
+                notices.push(format!(
+                    "{} has changed both in the jail and on the host; the host's is beside it, as {}",
+                    shown(path.file_name().unwrap_or_default()), shown(beside.file_name().unwrap_or_default())
+                ));
+            }
+            _ => dir.write(path, content, 0o600)?,
+        }
+    }
+    dir.write(ledger, &now.0, 0o600)?;
+    Ok(notices)
+}

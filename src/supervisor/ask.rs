@@ -1,0 +1,47 @@
+//! A question on the caller's terminal, after the jail has ended.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read},
+    os::fd::AsFd,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    termios,
+};
+
+use crate::{
+    sys::signals::{Mask, Signals},
+    text::say,
+};
+
+/// False unless somebody types yes. A signal counts as no.
+pub fn confirms(question: &str) -> bool {
+    let answer = || -> io::Result<bool> {
+        let mut terminal = File::open("/dev/tty")?;
+        if !io::stderr().is_terminal()
+            || termios::tcgetpgrp(&terminal)? != rustix::process::getpgrp()
+        {
+            return Ok(false);
+        }
+        // The jail can make a terminal type a reply of its own.
+        termios::tcflush(&terminal, termios::QueueSelector::IFlush)?;
+        say(question);
+        let signals = Signals::watch(Mask::ALL)?;
+        loop {
+            let mut fds = [terminal.as_fd(), signals.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            poll(&mut fds, None)?;
+            match signals.next().map(|received| received.signal) {
+                Some(libc::SIGCHLD | libc::SIGWINCH | libc::SIGCONT) => {}
+                Some(_) => return Ok(false),
+                None => break,
+            }
+        }
+        let mut line = [0; 256];
+        let length = terminal.read(&mut line)?;
+        Ok(matches!(&line[..length].trim_ascii().to_ascii_lowercase()[..], b"y" | b"yes"))
+    };
+    answer().unwrap_or(false)
+}

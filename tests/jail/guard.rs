@@ -1,0 +1,252 @@
+//! Nothing that a jail leaves in the project runs outside.
+
+use crate::common::{Run, Terminal, World, wait_until};
+use crate::git::{as_owner, clone};
+use crate::site::{STATE, Site, assert_mentions, ready};
+
+crate::cases![
+    each_guarded_name_is_read_only_where_it_exists,
+    each_guarded_name_is_moved_aside_where_it_appears,
+    no_trap_for_git_ever_runs,
+    a_redirect_is_moved_while_the_jail_runs,
+    the_next_run_finishes_the_check_of_a_killed_one,
+    a_write_grant_lifts_an_entry,
+    a_user_on_a_terminal_is_asked_first,
+    guarded_links_and_their_targets_cannot_be_changed,
+    always_allow_holds_in_jails_only,
+    secrets_in_env_files_are_masked,
+    a_mount_is_put_back_after_a_save_from_outside,
+    the_listing_never_changes,
+    links_out_of_the_view_are_named_and_not_granted,
+    files_left_in_the_home_are_named,
+    an_engines_socket_is_warned_of,
+];
+
+fn guarded_names() -> Vec<String> {
+    let data: toml::Table = include_str!("../../agent-profiles/data/guard.toml").parse().unwrap();
+    data["files"].clone().try_into().unwrap()
+}
+
+fn each_guarded_name_is_read_only_where_it_exists(world: &mut World) {
+    let mut script = String::from("echo trap >ordinary\n");
+    for name in guarded_names() {
+        world.write(&format!("project/{name}"), "");
+        let top = name.split('/').next().unwrap();
+        script += &format!("(echo trap >{name}) || rm {name} || mv {top} moved || true\n");
+    }
+    world.output("", &script);
+    assert_eq!(world.read("project/ordinary"), "trap\n");
+    assert!(guarded_names().iter().all(|name| world.read(&format!("project/{name}")).is_empty()));
+}
+
+fn each_guarded_name_is_moved_aside_where_it_appears(world: &mut World) {
+    let plant = |name: &String| format!("mkdir -p $(dirname {name}); echo trap >{name}\n");
+    let script = guarded_names().iter().map(plant).collect::<String>() + "chmod 500 .vscode";
+    let outcome = world.inside("-q", &script).run();
+    for name in guarded_names() {
+        assert!(!world.exists(&format!("project/{name}")), "{name}");
+        assert_mentions(&outcome.stderr, &[&format!("/mnt/project/{name} appeared")]);
+    }
+    let restore = outcome.stderr.lines().find(|line| line.ends_with("/.envrc")).unwrap();
+    world.outside(restore.split_once("with: ").unwrap().1).run().success();
+    assert_eq!(world.read("project/.envrc"), "trap\n");
+}
+
+/// Each is a set-up outside, and a script that lays a trap. `$TRAP` makes `/mnt/sprung`.
+const TRAPS: &[(&str, &str)] = &[
+    ("", "hook .git/hooks"),
+    ("rm -r .git/hooks", "hook .git/hooks"),
+    ("rm -r .git/hooks", "hook .git/hooks; chmod 111 .git/hooks"),
+    ("", "arm .git/config"),
+    ("", "mv .git old && cp -r old .git && arm .git/config"),
+    ("", "cp -r .git other; arm other/config; echo ../other >.git/commondir"),
+    ("git config extensions.worktreeConfig true", "arm .git/config.worktree"),
+    ("git config include.path ../shared", "arm shared"),
+    ("git config include.path ../shared; touch shared", "arm shared"),
+    ("git config core.hooksPath scripts", "hook scripts"),
+    ("git config core.hooksPath scripts; mkdir scripts", "hook scripts"),
+    ("mkdir s; touch s/pre-commit; ln -s ../../s/pre-commit .git/hooks/", "hook s"),
+    ("", "cp -r .git/HEAD .git/objects .git/refs .git/index .; rm .git/HEAD
+          git config -f config core.repositoryformatversion 0; git config -f config core.worktree .; arm config"),
+    ("", "nest in/ner; arm in/ner/.git/config"),
+    ("", "nest inner; git update-index --split-index; arm inner/.git/config"),
+    ("", "nest inner; git update-index --index-version 4; mv inner/.git hidden; echo 'gitdir: ../hidden' >inner/.git; arm hidden/config"),
+    ("", "nest inner; mv inner/.git hidden; ln -s ../hidden inner/.git; arm hidden/config"),
+    ("git submodule -q add /mnt/remote part", "arm .git/modules/part/config"),
+    ("git submodule -q add /mnt/remote part; git commit -qm x; git submodule -q deinit part",
+     "git -C part init -q; git -C part commit -q --allow-empty -m x; arm part/.git/config"),
+    ("rm -rf .git", "git init -q; arm .git/config"),
+    ("rm -rf .git", "git init -q; hook .git/hooks"),
+];
+const TOOLS: &str = r#"
+    arm() { git config -f "$1" core.fsmonitor 'touch /mnt/sprung #'; }
+    hook() { mkdir -p "$1"; printf '#!/bin/sh\ntouch /mnt/sprung\n' >"$1/pre-commit"; chmod +x "$1/pre-commit"; }
+    nest() { git init -q "$1"; git -C "$1" commit -q --allow-empty -m x; git add "$1"; }
+"#;
+
+fn no_trap_for_git_ever_runs(world: &mut World) {
+    for (set_up, trap) in TRAPS {
+        let is_sprung = |is_jailed: bool| {
+            let mut world = World::new(world.caller);
+            world.settle(&[]);
+            clone(&world);
+            as_owner(&world, set_up);
+            let script = format!("{TOOLS} ({trap}) || true");
+            if is_jailed {
+                world.output("", "true");
+                world.output("", &script);
+            } else {
+                as_owner(&world, &script);
+            }
+            as_owner(
+                &world,
+                "git status || true; git commit --allow-empty -m x || true; chmod -R u+rwx .",
+            );
+            world.exists("sprung")
+        };
+        assert!(is_sprung(false), "without a jail this does nothing: {trap}");
+        assert!(!is_sprung(true), "{set_up}; {trap}");
+    }
+}
+
+fn a_redirect_is_moved_while_the_jail_runs(world: &mut World) {
+    clone(world);
+    let script = "for turn in 1 2; do echo /tmp >.git/commondir; while [ -e .git/commondir ]; do sleep 0.01; done; done";
+    assert_mentions(&world.inside("", script).run().stderr, &["commondir appeared"]);
+}
+
+fn the_next_run_finishes_the_check_of_a_killed_one(world: &mut World) {
+    let jail = ready(&mut world.inside("", "echo trap >.envrc; probe hold"));
+    assert_eq!(world.launch("true").run().stderr, "", "a living run's check is its own");
+    jail.signal(libc::SIGKILL);
+    jail.wait();
+    assert!(world.exists("project/.envrc"));
+    assert_mentions(&world.launch("true").run().stderr, &["was killed", ".envrc"]);
+    assert!(!world.exists("project/.envrc"));
+}
+
+fn a_write_grant_lifts_an_entry(world: &mut World) {
+    clone(world);
+    let script = "echo 1 >.envrc; git remote add fork /fork; echo 1 >.mcp.json";
+    world.output("--write .envrc --write .git/config", script);
+    assert!(world.exists("project/.envrc") && !world.exists("project/.mcp.json"));
+    assert_mentions(&world.read("project/.git/config"), &["/fork"]);
+}
+
+fn a_user_on_a_terminal_is_asked_first(world: &mut World) {
+    let mut terminal = Terminal::open(world);
+    for (answer, name) in [("y\r", ".envrc"), ("\r", ".mcp.json"), ("\x03", ".exrc")] {
+        terminal.enter(&format!("agent-sandbox touch {name}"));
+        terminal.expect("[y/N]");
+        terminal.press(answer);
+        terminal.prompt();
+        assert_eq!(world.exists(&format!("project/{name}")), answer == "y\r");
+    }
+}
+
+fn guarded_links_and_their_targets_cannot_be_changed(world: &mut World) {
+    world.write("project/shared/envrc", "");
+    world.write("elsewhere/tasks.json", "");
+    world.link("project/.envrc", "shared/envrc");
+    world.probes("", &[("write .envrc", "EROFS")]);
+    assert!(world.exists("project/.envrc"));
+    world.output("", "echo trap >own; ln -sf own .envrc; ln -s /mnt/elsewhere .vscode");
+    assert!(!world.exists("project/.envrc") && !world.exists("project/.vscode"));
+    assert!(world.exists("elsewhere/tasks.json"));
+}
+
+fn always_allow_holds_in_jails_only(world: &mut World) {
+    let file = ".claude/settings.local.json";
+    let save = format!(
+        r#"mkdir -p .claude; echo '{{"permissions":{{"allow":["Bash(make)"],"deny":[]}}}}' >{file}"#
+    );
+    world.output("-p claude", &save);
+    assert!(!world.exists(&format!("project/{file}")));
+    assert_mentions(&world.output("-p claude", "cat ~/.claude/settings.json"), &["Bash(make)"]);
+
+    world.write(&format!("project/{file}"), "{}");
+    world.output("-p claude", &save);
+    assert_mentions(&world.output("-p claude", &format!("cat {file}")), &["Bash(make)"]);
+    assert_eq!(world.read(&format!("project/{file}")), "{}");
+}
+
+fn secrets_in_env_files_are_masked(world: &mut World) {
+    clone(world);
+    world.write("project/.env", "PORT=80\nAPI_KEY=hunter2\n");
+    world.write("project/sub/.env.local", "DB=pg://me:hunter2@db/\n");
+    world.write("project/.env.test", "PORT=81\n");
+    as_owner(world, "git add .env; git commit -qm env");
+    let outcome = world
+        .inside("", "cat .env sub/.env.local; echo >>.env.test; git add .env; git diff --cached")
+        .run();
+    let marker = "secret-hidden-by-agent-sandbox";
+    assert_eq!(outcome.success(), format!("PORT=80\nAPI_KEY={marker}\nDB={marker}"));
+    assert_mentions(&outcome.stderr, &[".env, sub/.env.local", "--read .env"]);
+    world.probes("", &[("write .env", "EROFS")]);
+    assert_mentions(&world.output("--read .env", "cat .env"), &["hunter2"]);
+}
+
+fn a_mount_is_put_back_after_a_save_from_outside(world: &mut World) {
+    clone(world);
+    world.write("project/.env", "API_KEY=hunter2\n");
+    let mut jail = ready(
+        &mut world.inside("", "echo ready; while read -r line; do eval \"$line\"; echo done; done"),
+    );
+    let mut ask = |line: &str| {
+        jail.send(format!("{line}\n"));
+        jail.expect("done\n")
+    };
+    for _ in 0..2 {
+        as_owner(world, "echo API_KEY=hunter3 >new; mv new .env; git config core.abbrev 9");
+        wait_until("both are back", || {
+            ask("grep -c -e project/.env -e .git/config /proc/self/mountinfo || true") == "2\n"
+        });
+        assert_eq!(
+            ask("probe write .git/config; cat .env"),
+            "EROFS\nAPI_KEY=secret-hidden-by-agent-sandbox\n"
+        );
+    }
+}
+
+fn the_listing_never_changes(world: &mut World) {
+    clone(world);
+    world.write("project/.env", "API_KEY=hunter2\n");
+    let before = world.tree("project");
+    world.output("-p claude", "true");
+    let jail = ready(&mut world.launch("-p claude probe hold"));
+    assert_eq!(world.tree("project"), before);
+    jail.signal(libc::SIGKILL);
+    jail.wait();
+    assert_eq!(world.tree("project"), before);
+}
+
+fn links_out_of_the_view_are_named_and_not_granted(world: &mut World) {
+    world.write("scratch/data/file", "");
+    world.link("project/data", "../scratch/data");
+    world.link("project/shell", "/usr/bin/env");
+    let outcome = world.launch("probe read data/file").run();
+    assert_eq!(outcome.success(), "ENOENT");
+    assert_eq!(
+        outcome.stderr,
+        "agent-sandbox: data leads out of the jail's view; --read /mnt/scratch/data would show it\n"
+    );
+    let outcome = world.launch("--read /mnt/scratch/data probe read data/file").run();
+    assert_eq!((outcome.success().as_str(), outcome.stderr.as_str()), ("ok", ""));
+}
+
+fn files_left_in_the_home_are_named(world: &mut World) {
+    let message = world.inside("", "echo result >~/results.csv; touch ~/.cache-like").run().stderr;
+    assert_mentions(&message, &[&STATE[1..], "home/results.csv"]);
+    assert_eq!(
+        world.outside(&format!("cat {}", message.lines().last().unwrap())).run().success(),
+        "result"
+    );
+}
+
+fn an_engines_socket_is_warned_of(world: &mut World) {
+    let _listener = world.listen("/mnt/docker.sock");
+    assert_mentions(
+        &world.launch("-q --socket /mnt/docker.sock true").run().stderr,
+        &["voids the jail"],
+    );
+}
