@@ -15,4 +15,3 @@ if [ -r "${NVM_DIR-}/nvm.sh" ]; then
     . "$NVM_DIR/nvm.sh" --no-use
 fi
 unset shell
-PS1=${PS1:+"(jail) $PS1"}

@@ -32,13 +32,11 @@ use crate::{
 
 include!(concat!(env!("OUT_DIR"), "/git.rs"));
 
-/// What git needs in order never to write the repository's settings, or to take the other work
-/// trees, which it cannot see, for gone.
-const UNTRACKED: [(&str, &str); 4] = [
+/// What git needs in order never to write the repository's settings.
+const UNTRACKED: [(&str, &str); 3] = [
     ("branch.autosetupmerge", "false"),
     ("push.default", "current"),
     ("push.autosetupremote", "false"),
-    ("gc.worktreepruneexpire", "never"),
 ];
 
 /// Grants the repository of a linked work tree or a submodule, if that names this project in turn.
@@ -196,6 +194,9 @@ pub(super) fn configure(
             "filter.agent-sandbox.clean",
             "git cat-file blob :%f 2>/dev/null || cat",
         ));
+    }
+    if settings.is_empty() && survey.git_dirs.is_empty() {
+        return Vec::new();
     }
     view.put(format!("{OWN_DIR}/gitconfig"), Node::Generated(config::write(&own).into()));
     // Only for this repository: others that the jail makes, as in a test suite, behave as usual.

@@ -219,6 +219,7 @@ impl Plan {
             hooks_path.map(|setting| git::in_home(&context, &setting.value)),
         );
         grants.restrict_aliases(&context)?;
+        project::keep_work_trees(&context, &mut view, &guarded);
         let masked = project::inspect(&context, &mut view, &mut grants);
         let mut files = git::configure(
             &context,

@@ -11,7 +11,7 @@ use std::{
 use rustix::fs::{FileType, Mode, OFlags, RawDir};
 
 use super::{
-    Context,
+    Context, OWN_DIR,
     grants::Grants,
     settings::Files,
     view::{Node, View},
@@ -69,22 +69,33 @@ pub(super) fn guard(
         writable().filter(|path| path.parent().is_some_and(|parent| scope.holds(parent))).collect();
     let mut staged = StagedCache::load(&reachable.state_dir.join(storage.staged()));
     let survey = scope.survey(&host.paths, &mut |git_dir, top| staged.remembered(git_dir, top));
-    // Git would prune another work tree's files, as that tree is out of its sight.
-    let is_foreign = |dir: &&PathBuf| {
-        pointed_to(&dir.join("gitdir"), "")
-            .is_some_and(|tree| !scope.holds(&host.paths.resolve(&tree).path))
-    };
-    let foreign = survey
-        .git_dirs
-        .iter()
-        .filter(|dir| dir.parent().is_some_and(|dir| dir.ends_with("worktrees")))
-        .filter(is_foreign);
     let exposed = survey.found.iter().filter(|found| found.is_exposed).map(|found| &found.path);
     let source = Source::built_in("the guard, as it runs outside");
-    for path in exposed.chain(foreign) {
+    for path in exposed {
         grants.rules.add(FileRule::new(Access::Protect, path, source.clone()));
     }
     Guarded { scope, survey, staged, lifted }
+}
+
+/// Git would prune the repository's other work trees, which it cannot see, so it is shown a stand-in.
+pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &Guarded) {
+    let stand_in = format!("{OWN_DIR}/outside-the-jail/.git");
+    for file in guarded
+        .survey
+        .git_dirs
+        .iter()
+        .filter(|dir| dir.parent().is_some_and(|dir| dir.ends_with("worktrees")))
+        .map(|dir| dir.join("gitdir"))
+    {
+        let is_known = |tree: PathBuf| {
+            guarded.scope.holds(&tree)
+                || context.host.paths.resolve(&tree).path == context.project.path.join(".git")
+        };
+        if pointed_to(&file, "").is_some_and(|tree| !is_known(tree)) {
+            view.put(&stand_in, Node::Generated(Vec::new()));
+            view.cover(&file, stand_in.clone().into());
+        }
+    }
 }
 
 /// Gives the jail its own copy of each guarded file in which an agent saves approvals.

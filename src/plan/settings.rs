@@ -30,14 +30,24 @@ pub(super) fn for_tools(context: &Context, variables: &mut Variables) -> Files {
         .map(|(path, text)| (path.clone(), text.clone().into()))
         .collect();
     let start = SHELL_START.split_once('\n').map_or(SHELL_START, |(_lint, rest)| rest);
-    files.extend([".bashrc", ".zshrc"].map(|name| (home.join(name), start.into())));
+    if ["CONDA_EXE", "MAMBA_EXE", "MODULESHOME", "NVM_DIR"]
+        .iter()
+        .any(|name| host.variable(name).is_some())
+    {
+        files.extend([".bashrc", ".zshrc"].map(|name| (home.join(name), start.into())));
+    }
     // Unable to link from the home into the project, pnpm would make a second store there, and
     // then insist on reinstalling outside.
     let store = host
         .variable("PNPM_HOME")
         .map_or_else(|| host.home.join(".local/share/pnpm"), PathBuf::from)
         .join("store");
-    files.push((home.join(".config/pnpm/rc"), format!("store-dir={}\n", store.display()).into()));
+    if host.paths.exists(&context.project.path.join("package.json")) {
+        files.push((
+            home.join(".config/pnpm/rc"),
+            format!("store-dir={}\n", store.display()).into(),
+        ));
+    }
     if ["CONDA_EXE", "MAMBA_EXE", "CONDA_PREFIX"].iter().any(|name| host.variable(name).is_some()) {
         let listed = ["CONDA_ENVS_PATH", "CONDA_ENVS_DIRS"]
             .map(|name| variables.remove(std::ffi::OsStr::new(name)));

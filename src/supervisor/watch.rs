@@ -154,7 +154,9 @@ impl<'a, 'g> Watch<'a, 'g> {
             // Nobody would continue us, and whoever stopped it inside may continue it.
             None => return Ok(()),
         }
-        // Also when the stop was ignored. It merges with a SIGCONT that is pending.
-        signals::send(own, libc::SIGCONT)
+        // At once, as a further Ctrl-Z would wipe out a pending SIGCONT. There is none if the stop was ignored.
+        Signals::watch(Mask::of(libc::SIGCONT))?.next();
+        self.relay(Received { signal: libc::SIGCONT, sender: None });
+        Ok(())
     }
 }

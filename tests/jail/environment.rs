@@ -14,7 +14,7 @@ crate::cases![
     an_option_passes_or_sets_a_variable,
     the_configuration_passes_blocks_and_sets,
     a_clean_environment_keeps_only_the_basics_and_what_is_passed,
-    a_profile_passes_its_own_providers_key_and_no_other,
+    a_profile_has_a_placeholder_for_its_own_providers_key_and_no_other,
     no_proxy_variable_gets_in,
 ];
 
@@ -142,13 +142,17 @@ fn a_clean_environment_keeps_only_the_basics_and_what_is_passed(world: &mut Worl
     world.probes("", &[("write made", "ok")]);
 }
 
-fn a_profile_passes_its_own_providers_key_and_no_other(world: &mut World) {
+fn a_profile_has_a_placeholder_for_its_own_providers_key_and_no_other(world: &mut World) {
     for (agent, own, other) in [
         ("claude", "ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
         ("codex", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"),
     ] {
         world.script(&format!("tools/bin/{agent}"), "exec env -0");
-        assert_sorted(world, agent, &named(&[own]), &named(&[other, "AWS_SECRET_ACCESS_KEY"]));
+        let inside = seen(world, agent, &[(own, "real"), (other, "real")]);
+        assert!(
+            inside[own].starts_with("agentsandbox") && !inside.contains_key(other),
+            "{inside:?}"
+        );
     }
 }
 

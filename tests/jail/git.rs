@@ -32,6 +32,7 @@ pub fn as_owner(world: &World, script: &str) -> String {
 pub fn clone(world: &World) {
     let settings = "[user]\nname = Tester\nemail = t@example.org\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n";
     world.write("~/.gitconfig", settings);
+    world.chmod("", 0o1777);
     as_owner(
         world,
         "git init -q --bare ../remote; git init -q; git remote add origin /mnt/remote
@@ -114,7 +115,7 @@ fn a_pointer_earns_no_grant_without_its_back_link(world: &mut World) {
 fn other_work_trees_survive_a_prune(world: &mut World) {
     clone(world);
     as_owner(world, "git worktree add -q ../linked");
-    world.output("", "git worktree prune || true; git gc -q");
+    world.output("", "git worktree prune; git gc -q");
     assert_eq!(as_owner(world, "git -C ../linked branch --show-current"), "linked");
 }
 

@@ -244,9 +244,10 @@ fn files_left_in_the_home_are_named(world: &mut World) {
 }
 
 fn an_engines_socket_is_warned_of(world: &mut World) {
-    let _listener = world.listen("/mnt/docker.sock");
+    world.mkdir("engine");
+    let _listener = world.listen("/mnt/engine/docker.sock");
     assert_mentions(
-        &world.launch("-q --socket /mnt/docker.sock true").run().stderr,
+        &world.launch("-q --socket /mnt/engine/docker.sock true").run().stderr,
         &["voids the jail"],
     );
 }

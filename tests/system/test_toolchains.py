@@ -24,7 +24,9 @@ def assert_same_on_both_sides(world, script: str, expected: str, options=""):
 
 
 def test_cargo_under_rustup(world):
-    compiler = Path(subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip())
+    compiler = Path(
+        subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
+    )
     world.place(".rustup/toolchains/own", compiler)
     world.write(".rustup/settings.toml", 'version = "12"\ndefault_toolchain = "own"\n')
     for name in ("cargo", "rustc", "rustdoc"):
@@ -35,8 +37,13 @@ def test_cargo_under_rustup(world):
     world.host("cargo", "test")
 
     # Nothing is compiled again.
-    assert_same_on_both_sides(world, "cargo test 2>&1 | grep -o -e Compiling -e '1 passed'", "1 passed")
-    world.sh("", "cargo clean; cargo test; test ! -e ~/.cargo/credentials.toml; ! touch ~/.rustup/new")
+    assert_same_on_both_sides(
+        world, "cargo test 2>&1 | grep -o -e Compiling -e '1 passed'", "1 passed"
+    )
+    world.sh(
+        "",
+        "cargo clean; cargo test; test ! -e ~/.cargo/credentials.toml; ! touch ~/.rustup/new",
+    )
 
 
 def test_a_cache_that_a_variable_moved_is_private_at_the_same_path(world):
@@ -49,7 +56,11 @@ def test_a_cache_that_a_variable_moved_is_private_at_the_same_path(world):
 
     world.sh("", "mkdir $CARGO_HOME/registry")
 
-    assert world.output("", "tool; ls $CARGO_HOME").split() == ["tool", "bin", "registry"]
+    assert world.output("", "tool; ls $CARGO_HOME").split() == [
+        "tool",
+        "bin",
+        "registry",
+    ]
     assert not (shared / "cargo/registry").exists()
 
 
@@ -58,10 +69,18 @@ def test_npm_under_nvm(world, internet):
     world.write(".nvm/nvm.sh", "")
     on_path(world, world.place(".nvm/versions/node/v22", INSTALLED / "node") / "bin")
     world.write(".npmrc", "registry=https://mirror.example/\naudit=false\n")
-    world.write("project/package.json", '{"scripts": {"test": "node -r walrus -e 0"}, "dependencies": {"walrus": "1"}}')
+    world.write(
+        "project/package.json",
+        '{"scripts": {"test": "node -r walrus -e 0"}, "dependencies": {"walrus": "1"}}',
+    )
     world.host("npm", "install")
 
-    assert_same_on_both_sides(world, "npm install | grep -o 'up to date'; npm test --silent", "up to date\ntusks", "-p node")
+    assert_same_on_both_sides(
+        world,
+        "npm install | grep -o 'up to date'; npm test --silent",
+        "up to date\ntusks",
+        "-p node",
+    )
 
 
 def test_pnpm_never_reinstalls(world, internet):
@@ -70,18 +89,29 @@ def test_pnpm_never_reinstalls(world, internet):
     world.write("project/package.json", '{"dependencies": {"walrus": "1"}}')
     world.host("pnpm", "install")
 
-    assert_same_on_both_sides(world, "pnpm install | grep -o 'Already up to date'", "Already up to date", "-p node")
+    assert_same_on_both_sides(
+        world,
+        "pnpm install | grep -o 'Already up to date'",
+        "Already up to date",
+        "-p node",
+    )
     assert not (world.project / ".pnpm-store").exists()
 
 
 def test_a_venv_with_pytest(world):
     world.write("project/test_one.py", "def test_one(): pass\n")
-    world.environment["VIRTUAL_ENV"] = str(world.place("venvs/one", INSTALLED / "pytest"))
-    assert_same_on_both_sides(world, "$VIRTUAL_ENV/bin/python -m pytest -q | grep -o '1 passed'", "1 passed")
+    world.environment["VIRTUAL_ENV"] = str(
+        world.place("venvs/one", INSTALLED / "pytest")
+    )
+    assert_same_on_both_sides(
+        world, "$VIRTUAL_ENV/bin/python -m pytest -q | grep -o '1 passed'", "1 passed"
+    )
 
 
 def test_micromamba_activates_the_hosts_environment_and_creates_its_own(world):
-    world.environment["MAMBA_EXE"] = str(world.place("bin/micromamba", Path(shutil.which("micromamba")).resolve()))
+    world.environment["MAMBA_EXE"] = str(
+        world.place("bin/micromamba", Path(shutil.which("micromamba")).resolve())
+    )
     world.environment["MAMBA_ROOT_PREFIX"] = str(HOME / "micromamba")
     world.place("micromamba/envs/science", INSTALLED / "python")
     script = """
@@ -89,22 +119,34 @@ def test_micromamba_activates_the_hosts_environment_and_creates_its_own(world):
         micromamba create -qy --offline -n own; micromamba activate own; touch $CONDA_PREFIX/file && echo made
     """
 
-    assert world.jail("bash", "-ic", script).stdout.split() == [f"{HOME}/micromamba/envs/science", "made"]
-    assert world.jail("bash", "-ic", "micromamba activate own; ls $CONDA_PREFIX/file").stdout
+    assert world.jail("bash", "-ic", script).stdout.split() == [
+        f"{HOME}/micromamba/envs/science",
+        "made",
+    ]
+    assert world.jail(
+        "bash", "-ic", "micromamba activate own; ls $CONDA_PREFIX/file"
+    ).stdout
     assert not list(HOME.glob("[.m][ci]*/envs/own"))
 
 
 def test_module_load(world):
     site = Path("/home/site")
     world.scratch(site)
-    world.write(site / "stack/software/walrus/bin/walrus", "#!/bin/sh\necho tusks", mode=0o755)
-    world.write(site / "stack/modules/all/walrus/1.lua", f'prepend_path("PATH", "{site}/stack/software/walrus/bin")')
+    world.write(
+        site / "stack/software/walrus/bin/walrus", "#!/bin/sh\necho tusks", mode=0o755
+    )
+    world.write(
+        site / "stack/modules/all/walrus/1.lua",
+        f'prepend_path("PATH", "{site}/stack/software/walrus/bin")',
+    )
     world.write(site / "stack/private", "")
     script = f"""
         export MODULEPATH={site}/stack/modules/all; . {CLIENTS}/lmod/lmod/init/bash
         "$@" bash -c 'module load walrus; walrus; ls {site}/stack'
     """
-    jailed = world.host("bash", "-c", script, "bash", "/home/common/agent-sandbox").stdout
+    jailed = world.host(
+        "bash", "-c", script, "bash", "/home/common/agent-sandbox"
+    ).stdout
     assert jailed.split() == ["tusks", "modules", "software"]
 
 
@@ -117,17 +159,38 @@ def test_gcc_with_gdb(world):
 def test_java(world):
     world.environment["JAVA_HOME"] = str(world.place("jdk", CLIENTS) / "lib/jvm")
     on_path(world, HOME / "jdk/bin")
-    world.write("project/A.java", 'class A { public static void main(String[] a) { System.out.println(System.getProperty("user.home")); } }')
+    world.write(
+        "project/A.java",
+        'class A { public static void main(String[] a) { System.out.println(System.getProperty("user.home")); } }',
+    )
     assert_same_on_both_sides(world, "javac A.java; java A", str(HOME))
 
 
-@pytest.mark.parametrize("variable", ["PATH", "MODULEPATH", "CONDA_PREFIX", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "JAVA_HOME"])
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "PATH",
+        "MODULEPATH",
+        "CONDA_PREFIX",
+        "VIRTUAL_ENV",
+        "LD_LIBRARY_PATH",
+        "JAVA_HOME",
+    ],
+)
 def test_a_variable_exposes_neither_the_home_nor_a_share(world, variable):
     world.scratch(Path("/home/share"))
-    files = [world.write(path, "") for path in ("notes", "/home/share/data", "/home/share/tester/data")]
+    files = [
+        world.write(path, "")
+        for path in ("notes", "/home/share/data", "/home/share/tester/data")
+    ]
     for directory in (HOME, "/home", "/home/share", "/home/share/tester"):
-        world.environment[variable] = f"{directory}:/usr/bin" if variable == "PATH" else str(directory)
-        assert world.output("", f"ls {' '.join(map(str, files))} 2>/dev/null || true") == ""
+        world.environment[variable] = (
+            f"{directory}:/usr/bin" if variable == "PATH" else str(directory)
+        )
+        assert (
+            world.output("", f"ls {' '.join(map(str, files))} 2>/dev/null || true")
+            == ""
+        )
 
 
 def test_models_and_browsers_are_readable_and_more_can_be_fetched(world):
@@ -148,14 +211,19 @@ def test_a_settings_copy_follows_the_host_and_keeps_edits_made_inside(world):
     world.sh("", "echo own=1 >~/.npmrc")
     world.write(".npmrc", "fund=false")
     result = world.sh("", "cat ~/.npmrc ~/.npmrc.from-host")
-    assert result.stdout.split() == ["own=1", "fund=false"] and ".npmrc.from-host" in result.stderr
+    assert (
+        result.stdout.split() == ["own=1", "fund=false"]
+        and ".npmrc.from-host" in result.stderr
+    )
 
 
 @pytest.mark.parametrize("options", ["", "--nested"])
 def test_headless_chromium(world, options):
     own_sandbox = "" if options else "--no-sandbox"
     page = "data:text/html,<script>document.write(6*7)</script>"
-    assert "42" in world.output(options, f"chromium --headless {own_sandbox} --dump-dom '{page}'")
+    assert "42" in world.output(
+        options, f"chromium --headless {own_sandbox} --dump-dom '{page}'"
+    )
 
 
 def test_bubblewrap_needs_nested(world):
