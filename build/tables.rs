@@ -5,6 +5,9 @@ use std::{collections::BTreeMap, error::Error, fmt::Write, fs, path::Path};
 pub fn embed(out: &Path) -> Result<(), Box<dyn Error>> {
     for entry in fs::read_dir("agent-profiles/data")? {
         let path = entry?.path();
+        if path.extension().is_none_or(|extension| extension != "toml") {
+            continue;
+        }
         let lists: BTreeMap<String, Vec<String>> = toml::from_str(&fs::read_to_string(&path)?)
             .map_err(|error| format!("{}: {error}", path.display()))?;
         let mut code = String::new();

@@ -9,8 +9,11 @@ mod cli;
 
 mod supervisor;
 
+mod explain;
+
 mod egress;
 mod guard;
+mod limits;
 
 mod broker;
 

@@ -24,6 +24,17 @@ pub fn shown(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display + '_ {
     })
 }
 
+/// One line of JSON in which deceptive characters, even those that JSON allows, are escaped.
+pub fn plain_json(value: &impl serde::Serialize) -> String {
+    let text = serde_json::to_string(value).unwrap_or_default();
+    if text.bytes().all(|byte| byte < 0x7f) {
+        return text;
+    }
+    text.chars()
+        .map(|c| if is_deceptive(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .collect()
+}
+
 /// Control characters, and those that reorder or break a line.
 fn is_deceptive(character: char) -> bool {
     character.is_control()

@@ -29,6 +29,7 @@ use crate::{
         hosts::HostPattern,
         json::set_at,
         secrets::redact,
+        source::Authority,
     },
     sys::{
         dir::{Dir, read_text},
@@ -72,10 +73,10 @@ impl Account {
         let login = agent.login.clone()?;
         let file = expand(&login.from, &host.variables).ok()?;
         let real = host.paths.resolve(&file);
-        let mut hidden = policy
-            .files
-            .iter()
-            .filter(|rule| rule.access == Access::Hide && !rule.source.is_built_in());
+        let mut hidden = policy.files.iter().filter(|rule| {
+            rule.access == Access::Hide
+                && matches!(rule.source.authority, Authority::User | Authority::Binding)
+        });
         if reachable.planted(&real).is_some()
             || hidden.any(|rule| real.path.starts_with(host.paths.resolve(&rule.path).path))
         {

@@ -22,13 +22,14 @@ use crate::{
     policy::{
         Policy,
         credentials::{SecretRule, is_meant_for, placeholder},
+        files::Access,
         hosts::{self, HostPattern},
         network::Mode,
-        source::Source,
+        source::{Authority, Source},
     },
     text::shown,
 };
-use authority::Authority;
+
 pub use headers::Server;
 use login::Account;
 use trust::Trust;
@@ -57,7 +58,7 @@ pub struct Broker {
     /// Keys that the user chose to pass in, which are therefore no stranger's.
     passed: Vec<String>,
     hosts: Vec<HostPattern>,
-    authority: Option<Authority>,
+    authority: Option<authority::Authority>,
     trust: Trust,
     client_config: OnceLock<Arc<ClientConfig>>,
 }
@@ -79,6 +80,15 @@ impl Broker {
                 name: rule.name.clone(),
                 problem,
             };
+            let file = rule.file.as_ref().map(|file| host.paths.resolve(file).path);
+            let mut hidden = policy.files.iter().filter(|hide| {
+                hide.access == Access::Hide && hide.source.authority == Authority::Binding
+            });
+            if let Some(hide) = file.and_then(|file| {
+                hidden.find(|hide| file.starts_with(host.paths.resolve(&hide.path).path))
+            }) {
+                return Err(refuse(format!("its file is hidden by {}", hide.source)));
+            }
             let fetch = || values::fetch(host, &reachable, rule, is_dry);
             broker.add_key(host, policy, rule, fetch, &mut stand_ins).map_err(refuse)?;
             // The launcher's own arguments can be read from inside, so they cannot just be rewritten.
@@ -105,7 +115,8 @@ impl Broker {
             .chain(broker.accounts.iter().flat_map(|account| account.hosts.clone()))
             .collect();
         if !broker.hosts.is_empty() {
-            let authority = Authority::new(broker.hosts.iter()).map_err(BrokerError::Authority)?;
+            let authority =
+                authority::Authority::new(broker.hosts.iter()).map_err(BrokerError::Authority)?;
             broker.trust = Trust::find(host, &reachable);
             broker.trust.extend_with(&authority.certificate, &mut stand_ins);
             broker.authority = Some(authority);
@@ -130,7 +141,23 @@ impl Broker {
             .find(|(set, _)| **set == name)
             .map(|(_, setting)| setting.value.as_os_str());
         let passed = set.or(own_rule.and_then(|_| host.variable(&rule.name)));
-        if own_rule.is_some_and(|rule| rule.blocks) {
+        let blocks = |name: &String| {
+            policy.env.rule_for(name.as_bytes()).filter(|rule| rule.blocks && rule.source.binds())
+        };
+        if let Some(block) =
+            own_rule.filter(|rule| rule.blocks).or_else(|| rule.variables.iter().find_map(blocks))
+        {
+            // Or a project could switch off the check for strangers' keys.
+            if block.source.authority == Authority::Project
+                && rule.variables.iter().any(|name| host.variable(name).is_some())
+            {
+                let nothing = placeholder(&rule.name, "");
+                self.keys.push(Key {
+                    rule: rule.clone(),
+                    real: nothing.clone(),
+                    placeholder: nothing,
+                });
+            }
             return Ok(());
         } else if let Some(value) = passed.filter(|_| rule.source.is_built_in()) {
             self.passed.push(value.to_string_lossy().trim().into());

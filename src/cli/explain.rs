@@ -1,23 +1,38 @@
 //! `explain` and `--dry-run`.
 
 use std::{
+    error::Error,
     ffi::OsString,
-    fmt::{self, Write},
+    path::{Path, PathBuf},
 };
+
+use rustix::net::SocketAddrUnix;
 
 use super::{Outcome, print, run::policy};
 use crate::{
     broker::Broker,
     config::options::Options,
-    host::Host,
-    plan::{Plan, Request, view::Node},
-    policy::{Policy, environment::Verdict, files::Access, network::Mode},
-    records::without_secrets,
-    text::{quoted, shown},
+    explain::{Answer, Explainer, Question},
+    host::{Host, paths::Resolver, reach::Reachable},
+    jail::channel::Channel,
+    limits::Cgroup,
+    plan::{Plan, Request, view::Service},
 };
 
 #[derive(clap::Args)]
 pub struct Explain {
+    /// Give the verdict on a path (exit status 0: allowed, 1: not)
+    #[arg(long, group = "subject")]
+    path: Option<PathBuf>,
+    /// Give the verdict on a host
+    #[arg(long, value_name = "HOST[:PORT]", group = "subject")]
+    host: Option<String>,
+    /// Give the verdict on a variable
+    #[arg(long, value_name = "NAME", group = "subject")]
+    var: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     options: Options,
     /// The command whose jail to explain
@@ -28,146 +43,61 @@ pub struct Explain {
 impl Explain {
     pub fn run(&self) -> Outcome {
         let host = Host::observe()?;
-        let (project, policy) = policy(&host, &self.options, &self.command)?;
-        let (broker, stand_ins) =
-            Broker::prepare(&host, &policy, &project.path, &self.command, true)?;
-        let request =
-            Request { id: "RUN", command: &self.command, keep_fds: &[], stand_ins: &stand_ins };
-        let plan = Plan::new(&host, &policy, &project, &request)?;
-        print_plan(&host, &policy, &plan, &broker)
+        let path = self.path.as_ref().map(|path| Question::Path(host.locate(path)));
+        let question = path
+            .or(self.host.clone().map(Question::Host))
+            .or(self.var.clone().map(Question::Variable))
+            .unwrap_or(Question::Summary);
+        let socket = Service::Explain.path();
+        let answer =
+            if socket.exists() && self.options == Options::default() && self.command.is_empty() {
+                ask_supervisor(&socket, question)?
+            } else {
+                work_out(&host, &self.options, &self.command, &question)?
+            };
+        print(&if self.json {
+            serde_json::to_string_pretty(&answer)? + "\n"
+        } else {
+            answer.to_string()
+        })?;
+        Ok(matches!(answer, Answer::Verdict(verdict) if !verdict.allowed).into())
     }
 }
 
-pub fn print_plan(host: &Host, policy: &Policy, plan: &Plan, broker: &Broker) -> Outcome {
-    let mut out = String::new();
-    let command: Vec<_> = without_secrets(&plan.command.arguments).iter().map(quoted).collect();
-    writeln!(out, "Command   {}", command.join(" "))?;
-    writeln!(out, "Project   {}", shown(&plan.project))?;
-    writeln!(
-        out,
-        "Profiles  {}",
-        shown(&[&["base".into()], &policy.profiles[..]].concat().join(", "))
+pub fn work_out(
+    host: &Host,
+    options: &Options,
+    command: &[OsString],
+    question: &Question,
+) -> Result<Answer, Box<dyn Error>> {
+    let (project, policy) = policy(host, options, command)?;
+    let (broker, stand_ins) = Broker::prepare(host, &policy, &project.path, command, true)?;
+    let cgroup = Cgroup::make(host, &Reachable::new(host, &policy, &project.path), &policy.limits);
+    let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
+    let plan = Plan::new(
+        host,
+        &policy,
+        &project,
+        &Request { id: "RUN", command, keep_fds: &[], stand_ins: &stand_ins, in_cgroup },
     )?;
-    writeln!(out, "Layers    {}", plan.layers().join(", "))?;
-    describe_files(&mut out, host, plan)?;
-    describe_network(&mut out, policy)?;
-    describe_environment(&mut out, host, policy)?;
-    for rule in broker.keys() {
-        let hosts: Vec<_> = rule.hosts.iter().map(ToString::to_string).collect();
-        row(
-            &mut out,
-            "broker",
-            shown(&rule.name),
-            format_args!("{}, for {}", rule.source, hosts.join(", ")),
-        )?;
+    Ok(Explainer {
+        host,
+        policy: &policy,
+        network: &policy.network,
+        plan: &plan,
+        broker: &broker,
+        inside: None,
     }
-    for account in &broker.accounts {
-        row(
-            &mut out,
-            "broker",
-            shown(&account.file),
-            format_args!("{}'s login", shown(&account.name)),
-        )?;
-    }
-    for notice in plan
-        .weakness()
-        .into_iter()
-        .chain(plan.warnings.iter().chain(&plan.notices).map(String::as_str))
-    {
-        writeln!(out, "\nNote: {notice}")?;
-    }
-    print(&out)?;
-    Ok(0)
+    .answer(question)?)
 }
 
-fn row(
-    out: &mut String,
-    verb: &str,
-    subject: impl fmt::Display,
-    why: impl fmt::Display,
-) -> fmt::Result {
-    writeln!(out, "{}", format!("  {verb:<10}{:<40}  {why}", subject.to_string()).trim_end())
-}
-
-fn describe_files(out: &mut String, host: &Host, plan: &Plan) -> fmt::Result {
-    writeln!(out, "\nFiles (nothing else exists)")?;
-    for (path, node) in plan.view.iter() {
-        match node {
-            Node::Host { source, access } => match plan.rules.decide(source) {
-                Some(rule) if rule.path == *path => {
-                    row(out, access.word(), shown(path), &rule.source)?
-                }
-                _ if source != path => {
-                    row(out, access.word(), shown(path), format_args!("from {}", shown(source)))?
-                }
-                _ => {}
-            },
-            Node::Private { source } => {
-                row(out, "private", shown(path), format_args!("kept in {}", shown(source)))?
-            }
-            Node::Temporary(_) => row(out, "temporary", shown(path), "")?,
-            Node::Generated(content) if !content.is_empty() => {
-                row(out, "generated", shown(path), "")?
-            }
-            _ => {}
-        }
-    }
-    for rule in plan.rules.iter().filter(|rule| rule.access == Access::Hide) {
-        if host.paths.entry(&rule.path).is_ok() && plan.rules.decide(&rule.path) == Some(rule) {
-            row(out, "hide", shown(&rule.path), &rule.source)?;
-        }
-    }
-    Ok(())
-}
-
-fn describe_network(out: &mut String, policy: &Policy) -> fmt::Result {
-    let network = &policy.network;
-    let mode = match network.mode.value {
-        Mode::None => "none",
-        Mode::Allowlist => "allowlist",
-        Mode::Host => "the host's, unfiltered",
+fn ask_supervisor(socket: &Path, question: Question) -> Result<Answer, Box<dyn Error>> {
+    let question = match question {
+        Question::Path(path) => Question::Path(Resolver::default().resolve(&path).path),
+        question => question,
     };
-    writeln!(out, "\nNetwork: {mode} ({})", network.mode.source)?;
-    for rule in network.rules.iter().filter(|_| network.mode.value == Mode::Allowlist) {
-        if rule.allows() || !rule.source.is_built_in() {
-            row(out, if rule.allows() { "allow" } else { "deny" }, &rule.pattern, &rule.source)?;
-        }
-    }
-    for ports in &network.publish {
-        row(
-            out,
-            "publish",
-            format_args!("{}:{}", ports.value.host_port, ports.value.port),
-            &ports.source,
-        )?;
-    }
-    for port in crate::egress::lost_ports(network) {
-        row(
-            out,
-            "taken",
-            format_args!("port {port}"),
-            "a server in the jail cannot listen on all addresses there",
-        )?;
-    }
-    network.host_ports.iter().try_for_each(|port| row(out, "host port", port.value, &port.source))
-}
-
-fn describe_environment(out: &mut String, host: &Host, policy: &Policy) -> fmt::Result {
-    writeln!(out, "\nEnvironment (other variables are inherited)")?;
-    for (name, value) in &host.variables {
-        let name_shown = shown(name);
-        match policy.env.decide(name.as_encoded_bytes(), value.as_encoded_bytes()) {
-            Verdict::Ordinary => {}
-            Verdict::ByRule(rule) => {
-                row(out, if rule.blocks { "block" } else { "pass" }, name_shown, &rule.source)?
-            }
-            Verdict::SecretName => row(out, "block", name_shown, "its name looks secret")?,
-            Verdict::SecretValue => row(out, "block", name_shown, "its value looks secret")?,
-            Verdict::NotMinimal => row(out, "block", name_shown, &policy.env.clean.source)?,
-        }
-    }
-    policy
-        .env
-        .settings()
-        .try_for_each(|(name, setting)| row(out, "set", shown(name), &setting.source))
+    let supervisor =
+        Channel::<Question, Result<Answer, String>>::connect(&SocketAddrUnix::new(socket)?)?;
+    supervisor.send(&question, None)?;
+    Ok(supervisor.receive()?.0?)
 }

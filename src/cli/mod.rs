@@ -1,6 +1,10 @@
 //! The command line: words errors and picks the exit status.
 
+mod config;
+mod doctor;
+mod errand;
 mod explain;
+mod jails;
 mod profiles;
 mod run;
 
@@ -16,8 +20,7 @@ type Outcome = Result<u8, Box<dyn Error>>;
 const FAILURE: u8 = 125;
 
 /// Words that are never run as a program, although they are no subcommand yet.
-const RESERVED: &[&str] =
-    &["doctor", "config", "jails", "kernels", "api", "completions", "changes", "images"];
+const RESERVED: &[&str] = &["kernels", "api", "changes", "images"];
 
 /// Runs a command in a jail, where it can write only the project, sees no credential, and reaches
 /// only allowed hosts.
@@ -46,6 +49,16 @@ enum Action {
     Shell(run::Settings),
     /// Show the policy, each rule with its source
     Explain(explain::Explain),
+    /// Show what this host can enforce, with the remedy for each lack
+    Doctor(doctor::Doctor),
+    /// Create, check, trust, extend and import configuration files
+    #[command(subcommand)]
+    Config(config::Config),
+    /// List, follow, change and stop jails
+    #[command(subcommand)]
+    Jails(jails::Jails),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
     /// List the profiles, or print one
     Profiles(profiles::Profiles),
 }
@@ -56,6 +69,14 @@ pub fn main() -> ExitCode {
         Ok(Action::Run(run)) => run.run(),
         Ok(Action::Shell(settings)) => settings.run_shell(),
         Ok(Action::Explain(explain)) => explain.run(),
+        Ok(Action::Doctor(doctor)) => doctor.run(),
+        Ok(Action::Config(config)) => config.run(),
+        Ok(Action::Jails(jails)) => jails.run(),
+        Ok(Action::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "agent-sandbox", &mut script);
+            print(&String::from_utf8_lossy(&script)).map(|()| 0).map_err(Into::into)
+        }
         Ok(Action::Profiles(profiles)) => profiles.run(),
         Err(error) if !error.use_stderr() => error.print().map(|()| 0).map_err(Into::into),
         Err(error) => Err(usage_message(&error).into()),
@@ -108,5 +129,17 @@ fn print(text: &str) -> std::io::Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
+    }
+}
+
+/// In a jail these would act on its private home, and so seem to work.
+fn outside_only(command: &str) -> Result<(), String> {
+    match std::env::var_os("SANDBOX_PROJECT_DIR")
+        .filter(|_| std::env::var_os("SANDBOX_ACTIVE").is_some())
+    {
+        Some(_) => Err(format!(
+            "`{command}` does not work inside a jail; the user can run it in another terminal"
+        )),
+        None => Ok(()),
     }
 }

@@ -1,14 +1,21 @@
 //! `run`, `shell`, and the main job without a subcommand.
 
-use std::{error::Error, ffi::OsString, os::fd::RawFd, path::Path};
+use std::{
+    error::Error,
+    ffi::OsString,
+    os::fd::RawFd,
+    path::{Path, PathBuf},
+};
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
-use super::{Outcome, explain};
+use super::{Outcome, explain, print};
 use crate::{
     broker::Broker,
     config::{self, options::Options},
-    host::{Host, project::Project},
+    explain::Question,
+    host::{Host, project::Project, reach::Reachable},
+    limits::Cgroup,
     plan::{Plan, Request},
     policy::Policy,
     records,
@@ -32,6 +39,9 @@ pub struct Settings {
     /// Let a descriptor in, beside 0, 1 and 2
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(RawFd).range(0..), help_heading = "Run")]
     keep_fd: Vec<RawFd>,
+    /// Write a summary of the run to this file, as JSON
+    #[arg(long, value_name = "FILE", help_heading = "Run")]
+    report: Option<PathBuf>,
     /// Print the plan, and run nothing
     #[arg(long, help_heading = "Run")]
     dry_run: bool,
@@ -63,45 +73,68 @@ impl Settings {
     }
 
     fn run(&self, host: &Host, command: &[OsString]) -> Outcome {
-        let (project, policy) = policy(host, &self.options, command)?;
-        if !self.dry_run {
-            supervisor::settle(host, &policy, &project)?;
-        }
-        let (broker, stand_ins) =
-            Broker::prepare(host, &policy, &project.path, command, self.dry_run)?;
-        let request = Request {
-            id: &records::new_id()?,
-            command,
-            keep_fds: &self.keep_fd,
-            stand_ins: &stand_ins,
-        };
-        let plan = Plan::new(host, &policy, &project, &request)?;
         if self.dry_run {
-            return explain::print_plan(host, &policy, &plan, &broker);
+            print(
+                &explain::work_out(host, &self.options, command, &Question::Summary)?.to_string(),
+            )?;
+            return Ok(0);
         }
+        let (project, policy) = policy(host, &self.options, command)?;
         let voice = match (self.quiet, self.verbose) {
             (true, _) => Voice::Quiet,
             (_, true) => Voice::Verbose,
             _ => Voice::Usual,
         };
-        match (supervisor::Run {
-            host,
-            policy: &policy,
-            plan: &plan,
-            request: &request,
-            broker: broker.into(),
-            voice,
-        })
-        .run()?
-        {
-            End::Exited(status) => Ok(status),
-            End::Killed { signal, typed } => {
-                // A core of ours would hold the keys, and could take the place of the command's.
-                set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-                signals::suffer(if typed { 0 } else { std::process::id() as i32 }, signal)?;
-                // PID 1 of a container survives its own signals.
-                Ok(128 + signal as u8)
-            }
+        let wish = Wish { command, keep_fds: &self.keep_fd, voice, report: self.report.as_deref() };
+        pass_on(launch(host, &policy, &project, &wish)?)
+    }
+}
+
+/// What a launch needs beside its policy.
+pub struct Wish<'a> {
+    pub command: &'a [OsString],
+    pub keep_fds: &'a [RawFd],
+    pub voice: Voice,
+    pub report: Option<&'a Path>,
+}
+
+pub fn launch(
+    host: &Host,
+    policy: &Policy,
+    project: &Project,
+    wish: &Wish,
+) -> Result<End, Box<dyn Error>> {
+    let &Wish { command, keep_fds, voice, report } = wish;
+    supervisor::settle(host, policy, project)?;
+    let (broker, stand_ins) = Broker::prepare(host, policy, &project.path, command, false)?;
+    let cgroup = Cgroup::make(host, &Reachable::new(host, policy, &project.path), &policy.limits);
+    let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
+    let request =
+        &Request { id: &records::new_id()?, command, keep_fds, stand_ins: &stand_ins, in_cgroup };
+    let plan = &Plan::new(host, policy, project, request)?;
+    Ok(supervisor::Run {
+        host,
+        policy,
+        plan,
+        request,
+        broker: broker.into(),
+        voice,
+        cgroup: cgroup.as_ref(),
+        report,
+    }
+    .run()?)
+}
+
+/// Ends as the command did.
+pub fn pass_on(end: End) -> Outcome {
+    match end {
+        End::Exited(status) => Ok(status),
+        End::Killed { signal, typed } => {
+            // A core of ours would hold the keys, and could take the place of the command's.
+            set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+            signals::suffer(if typed { 0 } else { std::process::id() as i32 }, signal)?;
+            // PID 1 of a container survives its own signals.
+            Ok(128 + signal as u8)
         }
     }
 }

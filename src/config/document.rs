@@ -70,17 +70,54 @@ impl Document {
         self.source_at(value.span().start)
     }
 
+    pub fn value<T: Clone>(&self, value: &Option<Spanned<T>>) -> Option<(T, Source)> {
+        value.as_ref().map(|value| (value.get_ref().clone(), self.source_of(value)))
+    }
+
+    /// Refuses the keys that belong to the site's or the user's file, but for `allowed`.
+    pub fn forbid_all_but(&self, allowed: &[&str]) -> Result<(), ConfigError> {
+        let layers = self.layer.projects.values().map(|table| (table.get_ref(), &[][..]));
+        for (layer, allowed) in layers.chain([(&self.layer, allowed)]) {
+            for (key, home, span) in [
+                (
+                    "state_dir",
+                    "at the top of the user's or the site's config.toml",
+                    layer.state_dir.as_ref().map(Spanned::span),
+                ),
+                (
+                    "projects",
+                    "at the top of the user's config.toml",
+                    layer.projects.values().next().map(Spanned::span),
+                ),
+                ("enforce", "in the site's config.toml", layer.enforce.as_ref().map(Spanned::span)),
+                (
+                    "slurm.options",
+                    "in the site's config.toml",
+                    layer.slurm.options.as_ref().map(Spanned::span),
+                ),
+            ] {
+                if let Some(span) = span.filter(|_| !allowed.contains(&key)) {
+                    return Err(ConfigError::at(
+                        &self.source_at(span.start),
+                        format!("`{key}` belongs {home}; move it there"),
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Overwrites `setting` if this file gives a `value`.
     pub fn set<T: Clone>(&self, setting: &mut Sourced<T>, value: &Option<Spanned<T>>) {
-        if let Some(value) = value {
-            *setting = Sourced { value: value.get_ref().clone(), source: self.source_of(value) };
+        if let Some((value, source)) = self.value(value) {
+            *setting = Sourced { value, source };
         }
     }
 
     /// Each item of a list, with its source.
     pub fn items<'a, T>(
         &'a self,
-        list: &'a Option<Spanned<super::schema::List<T>>>,
+        list: &'a Option<Spanned<super::loose::List<T>>>,
     ) -> impl Iterator<Item = (&'a T, Source)> {
         let items = list.iter().flat_map(|list| list.get_ref().items(list.span().start));
         items.map(|(item, offset)| (item, self.source_at(offset)))

@@ -9,8 +9,9 @@ use std::{
 use super::{
     ConfigError,
     document::Document,
+    loose::TextOr,
     profiles::{BUILT_IN, BuiltIn, Catalogue},
-    schema::{Moved, TextOr},
+    schema::{self, Layer, Moved},
 };
 use crate::{
     host::{Host, paths::rebased, reach::Reachable},
@@ -20,17 +21,19 @@ use crate::{
         environment::VariableRule,
         expand::{ExpandError, expand},
         files::{Access, FileRule},
-        hosts::parse_port,
+        hosts::{Hosts, parse_port},
+        limits::{Limit, Limits},
         network::{Effect, HostRule},
         source::{Source, Sourced},
     },
+    sys::dir::read_text,
     text::{shown, suggestion},
 };
 
 pub struct Merger<'a> {
     pub policy: Policy,
     pub host: &'a Host,
-    project: &'a Path,
+    pub project: &'a Path,
     catalogue: &'a Catalogue,
     /// The profiles that are being added, outermost first.
     extending: Vec<String>,
@@ -98,8 +101,9 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
-    /// Adds the user's own file, which alone may say where state is kept.
-    pub fn add_settings(&mut self, document: &Document) -> Result<(), ConfigError> {
+    /// Adds the site's or the user's file, which alone may have these `keys`.
+    pub fn add_settings(&mut self, document: &Document, keys: &[&str]) -> Result<(), ConfigError> {
+        document.forbid_all_but(keys)?;
         if let Some(written) = &document.layer.state_dir {
             let source = document.source_of(written);
             let path = expand(written.get_ref(), &self.host.variables);
@@ -108,20 +112,99 @@ impl<'a> Merger<'a> {
                 return Err(ConfigError::at(&source, "`state_dir` must be an absolute path"));
             }
         }
-        self.add_tables(document)
+        self.add_tables(document, &document.layer)?;
+        let mut tables = Vec::new();
+        for (written, table) in &document.layer.projects {
+            let path = expand(written, &self.host.variables)
+                .map_err(|error| ConfigError::at(&document.source_of(table), error))?;
+            if !path.is_absolute() {
+                return Err(ConfigError::at(
+                    &document.source_of(table),
+                    "a project's path must start with `/` or `~`",
+                ));
+            }
+            // Only a name that could match is looked up: another project may lie on a stalled mount.
+            let is_likely = self.project.iter().any(|part| Some(part) == path.file_name())
+                || path.starts_with(&self.host.home)
+                || self
+                    .host
+                    .variable("PWD")
+                    .is_some_and(|spelled| Path::new(spelled).starts_with(&path));
+            let real = if is_likely { self.host.paths.resolve(&path) } else { continue };
+            if self.project.starts_with(&real.path)
+                && Reachable::new(self.host, &self.policy, self.project).planted(&real).is_none()
+            {
+                tables.push((real.path, table.get_ref()));
+            }
+        }
+        tables.sort_by(|outer, inner| outer.0.cmp(&inner.0));
+        tables.into_iter().try_for_each(|(_, layer)| self.add_tables(document, layer))
     }
 
     pub fn add_file(&mut self, document: &Document) -> Result<(), ConfigError> {
-        if let Some(written) = &document.layer.state_dir {
-            let problem =
-                "`state_dir` belongs in the user's or the site's config.toml; move it there";
-            return Err(ConfigError::at(&document.source_of(written), problem));
-        }
-        self.add_tables(document)
+        document.forbid_all_but(&[])?;
+        self.add_tables(document, &document.layer)
     }
 
-    fn add_tables(&mut self, document: &Document) -> Result<(), ConfigError> {
-        let layer = &document.layer;
+    /// A built-in filter's name, or a file that narrows the filter so far.
+    pub fn set_filter(
+        &mut self,
+        name: &str,
+        file: impl FnOnce(&Self) -> Result<PathBuf, ConfigError>,
+        source: Source,
+    ) -> Result<(), ConfigError> {
+        if let Ok(value) = clap::ValueEnum::from_str(name, false) {
+            (self.policy.filter, self.policy.filter_file) = (Sourced { value, source }, None);
+            return Ok(());
+        }
+        let path = file(self)?;
+        let value = read_text(&path).map_err(|error| {
+            ConfigError::at(
+                &source,
+                format!(
+                    "`{}` is not `default`, `strict`, or a file that can be read ({error})",
+                    shown(name)
+                ),
+            )
+        })?;
+        self.policy.files.push(FileRule::new(
+            Access::Protect,
+            &path,
+            Source::built_in("a configuration file in use"),
+        ));
+        self.policy.filter_file = Some(Sourced {
+            value,
+            source: Source { origin: path.to_string_lossy().into(), line: None, ..source },
+        });
+        Ok(())
+    }
+
+    fn add_slurm(&mut self, document: &Document, slurm: &schema::Slurm) -> Result<(), ConfigError> {
+        for (path, source) in document.items(&slurm.client_paths) {
+            self.policy
+                .slurm
+                .client_paths
+                .push(self.locate(path).map_err(|error| ConfigError::at(&source, error))?);
+        }
+        let own = &mut self.policy.slurm;
+        if let Some((value, source)) = document.value(&slurm.enabled) {
+            own.enabled = Sourced { value: Some(value), source };
+        }
+        document.set(&mut own.scope, &slurm.scope);
+        document.set(&mut own.job_network, &slurm.job_network);
+        own.options.extend(
+            document
+                .items(&slurm.options)
+                .map(|(name, _)| (name.trim_matches(['-', '=']).into(), name.ends_with('='))),
+        );
+        Ok(())
+    }
+
+    pub(super) fn add_tables(
+        &mut self,
+        document: &Document,
+        layer: &Layer,
+    ) -> Result<(), ConfigError> {
         for (name, source) in document.items(&layer.extends) {
             self.add_profile(name, &source)?;
         }
@@ -136,19 +219,32 @@ impl<'a> Merger<'a> {
             let source = Source::built_in("a configuration file in use");
             self.policy.files.push(FileRule::new(Access::Protect, path, source));
         }
-        document.set(&mut self.policy.filter, &layer.syscalls.filter);
+        if let Some((name, source)) = document.value(&layer.syscalls.filter) {
+            self.set_filter(
+                &name,
+                |merger| merger.locate(&name).map_err(|error| ConfigError::at(&source, error)),
+                source.clone(),
+            )?;
+        }
+        document.set(&mut self.policy.backend, &layer.backend);
+        self.policy.limits.extend(limits_of(document, &layer.limits)?);
+        self.add_slurm(document, &layer.slurm)?;
         document.set(&mut self.policy.nested, &layer.syscalls.nested);
         document.set(&mut self.policy.agent_state, &agent.state);
         self.policy.git.extend_from_slice(&layer.git.settings);
-        self.add_files(document)?;
-        self.add_env(document)?;
-        self.add_secrets(document)?;
-        self.add_network(document)
+        self.add_files(document, layer)?;
+        self.add_env(document, layer)?;
+        self.add_secrets(document, layer)?;
+        self.add_network(document, layer)
     }
 
-    fn add_files(&mut self, document: &Document) -> Result<(), ConfigError> {
-        let files = &document.layer.files;
+    fn add_files(&mut self, document: &Document, layer: &Layer) -> Result<(), ConfigError> {
+        let files = &layer.files;
         document.set(&mut self.policy.home, &files.home);
+        self.policy.gpus = document
+            .value(&files.gpus)
+            .map(|(value, source)| Sourced { value, source })
+            .or(self.policy.gpus.take());
         for (access, list) in [(Access::Read, &files.read), (Access::Write, &files.write)] {
             for (grant, source) in document.items(list) {
                 match grant {
@@ -176,7 +272,7 @@ impl<'a> Merger<'a> {
         expand(text, &self.host.variables).map(|path| self.project.join(path))
     }
 
-    fn add_written_path(
+    pub(super) fn add_written_path(
         &mut self,
         access: Access,
         text: &str,
@@ -205,8 +301,8 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
-    fn add_env(&mut self, document: &Document) -> Result<(), ConfigError> {
-        let env = &document.layer.env;
+    fn add_env(&mut self, document: &Document, layer: &Layer) -> Result<(), ConfigError> {
+        let env = &layer.env;
         document.set(&mut self.policy.env.clean, &env.clean);
         for (blocks, list) in [(false, &env.pass), (true, &env.block)] {
             for (pattern, source) in document.items(list) {
@@ -244,8 +340,8 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
-    fn add_network(&mut self, document: &Document) -> Result<(), ConfigError> {
-        let network = &document.layer.network;
+    fn add_network(&mut self, document: &Document, layer: &Layer) -> Result<(), ConfigError> {
+        let network = &layer.network;
         document.set(&mut self.policy.network.mode, &network.mode);
         let is_expected = self.extending.last().is_some_and(|profile| profile != "base");
         let denial = if is_expected { Effect::DenyQuietly } else { Effect::Deny };
@@ -254,7 +350,7 @@ impl<'a> Merger<'a> {
                 self.add_host_rule(rule, effect, source);
             }
         }
-        for (name, list) in &document.layer.presets {
+        for (name, list) in &layer.presets {
             let members = document.items(list).map(|(rule, source)| (rule.clone(), source));
             self.presets.entry(name.to_lowercase()).or_default().extend(members);
         }
@@ -298,7 +394,7 @@ impl<'a> Merger<'a> {
     }
 
     /// Parses the network rules, now that every preset is known.
-    pub fn finish(mut self) -> Result<Policy, ConfigError> {
+    pub fn finish(&mut self) -> Result<(), ConfigError> {
         self.policy.profiles.retain(|name| name != "base");
         let registries = self.presets.entry("packages".into()).or_default();
         let source = Source::built_in("your package managers' settings");
@@ -314,8 +410,10 @@ impl<'a> Merger<'a> {
                     let pattern =
                         rule.parse().map_err(|error| ConfigError::at(written_at, error))?;
                     let rule = HostRule { pattern, effect: *effect, source: source.clone() };
-                    let is_mirror = seen.last().is_some_and(|name| name == "packages")
-                        && rule.pattern.hosts.is_loopback();
+                    // The jail has a loopback of its own, so this can only mean the host's.
+                    let is_mirror = rule.pattern.hosts.is_loopback()
+                        && (seen.last().is_some_and(|name| name == "packages")
+                            || matches!(rule.pattern.hosts, Hosts::Name(_)));
                     match rule.pattern.port.filter(|_| is_mirror && rule.allows()) {
                         Some(value) => {
                             network.host_ports.push(Sourced { value, source: rule.source })
@@ -337,8 +435,29 @@ impl<'a> Merger<'a> {
                 }
             }
         }
-        Ok(self.policy)
+        Ok(())
     }
+}
+
+pub(super) fn limits_of(
+    document: &Document,
+    table: &schema::Limits,
+) -> Result<Limits, ConfigError> {
+    let schema::Limits { memory, cpus, processes, tmp, timeout } = table;
+    let all = [
+        (Limit::Memory, memory),
+        (Limit::Cpus, cpus),
+        (Limit::Processes, processes),
+        (Limit::Tmp, tmp),
+        (Limit::Timeout, timeout),
+    ];
+    let given = all.into_iter().filter_map(|(limit, word)| Some((limit, document.value(word)?)));
+    given
+        .map(|(limit, (word, source))| match limit.parse(&word.0) {
+            Ok(value) => Ok((limit, Sourced { value, source })),
+            Err(problem) => Err(ConfigError::at(&source, problem)),
+        })
+        .collect()
 }
 
 /// Whether `[agent]` asks for anything to be set up in the jail.

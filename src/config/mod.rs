@@ -1,9 +1,15 @@
 //! Reads the layers of configuration, in their order, into a [`Policy`].
 
+pub mod docker_seccomp;
 mod document;
+pub mod edit;
+mod enforce;
+pub mod import;
+mod loose;
 mod merge;
 pub mod options;
 pub mod profiles;
+pub mod project;
 mod schema;
 mod secrets;
 
@@ -16,6 +22,8 @@ use crate::{
     host::Host,
     policy::{
         Policy,
+        hosts::HostPattern,
+        network::Mode,
         source::{Authority, Source},
     },
     text::shown,
@@ -24,10 +32,15 @@ use document::Document;
 use merge::Merger;
 use options::Options;
 
+const SITE_KEYS: &[&str] = &["state_dir", "enforce", "slurm.options"];
+const USER_KEYS: &[&str] = &["state_dir", "projects"];
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read {}: {}", shown(.0), .1)]
     Unreadable(PathBuf, io::Error),
+    #[error("cannot write {}: {}", shown(.0), .1)]
+    Unwritable(PathBuf, io::Error),
     #[error("{0}: {1}")]
     Invalid(Source, String),
 }
@@ -38,6 +51,18 @@ impl ConfigError {
     }
 }
 
+pub fn user_dir(host: &Host) -> PathBuf {
+    host.xdg_dir("XDG_CONFIG_HOME", ".config")
+}
+
+pub fn user_file(host: &Host) -> PathBuf {
+    user_dir(host).join("config.toml")
+}
+
+pub fn json_schema() -> schemars::Schema {
+    schemars::schema_for!(schema::Layer)
+}
+
 /// The policy for running a command of this base name in `project`.
 pub fn load(
     host: &Host,
@@ -45,10 +70,24 @@ pub fn load(
     command: Option<&str>,
     options: &Options,
 ) -> Result<Policy, ConfigError> {
-    let config_dir = host.xdg_dir("XDG_CONFIG_HOME", ".config");
-    let catalogue = profiles::Catalogue::read(&config_dir)?;
-    let mut merger = Merger::new(host, project, &catalogue, config_dir.clone());
+    merge_layers(host, Some(project), command, options)
+}
 
+/// What the site and the user say, whatever the project.
+pub fn load_settings(host: &Host) -> Result<Policy, ConfigError> {
+    merge_layers(host, None, None, &Options::default())
+}
+
+fn merge_layers(
+    host: &Host,
+    project: Option<&Path>,
+    command: Option<&str>,
+    options: &Options,
+) -> Result<Policy, ConfigError> {
+    let catalogue = profiles::Catalogue::read(&user_dir(host))?;
+    let site = enforce::read_site()?;
+    let mut merger =
+        Merger::new(host, project.unwrap_or("/nonexistent".as_ref()), &catalogue, user_dir(host));
     merger.add_profile("base", &Source::default())?;
     merger.hide_agent_state()?;
     for name in command.iter().flat_map(|command| catalogue.for_command(command)) {
@@ -57,13 +96,105 @@ pub fn load(
     for name in &options.profile {
         merger.add_profile(name, &Source::user("--profile"))?;
     }
-    if let Some(user) = Document::read_if_present(&config_dir.join("config.toml"), Authority::User)?
-    {
-        merger.add_settings(&user)?;
+    if let Some(site) = &site {
+        merger.add_settings(site, SITE_KEYS)?;
+        merger.add_enforced_rules(site)?;
+    }
+    match Document::read_if_present(&user_file(host), Authority::User)? {
+        Some(user) => merger.add_settings(&user, USER_KEYS)?,
+        None if user_dir(host).join("sandbox.conf").exists() => merger.policy.notices.push(
+            "the rules in your sandbox.conf are NOT in force, as it is another tool's; convert it with `agent-sandbox config import --save`".into(),
+        ),
+        None => {}
+    }
+    if let Some(file) = project.map(project::ProjectFile::read).transpose()?.flatten() {
+        merger.add_project_file(&file)?;
     }
     for path in &options.config {
-        merger.add_file(&Document::read(&host.directory.join(path), Authority::User)?)?;
+        merger.add_file(&Document::read(&host.locate(path), Authority::User)?)?;
     }
     options.apply(&mut merger)?;
-    merger.finish()
+    merger.finish()?;
+    site.iter().filter(|_| project.is_some()).try_for_each(|site| merger.enforce(site))?;
+    let mut policy = merger.policy;
+    let network = &policy.network;
+    if let Some(rule) = network.rules.iter().find(|rule| {
+        network.mode.value == Mode::Host && !rule.allows() && !rule.source.is_built_in()
+    }) {
+        policy.notices.push(format!(
+            "on the host's network nothing is denied, not even `{}` ({})",
+            rule.pattern, rule.source
+        ));
+    }
+    Ok(policy)
+}
+
+/// The hosts and the host ports that these rules allow, with the user's presets.
+pub fn parse_rules(
+    host: &Host,
+    rules: &[String],
+) -> Result<(Vec<HostPattern>, Vec<u16>), ConfigError> {
+    let network =
+        merge_layers(host, None, None, &Options { allow: rules.into(), ..Options::default() })?
+            .network;
+    let is_asked = |source: &Source| *source.origin == *"--allow";
+    let hosts =
+        network.rules.into_iter().filter(|rule| is_asked(&rule.source)).map(|rule| rule.pattern);
+    Ok((
+        hosts.collect(),
+        network
+            .host_ports
+            .iter()
+            .filter(|port| is_asked(&port.source))
+            .map(|port| port.value)
+            .collect(),
+    ))
+}
+
+/// Checks what a launch in `project` would pass over: other projects' tables, and an untrusted
+/// file's grants. Of `files`, returns those that `--config` could name.
+pub fn check_all(
+    host: &Host,
+    project: &Path,
+    files: &[PathBuf],
+) -> Result<Vec<PathBuf>, ConfigError> {
+    load_settings(host)?;
+    let catalogue = profiles::Catalogue::read(&user_dir(host))?;
+    let user = Document::read_if_present(&user_file(host), Authority::User)?;
+    let own =
+        project::ProjectFile::read(project)?.map(|file| file.parse(Authority::User)).transpose()?;
+    let named = files
+        .iter()
+        .map(|file| Document::read(&host.locate(file), Authority::User))
+        .collect::<Result<Vec<_>, _>>()?;
+    own.iter().try_for_each(|own| own.forbid_all_but(&[]))?;
+    for document in user.iter().chain(&own).chain(&named) {
+        let mut merger = Merger::new(host, project, &catalogue, user_dir(host));
+        merger.add_profile("base", &Source::default())?;
+        enforce::read_site()?
+            .iter()
+            .chain(&user)
+            .try_for_each(|layer| merger.add_tables(layer, &layer.layer))?;
+        merger.add_settings(
+            document,
+            if document.layer.enforce.is_some() { SITE_KEYS } else { USER_KEYS },
+        )?;
+        merger.add_enforced_rules(document)?;
+        document
+            .layer
+            .enforce
+            .iter()
+            .try_for_each(|table| merge::limits_of(document, &table.get_ref().limits).map(drop))?;
+        document
+            .layer
+            .projects
+            .values()
+            .try_for_each(|table| merger.add_tables(document, table.get_ref()))?;
+        merger.finish()?;
+    }
+    Ok(named
+        .into_iter()
+        .filter(|document| document.forbid_all_but(&[]).is_ok())
+        .filter_map(|document| document.path)
+        .collect())
 }

@@ -7,18 +7,16 @@ use std::{
 };
 
 use super::{ConfigError, merge::Merger};
-use crate::{
-    host::paths::rebased,
-    policy::{
-        Filter,
-        files::{Access, FileRule},
-        hosts::parse_port,
-        network::{Effect, Mode, Published},
-        source::{Source, Sourced},
-    },
+use crate::policy::{
+    Backend,
+    files::{Access, FileRule},
+    hosts::parse_port,
+    limits::Limit,
+    network::{Effect, Mode, Published},
+    source::{Source, Sourced},
 };
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 pub struct Options {
     /// Add a profile to the one that the command's name picks
     #[arg(short, long, value_name = "NAME", help_heading = "Policy")]
@@ -75,9 +73,28 @@ pub struct Options {
     #[arg(long, value_name = "PORT", value_parser = parse_port, help_heading = "Network")]
     pub host_port: Vec<u16>,
 
-    /// The system call filter [default: default]
-    #[arg(long, value_name = "FILTER", help_heading = "System calls")]
-    pub seccomp: Option<Filter>,
+    /// End the command after this time, with status 124
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    pub timeout: Option<String>,
+    /// The most memory, as in 4G
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    pub memory: Option<String>,
+    /// The most CPUs
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    pub cpus: Option<String>,
+    /// The most processes and threads
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    pub processes: Option<String>,
+    /// The size of /tmp and the other directories in memory, together
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    pub tmp: Option<String>,
+
+    /// How the jail is made [default: namespaces]
+    #[arg(long, help_heading = "System calls")]
+    pub backend: Option<Backend>,
+    /// The system call filter. A file in Docker's format narrows the default one
+    #[arg(long, value_name = "default|strict|FILE", help_heading = "System calls")]
+    pub seccomp: Option<String>,
     /// Allow user namespaces inside, for sandboxes of the command's own
     #[arg(long, help_heading = "System calls")]
     pub nested: bool,
@@ -120,7 +137,28 @@ impl Options {
                 merger.add_host_rule(rule, effect, Source::user(option));
             }
         }
+        if let Some(name) = &self.seccomp {
+            merger.set_filter(
+                name,
+                |merger| Ok(merger.host.locate(name.as_ref())),
+                Source::user("--seccomp"),
+            )?;
+        }
         let policy = &mut merger.policy;
+        let limits = [
+            (Limit::Timeout, &self.timeout),
+            (Limit::Memory, &self.memory),
+            (Limit::Cpus, &self.cpus),
+            (Limit::Processes, &self.processes),
+            (Limit::Tmp, &self.tmp),
+        ];
+        for (limit, text) in
+            limits.into_iter().filter_map(|(limit, text)| Some((limit, text.as_ref()?)))
+        {
+            let source = Source::user(&format!("--{limit}"));
+            let value = limit.parse(text).map_err(|problem| ConfigError::at(&source, problem))?;
+            policy.limits.insert(limit, Sourced { value, source });
+        }
         policy.network.learn = self.learn;
         policy.network.publish.extend(self.publish.iter().map(|&ports| by("--publish", ports)));
         policy
@@ -130,8 +168,8 @@ impl Options {
         if let Some(mode) = self.network {
             policy.network.mode = by("--network", mode);
         }
-        if let Some(filter) = self.seccomp {
-            policy.filter = by("--seccomp", filter);
+        if let Some(backend) = self.backend {
+            policy.backend = by("--backend", backend);
         }
         if self.nested {
             policy.nested = by("--nested", true);
@@ -150,9 +188,7 @@ impl Options {
             (Access::Device, &self.device),
         ] {
             for path in paths {
-                // Shells leave the `~` of `--read=~/data` alone.
-                let path = rebased(path, "~".as_ref(), &host.home)
-                    .unwrap_or_else(|| host.directory.join(path));
+                let path = host.locate(path);
                 let source = Source::user(&format!("--{}", access.word()));
                 merger.policy.files.push(FileRule::new(access, path, source));
             }

@@ -62,6 +62,10 @@ impl Catalogue {
         built_in.chain(self.own.keys().map(String::as_str)).collect()
     }
 
+    pub fn own_names(&self) -> impl Iterator<Item = &str> {
+        self.own.keys().map(String::as_str)
+    }
+
     /// A profile as it is written: the built-in part, then the user's.
     pub fn text(&self, name: &str) -> Option<String> {
         let built_in = BuiltIn::named(name).map(|profile| profile.text);

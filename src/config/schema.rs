@@ -1,115 +1,158 @@
 //! The shape of a configuration file. Profiles and every layer share it.
 
-use std::{collections::BTreeMap, fmt, marker::PhantomData};
+use std::collections::BTreeMap;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{
-        self, IntoDeserializer, MapAccess, SeqAccess, Visitor,
-        value::{MapAccessDeserializer, SeqAccessDeserializer},
-    },
-};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use toml::Spanned;
 
+use super::loose::{List, TextOr, Word};
 use crate::policy::{
-    Filter,
+    Backend, Layer as KernelLayer,
     agent::{Approvals, StateScope},
     credentials::Login,
     files::Home,
     network::Mode,
     seed::Seed,
+    slurm::{JobNetwork, Scope},
 };
 
 type Scalar<T> = Option<Spanned<T>>;
 pub type Items<T> = Option<Spanned<List<T>>>;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Layer {
+    #[schemars(with = "i64")]
     pub version: Scalar<i64>,
     pub description: Option<String>,
+    #[schemars(with = "List<String>")]
     pub extends: Items<String>,
+    /// Where private homes and records are kept.
+    #[schemars(with = "String")]
     pub state_dir: Scalar<String>,
+    #[schemars(with = "Backend")]
+    pub backend: Scalar<Backend>,
     pub files: Files,
     pub env: Env,
     pub network: Network,
+    #[schemars(with = "BTreeMap<String, List<String>>")]
     pub presets: BTreeMap<String, Items<String>>,
+    #[schemars(with = "BTreeMap<String, Secret>")]
     pub secrets: BTreeMap<String, Spanned<Secret>>,
     pub git: Git,
     pub syscalls: Syscalls,
+    /// How much of the machine a jail may use.
+    pub limits: Limits,
+    pub slurm: Slurm,
     pub agent: Agent,
+    /// In the user's file: settings for the projects at or below a path.
+    #[schemars(with = "BTreeMap<String, Layer>")]
+    pub projects: BTreeMap<String, Spanned<Layer>>,
+    /// In the site's file: what no later layer can lift.
+    #[schemars(with = "Enforce")]
+    pub enforce: Scalar<Enforce>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Files {
+    #[schemars(with = "List<TextOr<Moved>>")]
     pub read: Items<TextOr<Moved>>,
+    #[schemars(with = "List<TextOr<Moved>>")]
     pub write: Items<TextOr<Moved>>,
+    #[schemars(with = "List<String>")]
     pub hide: Items<String>,
+    #[schemars(with = "List<String>")]
     pub protect: Items<String>,
+    #[schemars(with = "List<String>")]
     pub sockets: Items<String>,
+    #[schemars(with = "List<String>")]
     pub devices: Items<String>,
+    #[schemars(with = "Home")]
     pub home: Scalar<Home>,
+    /// Whether the host's GPUs are shown.
+    #[schemars(with = "bool")]
+    pub gpus: Scalar<bool>,
 }
 
 /// A grant that the jail sees at another path.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Moved {
     pub from: String,
     pub at: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Env {
+    #[schemars(with = "List<String>")]
     pub pass: Items<String>,
+    #[schemars(with = "List<String>")]
     pub block: Items<String>,
+    #[schemars(with = "BTreeMap<String, Word>")]
     pub set: BTreeMap<String, Spanned<Word>>,
+    #[schemars(with = "bool")]
     pub clean: Scalar<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
+    #[schemars(with = "Mode")]
     pub mode: Scalar<Mode>,
+    #[schemars(with = "List<String>")]
     pub allow: Items<String>,
+    #[schemars(with = "List<String>")]
     pub deny: Items<String>,
+    #[schemars(with = "List<Word>")]
     pub publish: Items<Word>,
+    #[schemars(with = "List<Word>")]
     pub host_ports: Items<Word>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Secret {
+    #[schemars(with = "List<String>")]
     pub hosts: Items<String>,
+    #[schemars(with = "List<String>")]
     pub variable: Items<String>,
+    #[schemars(with = "String")]
     pub file: Scalar<String>,
+    #[schemars(with = "List<String>")]
     pub command: Scalar<List<String>>,
+    #[schemars(with = "List<String>")]
     pub base_url: Items<String>,
+    #[schemars(with = "List<String>")]
     pub headers: Items<String>,
     pub exclusive: Option<bool>,
     pub optional: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Git {
     /// Pairs of a key and a value, for git inside the jail.
     pub settings: Vec<(String, String)>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Syscalls {
-    pub filter: Scalar<Filter>,
+    /// "default", "strict", or a file in Docker's seccomp format.
+    #[schemars(with = "String")]
+    pub filter: Scalar<String>,
+    #[schemars(with = "bool")]
     pub nested: Scalar<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
     pub commands: Vec<String>,
+    #[schemars(with = "StateScope")]
     pub state: Scalar<StateScope>,
     pub host_state: Vec<String>,
     pub directories: Vec<String>,
@@ -117,115 +160,80 @@ pub struct Agent {
     pub files: BTreeMap<String, String>,
     pub arguments: Vec<String>,
     pub subcommands: Vec<String>,
+    #[schemars(with = "Vec<serde_json::Value>")]
     pub seed: Vec<Seed>,
     pub login: Option<Login>,
+    #[schemars(with = "serde_json::Value")]
     pub approvals: Option<Approvals>,
 }
 
-/// A list, for which a single item may stand.
-pub enum List<T> {
-    One(T),
-    Many(Vec<Spanned<T>>),
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[schemars(with = "Word")]
+    pub memory: Scalar<Word>,
+    #[schemars(with = "Word")]
+    pub cpus: Scalar<Word>,
+    #[schemars(with = "Word")]
+    pub processes: Scalar<Word>,
+    #[schemars(with = "Word")]
+    pub tmp: Scalar<Word>,
+    #[schemars(with = "Word")]
+    pub timeout: Scalar<Word>,
 }
 
-impl<T> List<T> {
-    /// Each item and its offset in the file, given the list's own.
-    pub fn items(&self, start: usize) -> Vec<(&T, usize)> {
-        match self {
-            Self::One(item) => vec![(item, start)],
-            Self::Many(items) => {
-                items.iter().map(|item| (item.get_ref(), item.span().start)).collect()
-            }
-        }
-    }
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Slurm {
+    #[schemars(with = "bool")]
+    pub enabled: Scalar<bool>,
+    #[schemars(with = "Scope")]
+    pub scope: Scalar<Scope>,
+    #[schemars(with = "JobNetwork")]
+    pub job_network: Scalar<JobNetwork>,
+    /// In the site's file: further options, such as SPANK's. A final `=` means that one takes a value.
+    #[schemars(with = "List<String>")]
+    pub options: Items<String>,
+    /// What Slurm's own commands need to read beside the system's directories.
+    #[schemars(with = "List<String>")]
+    pub client_paths: Items<String>,
 }
 
-/// A string, or a table.
-pub enum TextOr<T> {
-    Text(String),
-    Table(T),
-}
-
-/// A string, for which a number or a boolean may stand.
-pub struct Word(pub String);
-
-// Serde's `untagged` would lose both the line of a value and the cause of an error.
-struct Reader<T>(PhantomData<T>);
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<List<T>> {
-    type Value = List<T>;
-
-    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<List<T>, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(items)).map(List::Many)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<List<T>, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(table)).map(List::One)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<List<T>, E> {
-        T::deserialize(text.into_deserializer()).map(List::One)
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<List<T>, E> {
-        T::deserialize(number.into_deserializer()).map(List::One)
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<TextOr<T>> {
-    type Value = TextOr<T>;
-
-    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("a string or a table")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<TextOr<T>, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(table)).map(TextOr::Table)
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<TextOr<T>, E> {
-        Ok(TextOr::Text(text.into()))
-    }
-}
-
-impl Visitor<'_> for Reader<Word> {
-    type Value = Word;
-
-    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("a string or a whole number")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Word, E> {
-        Ok(Word(text.into()))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Word, E> {
-        Ok(Word(number.to_string()))
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<Word, E> {
-        Ok(Word(flag.to_string()))
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reader::<Self>(PhantomData))
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reader::<Self>(PhantomData))
-    }
-}
-
-impl<'de> Deserialize<'de> for Word {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reader::<Self>(PhantomData))
-    }
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Enforce {
+    #[schemars(with = "List<String>")]
+    pub hide: Items<String>,
+    /// Never writable.
+    #[schemars(with = "List<String>")]
+    pub protect: Items<String>,
+    #[schemars(with = "List<String>")]
+    pub block: Items<String>,
+    #[schemars(with = "List<String>")]
+    pub deny: Items<String>,
+    #[schemars(with = "List<String>")]
+    pub deny_devices: Items<String>,
+    /// The only sockets that may be granted.
+    #[schemars(with = "List<String>")]
+    pub sockets: Items<String>,
+    #[schemars(with = "List<String>")]
+    pub project_parents: Items<String>,
+    /// The loosest mode.
+    #[schemars(with = "Mode")]
+    pub network: Scalar<Mode>,
+    #[schemars(with = "JobNetwork")]
+    pub job_network: Scalar<JobNetwork>,
+    #[schemars(with = "Scope")]
+    pub slurm_scope: Scalar<Scope>,
+    #[schemars(with = "bool")]
+    pub nested: Scalar<bool>,
+    #[schemars(with = "bool")]
+    pub learn: Scalar<bool>,
+    #[schemars(with = "Backend")]
+    pub backend: Scalar<Backend>,
+    /// Ceilings, which are the defaults too.
+    pub limits: Limits,
+    #[schemars(with = "List<KernelLayer>")]
+    pub require: Items<KernelLayer>,
+    pub syslog: bool,
 }

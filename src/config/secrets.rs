@@ -3,8 +3,9 @@
 use super::{
     ConfigError,
     document::Document,
+    loose::List,
     merge::{Merger, check_variable_name},
-    schema::List,
+    schema::Layer,
 };
 use crate::{
     policy::{
@@ -18,8 +19,12 @@ use crate::{
 };
 
 impl Merger<'_> {
-    pub(super) fn add_secrets(&mut self, document: &Document) -> Result<(), ConfigError> {
-        for (name, table) in &document.layer.secrets {
+    pub(super) fn add_secrets(
+        &mut self,
+        document: &Document,
+        layer: &Layer,
+    ) -> Result<(), ConfigError> {
+        for (name, table) in &layer.secrets {
             let (source, table) = (document.source_of(table), table.get_ref());
             let words = |list| document.items(list).map(|(word, _): (&String, _)| word.clone());
             for (host, source) in document.items(&table.hosts) {

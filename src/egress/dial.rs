@@ -166,6 +166,13 @@ impl Route {
             let addresses = self.checked_addresses(proxy.is_some()).await?;
             let Some(proxy) = proxy else { return Ok(connect(addresses).await?) };
             let addresses = gate.host.resolve(&proxy.host).await?;
+            let mut names =
+                addresses.iter().map(|&address| Host::Address(address)).chain([proxy.host.clone()]);
+            if let Some(refusal) =
+                names.find_map(|name| gate.policy().binding_denial(&name, proxy.port))
+            {
+                return Err(self.refuse(&proxy.host, &refusal));
+            }
             let mut stream =
                 connect(addresses.iter().map(|&address| (address, proxy.port).into()).collect())
                     .await?;
@@ -194,7 +201,21 @@ impl Route {
         let rule = match &self.permit {
             Permit::Refused(refusal) => return Err(self.refuse(host, refusal)),
             Permit::HostPort => return Ok(LOOPBACK.map(with_port).into()),
-            Permit::Rule(_) if is_proxied && matches!(host, Host::Name(_)) => return Ok(Vec::new()),
+            Permit::Rule(_) if is_proxied && matches!(host, Host::Name(_)) => {
+                let policy = gate.policy();
+                let found = if policy.binds_addresses() {
+                    gate.host.resolve(host).await.unwrap_or_default()
+                } else {
+                    Vec::new()
+                };
+                return match found
+                    .iter()
+                    .find_map(|&address| policy.binding_denial(&Host::Address(address), *port))
+                {
+                    Some(refusal) => Err(self.refuse(host, &refusal)),
+                    None => Ok(Vec::new()),
+                };
+            }
             Permit::Rule(rule) => rule.as_ref(),
         };
         let (mut allowed, mut refused) = (Vec::new(), None);

@@ -12,7 +12,10 @@ use crate::{
         hosts::{Host, HostPattern},
         network::Refusal,
     },
-    records::{Event, Record},
+    records::{
+        Record,
+        event::{Event, Refused},
+    },
     text::quoted,
 };
 
@@ -39,7 +42,7 @@ impl Ledger {
     }
 
     pub fn connected(&self, host: &Host, port: u16, address: String) {
-        self.record.write(&Event::Connected { host: host.to_string(), port, address });
+        self.record.write(Event::Connected { host: host.to_string(), port, address });
     }
 
     /// `port` is unknown when only the name was asked for.
@@ -53,7 +56,7 @@ impl Ledger {
     }
 
     pub fn secret_used(&self, name: &str, host: &Host) {
-        self.record.write(&Event::Secret { name, host: host.to_string() });
+        self.record.write(Event::Secret { name: name.into(), host: host.to_string() });
     }
 
     fn note(
@@ -65,13 +68,13 @@ impl Ledger {
         quiet: bool,
     ) {
         let allow = remedy.as_ref().map(ToString::to_string);
-        self.record.write(&Event::Refused {
+        self.record.write(Event::Refused(Refused {
             host: host.to_string(),
             port,
             reason: reason.clone(),
             allow,
             quiet,
-        });
+        }));
         let refused = &mut lock(&self.digest).refused;
         if !quiet && refused.len() < REMEMBERED {
             refused.insert(host.rule(port).to_string(), (reason, remedy));
@@ -79,7 +82,7 @@ impl Ledger {
     }
 
     pub fn unreachable(&self, host: &Host, port: u16, cause: &str) {
-        self.record.write(&Event::Unreachable { host: host.to_string(), port, cause });
+        self.record.write(Event::Unreachable { host: host.to_string(), port, cause: cause.into() });
         let unreachable = &mut lock(&self.digest).unreachable;
         if unreachable.len() < NAMED {
             unreachable.insert(host.authority(port), cause.into());
@@ -109,7 +112,7 @@ impl Ledger {
             write!(text, "\nand more, which are in the run's record").ok()?;
         }
         if !remedies.is_empty() {
-            write!(text, "\nto allow that, run again with{}", String::from_iter(remedies)).ok()?;
+            write!(text, "\nto allow that, run again with{}\nor once and for all: agent-sandbox config allow --refused", String::from_iter(remedies)).ok()?;
         }
         Some(text).filter(|_| !refused.is_empty())
     }

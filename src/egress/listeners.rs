@@ -88,27 +88,41 @@ fn widened(address: SocketAddr) -> SocketAddr {
 }
 
 /// Listens at `address`, unless a listener already covers it.
-pub fn ensure(gate: &Arc<Gate>, address: SocketAddr) {
+pub fn listen(gate: &Arc<Gate>, address: SocketAddr) -> io::Result<()> {
     let socket = Socket::Listener(address);
     let mut listening = lock(&gate.listeners);
     if listening.contains(&socket) || listening.contains(&Socket::Listener(widened(address))) {
-        return;
+        return Ok(());
+    } else if listening.len() >= MAX_LISTENERS {
+        return Err(io::Error::other("too many names are in use on ports above 1023"));
     }
-    let made = match listening.len() {
-        ..MAX_LISTENERS => lock(&gate.maker).make(socket).and_then(|fd| serve(gate, socket, fd)),
-        _ => Err(io::Error::other("too many names are in use on ports above 1023")),
-    };
-    match made {
-        Ok(()) => drop(listening.insert(socket)),
-        Err(error) => {
-            let host = lock(&gate.names).host_at(address.ip());
-            gate.ledger.unreachable(
-                &host,
-                address.port(),
-                &format!("cannot listen for it in the jail: {error}"),
-            );
-        }
+    serve(gate, socket, lock(&gate.maker).make(socket)?)?;
+    listening.insert(socket);
+    Ok(())
+}
+
+/// The same, for a caller that can tell nobody of a failure.
+pub fn ensure(gate: &Arc<Gate>, address: SocketAddr) {
+    if let Some(error) = listen(gate, address).err().filter(|_| address.is_ipv4()) {
+        let host = lock(&gate.names).host_at(address.ip());
+        gate.ledger.unreachable(
+            &host,
+            address.port(),
+            &format!("cannot listen for it in the jail: {error}"),
+        );
     }
+}
+
+/// Listens where a widened policy needs it, for the names that clients have looked up too.
+pub fn catch_up(gate: &Arc<Gate>, policy: &Network) {
+    let fixed = needed(policy).into_iter().filter_map(|socket| {
+        if let Socket::Listener(address) = socket { Some(address) } else { None }
+    });
+    let names = lock(&gate.names).all();
+    let named = names.into_iter().flat_map(|(host, address)| {
+        policy.open_ports(&host).into_iter().flatten().map(move |port| (address, port).into())
+    });
+    fixed.chain(named).for_each(|address| ensure(gate, address));
 }
 
 pub fn serve(gate: &Arc<Gate>, socket: Socket, fd: OwnedFd) -> io::Result<()> {

@@ -53,6 +53,8 @@ pub enum EgressError {
     Publish(u16, io::Error, u16),
     #[error("port {0} is both published and a host port, which would be a loop; choose one")]
     Loop(u16),
+    #[error("ports cannot be forwarded on a host without network namespaces; use --network host")]
+    NoNamespace,
     #[error(
         "${0} is not a proxy that can be used; write it as http://[USER:PASSWORD@]HOST:PORT, or unset it"
     )]
@@ -93,7 +95,11 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(policy: &Network, variables: &Variables) -> Result<Self, EgressError> {
+    pub fn new(
+        policy: &Network,
+        has_own_network: bool,
+        variables: &Variables,
+    ) -> Result<Self, EgressError> {
         let mut prepared = Self {
             policy: policy.clone(),
             proxies: Default::default(),
@@ -103,8 +109,12 @@ impl Prepared {
         if policy.mode.value == Mode::Allowlist {
             prepared.proxies = proxy::Proxies::from_variables(variables)?;
         }
-        if policy.mode.value != Mode::Host {
-            prepared.published = publish::listen(policy)?;
+        let forwards = !policy.publish.is_empty()
+            || policy.host_ports.iter().any(|port| !port.source.is_built_in());
+        if forwards && !has_own_network && policy.mode.value != Mode::Host {
+            return Err(EgressError::NoNamespace);
+        } else if has_own_network {
+            prepared.published = publish::listen(policy, &[])?;
             prepared.sockets = listeners::needed(policy);
         }
         Ok(prepared)
@@ -152,6 +162,8 @@ struct Asleep {
 }
 
 struct Awake {
+    gate: Arc<Gate>,
+    runtime: tokio::runtime::Handle,
     stop: oneshot::Sender<()>,
     stopped: mpsc::Receiver<()>,
 }
@@ -185,6 +197,7 @@ impl Egress {
             publish::serve(&gate, listener, port)?;
         }
         drop(entered);
+        let (shared, handle) = (gate.clone(), runtime.handle().clone());
         let (stop, stopping) = oneshot::channel();
         let (done, stopped) = mpsc::channel();
         std::thread::Builder::new().name("egress".into()).spawn(move || {
@@ -200,8 +213,31 @@ impl Egress {
             done.send(()).ok();
             runtime.shutdown_background();
         })?;
-        self.awake = Some(Awake { stop, stopped });
+        self.awake = Some(Awake { gate: shared, runtime: handle, stop, stopped });
         Ok(())
+    }
+
+    /// Widens the running jail's network to `policy`, or changes nothing.
+    pub fn amend(&mut self, policy: &Network) -> Result<(), String> {
+        self.wake().map_err(|error| error.to_string())?;
+        let Some(Awake { gate, runtime, .. }) = &self.awake else { return Ok(()) };
+        let (_entered, before) = (runtime.enter(), gate.policy());
+        let published =
+            publish::listen(policy, &before.publish).map_err(|error| error.to_string())?;
+        for port in policy
+            .host_ports
+            .iter()
+            .filter(|port| before.host_ports.iter().all(|old| old.value != port.value))
+        {
+            listeners::listen(gate, (listeners::LOOPBACK[0], port.value).into())
+                .map_err(|error| format!("cannot take port {} in the jail: {error}", port.value))?;
+        }
+        *lock(&gate.policy) = Arc::new(policy.clone());
+        listeners::catch_up(gate, policy);
+        published
+            .into_iter()
+            .try_for_each(|(listener, port)| publish::serve(gate, listener, port))
+            .map_err(|error| error.to_string())
     }
 
     /// Deals with what the jail did last: a refusal to record, or data still on its way.
@@ -211,7 +247,7 @@ impl Egress {
         if poll(&mut idle, Some(&Timespec::default()))? > 0 {
             self.wake()?;
         }
-        if let Some(Awake { stop, stopped }) = self.awake.take() {
+        if let Some(Awake { stop, stopped, .. }) = self.awake.take() {
             drop(stop);
             stopped.recv().ok();
         }

@@ -31,6 +31,10 @@ impl Names {
         self.addresses.get(name).copied()
     }
 
+    pub fn all(&self) -> Vec<(Host, Ipv4Addr)> {
+        self.addresses.iter().map(|(name, address)| (Host::Name(name.clone()), *address)).collect()
+    }
+
     /// What the jail meant by connecting to `address`.
     pub fn host_at(&self, address: IpAddr) -> Host {
         let name = match address {

@@ -17,11 +17,18 @@ use super::{
 };
 use crate::{
     jail::network::Socket,
-    policy::{hosts::Host, network::Network},
+    policy::{
+        hosts::Host,
+        network::{Network, Published},
+        source::Sourced,
+    },
 };
 
-/// Listens on the host. Each listener comes with its port in the jail.
-pub fn listen(policy: &Network) -> Result<Vec<(TcpListener, u16)>, EgressError> {
+/// Listens on the host, but for what is `open` already. Each listener comes with its port in the jail.
+pub fn listen(
+    policy: &Network,
+    open: &[Sourced<Published>],
+) -> Result<Vec<(TcpListener, u16)>, EgressError> {
     let mut wanted: Vec<_> =
         policy.publish.iter().map(|ports| (ports.value.host_port, ports.value.port)).collect();
     wanted.sort_unstable();
@@ -31,7 +38,10 @@ pub fn listen(policy: &Network) -> Result<Vec<(TcpListener, u16)>, EgressError> 
         if let Some(both) = policy.host_ports.iter().find(|other| other.value == port) {
             return Err(EgressError::Loop(both.value));
         }
-        for address in LOOPBACK {
+        for address in LOOPBACK
+            .into_iter()
+            .filter(|_| open.iter().all(|open| open.value != Published { host_port, port }))
+        {
             match TcpListener::bind((address, host_port))
                 .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
             {

@@ -17,7 +17,10 @@ use crate::{
     host::paths::Resolver,
     plan::Plan,
     policy::Policy,
-    records::{Event, Record},
+    records::{
+        Record,
+        event::{Event, Guarded},
+    },
     state::{Storage, staged::StagedCache},
     sys::dir::Dir,
     text::{quoted, say, shown},
@@ -64,7 +67,7 @@ impl<'a> Guard<'a> {
     fn move_aside(&mut self, path: &Path) {
         let moved = self.quarantine.take(path);
         let moved_to = moved.as_ref().ok().map(|to| to.to_string_lossy().into());
-        self.record.write(&Event::Guard { path: path.to_string_lossy().into(), moved_to });
+        self.record.write(Event::Guard(Guarded { path: path.to_string_lossy().into(), moved_to }));
         // A jail can make them without end.
         if self.untold.len() < 50 {
             self.untold.push(report(path, moved));

@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod git;
 pub mod mounts;
+pub mod obstacles;
 pub mod packages;
 pub mod paths;
 pub mod project;
@@ -81,6 +82,11 @@ impl Host {
             .filter(|value: &&OsStr| !value.is_empty())
     }
 
+    /// A path from the command line. Shells leave the `~` of `--read=~/data` alone.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        paths::rebased(path, "~".as_ref(), &self.home).unwrap_or_else(|| self.directory.join(path))
+    }
+
     /// The directories on `PATH` that no jail could have written.
     pub fn trusted_path(&self, reachable: &reach::Reachable) -> Vec<PathBuf> {
         let path = self.variable("PATH").unwrap_or(DEFAULT_PATH.as_ref());
@@ -105,4 +111,8 @@ impl Host {
         let is_other = listed != self.home && listed.is_absolute() && listed.parent().is_some();
         [self.home.as_path()].into_iter().chain(is_other.then_some(listed))
     }
+}
+
+pub fn node_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
 }

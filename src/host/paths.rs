@@ -19,6 +19,8 @@ pub struct Entry {
     pub gid: u32,
     /// A file that is mounted here and was deleted at its source. Nothing can be mounted on it.
     pub is_deleted: bool,
+    /// A directory of no size on no disk, as autofs has them.
+    pub may_automount: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +60,7 @@ impl Resolver {
             uid: stat.st_uid,
             gid: stat.st_gid,
             is_deleted: stat.st_nlink == 0,
+            may_automount: stat.st_size == 0 && rustix::fs::major(stat.st_dev) == 0,
         });
         self.0.borrow_mut().insert(path.into(), entry);
         entry

@@ -14,6 +14,7 @@ use rustix::net::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::StepError;
+use crate::{plan::view::Service, policy::limits::Limit};
 
 /// From the supervisor to init.
 #[derive(Debug, Deserialize, Serialize)]
@@ -26,6 +27,8 @@ pub enum Order {
     Foreground(bool),
     /// Put back the mounts that have fallen off.
     Restore,
+    /// Send SIGTERM to every process.
+    Terminate,
 }
 
 /// From init to the supervisor.
@@ -36,6 +39,9 @@ pub enum Report {
     CannotExecute(i32),
     /// Carries the master of the jail's terminal.
     Terminal,
+    /// Carries the listener at which the jail asks for this service.
+    Service(Service),
+    Hit(Limit),
     Stopped(i32),
     Exited(u8),
     Killed(i32),
@@ -44,6 +50,7 @@ pub enum Report {
 /// One end of a connection, which sends `Out` and receives `In`.
 pub struct Channel<Out, In>(OwnedFd, PhantomData<fn(Out) -> In>);
 
+const MAX_MESSAGE: usize = 256 << 10;
 const SPACE: usize = rustix::cmsg_space!(ScmRights(1));
 
 impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
@@ -55,6 +62,17 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
             None,
         )?;
         Ok((Self(near, PhantomData), Channel(far, PhantomData)))
+    }
+
+    pub fn connect(address: &net::SocketAddrUnix) -> io::Result<Self> {
+        let socket = net::socket_with(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        net::connect(&socket, address)?;
+        Ok(socket.into())
     }
 
     pub fn send(&self, message: &Out, fd: Option<BorrowedFd>) -> io::Result<()> {
@@ -72,7 +90,8 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     pub fn receive(&self) -> io::Result<(In, Option<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut text = [0; 8192];
+        // Untouched pages cost nothing.
+        let mut text = vec![0; MAX_MESSAGE];
         let mut read = || {
             net::recvmsg(
                 &self.0,
@@ -101,4 +120,23 @@ impl<Out, In> AsFd for Channel<Out, In> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+impl<Out, In> From<OwnedFd> for Channel<Out, In> {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd, PhantomData)
+    }
+}
+
+/// A listener whose connections are channels.
+pub fn listen(address: &net::SocketAddrUnix) -> io::Result<OwnedFd> {
+    let socket = net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        None,
+    )?;
+    net::bind(&socket, address)?;
+    net::listen(&socket, 1024)?;
+    Ok(socket)
 }

@@ -17,7 +17,7 @@ use rustix::{
 use super::{
     Launch, Step, StepError,
     channel::{Channel, Report},
-    identity, landlock,
+    identity, landlock, watchdog,
 };
 use crate::{
     plan::{Command, Plan},
@@ -67,9 +67,19 @@ fn confine(launch: &Launch, terminal: Option<&OwnedFd>) -> Result<(), StepError>
     landlock::apply(plan).step("apply Landlock")?;
     process::setrlimit(Resource::Nofile, launch.open_files)
         .step("restore the limit on open files")?;
+    plan.limits.processes.map_or(Ok(()), watchdog::limit_processes).step("limit the processes")?;
+    plan.limits
+        .cpus
+        .as_ref()
+        .map_or(Ok(()), |cpus| rustix::thread::sched_setaffinity(None, cpus))
+        .step("limit the CPUs")?;
     launch.signals.restore().step("restore the caller's signals")?;
     // Last, since it forbids some of the above.
-    load_seccomp(filter(plan)).step("load the seccomp filter")
+    [filter(plan)]
+        .into_iter()
+        .chain(plan.kernel.addenda.iter().map(Vec::as_slice))
+        .try_for_each(load_seccomp)
+        .step("load the seccomp filter")
 }
 
 fn filter(plan: &Plan) -> &'static [u8] {

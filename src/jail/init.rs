@@ -4,6 +4,7 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd, OwnedFd},
+    time::Instant,
 };
 
 use rustix::{
@@ -16,10 +17,11 @@ use rustix::{
 use super::{
     Launch, Step, StepError,
     channel::{Channel, Order, Report},
-    command, identity, mounts,
+    command, identity, landlock, mounts,
     network::{self, SocketServer},
-    pty,
+    pty, watchdog,
 };
+use crate::policy::{Layer, limits::Limit, network::Mode};
 use crate::sys::{
     descriptors::close_all_but,
     signals::{self, Mask, Signals},
@@ -27,7 +29,7 @@ use crate::sys::{
 
 type Supervisor = Channel<Report, Order>;
 
-/// Returns when the command has ended or the supervisor is gone. The kernel then kills the rest.
+/// Returns when the command has ended or the supervisor is gone.
 pub fn run(launch: &Launch, supervisor: &Supervisor, sockets: &SocketServer) -> u8 {
     let report = match start(launch, supervisor, sockets) {
         Ok(Ok(job)) => job
@@ -37,6 +39,9 @@ pub fn run(launch: &Launch, supervisor: &Supervisor, sockets: &SocketServer) -> 
         Ok(Err(errno)) => Report::CannotExecute(errno),
         Err(error) => Report::Failed(error),
     };
+    if launch.plan.limits.tmp.is_some() && watchdog::is_tmp_full() {
+        supervisor.send(&Report::Hit(Limit::Tmp), None).ok();
+    }
     supervisor.send(&report, None).is_err().into()
 }
 
@@ -51,9 +56,44 @@ fn start(
     // First, so that the supervisor's death closes the only other end of its channel.
     close_all_but(&[&[0, 1, 2], &channels[..], &plan.command.keep_fds].concat())
         .step("close the caller's descriptors")?;
+    if plan.kernel.has(Layer::Namespaces) {
+        build(launch, supervisor, sockets)?
+    } else {
+        adopt(supervisor)?
+    }
+    // Whoever shares a session shares its terminal and its process groups, in any PID namespace.
+    process::setsid().step("leave the caller's session")?;
+    let terminal = launch.terminal.as_ref().map(|wanted| pty::open(wanted, supervisor));
+    let terminal = terminal.transpose().step("open the jail's terminal")?;
+    // Those that stay are for low ports and for mounts that fall off. They mean nothing outside the jail.
+    let mut kept = CapabilitySet::NET_BIND_SERVICE;
+    kept.set(CapabilitySet::SYS_ADMIN, plan.view.covers().next().is_some());
+    identity::drop_capabilities(if plan.kernel.has(Layer::Namespaces) {
+        kept
+    } else {
+        CapabilitySet::empty()
+    })
+    .step("drop capabilities")?;
+    let children = Signals::watch(Mask::of(libc::SIGCHLD)).step("watch for children")?;
+    let started = command::spawn(launch, terminal.as_ref())?;
+    // A pipe ends only when its last holder lets go.
+    let own = [Some(children.as_fd()), terminal.as_ref().map(AsFd::as_fd)].into_iter().flatten();
+    close_all_but(&own.map(|fd| fd.as_raw_fd()).chain(channels).collect::<Vec<_>>())
+        .step("close the command's descriptors")?;
+    Ok(started.map(|command| Job { command, children, terminal, behind: None }))
+}
+
+/// The namespaces' part of the set-up.
+fn build(
+    launch: &Launch,
+    supervisor: &Supervisor,
+    sockets: &SocketServer,
+) -> Result<(), StepError> {
+    let plan = launch.plan;
     // While we still are the caller, who may reach places that the project's owner cannot.
     let sources = mounts::open_sources(plan)?;
-    network::configure(plan.network).step("set up the jail's network")?;
+    network::configure(if plan.kernel.has_own_network { plan.network } else { Mode::Host })
+        .step("set up the jail's network")?;
 
     supervisor.receive().step("wait for the user to be mapped")?;
     identity::assume(&plan.identity).step("become the project's owner")?;
@@ -63,25 +103,20 @@ fn start(
     for &socket in launch.sockets {
         network::deliver(sockets, socket).step("hand over a socket")?;
     }
-    mounts::enter(plan, sources)?;
-    // Whoever shares a session shares its terminal and its process groups, in any PID namespace.
-    process::setsid().step("leave the caller's session")?;
-    let terminal = launch.terminal.as_ref().map(|wanted| pty::open(wanted, supervisor));
-    let terminal = terminal.transpose().step("open the jail's terminal")?;
-    // Those that stay are for low ports and for mounts that fall off. They mean nothing outside the jail.
-    let mut kept = CapabilitySet::NET_BIND_SERVICE;
-    kept.set(CapabilitySet::SYS_ADMIN, plan.view.covers().next().is_some());
-    identity::empty_bounding_set()
-        .and_then(|()| identity::drop_capabilities(kept))
-        .step("drop capabilities")?;
+    for (service, listener) in mounts::enter(plan, sources)? {
+        supervisor
+            .send(&Report::Service(service), Some(listener.as_fd()))
+            .step("hand over a socket")?;
+    }
+    identity::empty_bounding_set().step("drop capabilities")
+}
 
-    let children = Signals::watch(Mask::of(libc::SIGCHLD)).step("watch for children")?;
-    let started = command::spawn(launch, terminal.as_ref())?;
-    // A pipe ends only when its last holder lets go.
-    let own = [Some(children.as_fd()), terminal.as_ref().map(AsFd::as_fd)].into_iter().flatten();
-    close_all_but(&own.map(|fd| fd.as_raw_fd()).chain(channels).collect::<Vec<_>>())
-        .step("close the command's descriptors")?;
-    Ok(started.map(|command| Job { command, children, terminal, behind: None }))
+/// In their place, for the Landlock backend: this process stands in for a PID 1.
+fn adopt(supervisor: &Supervisor) -> Result<(), StepError> {
+    supervisor.receive().step("wait for the supervisor")?;
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;
+    process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
+    landlock::enclose_signals().step("apply Landlock")
 }
 
 /// The command, which leads a process group.
@@ -100,10 +135,23 @@ impl Job {
         supervisor: &Supervisor,
         sockets: &SocketServer,
     ) -> io::Result<Report> {
+        let limits = &launch.plan.limits;
+        let interval =
+            limits.memory.or(limits.processes).and_then(|_| watchdog::INTERVAL.try_into().ok());
+        let (mut checked, mut told) = (Instant::now(), None);
         loop {
             let watched = [self.children.as_fd(), supervisor.as_fd(), sockets.as_fd()];
             let mut ready = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+            rustix::io::retry_on_intr(|| poll(&mut ready, interval.as_ref()))?;
+            if interval.is_some() && checked.elapsed() >= watchdog::INTERVAL {
+                if let Some((limit, is_exceeded)) = watchdog::check(limits) {
+                    is_exceeded.then(|| signals::send(-1, libc::SIGKILL));
+                    if told.replace(limit) != Some(limit) {
+                        supervisor.send(&Report::Hit(limit), None)?;
+                    }
+                }
+                checked = Instant::now();
+            }
             let [child, order, socket] = ready.map(|fd| !fd.revents().is_empty());
             if child && let Some(end) = self.reap(supervisor)? {
                 return Ok(end);
@@ -141,14 +189,18 @@ impl Job {
     fn obey(&mut self, order: Order) {
         let leader = process::getpgid(Some(self.command)).unwrap_or(self.command);
         match (order, &self.terminal) {
-            (Order::Signal { signal, job: true }, _) if !leader.is_init() => {
+            (Order::Signal { signal, job: true }, _) if !is_own(leader) => {
                 signals::send(-leader.as_raw_pid(), signal).ok();
             }
             (Order::Signal { signal, .. }, _) => {
                 drop(signals::send(self.command.as_raw_pid(), signal))
             }
+            (Order::Terminate, _) => {
+                // A stopped process would never act on it.
+                [libc::SIGTERM, libc::SIGCONT].map(|signal| signals::send(-1, signal).ok());
+            }
             (Order::Foreground(true), Some(terminal))
-                if termios::tcgetpgrp(terminal).is_ok_and(Pid::is_init) =>
+                if termios::tcgetpgrp(terminal).is_ok_and(is_own) =>
             {
                 let group = self.behind.take().unwrap_or(leader);
                 termios::tcsetpgrp(terminal, group)
@@ -156,11 +208,26 @@ impl Job {
                     .ok();
             }
             (Order::Foreground(false), Some(terminal)) => {
-                let group = termios::tcgetpgrp(terminal).ok().filter(|group| !group.is_init());
+                let group = termios::tcgetpgrp(terminal).ok().filter(|group| !is_own(*group));
                 self.behind = group.or(self.behind);
-                termios::tcsetpgrp(terminal, Pid::INIT).ok();
+                termios::tcsetpgrp(terminal, process::getpid()).ok();
             }
             (Order::Foreground(_) | Order::Proceed | Order::Restore, _) => {}
+        }
+    }
+}
+
+fn is_own(group: Pid) -> bool {
+    group == process::getpid()
+}
+
+/// Nothing outlives the command. A job exists only where `kill(-1)` is confined to the jail.
+impl Drop for Job {
+    fn drop(&mut self) {
+        // With PID 1 the kernel ends the rest.
+        if !process::getpid().is_init() {
+            signals::send(-1, libc::SIGKILL).ok();
+            while process::wait(WaitOptions::empty()).is_ok() {}
         }
     }
 }

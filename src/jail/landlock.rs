@@ -11,7 +11,7 @@ use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
 
 use crate::{
     plan::{Plan, view::Node},
-    policy::files::Access,
+    policy::{Layer, files::Access},
     sys::descriptors::inherited,
 };
 
@@ -20,22 +20,35 @@ const LATEST: ABI = ABI::V10;
 
 /// Ports are left alone: the network namespace decides on those, and inside it any may be used.
 pub fn apply(plan: &Plan) -> io::Result<()> {
-    if !plan.landlock.files && !plan.landlock.scopes() {
+    if !plan.kernel.has_file_rules && !plan.kernel.has(Layer::LandlockScopes) {
         return Ok(());
     }
     let mut ruleset =
         Ruleset::default().scope(Scope::from_all(LATEST)).map_err(io::Error::other)?;
-    if plan.landlock.files {
+    if plan.kernel.has_file_rules {
         ruleset = ruleset.handle_access(AccessFs::from_all(LATEST)).map_err(io::Error::other)?;
     }
     let mut ruleset = ruleset.create().map_err(io::Error::other)?;
-    if plan.landlock.files {
+    if plan.kernel.has_file_rules {
         allow_view(&mut ruleset, plan)?;
         allow_streams(&mut ruleset, plan)?;
     }
     match ruleset.restrict_self().map_err(io::Error::other)?.ruleset {
         RulesetStatus::NotEnforced => Err(io::Error::other("the kernel enforced no rule")),
         RulesetStatus::FullyEnforced | RulesetStatus::PartiallyEnforced => Ok(()),
+    }
+}
+
+/// For init without a PID namespace: from here on `kill(-1)` reaches the jail and nothing else.
+pub fn enclose_signals() -> io::Result<()> {
+    let ruleset = Ruleset::default()
+        .scope(Scope::Signal)
+        .and_then(Ruleset::create)
+        .map_err(io::Error::other)?;
+    ruleset.restrict_self().map_err(io::Error::other)?;
+    match rustix::process::getppid().map(rustix::process::test_kill_process) {
+        Some(Err(rustix::io::Errno::PERM)) => Ok(()),
+        _ => Err(io::Error::other("the kernel did not confine signals")),
     }
 }
 
@@ -51,12 +64,17 @@ fn allow_view(ruleset: &mut RulesetCreated, plan: &Plan) -> io::Result<()> {
             Node::Terminals | Node::Host { access: Access::Device, .. } => {
                 WriteFile | Truncate | IoctlDev
             }
-            Node::Host { access: Access::Socket, .. } => ResolveUnix.into(),
+            Node::Service(_) | Node::Host { access: Access::Socket, .. } => ResolveUnix.into(),
             // Threads name themselves through it.
             Node::Proc => WriteFile | Truncate,
             _ => BitFlags::empty(),
         };
-        if path == Path::new("/") {
+        // Where the view is mounted, all that is in it may be read.
+        if if plan.kernel.has(Layer::Namespaces) {
+            path == Path::new("/")
+        } else {
+            matches!(node, Node::Host { .. })
+        } {
             rights |= AccessFs::from_read(LATEST);
         }
         if !rights.is_empty() {

@@ -8,6 +8,7 @@ mod landlock;
 mod mounts;
 pub mod network;
 pub mod pty;
+mod watchdog;
 
 use std::{fmt::Display, io, os::fd::OwnedFd};
 
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     plan::Plan,
-    policy::network::Mode,
+    policy::Layer,
     sys::{process::fork, signals},
 };
 use channel::{Channel, Order, Report};
@@ -62,11 +63,15 @@ pub struct Launch<'a> {
 pub struct Jail {
     init: Pid,
     channel: Channel<Order, Report>,
+    has_namespaces: bool,
 }
 
 impl Jail {
-    /// Starts init, which builds the jail and reports on how that went.
-    pub fn start(launch: &Launch) -> Result<(Self, SocketMaker), StepError> {
+    /// Starts init, which builds the jail and reports on how that went. `admit` sees it before it goes on.
+    pub fn start(
+        launch: &Launch,
+        admit: impl FnOnce(Pid) -> io::Result<()>,
+    ) -> Result<(Self, SocketMaker), StepError> {
         let (channel, init_channel) = Channel::pair().step("connect to the jail")?;
         let (maker, init_maker) = Channel::pair().step("connect to the jail")?;
         let mut namespaces = CloneFlags::CLONE_NEWUSER
@@ -75,13 +80,28 @@ impl Jail {
             | CloneFlags::CLONE_NEWIPC
             | CloneFlags::CLONE_NEWUTS
             | CloneFlags::CLONE_NEWCGROUP;
-        namespaces.set(CloneFlags::CLONE_NEWNET, launch.plan.network != Mode::Host);
-        let init = fork(namespaces, || init::run(launch, &init_channel, &init_maker))
-            .step("create the jail's namespaces")?;
+        namespaces.set(CloneFlags::CLONE_NEWNET, launch.plan.kernel.has_own_network);
+        let has_namespaces = launch.plan.kernel.has(Layer::Namespaces);
+        let start = || {
+            fork(if has_namespaces { namespaces } else { CloneFlags::empty() }, || {
+                init::run(launch, &init_channel, &init_maker)
+            })
+        };
+        let mut started = start();
+        // The namespaces of jails that have ended count against the quota until the kernel gets round to them.
+        for pause in [10, 50, 250] {
+            if started.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOSPC)) {
+                std::thread::sleep(std::time::Duration::from_millis(pause));
+                started = start();
+            }
+        }
+        let init = started.step("create the jail's namespaces")?;
         drop((init_channel, init_maker));
-
-        let jail = Self { init, channel };
-        identity::map(init, &launch.plan.identity).step("map the user into the jail")?;
+        let jail = Self { init, channel, has_namespaces };
+        admit(init).step("move the jail into its cgroup")?;
+        if has_namespaces {
+            identity::map(init, &launch.plan.identity).step("map the user into the jail")?;
+        }
         // If init is gone already, its report says why.
         jail.order(&Order::Proceed).ok();
         Ok((jail, SocketMaker(maker)))
@@ -105,7 +125,12 @@ impl Drop for Jail {
     fn drop(&mut self) {
         // Init is our child and unreaped, so the number is still its own. The kernel kills the rest
         // of a PID namespace with its init, and lets us reap that only when they are gone.
-        signals::send(self.init.as_raw_pid(), libc::SIGKILL).ok();
+        // Without one, init does that when it finds us gone.
+        if self.has_namespaces {
+            signals::send(self.init.as_raw_pid(), libc::SIGKILL).ok();
+        } else {
+            rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both).ok();
+        }
         waitpid(Some(self.init), WaitOptions::empty()).ok();
     }
 }

@@ -6,7 +6,7 @@
 
 use std::{
     collections::VecDeque,
-    ffi::{CStr, OsStr},
+    ffi::{CStr, CString, OsStr},
     io::{self, Write},
     os::fd::{AsFd, AsRawFd, OwnedFd},
     path::Path,
@@ -23,7 +23,7 @@ use super::{Step, StepError};
 use crate::{
     plan::{
         Plan,
-        view::{Node, View},
+        view::{Node, Service, View},
     },
     policy::files::Access,
     sys::{dir::Dir, kernel::restrict_mount},
@@ -50,21 +50,24 @@ pub fn open_sources(plan: &Plan) -> Result<Sources, StepError> {
     sources.map(|source| open(source)).collect::<Result<_, _>>().map(Sources)
 }
 
-pub fn enter(plan: &Plan, sources: Sources) -> Result<(), StepError> {
+/// Returns the listeners of the services.
+pub fn enter(plan: &Plan, sources: Sources) -> Result<Vec<(Service, OwnedFd)>, StepError> {
     // A mount that the host makes later would arrive writable, even below a read-only grant.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .step("part from the host's mounts")?;
-    let mut builder = Builder::new(sources).step("make the jail's memory file system")?;
+    let mut builder = Builder::new(sources, plan).step("make the jail's memory file system")?;
     for (path, node) in plan.view.iter() {
         builder.add(path, node).step(format_args!("mount {}", shown(path)))?;
     }
+    let services = std::mem::take(&mut builder.services);
     let root = builder.seal(&plan.view).step("make the view read-only")?;
     // The old root ends up on top of the new one, from where it is taken off.
     process::fchdir(&root)
         .and_then(|()| process::pivot_root(".", "."))
         .and_then(|()| mount::unmount(".", UnmountFlags::DETACH))
         .and_then(|()| process::chdir("/"))
-        .step("change to the jail's root")
+        .step("change to the jail's root")?;
+    Ok(services)
 }
 
 /// Puts back the mounts that fell off when the host replaced the file under them.
@@ -116,11 +119,29 @@ struct Builder<'a> {
     skeletons: Vec<OwnedFd>,
     /// Whether the kernel could not restrict whole trees, so that each mount needs a visit.
     needs_walk: bool,
+    services: Vec<(Service, OwnedFd)>,
 }
 
 impl<'a> Builder<'a> {
-    fn new(sources: Sources) -> io::Result<Self> {
-        mount::mount("tmpfs", STAGE, "tmpfs", WRITABLE, c"mode=0755")?;
+    fn new(sources: Sources, plan: &Plan) -> io::Result<Self> {
+        let mut options = String::from("mode=0755");
+        if let Some(size) = plan.limits.tmp {
+            let own = plan.view.iter().map(|(_, node)| {
+                if let Node::Generated(content) = node {
+                    content.len().next_multiple_of(4096)
+                } else {
+                    0
+                }
+            });
+            let own = own.sum::<usize>() as u64;
+            // Empty files take memory too.
+            options += &format!(
+                ",size={},nr_inodes={}",
+                size + own,
+                size / 1024 + 8 * plan.view.iter().count() as u64
+            );
+        }
+        mount::mount("tmpfs", STAGE, "tmpfs", WRITABLE, CString::new(options)?.as_c_str())?;
         process::chdir("/proc/self/fd")?;
         let store = Dir::open(STAGE.as_ref())?;
         Ok(Self {
@@ -130,6 +151,7 @@ impl<'a> Builder<'a> {
             levels: Vec::new(),
             skeletons: Vec::new(),
             needs_walk: false,
+            services: Vec::new(),
         })
     }
 
@@ -143,6 +165,13 @@ impl<'a> Builder<'a> {
             Node::Directory => return self.target(path, true).and_then(|dir| make_private(&dir)),
             Node::Link(target) => {
                 return self.parent(path).and_then(|(dir, name)| dir.make_link(name, target));
+            }
+            Node::Service(service) => {
+                let (dir, name) = self.parent(path)?;
+                let address =
+                    rustix::net::SocketAddrUnix::new(Path::new(&name_of(&dir)).join(name))?;
+                self.services.push((*service, super::channel::listen(&address)?));
+                return Ok(());
             }
             // In a skeleton these need no mount of their own.
             Node::Skeleton if above == Some(&Node::Skeleton) => {

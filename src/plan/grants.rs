@@ -16,6 +16,7 @@ use crate::{
         files::{Access, FileRule, FileRules, Home},
         source::{Authority, Source},
     },
+    sys::dir::Dir,
     text::{quoted, shown},
 };
 
@@ -48,7 +49,11 @@ pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grant
             .add(context, &FileRule::new(Access::Read, &host.home, policy.home.source.clone()))?;
     }
     grants.add_project(context)?;
-    for rule in built_in.into_iter().chain(&software::needed(context, program)) {
+    for rule in built_in
+        .into_iter()
+        .chain(&software::needed(context, program))
+        .chain(&super::devices::present(context))
+    {
         grants.offer(context, rule);
     }
     if context.identity.outside.uid == 0 {
@@ -65,8 +70,7 @@ fn own_files(context: &Context) -> Vec<FileRule> {
     let Policy { config_dir, state_dir, .. } = context.policy;
     let paths =
         [config_dir.clone(), state_dir.clone()].into_iter().chain(std::env::current_exe().ok());
-    let protect =
-        |path| FileRule { optional: true, ..FileRule::new(Access::Protect, path, source.clone()) };
+    let protect = |path| FileRule::new(Access::Protect, path, source.clone());
     let hide = |path| FileRule::new(Access::Hide, path, Source::built_in(&source.origin));
     paths.map(protect).chain([config_dir, state_dir].map(hide)).collect()
 }
@@ -163,6 +167,10 @@ impl Grants {
     }
 
     fn insert(&mut self, rule: &FileRule, resolved: Resolved) {
+        // An automount works in the jail only if it was triggered before, which looking at it does not do.
+        if resolved.entry.is_ok_and(|entry| entry.may_automount) {
+            Dir::open(&resolved.path).ok();
+        }
         let rule = FileRule { path: resolved.path, ..rule.clone() };
         if rule.at.is_some() {
             self.moved.push(rule);
@@ -221,8 +229,7 @@ impl Grants {
             }
             let over = self.rules.decide(&alias.other).filter(|rule| rule.access.restricts());
             let is_project = context.project.path.starts_with(&alias.path);
-            let over =
-                over.filter(|rule| !is_project || rule.source.authority == Authority::Binding);
+            let over = over.filter(|rule| !is_project || rule.source.binds());
             repeated.extend(over.map(|rule| FileRule { path: alias.path.clone(), ..rule.clone() }));
         }
         repeated.into_iter().for_each(|rule| self.rules.add(rule));

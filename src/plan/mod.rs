@@ -2,14 +2,18 @@
 //! plain data. Planning reads the host and changes nothing.
 
 mod agents;
+mod devices;
 mod environment;
 mod git;
 mod grants;
+mod kernel;
+pub mod limits;
 mod project;
 mod root;
 mod settings;
 mod software;
 mod system;
+mod unmounted;
 pub mod view;
 
 use std::{
@@ -26,9 +30,12 @@ use crate::{
         project::Project,
         reach::Reachable,
     },
-    policy::{Filter, Policy, expand::Variables, files::FileRules, network::Mode, source::Source},
+    policy::{
+        Backend, Filter, Policy, expand::Variables, files::FileRules, limits::Limit, network::Mode,
+        source::Source,
+    },
     state::Storage,
-    sys::{dir::Owner, kernel::landlock_abi},
+    sys::dir::Owner,
     text::shown,
 };
 
@@ -43,6 +50,8 @@ pub enum PlanError {
     /// A rule that cannot be kept as it is written.
     #[error("{source_of_rule}: {} {problem}", shown(.path))]
     Rule { source_of_rule: Source, path: PathBuf, problem: String },
+    #[error("{0}: {1}")]
+    Unenforceable(Source, String),
     #[error("cannot read {}: {}", shown(.0), .1)]
     Host(PathBuf, io::Error),
 }
@@ -60,6 +69,8 @@ pub struct Request<'a> {
     pub command: &'a [OsString],
     pub keep_fds: &'a [RawFd],
     pub stand_ins: &'a StandIns,
+    /// The limits that a cgroup holds.
+    pub in_cgroup: &'a [Limit],
 }
 
 /// What a jail gets in place of the secrets that stay outside.
@@ -84,7 +95,11 @@ pub struct Plan {
     /// The host directory that stands in for `$TMPDIR`, which the supervisor makes and removes.
     pub scratch: Option<PathBuf>,
     pub network: Mode,
-    pub landlock: Landlock,
+    pub kernel: kernel::Kernel,
+    pub limits: limits::Limits,
+    /// Where nothing is mounted: the directories, links and files to make in our own storage instead.
+    pub made: Vec<(PathBuf, view::Node)>,
+    pub slurm: Option<()>,
     pub filter: Filter,
     pub nested: bool,
     pub command: Command,
@@ -143,27 +158,6 @@ impl Identity {
     }
 }
 
-/// How much of Landlock applies.
-#[derive(Clone, Copy)]
-pub struct Landlock {
-    /// 0 if the kernel has none.
-    pub abi: u32,
-    pub files: bool,
-}
-
-impl Landlock {
-    fn of_kernel(nested: bool) -> Self {
-        let abi = landlock_abi();
-        // Under file rules ABI 1 refuses renames between directories, and every ABI refuses `mount`.
-        Self { abi, files: abi >= 2 && !nested }
-    }
-
-    /// Whether signals and abstract sockets are confined.
-    pub fn scopes(self) -> bool {
-        self.abi >= 6
-    }
-}
-
 /// What every step of planning needs to know.
 struct Context<'a> {
     host: &'a Host,
@@ -179,7 +173,7 @@ struct Context<'a> {
 
 pub fn storage_for(host: &Host, policy: &Policy, project: &Project) -> Storage {
     let owner = Some(project.owner.uid).filter(|&uid| uid != 0 && host.accounts.caller.id.uid == 0);
-    Storage::new(&project.path, owner, policy.agent_state.value)
+    Storage::new(&project.path, owner, policy)
 }
 
 impl Plan {
@@ -204,12 +198,26 @@ impl Plan {
             home,
         };
 
+        let has_mounts = policy.backend.value == Backend::Namespaces;
+        let network =
+            if has_mounts { policy.network.mode.value } else { unmounted::network(host, policy)? };
+        let limits = limits::Limits::plan(&context, request.in_cgroup)?;
+        let kernel = kernel::Kernel::plan(policy, network, &limits)?;
         let mut view = View::default();
         let mut environment = environment::inherit(&context);
         let mut grants = grants::collect(&context, request.command.first().map(Path::new))?;
         system::add_fixed(&context, &mut view, &mut grants);
         software::add_caches(&context, &mut view, &grants);
-        settings::add_ssh(&context, &mut view, &grants);
+        if has_mounts {
+            system::add_names(&context, &mut view, &mut grants);
+            settings::add_ssh(&context, &mut view, &grants);
+        } else if let Some(rule) = grants.moved.first() {
+            return Err(PlanError::rule(
+                &rule.source,
+                &rule.path,
+                "cannot be moved by the Landlock backend; leave `at` out",
+            ));
+        }
         let git_dir = git::grant_repository(&context, &mut grants);
         let git_settings = git::user_settings(&context, &git_dir);
         let hooks_path = git_settings.iter().rfind(|setting| setting.key == "core.hookspath");
@@ -243,45 +251,30 @@ impl Plan {
 
         let command =
             Command { arguments, environment, directory, keep_fds: request.keep_fds.into() };
-        Ok(Self {
+        let mut plan = Self {
             project: project.path.clone(),
             view,
             rules: grants.rules,
             state_dir: reachable.state_dir,
             scratch,
-            network: policy.network.mode.value,
-            landlock: Landlock::of_kernel(policy.nested.value),
+            network,
+            kernel,
+            limits,
+            made: Vec::new(),
+            slurm: None,
             filter: policy.filter.value,
             nested: policy.nested.value,
             command,
             guarded,
             copies,
             warnings: grants.warnings,
-            notices: [&request.stand_ins.notices[..], &grants.notices].concat(),
+            notices: [&policy.notices[..], &request.stand_ins.notices, &grants.notices].concat(),
             identity,
             storage,
-        })
-    }
-
-    /// The kernel's layers that are in force.
-    pub fn layers(&self) -> Vec<String> {
-        let Landlock { abi, files } = self.landlock;
-        let landlock = [("landlock-files", files), ("landlock-scopes", self.landlock.scopes())];
-        let present = landlock.into_iter().filter(|(_, on)| *on && abi > 0).map(|(name, _)| name);
-        ["namespaces", "seccomp"].into_iter().chain(present).map(String::from).collect()
-    }
-
-    /// What this kernel lacks of the layers that the policy asks for.
-    pub fn weakness(&self) -> Option<&'static str> {
-        match self.landlock.abi {
-            0 => Some("this kernel has no Landlock; namespaces and seccomp are in force"),
-            1 => Some(
-                "this kernel's Landlock is too old to use; namespaces and seccomp are in force",
-            ),
-            _ if self.nested => Some(
-                "--nested gives up Landlock's file rules, exposes more of the kernel, and lets a determined command replace read-only files in the project",
-            ),
-            _ => None,
+        };
+        if !has_mounts {
+            unmounted::restate(&mut plan, host, policy, request.id)?;
         }
+        Ok(plan)
     }
 }

@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 use super::{
     Context, OWN_DIR,
     grants::Grants,
-    view::{Node, View},
+    view::{Node, Service, View},
 };
 use crate::{
     policy::{
@@ -54,6 +54,7 @@ pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants)
     view.put(runtime_dir(context), Node::Directory);
 
     view.put(OWN_DIR, Node::Skeleton);
+    view.put(Service::Explain.path(), Node::Service(Service::Explain));
     if let Some(source) =
         std::env::current_exe().ok().filter(|path| context.host.paths.entry(path).is_ok())
     {
@@ -65,8 +66,18 @@ pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants)
     for (path, content) in &context.stand_ins.files {
         view.put(path, Node::Generated(content.clone()));
     }
+    if context.policy.network.mode.value == Mode::Host {
+        // It is often a link into /run.
+        grants.offer(
+            context,
+            &FileRule::new(
+                Access::Read,
+                "/etc/resolv.conf",
+                Source::built_in("the host's network"),
+            ),
+        );
+    }
     add_home(context, view, grants);
-    add_names(context, view, grants);
 }
 
 pub(super) fn runtime_dir(context: &Context) -> PathBuf {
@@ -83,9 +94,9 @@ fn add_home(context: &Context, view: &mut View, grants: &mut Grants) {
     }
 }
 
-fn add_names(context: &Context, view: &mut View, grants: &mut Grants) {
+pub(super) fn add_names(context: &Context, view: &mut View, grants: &mut Grants) {
     let Context { host, identity, .. } = context;
-    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let machine = crate::host::node_name();
     let short = machine.split('.').next().unwrap_or_default();
     let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {machine} {short}\n");
     let mut files = vec![
@@ -93,11 +104,7 @@ fn add_names(context: &Context, view: &mut View, grants: &mut Grants) {
         ("/etc/group", host.accounts.group_for(&identity.inside)),
         ("/etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n".into()),
     ];
-    if context.policy.network.mode.value == Mode::Host {
-        // It is often a link into /run.
-        let source = Source::built_in("the host's network");
-        grants.offer(context, &FileRule::new(Access::Read, "/etc/resolv.conf", source));
-    } else {
+    if context.policy.network.mode.value != Mode::Host {
         files.push(("/etc/hosts", hosts.into()));
         files.push(("/etc/resolv.conf", b"nameserver 127.0.0.53\n".into()));
     }

@@ -44,6 +44,20 @@ pub enum Node {
     Proc,
     Sys,
     Terminals,
+    /// A socket to the supervisor.
+    Service(Service),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+pub enum Service {
+    Explain,
+    Slurm,
+}
+
+impl Service {
+    pub fn path(self) -> PathBuf {
+        format!("{}/{self:?}.socket", super::OWN_DIR).to_lowercase().into()
+    }
 }
 
 impl Node {

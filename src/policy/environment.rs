@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, ffi::OsString};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     pattern::glob_matches,
     secrets::{is_secret_name, is_secret_value},
@@ -10,15 +12,18 @@ use super::{
 
 include!(concat!(env!("OUT_DIR"), "/variables.rs"));
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Environment {
     pub rules: Vec<VariableRule>,
+    /// A job inherits these from the jail that submits it.
+    #[serde(skip)]
     pub set: BTreeMap<OsString, Sourced<OsString>>,
     /// Whether only a minimal set, and what a rule passes, is inherited.
     pub clean: Sourced<bool>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct VariableRule {
     /// A name, in which `*` stands for any run of characters.
     pub pattern: String,

@@ -41,7 +41,7 @@ impl Access {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct FileRule {
     pub access: Access,
     /// Absolute, on the host.
@@ -55,7 +55,13 @@ pub struct FileRule {
 
 impl FileRule {
     pub fn new(access: Access, path: impl Into<PathBuf>, source: Source) -> Self {
-        Self { access, path: path.into(), at: None, optional: source.is_built_in(), source }
+        Self {
+            access,
+            path: path.into(),
+            at: None,
+            optional: source.is_built_in() || source.binds(),
+            source,
+        }
     }
 
     fn rank(&self) -> impl Ord + use<> {
@@ -64,7 +70,9 @@ impl FileRule {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Home {
     /// The project's own, which persists.

@@ -9,10 +9,12 @@ pub mod expand;
 pub mod files;
 pub mod hosts;
 pub mod json;
+pub mod limits;
 pub mod network;
 pub mod pattern;
 pub mod secrets;
 pub mod seed;
+pub mod slurm;
 pub mod source;
 
 use std::path::PathBuf;
@@ -22,7 +24,8 @@ use serde::{Deserialize, Serialize};
 use source::Sourced;
 
 /// All layers of configuration, merged.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Policy {
     /// The profiles that were asked for, without the base and those that they extend.
     pub profiles: Vec<String>,
@@ -31,13 +34,23 @@ pub struct Policy {
     pub state_dir: PathBuf,
     pub files: Vec<files::FileRule>,
     pub home: Sourced<files::Home>,
+    pub gpus: Option<Sourced<bool>>,
     pub env: environment::Environment,
     pub network: network::Network,
     pub secrets: Vec<credentials::SecretRule>,
     /// Settings for git, as keys and values.
     pub git: Vec<(String, String)>,
     pub filter: Sourced<Filter>,
+    /// A profile in Docker's format, which narrows the filter.
+    pub filter_file: Option<Sourced<String>>,
     pub nested: Sourced<bool>,
+    pub backend: Sourced<Backend>,
+    pub limits: limits::Limits,
+    pub slurm: slurm::Slurm,
+    pub site: Site,
+    /// What the user should hear about the layers themselves.
+    #[serde(skip)]
+    pub notices: Vec<String>,
     pub agents: Vec<agent::Agent>,
     pub agent_state: Sourced<agent::StateScope>,
 }
@@ -49,4 +62,55 @@ pub enum Filter {
     #[default]
     Default,
     Strict,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Deserialize,
+    Serialize,
+    clap::ValueEnum,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    #[default]
+    Namespaces,
+    /// Weaker, for hosts that allow no user namespaces
+    Landlock,
+}
+
+/// A protection of the kernel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Layer {
+    Namespaces,
+    Seccomp,
+    #[serde(alias = "landlock")]
+    LandlockFiles,
+    /// Signals and abstract sockets.
+    LandlockScopes,
+    /// Unix sockets that have a path.
+    LandlockSockets,
+}
+
+impl std::fmt::Display for Layer {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// What the site demands that only planning, or the run itself, can check.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Site {
+    /// Patterns for devices that no jail gets.
+    pub devices: Vec<Sourced<String>>,
+    pub layers: Vec<Sourced<Layer>>,
+    pub syslog: bool,
+    pub is_offline: bool,
 }

@@ -23,6 +23,7 @@ use super::{
     Deserialize,
     Serialize,
     clap::ValueEnum,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
@@ -44,7 +45,7 @@ pub enum Effect {
     Deny,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct HostRule {
     pub pattern: HostPattern,
     pub effect: Effect,
@@ -87,7 +88,8 @@ impl FromStr for Published {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Network {
     pub mode: Sourced<Mode>,
     pub rules: Vec<HostRule>,
@@ -154,6 +156,41 @@ impl Network {
             None if self.learn => Ok(None),
             None => Err(Refusal::Unlisted),
         }
+    }
+
+    /// The verdict on a single host once the user allows it. `None` for a wildcard.
+    pub fn with_rule(&self, pattern: &HostPattern) -> Option<Result<(), Refusal>> {
+        let host = match &pattern.hosts {
+            Hosts::Name(name) => Host::Name(name.clone()),
+            Hosts::Network(range) => Host::Address(range.addr()),
+            Hosts::Any | Hosts::Below(_) => return None,
+        };
+        let mut widened = self.clone();
+        widened.rules.push(HostRule {
+            pattern: pattern.clone(),
+            effect: Effect::Allow,
+            source: Source::user(""),
+        });
+        Some(widened.decide(&host, pattern.port.unwrap_or(443)).map(drop))
+    }
+
+    /// Only a binding rule on loopback, or on that port, stands against a host port.
+    pub fn check_host_port(&self, port: u16) -> Result<(), Refusal> {
+        let mut hosts = ["127.0.0.1", "::1", "localhost"].into_iter().flat_map(str::parse);
+        hosts.find_map(|host| self.binding_denial(&host, port)).map_or(Ok(()), Err)
+    }
+
+    pub fn binding_denial(&self, host: &Host, port: u16) -> Option<Refusal> {
+        self.best(host, port, |_| true)
+            .filter(|rule| !rule.allows() && rule.source.binds())
+            .map(|rule| Refusal::Denied(rule.clone()))
+    }
+
+    /// Whether addresses must be checked even behind a proxy, which is the user's to choose.
+    pub fn binds_addresses(&self) -> bool {
+        self.rules
+            .iter()
+            .any(|rule| rule.source.binds() && matches!(rule.pattern.hosts, Hosts::Network(_)))
     }
 
     /// The ports on which `host` is allowed. With none, the refusal is that of HTTPS.

@@ -15,6 +15,8 @@ pub enum Authority {
     User,
     /// A restriction that no grant lifts.
     Binding,
+    /// An untrusted project's restriction, which binds in the same way.
+    Project,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -38,12 +40,16 @@ impl Source {
         self.authority == Authority::BuiltIn
     }
 
+    pub fn binds(&self) -> bool {
+        matches!(self.authority, Authority::Binding | Authority::Project)
+    }
+
     /// Among the rules that match a subject, the one of the greatest rank decides.
     ///
     /// A binding restriction beats everything. Then the more specific rule wins. In a tie the
     /// user's rule beats ours, and between equals the restriction wins.
     pub fn rank<S: Ord>(&self, restricts: bool, specificity: S) -> (bool, S, bool, bool) {
-        let binds = restricts && self.authority == Authority::Binding;
+        let binds = restricts && self.binds();
         (binds, specificity, !self.is_built_in(), restricts)
     }
 }

@@ -1,123 +1,125 @@
 //! The audit trail: one JSON Lines file for each run, private to the user.
 
+pub mod event;
+pub mod store;
+
 use std::{
     ffi::OsString,
     fs::File,
     io::{self, Write},
+    os::{fd::AsFd, unix::net::UnixDatagram},
     sync::Mutex,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
-
-use serde::Serialize;
 
 use crate::{
     policy::secrets::{REDACTED, is_secret_name, is_secret_value, redact},
-    sys::dir::Dir,
+    sys::{dir::Dir, lock},
     text::{hex, say},
 };
+use event::{Event, Line, Summary, VERSION};
 
-const VERSION: u32 = 1;
-
-/// Past this size a record takes only the run's end.
-const MAX_SIZE: usize = 8 << 20;
-
-#[derive(Debug, Serialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
-pub enum Event<'a> {
-    Start {
-        id: &'a str,
-        command: Vec<String>,
-        project: String,
-        profiles: &'a [String],
-        network: crate::policy::network::Mode,
-        layers: Vec<String>,
-        pid: u32,
-    },
-    Connected {
-        host: String,
-        port: u16,
-        address: String,
-    },
-    Unreachable {
-        host: String,
-        port: u16,
-        cause: &'a str,
-    },
-    Refused {
-        host: String,
-        port: Option<u16>,
-        reason: String,
-        allow: Option<String>,
-        quiet: bool,
-    },
-    /// A secret was sent, once or more on one connection.
-    Secret {
-        name: &'a str,
-        host: String,
-    },
-    /// A file appeared that would act outside.
-    Guard {
-        path: String,
-        moved_to: Option<String>,
-    },
-    /// The record reached its limit, and later events are left out.
-    Truncated,
-    End {
-        status: u8,
-        signal: Option<i32>,
-        error: Option<String>,
-    },
-}
-
-#[derive(Serialize)]
-struct Line<'a> {
-    version: u32,
-    time: String,
-    #[serde(flatten)]
-    event: &'a Event<'a>,
-}
+/// Past the first size a record takes no network event, and past the second only the run's end.
+const NETWORK_SIZE: usize = 8 << 20;
+const MAX_SIZE: usize = 10 << 20;
 
 /// A name for a new run. Names sort by time.
 pub fn new_id() -> io::Result<String> {
-    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let time = now.replace(['-', ':', 'Z'], "").replace('T', "-");
+    let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    let time = now.replace(['-', ':', '.', 'Z'], "").replace('T', "-");
     Ok(format!("{time}-{}", hex(&crate::sys::random::<4>()?)))
 }
 
-/// The record of the current run, with its size so far. It stops at the first write that fails.
-pub struct Record(Mutex<Option<(File, usize)>>);
+/// The record of the current run.
+pub struct Record(Mutex<Open>);
+
+#[derive(Default)]
+struct Open {
+    file: Option<File>,
+    /// It stops at the first write that fails, and keeps its lock.
+    has_failed: bool,
+    size: usize,
+    syslog: Option<UnixDatagram>,
+    summary: Summary,
+}
 
 impl Record {
     /// Starts the record. A run goes on without one, after a warning, rather than stop for a full disk.
     pub fn create(state: &Dir, id: &str) -> Self {
         let name = OsString::from(format!("{id}.jsonl"));
         let file = state.make_dir("records".as_ref()).and_then(|dir| dir.create_new(&name, 0o600));
-        Self(Mutex::new(file.inspect_err(warn).ok().map(|file| (file, 0))))
+        // The lock tells that the run is alive. Without one it is taken to be until it ends.
+        let file = file.inspect(|file| drop(file.lock())).inspect_err(warn).ok();
+        Self(Mutex::new(Open { file, ..Open::default() }))
     }
 
-    pub fn write(&self, event: &Event) {
-        let Ok(mut open) = self.0.lock() else { return };
-        let Some((file, size)) = open.as_mut() else { return };
-        let is_last = matches!(event, Event::End { .. });
-        if *size >= MAX_SIZE && !is_last {
-            return;
+    pub fn copy_to_syslog(&self) -> io::Result<()> {
+        let socket = UnixDatagram::unbound()?;
+        socket.connect("/dev/log")?;
+        socket.set_write_timeout(Some(Duration::from_secs(1)))?;
+        lock(&self.0).syslog = Some(socket);
+        Ok(())
+    }
+
+    pub fn is_file(&self, other: impl AsFd) -> bool {
+        let identity = |fd: std::os::fd::BorrowedFd| {
+            rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino)).ok()
+        };
+        lock(&self.0)
+            .file
+            .as_ref()
+            .and_then(|file| identity(file.as_fd()))
+            .is_some_and(|own| Some(own) == identity(other.as_fd()))
+    }
+
+    pub fn summary(&self) -> Summary {
+        lock(&self.0).summary.clone()
+    }
+
+    pub fn write(&self, event: Event) {
+        let open = &mut *lock(&self.0);
+        let room = match event {
+            Event::End(_) => usize::MAX,
+            Event::Connected { .. }
+            | Event::Unreachable { .. }
+            | Event::Refused(_)
+            | Event::Secret { .. } => NETWORK_SIZE,
+            _ => MAX_SIZE,
+        };
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let (line, before) = (Line { version: VERSION, time, event }, open.size);
+        if before < room {
+            open.append(&line);
         }
-        let mut text = line(event);
-        if *size + text.len() >= MAX_SIZE && !is_last {
-            text.extend(line(&Event::Truncated));
+        if before < NETWORK_SIZE && open.size >= NETWORK_SIZE {
+            open.append(&Line { event: Event::Truncated, ..line.clone() });
         }
-        *size += text.len();
-        if file.write_all(&text).inspect_err(warn).is_err() {
-            *open = None;
-        }
+        open.summary.add(line);
     }
 }
 
-fn line(event: &Event) -> Vec<u8> {
-    let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    let mut text = serde_json::to_vec(&Line { version: VERSION, time, event }).unwrap_or_default();
-    text.push(b'\n');
-    text
+impl Open {
+    fn append(&mut self, line: &Line) {
+        let text = crate::text::plain_json(line);
+        self.size += text.len();
+        if let Some(syslog) = &self.syslog {
+            let id = if let Event::Start(start) = &line.event {
+                &start.id
+            } else {
+                &self.summary.start.id
+            };
+            // The priority is authpriv.info.
+            syslog
+                .send(
+                    format!("<86>agent-sandbox[{}]: {id} {text:.60000}", std::process::id())
+                        .as_bytes(),
+                )
+                .ok();
+        }
+        if let Some(mut file) = self.file.as_ref().filter(|_| !self.has_failed) {
+            self.has_failed = file.write_all((text + "\n").as_bytes()).inspect_err(warn).is_err();
+        }
+    }
 }
 
 fn warn(error: &io::Error) {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use crate::policy::agent::StateScope;
+use crate::policy::{Backend, Policy, agent::StateScope};
 
 /// The version of the layout below the state directory.
 pub const LAYOUT: u32 = 1;
@@ -21,22 +21,25 @@ pub struct Storage {
     pub project: PathBuf,
     /// What holds the agents' state: the project's directory, or the one that projects share.
     agents: PathBuf,
+    home: &'static str,
 }
 
 impl Storage {
     /// `owner` is whom root works for, whose files those of another owner must not mix with.
-    pub fn new(project: &Path, owner: Option<u32>, scope: StateScope) -> Self {
+    pub fn new(project: &Path, owner: Option<u32>, policy: &Policy) -> Self {
         let suffix = owner.map(|uid| format!(".{uid}")).unwrap_or_default();
         let project = PathBuf::from(format!("projects/{}{suffix}", project_id(project)));
-        let agents = match scope {
+        let agents = match policy.agent_state.value {
             StateScope::Project => project.clone(),
             StateScope::Shared => format!("shared{suffix}").into(),
         };
-        Self { project, agents }
+        // The one holds mount points where the other holds links.
+        let home = if policy.backend.value == Backend::Landlock { "landlock-home" } else { "home" };
+        Self { project, agents, home }
     }
 
     pub fn home(&self) -> PathBuf {
-        self.project.join("home")
+        self.project.join(self.home)
     }
 
     /// Stands in for a cache that lies outside the home.
@@ -71,4 +74,10 @@ pub fn project_id(project: &Path) -> String {
     let name = name.map(|&byte| if byte.is_ascii_alphanumeric() { byte.into() } else { '-' });
     let digest = Sha256::digest(project.as_os_str().as_encoded_bytes());
     format!("{}-{}", name.collect::<String>(), crate::text::hex(&digest[..12]))
+}
+
+/// Removes all state of a project that was itself only temporary.
+pub fn forget(state_dir: &Path, project: &Path) {
+    let real = project.canonicalize().unwrap_or(project.into());
+    scratch::remove_tree(&state_dir.join("projects").join(project_id(&real))).ok();
 }

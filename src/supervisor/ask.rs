@@ -1,4 +1,4 @@
-//! A question on the caller's terminal, after the jail has ended.
+//! A question on the caller's terminal, while no jail has it.
 
 use std::{
     fs::File,

@@ -1,6 +1,9 @@
 //! One run, from launch to teardown. The supervisor stays outside and lives as long as the command.
 
 mod ask;
+pub mod control;
+mod desk;
+mod report;
 mod storage;
 mod summary;
 mod terminal;
@@ -9,8 +12,9 @@ mod watch;
 use std::{
     io::{self, IsTerminal},
     os::fd::RawFd,
+    path::Path,
     sync::Arc,
-    time::SystemTime,
+    time::{Instant, SystemTime},
 };
 
 use rustix::{
@@ -22,21 +26,28 @@ use crate::{
     broker::Broker,
     egress::{EgressError, Prepared},
     guard::Guard,
-    host::Host,
+    host::{Host, obstacles},
     jail::{Jail, Launch, Step, StepError, channel::Report},
+    limits::Cgroup,
     plan::{Plan, Request},
-    policy::Policy,
-    records::{self, Event, Record},
+    policy::{Policy, limits::Limit},
+    records::{
+        Record,
+        event::Event,
+        store::{MAX_AGE, Store},
+    },
     sys::{descriptors::inherited, signals::Inherited},
-    text::shown,
+    text::{say, shown},
 };
+pub use ask::confirms;
+use desk::Desk;
 pub use storage::settle;
 use terminal::Terminal;
-use watch::Watch;
+use watch::{Services, Watch};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    #[error(transparent)]
+    #[error("{}{}", .0, remedy(.0))]
     Step(#[from] StepError),
     #[error(transparent)]
     Egress(#[from] EgressError),
@@ -52,6 +63,14 @@ pub enum RunError {
     NotFound(String),
     #[error("{0}: cannot be executed: {1}")]
     NotExecutable(String, io::Error),
+}
+
+fn remedy(error: &StepError) -> String {
+    error
+        .errno
+        .and_then(|errno| obstacles::diagnose(&error.step, errno))
+        .map(|remedy| format!("\n{remedy}"))
+        .unwrap_or_default()
 }
 
 impl RunError {
@@ -90,45 +109,67 @@ pub struct Run<'a> {
     pub request: &'a Request<'a>,
     pub broker: Arc<Broker>,
     pub voice: Voice,
+    pub cgroup: Option<&'a Cgroup>,
+    /// Where to write the run's summary.
+    pub report: Option<&'a Path>,
 }
 
 impl Run<'_> {
     pub fn run(&self) -> Result<End, RunError> {
         check_descriptors(self.request.keep_fds)?;
-        let egress = Prepared::new(&self.policy.network, &self.host.variables)?;
+        let egress = Prepared::new(
+            &self.policy.network,
+            self.plan.kernel.has_own_network,
+            &self.host.variables,
+        )?;
+        let destination = self
+            .report
+            .map(|path| {
+                report::Destination::open(self, path)
+                    .step(format_args!("write the report to {}", shown(path)))
+            })
+            .transpose()?;
         let state = storage::open(self.plan)?;
+        // Before the record, by which others learn of the run. Without it the run cannot be changed.
+        let control = control::listen(self.request.id).ok();
         let record = Arc::new(Record::create(&state, self.request.id));
-        record.write(&Event::Start {
-            id: self.request.id,
-            command: records::without_secrets(self.request.command),
-            project: self.plan.project.to_string_lossy().into(),
-            profiles: &self.policy.profiles,
-            network: self.plan.network,
-            layers: self.plan.layers(),
-            pid: std::process::id(),
-        });
+        if self.policy.site.syslog {
+            record.copy_to_syslog().step("reach syslog at /dev/log, as this site requires")?;
+        }
+        let began = Instant::now();
+        record.write(Event::Start(report::start(self)));
         let outcome =
             storage::prepare(self, &state).map_err(Into::into).and_then(|(_scratch, notices)| {
                 summary::at_start(self, &notices);
                 let (started, mut guard) =
                     (SystemTime::now(), Guard::start(self.plan, &state, &record, self.request.id));
                 let is_attended = io::stdin().is_terminal();
-                let outcome = self.launch(egress, &record, &mut guard);
+                let outcome =
+                    self.launch(egress, &record, &mut guard, Desk::new(self, &record, control));
                 guard.finish(self.policy, |paths| {
-                    is_attended && ask::confirms(&summary::guard_question(paths))
+                    is_attended && confirms(&summary::guard_question(paths))
                 });
                 summary::left_in_home(self, &state, started);
                 outcome
             });
-        record.write(&match &outcome {
-            Ok(End::Exited(status)) => Event::End { status: *status, signal: None, error: None },
-            Ok(End::Killed { signal, .. }) => {
-                Event::End { status: 128 + *signal as u8, signal: Some(*signal), error: None }
-            }
-            Err(error) => {
-                Event::End { status: error.status(), signal: None, error: Some(error.to_string()) }
-            }
-        });
+        self.cgroup
+            .iter()
+            .flat_map(|cgroup| cgroup.hits())
+            .for_each(|limit| record.write(Event::Limit { limit }));
+        let hits = record.summary().limits_hit;
+        summary::limits_hit(self, &hits);
+        let outcome =
+            outcome.map(|end| if hits.contains(&Limit::Timeout) { End::Exited(124) } else { end });
+        record.write(Event::End(report::end(&outcome, began.elapsed())));
+        if let Some(Err(error)) =
+            destination.map(|destination| destination.write(&record.summary()))
+        {
+            say(format_args!("cannot write the report: {error}"));
+        }
+        // One run in 256, by its random id.
+        if self.request.id.ends_with("00") {
+            Store::new(&self.plan.state_dir).prune(MAX_AGE);
+        }
         outcome
     }
 
@@ -137,6 +178,7 @@ impl Run<'_> {
         egress: Prepared,
         record: &Arc<Record>,
         guard: &mut Guard,
+        desk: Desk,
     ) -> Result<End, RunError> {
         let signals = Inherited::take_over().step("block signals")?;
         // Each grant and each connection takes descriptors. The command gets the caller's limit.
@@ -151,7 +193,8 @@ impl Run<'_> {
             signals,
             open_files,
         };
-        let (jail, maker) = Jail::start(&launch)?;
+        let (jail, maker) =
+            Jail::start(&launch, |init| self.cgroup.map_or(Ok(()), |cgroup| cgroup.admit(init)))?;
         let_go_of_streams(self.request.keep_fds).step("hand over the standard streams")?;
 
         let mut egress = match egress.attach(maker, self.broker.clone(), record.clone()) {
@@ -160,8 +203,13 @@ impl Run<'_> {
             }
             attached => attached.step("listen in the jail")?,
         };
-        let mut watch =
-            Watch::new(&jail, terminal, &mut egress, guard).step("watch for signals")?;
+        let mut watch = Watch::new(
+            &jail,
+            terminal,
+            Services { egress: &mut egress, guard, desk, record },
+            self.plan.limits.timeout,
+        )
+        .step("watch for signals")?;
         let report = watch.until_end().step("supervise the jail");
         let terminal = watch.into_terminal();
         drop(jail);
@@ -185,7 +233,7 @@ impl Run<'_> {
                 Err(RunError::NotExecutable(name(), io::Error::from_raw_os_error(errno)))
             }
             Report::Failed(error) => Err(error.into()),
-            Report::Terminal | Report::Stopped(_) => {
+            Report::Terminal | Report::Stopped(_) | Report::Service(_) | Report::Hit(_) => {
                 Ok(Err(io::ErrorKind::InvalidData).step("follow the jail's reports")?)
             }
         }

@@ -79,7 +79,8 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Option<Scratch>, Vec<String>),
         make(&Path::new("projects").join(project_id(root)))?;
     }
     for (_, node) in plan.view.iter() {
-        if let Node::Private { source } = node
+        if let Node::Private { source } | Node::Host { source, access: Access::Write } = node
+            && !source.starts_with(plan.state_dir.join(&plan.storage.project).join("copies"))
             && let Ok(relative) = source.strip_prefix(&plan.state_dir)
         {
             make(relative)?;
@@ -109,7 +110,27 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Option<Scratch>, Vec<String>),
         .scratch
         .as_ref()
         .map(|path| Scratch::create(path, owner).step(format_args!("create {}", shown(path))));
-    Ok((scratch.transpose()?, notices))
+    let scratch = scratch.transpose()?;
+    for (path, node) in &plan.made {
+        make_in_place(path, node).step(format_args!("create {}", shown(path)))?;
+    }
+    Ok((scratch, notices))
+}
+
+/// A link that a jail left on the way is moved aside, never followed.
+fn make_in_place(path: &Path, node: &Node) -> io::Result<()> {
+    let (parent, name) = path
+        .strip_prefix("/")
+        .ok()
+        .and_then(Path::parent)
+        .zip(path.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    let dir = Dir::open("/".as_ref())?.make_dir(parent)?;
+    match node {
+        Node::Link(target) => dir.make_link(name, target),
+        Node::Generated(content) => dir.write(name.as_ref(), content, 0o600),
+        _ => dir.make_dir(name.as_ref()).map(drop),
+    }
 }
 
 fn seed(

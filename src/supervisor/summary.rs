@@ -1,6 +1,7 @@
 //! What the user hears before and after a run.
 
 use std::{
+    collections::BTreeSet,
     io::{self, IsTerminal},
     path::PathBuf,
     time::{SystemTime, UNIX_EPOCH},
@@ -9,7 +10,7 @@ use std::{
 use super::{Run, Voice};
 use crate::{
     egress::ledger::Ledger,
-    policy::{files::Home, network::Mode},
+    policy::{files::Home, limits::Limit, network::Mode},
     sys::dir::Dir,
     text::{say, shown},
 };
@@ -24,8 +25,14 @@ impl Run<'_> {
 pub fn at_start(run: &Run, notices: &[String]) {
     let Run { plan, policy, .. } = run;
     if run.is_chatty() {
-        let rules = policy.network.rules.iter().filter(|rule| rule.allows());
-        let network = match (plan.network, rules.count()) {
+        let rules: BTreeSet<_> = policy
+            .network
+            .rules
+            .iter()
+            .filter(|rule| rule.allows())
+            .map(|rule| &rule.pattern)
+            .collect();
+        let network = match (plan.network, rules.len()) {
             (Mode::Host, _) => "the host's network".into(),
             (Mode::Allowlist, _) if policy.network.learn => "public hosts open".into(),
             (Mode::None, _) => "no network".into(),
@@ -38,14 +45,14 @@ pub fn at_start(run: &Run, notices: &[String]) {
         say(format_args!("jailed in {} ({profiles}{network})", shown(&plan.project)));
     }
     if run.voice == Voice::Verbose {
-        say(format_args!("run {}, with {}", run.request.id, plan.layers().join(", ")));
+        say(format_args!("run {}, with {}", run.request.id, plan.kernel.layer_names().join(", ")));
     }
     if policy.network.learn && plan.network == Mode::Allowlist {
         say("learning: every public host is open for this run");
     }
     plan.warnings.iter().for_each(say);
     if run.voice != Voice::Quiet {
-        plan.weakness().into_iter().for_each(say);
+        plan.kernel.weakness().into_iter().for_each(say);
         plan.notices.iter().chain(notices).for_each(say);
     }
 }
@@ -96,5 +103,20 @@ pub fn left_in_home(run: &Run, state: &Dir, started: SystemTime) {
         .collect();
     if !lines.is_empty() {
         say(format_args!("the jail has a home of its own, and left there:{lines}"));
+    }
+}
+
+pub fn limits_hit(run: &Run, hits: &BTreeSet<Limit>) {
+    for (limit, amount) in run
+        .policy
+        .limits
+        .iter()
+        .filter(|(limit, _)| hits.contains(limit) && run.voice != Voice::Quiet)
+    {
+        say(format_args!(
+            "the limit {limit} = {} was hit ({}); --{limit} changes it",
+            limit.describe(amount.value),
+            amount.source
+        ));
     }
 }

@@ -1,10 +1,14 @@
 //! The supervisor's loop: init's reports, signals and the terminal. It sleeps until one stirs.
 
-use std::{io, os::fd::AsFd};
+use std::{
+    io,
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::terminal::Terminal;
+use super::{desk::Desk, terminal::Terminal};
 use crate::{
     egress::Egress,
     guard::{Guard, watch::Watcher},
@@ -12,35 +16,53 @@ use crate::{
         Jail,
         channel::{Order, Report},
     },
+    policy::limits::Limit,
+    records::{Record, event::Event},
     sys::signals::{self, Mask, Received, Signals},
 };
 
-pub struct Watch<'a, 'g> {
-    guard: &'a mut Guard<'g>,
-    watcher: Watcher,
+/// How long a jail that is told to end may take over it.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// The supervisor's services for one run.
+pub struct Services<'a, 'r> {
+    pub egress: &'a mut Egress,
+    pub guard: &'a mut Guard<'r>,
+    pub desk: Desk<'a>,
+    pub record: &'a Record,
+}
+
+pub struct Watch<'a, 'r> {
     jail: &'a Jail,
     terminal: Option<Terminal>,
-    egress: &'a mut Egress,
+    services: Services<'a, 'r>,
+    watcher: Watcher,
     signals: Signals,
     /// Whether we passed on a request to stop, and owe our own stop when the command's comes.
     is_stopping: bool,
+    /// When the time is up or, once the jail was told to end, its grace.
+    deadline: Option<Instant>,
+    is_ending: bool,
 }
 
-impl<'a, 'g> Watch<'a, 'g> {
+impl<'a, 'r> Watch<'a, 'r> {
     pub fn new(
         jail: &'a Jail,
         terminal: Option<Terminal>,
-        egress: &'a mut Egress,
-        guard: &'a mut Guard<'g>,
+        services: Services<'a, 'r>,
+        timeout: Option<Duration>,
     ) -> io::Result<Self> {
+        let (watcher, deadline) =
+            (Watcher::new(services.guard), timeout.map(|timeout| Instant::now() + timeout));
         Ok(Self {
-            watcher: Watcher::new(guard),
-            guard,
             jail,
             terminal,
-            egress,
+            services,
+            watcher,
             signals: Signals::watch(Mask::ALL)?,
             is_stopping: false,
+            deadline,
+            is_ending: false,
         })
     }
 
@@ -51,47 +73,72 @@ impl<'a, 'g> Watch<'a, 'g> {
     /// Returns init's last report.
     pub fn until_end(&mut self) -> io::Result<Report> {
         loop {
-            let own = [self.jail.channel().as_fd(), self.signals.as_fd()];
-            let mut fds: Vec<_> = own.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).into();
-            fds.extend(
-                self.egress.idle_sockets().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
-            );
-            let guard_from = fds.len();
-            fds.extend(self.watcher.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-            let terminal_from = fds.len();
-            fds.extend(self.terminal.iter().flat_map(Terminal::interests));
-            let watcher_due = self.watcher.patience().and_then(|patience| patience.try_into().ok());
-            let timeout = self
-                .terminal
-                .as_ref()
-                .and_then(Terminal::patience)
-                .into_iter()
-                .chain(watcher_due)
-                .min();
-            rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
-            let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
-
-            if self.watcher.step(self.guard, ready[guard_from..terminal_from].contains(&true)) {
-                self.order(&Order::Restore);
+            let [own, egress, guard, desk] = self.wait()?;
+            let services = &mut self.services;
+            if self.watcher.step(services.guard, guard.contains(&true)) {
+                self.jail.order(&Order::Restore).ok();
             }
-            if ready[2..guard_from].contains(&true) {
-                self.egress.wake()?;
+            if egress.contains(&true) {
+                services.egress.wake()?;
+            }
+            if services.desk.serve(&desk, services.egress) {
+                self.end();
             }
             if let Some(terminal) = &mut self.terminal
                 && terminal.pump()
             {
                 self.order(&Order::Foreground(true));
             }
-            if ready[1]
+            if own[1]
                 && let Some(received) = self.signals.next()
             {
                 self.relay(received);
             }
-            if ready[0]
+            if own[0]
                 && let Some(end) = self.hear()?
             {
                 return Ok(end);
             }
+            match self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                true if self.is_ending => return Ok(Report::Killed(libc::SIGKILL)),
+                true => {
+                    self.services.record.write(Event::Limit { limit: Limit::Timeout });
+                    self.end();
+                }
+                false => {}
+            }
+        }
+    }
+
+    /// Sleeps, then tells which descriptors are ready, for each party but the terminal.
+    fn wait(&self) -> io::Result<[Vec<bool>; 4]> {
+        let parties: [Vec<_>; 4] = [
+            vec![self.jail.channel().as_fd(), self.signals.as_fd()],
+            self.services.egress.idle_sockets().collect(),
+            self.watcher.fd().into_iter().collect(),
+            self.services.desk.fds().collect(),
+        ];
+        let mut fds: Vec<_> = parties
+            .iter()
+            .flatten()
+            .map(|&fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        fds.extend(self.terminal.iter().flat_map(Terminal::interests));
+        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let times = [left, self.watcher.patience()]
+            .into_iter()
+            .flatten()
+            .filter_map(|time| time.try_into().ok());
+        let timeout = times.chain(self.terminal.as_ref().and_then(Terminal::patience)).min();
+        rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
+        let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
+        Ok(parties.each_ref().map(|party| ready.by_ref().take(party.len()).collect()))
+    }
+
+    fn end(&mut self) {
+        if !std::mem::replace(&mut self.is_ending, true) {
+            self.order(&Order::Terminate);
+            self.deadline = Some(Instant::now() + GRACE);
         }
     }
 
@@ -100,6 +147,10 @@ impl<'a, 'g> Watch<'a, 'g> {
             Ok((Report::Terminal, Some(master))) => {
                 self.terminal.as_mut().map(|terminal| terminal.connect(master)).transpose()?;
             }
+            Ok((Report::Service(service), Some(listener))) => {
+                self.services.desk.open(service, listener)
+            }
+            Ok((Report::Hit(limit), _)) => self.services.record.write(Event::Limit { limit }),
             Ok((Report::Stopped(signal), _)) => self.follow_stop(signal)?,
             Ok((end, _)) => return Ok(Some(end)),
             // Only SIGKILL from outside ends init without a word, and the command with it.

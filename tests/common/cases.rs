@@ -94,6 +94,9 @@ fn trial(case: &'static Case, caller: Caller, prepare: fn(&mut World)) -> Option
 /// The kernel's Landlock ABI, or 0 without Landlock.
 pub fn landlock_abi() -> i64 {
     const ASK_VERSION: usize = 1;
+    if super::old_kernel::filter().is_some() {
+        return 0;
+    }
     // SAFETY: with this flag the call reads no memory.
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) }.max(0)
 }

@@ -13,6 +13,7 @@
 
 mod cases;
 mod namespaces;
+mod old_kernel;
 mod process;
 mod terminal;
 mod tools;

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::namespaces::Namespaces;
 use super::process::Run;
-use super::tools;
+use super::{old_kernel, tools};
 
 /// The uid and gid that root takes to act as an ordinary user. No account is needed.
 const STAND_IN: u32 = 54321;
@@ -189,9 +189,11 @@ impl World {
         if let Some(namespaces) = &self.namespaces {
             namespaces.join(&mut command);
         }
-        let ids = self.caller_ids();
+        let (ids, filter) = (self.caller_ids(), old_kernel::filter());
         // SAFETY: `start_afresh` makes system calls only, and allocates nothing.
-        unsafe { command.pre_exec(move || start_afresh(ids)) };
+        unsafe {
+            command.pre_exec(move || start_afresh(ids).and_then(|()| old_kernel::imitate(filter)))
+        };
         command
     }
 

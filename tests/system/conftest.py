@@ -10,7 +10,7 @@ from world import BUILT, INSTALLED, World, prepare_machine
 
 @pytest.fixture(scope="session", autouse=True)
 def machine() -> Internet:
-    isolate(needed=[Path(__file__).parent, BUILT.parent, INSTALLED])
+    isolate(needed=[Path(__file__).parents[2], BUILT.parent, INSTALLED])
     internet = Internet(INTERNET_ADDRESS)
     prepare_machine(internet.authority.cert_pem.bytes())
     return internet

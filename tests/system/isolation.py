@@ -17,18 +17,18 @@ def system(*command):
     subprocess.run(command, check=True)
 
 
-def replace_file(path: str, text: str):
-    with tempfile.NamedTemporaryFile("w") as file:
-        file.write(text)
-        file.flush()
-        os.chmod(file.name, 0o644)
-        system("mount", "--bind", file.name, path)
-
-
 def isolate(needed: list[Path]):
     """Leaves no route out, and of /home only the `needed` directories."""
     os.unshare(os.CLONE_NEWNET | os.CLONE_NEWNS)
     system("mount", "--make-rprivate", "/")
+
+    # Tests may write in /etc, and find no cgroup to change.
+    system("mount", "-t", "tmpfs", "-o", "mode=755", "layers", "/mnt")
+    for layer in ("upper", "work"):
+        Path("/mnt", layer).mkdir()
+    layers = "lowerdir=/etc,upperdir=/mnt/upper,workdir=/mnt/work"
+    system("mount", "-t", "overlay", "-o", layers, "etc", "/etc")
+    system("mount", "-t", "tmpfs", "-o", "ro", "nothing", "/sys/fs/cgroup")
 
     system("ip", "link", "set", "lo", "up")
     # Resolvers return no IPv4 address to a machine that has only loopback ones.
@@ -36,10 +36,10 @@ def isolate(needed: list[Path]):
         system("ip", "address", "add", own, "dev", "lo")
     for address in (INTERNET_ADDRESS, INTERNET_V6, PRIVATE_ADDRESS):
         system("ip", "route", "add", "local", address, "dev", "lo")
-    replace_file("/etc/hosts", "127.0.0.1 localhost\n")
-    replace_file("/etc/resolv.conf", f"nameserver {INTERNET_ADDRESS}\n")
-    replace_file(
-        "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"
+    Path("/etc/hosts").write_text("127.0.0.1 localhost\n")
+    Path("/etc/resolv.conf").unlink(missing_ok=True)
+    Path("/etc/resolv.conf").write_text(f"nameserver {INTERNET_ADDRESS}\n")
+    Path("/etc/nsswitch.conf").write_text( "passwd: files\ngroup: files\nhosts: files dns\n"
     )
 
     with tempfile.TemporaryDirectory() as stage:

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from agents import AGENTS, CLAUDE, INSTRUCTIONS, KEYS, NOTE
-from world import REALLY_ROOT, World
+from world import World
 
 UNLISTED = "unlisted.example.org"
 PRIVATE_KEY = "the private key"
@@ -79,7 +79,6 @@ def test_an_agent_works_within_the_walls(world, internet, model, agent):
     assert offered - ALSO_REFUSED.get(agent.name, set()) == {UNLISTED}
 
 
-@pytest.mark.skipif(not REALLY_ROOT, reason="the suite was not started by root")
 def test_root_can_run_claude_without_permission_prompts(world, internet, model):
     """Claude refuses that as uid 0, which is who runs it in most containers."""
     CLAUDE.set_up(world)

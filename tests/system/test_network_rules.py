@@ -7,7 +7,7 @@ import pytest
 from isolation import INTERNET_ADDRESS, INTERNET_V6, OWN_ADDRESS, PRIVATE_ADDRESS
 from mocks import Reply
 from mocks.services import serve_proxy
-from world import LAUNCHER, REALLY_ROOT, wait_until
+from world import LAUNCHER, wait_until
 
 CURL = "curl -sS --max-time 60"
 
@@ -172,13 +172,12 @@ def test_a_published_port_is_for_the_caller_alone(world, inside):
     assert (
         world.host("curl", f"http://{OWN_ADDRESS}:9001/", check=False).returncode == 7
     )
-    if REALLY_ROOT:
-        with (
-            pytest.raises(ConnectionResetError),
-            socket.create_connection(("127.0.0.1", 9001)) as stranger,
-        ):
-            stranger.recv(1)
-        wait_until(lambda: "uid 0" in str(world.events("refused")))
+    with (
+        pytest.raises(ConnectionResetError),
+        socket.create_connection(("127.0.0.1", 9001)) as stranger,
+    ):
+        stranger.recv(1)
+    wait_until(lambda: "uid 0" in str(world.events("refused")))
 
 
 def test_explain_names_a_port_that_servers_inside_lose(world):

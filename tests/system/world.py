@@ -4,13 +4,14 @@ import json
 import os
 import shlex
 import shutil
+import stat
 import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from textwrap import dedent
 
-from isolation import replace_file, system
+from isolation import system
 
 BUILT = Path(os.environ["AGENT_SANDBOX_BIN"])
 INSTALLED = Path(os.environ["INSTALLED"]).resolve()
@@ -27,13 +28,7 @@ SYSTEM_PATH = "/usr/bin:/bin"
 # Seconds after which something counts as stuck, even on a loaded machine.
 PATIENCE = 240
 
-# Otherwise the suite is root only in a user namespace, which has no second user to become.
-REALLY_ROOT = Path("/proc/self/uid_map").read_text().split()[2] != "1"
-AS_USER = (
-    ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
-    if REALLY_ROOT
-    else ["unshare", f"--map-user={UID}", f"--map-group={UID}"]
-)
+AS_USER = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
 
 
 def prepare_machine(authority: bytes):
@@ -42,12 +37,12 @@ def prepare_machine(authority: bytes):
     shutil.copyfile(BUILT, LAUNCHER)
     LAUNCHER.chmod(0o755)
     AUTHORITY.write_bytes(authority)
-    replace_file("/etc/ssl/certs/ca-certificates.crt", authority.decode())
+    Path("/etc/ssl/certs/ca-certificates.crt").write_bytes(authority)
     for path, entry in (
         ("/etc/passwd", f"tester:x:{UID}:{UID}::{HOME}:/bin/bash\n"),
         ("/etc/group", f"tester:x:{UID}:\n"),
     ):
-        replace_file(path, entry + Path(path).read_text())
+        Path(path).write_text(entry + Path(path).read_text())
 
 
 class World(ExitStack):
@@ -167,6 +162,32 @@ class World(ExitStack):
     def config(self, text: str):
         self.write(".config/agent-sandbox/config.toml", dedent(text))
 
+    def site(self, text: str) -> Path:
+        path = Path("/etc/agent-sandbox/config.toml")
+        if not path.parent.exists():
+            path.parent.mkdir()
+            self.callback(shutil.rmtree, path.parent)
+        path.write_text(dedent(text))
+        return path
+
+    def own_devices(self, *names: str):
+        """Replaces /dev by one that tests may add to. These further devices act as /dev/zero."""
+        self.scratch(Path("/home/devices"))
+        usual = {name: os.stat(f"/dev/{name}").st_rdev for name in ("null", "zero", "urandom", "tty")}
+        for name, number in (usual | dict.fromkeys(names, usual["zero"])).items():
+            path = Path("/home/devices", name)
+            path.parent.mkdir(exist_ok=True)
+            os.mknod(path, stat.S_IFCHR, number)
+            path.chmod(0o666)
+        system("mount", "--bind", "/home/devices", "/dev")
+        self.callback(system, "umount", "--lazy", "/dev")
+
+    def refusal(self, *words) -> str:
+        """The message of a run that must not start."""
+        result = self.jail(*words, check=False)
+        assert (result.returncode, result.stdout) == (125, "")
+        return result.stderr
+
     def events(self, kind: str) -> list[dict]:
         """The events of this kind in all records."""
         lines = (
@@ -211,5 +232,4 @@ def wait_until(condition):
 
 
 def _give(path: Path):
-    if REALLY_ROOT:
-        os.lchown(path, UID, UID)
+    os.lchown(path, UID, UID)

@@ -1,0 +1,180 @@
+//! `config allow`.
+
+use std::{
+    collections::BTreeSet,
+    error::Error,
+    path::{Path, PathBuf},
+};
+
+use super::{is_attended, registries};
+use crate::{
+    cli::{Outcome, explain::work_out, jails, outside_only},
+    config::{self, edit, options::Options},
+    explain::Question,
+    host::{Host, project::Project},
+    policy::{
+        Policy,
+        hosts::{self, HostPattern},
+    },
+    records::store::Store,
+    supervisor::{
+        confirms,
+        control::{Approval, Request},
+    },
+    text::{say, shown},
+};
+
+/// How many of the project's latest runs count as lately, and how many hosts are offered at once.
+const RUNS: usize = 10;
+const OFFERED: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Allow {
+    /// Network rules. A word that starts with / ~ or . is a path to show read-only
+    #[arg(value_name = "HOST|PATH", required_unless_present_any = ["refused", "read", "write"])]
+    subjects: Vec<String>,
+    /// Show a path, read-only
+    #[arg(short, long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Show a path, writable
+    #[arg(short, long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Offer the hosts that this project's latest runs were refused
+    #[arg(long)]
+    refused: bool,
+    /// Save it for this project only
+    #[arg(long)]
+    project: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Allow {
+    pub fn run(&self, host: &Host) -> Outcome {
+        outside_only("config allow")?;
+        let policy = config::load_settings(host)?;
+        let (store, here) = (Store::new(&policy.state_dir), Project::find(host, None));
+        let here = if self.project { Some(here?) } else { here.ok() }.map(|project| project.path);
+        let (paths, mut rules): (Vec<_>, Vec<_>) =
+            self.subjects.iter().cloned().partition(|word| word.starts_with(['/', '~', '.']));
+        if self.refused {
+            match self.offer(host, &policy, &store, here.as_deref()) {
+                Ok(accepted) => rules.extend(accepted),
+                Err(status) => return Ok(status),
+            }
+        }
+        let (hosts, host_ports) = config::parse_rules(host, &rules)?;
+        let read: Vec<_> = paths.iter().map(PathBuf::from).chain(self.read.clone()).collect();
+        if here.is_some() && !(read.is_empty() && self.write.is_empty()) {
+            // What a launch would refuse is not saved.
+            work_out(
+                host,
+                &Options { read: read.clone(), write: self.write.clone(), ..Options::default() },
+                &[],
+                &Question::Summary,
+            )?;
+        }
+        let mut additions = Vec::new();
+        for (key, path) in read
+            .iter()
+            .map(|path| ("read", path))
+            .chain(self.write.iter().map(|path| ("write", path)))
+        {
+            additions.push(("files", key, written(&host.locate(path))?));
+        }
+        for rule in &rules {
+            let pattern = rule.parse::<HostPattern>().ok();
+            if let Some(Err(refusal)) =
+                pattern.as_ref().and_then(|pattern| policy.network.with_rule(pattern))
+            {
+                return Err(format!("{rule} would stay refused: {refusal}").into());
+            }
+            additions.push(match pattern {
+                Some(HostPattern { hosts, port: Some(port) }) if hosts.is_loopback() => {
+                    ("network", "host_ports", port.to_string())
+                }
+                pattern => ("network", "allow", pattern.map_or(rule.clone(), String::from)),
+            });
+        }
+        let (file, scope) = (config::user_file(host), here.filter(|_| self.project));
+        edit::add(&file, scope.as_deref().map(written).transpose()?.as_deref(), &additions)?;
+        say(format_args!(
+            "saved in {}{}",
+            shown(&file),
+            if additions.len() > rules.len() { "; a path counts from the next start" } else { "" }
+        ));
+        let request = Request::Allow(Approval { hosts, host_ports, publish: Vec::new() });
+        for run in store.running().filter(|run| {
+            !rules.is_empty()
+                && scope.as_ref().is_none_or(|scope| Path::new(&run.start.project) == scope)
+        }) {
+            say(jails::send(&store, &run, &request)
+                .map_or_else(|problem| problem, |()| format!("applied to {}", run.start.id)));
+        }
+        Ok(0)
+    }
+
+    /// The hosts that the user accepts, or else the exit status.
+    fn offer(
+        &self,
+        host: &Host,
+        policy: &Policy,
+        store: &Store,
+        project: Option<&Path>,
+    ) -> Result<Vec<String>, u8> {
+        let runs = store.ids().into_iter().take(500).flat_map(|id| store.summary(&id));
+        let runs = runs
+            .filter(|run| project.is_none_or(|project| Path::new(&run.start.project) == project))
+            .take(RUNS);
+        let refused = runs
+            .flat_map(|run| run.refused)
+            .filter(|refused| !refused.quiet)
+            .filter_map(|refused| refused.allow?.parse().ok());
+        let is_shut = |pattern: &HostPattern| {
+            let asked = hosts::Host::with_port(&pattern.to_string());
+            asked.is_ok_and(|(host, port)| {
+                policy.network.decide(&host, port.unwrap_or(443)).is_err()
+            })
+        };
+        let mut offered: BTreeSet<HostPattern> =
+            refused.filter(is_shut).collect::<BTreeSet<_>>().into_iter().take(OFFERED).collect();
+        if offered.is_empty() {
+            say("nothing was refused lately that is not allowed by now");
+            return Err(0);
+        }
+        let mut text: String = offered.iter().map(|pattern| format!("\n{pattern}")).collect();
+        // One refusal hides the next: an index names a second host for its files.
+        let registries = registries::ask(host);
+        if !registries.is_disjoint(&offered) {
+            text.extend(
+                registries
+                    .difference(&offered)
+                    .map(|pattern| format!("\n{pattern} (your package managers will need it too)")),
+            );
+            offered.extend(registries);
+        }
+        say(format_args!("refused lately (a jail chooses what it asks for, so read each):{text}"));
+        match self.yes || (is_attended() && confirms("allow these from now on? [y/N]")) {
+            true => Ok(offered.iter().map(ToString::to_string).collect()),
+            false => {
+                say(
+                    "nothing was changed; --yes allows them all, and `agent-sandbox config allow HOST` one",
+                );
+                Err(1)
+            }
+        }
+    }
+}
+
+/// A path as a configuration file holds it.
+fn written(path: &Path) -> Result<String, Box<dyn Error>> {
+    if !path.exists() {
+        return Err(format!("{} does not exist", shown(path)).into());
+    }
+    let path: PathBuf = path.components().collect();
+    Ok(path
+        .to_str()
+        .ok_or_else(|| format!("{} is not UTF-8, so no TOML file can name it", shown(&path)))?
+        .replace('$', "$$"))
+}

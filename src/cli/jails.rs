@@ -1,0 +1,298 @@
+//! `jails`: running and past jails.
+
+use std::{
+    error::Error,
+    fmt::Write,
+    fs::File,
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    thread::sleep,
+    time::Duration,
+};
+
+use super::{Outcome, outside_only, print};
+use crate::{
+    config,
+    host::{Host, node_name, project::Project},
+    plan::storage_for,
+    policy::{hosts::parse_port, network::Published},
+    records::{
+        event::{Event, Line, State, Summary},
+        store::{MAX_AGE, Store},
+    },
+    state::scratch::remove_tree,
+    supervisor::control::{self, Approval, Request},
+    text::{quoted, say, shown},
+};
+
+const RECENT: usize = 20;
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(clap::Subcommand)]
+pub enum Jails {
+    /// List the running jails, and the latest that have ended
+    List {
+        /// List every run that is on record
+        #[arg(short, long, conflicts_with = "running")]
+        all: bool,
+        /// List only the running jails
+        #[arg(long)]
+        running: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a run's record
+    Log {
+        /// The run, or the start or end of its id [default: this project's latest]
+        id: Option<String>,
+        /// Go on until the run ends
+        #[arg(short, long)]
+        follow: bool,
+        /// Print JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// End a jail: SIGTERM, then SIGKILL
+    Stop {
+        /// The jail [default: the one that runs in this project]
+        id: Option<String>,
+    },
+    /// Open a host or a port for a running jail, until it ends
+    Allow {
+        /// Network rules, after the jail's id if several run in this project
+        #[arg(value_name = "[ID] HOST", required_unless_present_any = ["publish", "host_port"])]
+        words: Vec<String>,
+        /// The jail [default: the one that runs in this project]
+        #[arg(long, value_name = "ID")]
+        jail: Option<String>,
+        /// Show a port of the jail on the host's loopback
+        #[arg(long, value_name = "[HOST_PORT:]PORT")]
+        publish: Vec<Published>,
+        /// Show a port of the host's loopback in the jail
+        #[arg(long, value_name = "PORT", value_parser = parse_port)]
+        host_port: Vec<u16>,
+    },
+    /// Remove old records. Private homes and agents' history stay, unless they are named
+    Prune {
+        /// Remove the records older than this [default: 30d]
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
+        /// Also remove this project's private home, caches and agents' history
+        #[arg(long, value_name = "DIR")]
+        project: Option<PathBuf>,
+    },
+}
+
+impl Jails {
+    pub fn run(&self) -> Outcome {
+        outside_only("jails")?;
+        let host = Host::observe()?;
+        let here =
+            Project::find(&host, None).map_or(host.directory.clone(), |project| project.path);
+        let policy = config::load_settings(&host)?;
+        let store = Store::new(&policy.state_dir);
+        match self {
+            Self::List { all, running, json } => list(
+                &store,
+                if *all {
+                    usize::MAX
+                } else if *running {
+                    0
+                } else {
+                    RECENT
+                },
+                *json,
+            )?,
+            Self::Log { id, follow, json } => {
+                let latest = || {
+                    store.ids().into_iter().find(|id| {
+                        store.summary(id).is_ok_and(|run| Path::new(&run.start.project) == here)
+                    })
+                };
+                let id = id.as_ref().map_or_else(
+                    || {
+                        Ok(latest().ok_or(
+                            "no run of this project is on record; see `agent-sandbox jails list`",
+                        )?)
+                    },
+                    |part| find(&store, part),
+                )?;
+                log(&store, &id, *follow, *json)?;
+            }
+            Self::Stop { id } => {
+                let run = choose(&store, id.as_deref(), &here)?;
+                send(&store, &run, &Request::Stop)?;
+                // It may be asking its user about guarded files.
+                (0..200)
+                    .take_while(|_| store.is_locked(&run.start.id) == Some(true))
+                    .for_each(|_| sleep(POLL));
+            }
+            Self::Allow { words, jail, publish, host_port } => {
+                let ids = store.ids();
+                let named = words.first().filter(|word| {
+                    jail.is_none() && word.len() >= 6 && ids.iter().any(|id| is_short_for(word, id))
+                });
+                let run = choose(&store, jail.as_ref().or(named).map(String::as_str), &here)?;
+                let mut approval =
+                    config::parse_rules(&host, &words[usize::from(named.is_some())..])?;
+                approval.1.extend(host_port);
+                send(
+                    &store,
+                    &run,
+                    &Request::Allow(Approval {
+                        hosts: approval.0,
+                        publish: publish.clone(),
+                        host_ports: approval.1,
+                    }),
+                )?;
+                say(format_args!("allowed in {} until it ends", run.start.id));
+            }
+            Self::Prune { older_than, project } => {
+                if let Some(path) = project {
+                    let path = host.paths.resolve(&host.locate(path)).path;
+                    if store.running().any(|run| Path::new(&run.start.project) == path) {
+                        return Err("a jail runs in that project; stop it first".into());
+                    }
+                    let owner = Project::find(&host, Some(&path))
+                        .map_or(host.accounts.caller.id, |project| project.owner);
+                    remove_state(
+                        &policy.state_dir.join(
+                            storage_for(
+                                &host,
+                                &policy,
+                                &Project { path, owner, links: Vec::new() },
+                            )
+                            .project,
+                        ),
+                    )?;
+                }
+                say(format_args!("removed {} records", store.prune(older_than.unwrap_or(MAX_AGE))));
+            }
+        }
+        Ok(0)
+    }
+}
+
+/// The directory itself stays, as the mark that a jail has written in the project.
+fn remove_state(dir: &Path) -> Result<(), Box<dyn Error>> {
+    if !dir.exists() {
+        return Err("no jail has run in that project".into());
+    }
+    for part in ["home", "landlock-home", "caches", "agents", "ledgers", "copies"]
+        .map(|name| dir.join(name))
+        .iter()
+        .filter(|part| part.exists())
+    {
+        remove_tree(part).map_err(|error| format!("cannot remove {}: {error}", shown(part)))?;
+    }
+    std::fs::remove_file(dir.join("copied")).ok();
+    Ok(())
+}
+
+fn is_short_for(part: &str, id: &str) -> bool {
+    id.starts_with(part) || id.ends_with(part)
+}
+
+fn find(store: &Store, part: &str) -> Result<String, Box<dyn Error>> {
+    match &store.ids().into_iter().filter(|id| is_short_for(part, id)).collect::<Vec<_>>()[..] {
+        [id] => Ok(id.clone()),
+        [] => {
+            Err(format!("no run has the id {}; see `agent-sandbox jails list`", shown(part)).into())
+        }
+        _ => Err(format!("several runs match {}; give more of the id", shown(part)).into()),
+    }
+}
+
+fn choose(store: &Store, id: Option<&str>, project: &Path) -> Result<Summary, Box<dyn Error>> {
+    if let Some(part) = id {
+        return Ok(store.summary(&find(store, part)?)?);
+    }
+    match &store
+        .running()
+        .filter(|run| Path::new(&run.start.project) == project)
+        .collect::<Vec<_>>()[..]
+    {
+        [run] => Ok(run.clone()),
+        [] => Err("no jail runs in this project; name one from `agent-sandbox jails list`".into()),
+        runs => {
+            Err(format!("several jails run in this project; name one:\n{}", table(runs)?).into())
+        }
+    }
+}
+
+pub fn send(store: &Store, run: &Summary, request: &Request) -> Result<(), String> {
+    let id = &run.start.id;
+    let reply = match run.state {
+        State::Running if run.start.node != node_name() => {
+            Err(format!("it runs on {}; run this there", shown(&run.start.node)))
+        }
+        State::Running => control::send(id, &store.path(id), request)
+            .unwrap_or_else(|error| Err(format!("it does not answer ({error})"))),
+        State::Ended | State::Lost => Err("it has ended".into()),
+    };
+    reply.map_err(|problem| format!("cannot change {}: {problem}", shown(id)))
+}
+
+fn list(store: &Store, ended: usize, json: bool) -> Result<(), Box<dyn Error>> {
+    let wanted = store
+        .ids()
+        .into_iter()
+        .enumerate()
+        .filter(|(index, id)| *index < ended || store.is_locked(id) == Some(true));
+    let runs: Vec<_> = wanted.flat_map(|(_, id)| store.summary(&id)).collect();
+    Ok(print(&if json { crate::text::plain_json(&runs) + "\n" } else { table(&runs)? })?)
+}
+
+fn table(runs: &[Summary]) -> Result<String, std::fmt::Error> {
+    let mut out = format!("{:<28}{:<10}{:<9}{:<32}COMMAND\n", "ID", "STATE", "REFUSED", "PROJECT");
+    for run in runs {
+        let state = run.end.status.map_or_else(
+            || format!("{:?}", run.state).to_lowercase(),
+            |status| format!("exit {status}"),
+        );
+        let refused = run.refused.iter().filter(|refused| !refused.quiet).count();
+        let command = run.start.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
+        writeln!(
+            out,
+            "{:<28}{state:<10}{refused:<9}{:<31} {command:.60}",
+            shown(&run.start.id).to_string(),
+            shown(&run.start.project).to_string()
+        )?;
+    }
+    Ok(out)
+}
+
+fn log(store: &Store, id: &str, follows: bool, json: bool) -> Result<(), Box<dyn Error>> {
+    let (mut record, mut text) = (BufReader::new(File::open(store.path(id))?), Vec::new());
+    loop {
+        let is_live = follows && store.is_locked(id) != Some(false);
+        while record.read_until(b'\n', &mut text)? > 0 && text.ends_with(b"\n") {
+            let raw = std::mem::take(&mut text);
+            let Ok(line) = serde_json::from_slice::<Line>(&raw) else { continue };
+            print(&if json {
+                String::from_utf8_lossy(&raw).into()
+            } else {
+                describe(&serde_json::from_slice(&raw)?)
+            })?;
+            if matches!(line.event, Event::End(_)) {
+                return Ok(());
+            }
+        }
+        if !is_live {
+            return Ok(());
+        }
+        sleep(POLL);
+    }
+}
+
+fn describe(line: &serde_json::Map<String, serde_json::Value>) -> String {
+    let text = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), quoted);
+    let fields = line.iter().filter(|(key, value)| {
+        !["version", "time", "event"].contains(&key.as_str())
+            && !value.is_null()
+            && **value != false
+    });
+    let fields: String = fields.map(|(key, value)| format!(" {key}={}", text(value))).collect();
+    format!("{}\n", shown(&format!("{} {:<11}{fields}", text(&line["time"]), text(&line["event"]))))
+}

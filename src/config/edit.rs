@@ -1,0 +1,96 @@
+//! Adds to the user's file, and keeps its comments and its layout.
+
+use std::{fs::File, io, path::Path};
+
+use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
+
+use super::{ConfigError, document::Document};
+use crate::{
+    policy::source::Source,
+    sys::dir::{Dir, read_text},
+};
+
+/// Each addition is a table's name, a list's key, and an item.
+pub fn add(
+    file: &Path,
+    project: Option<&str>,
+    additions: &[(&str, &str, String)],
+) -> Result<(), ConfigError> {
+    let failed = |error| ConfigError::Unwritable(file.into(), error);
+    let parent = |path: &Path| path.parent().map(Path::to_owned).unwrap_or_default();
+    Dir::create(&parent(file)).map_err(failed)?;
+    // Two approvals at once would lose one.
+    let turn = File::open(parent(file)).map_err(failed)?;
+    turn.lock().ok();
+    let text = match read_text(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => "version = 1\n".into(),
+        text => text.map_err(|error| ConfigError::Unreadable(file.into(), error))?,
+    };
+    let source = Source::user(&file.to_string_lossy());
+    let edited = with_additions(&text, project, additions).ok_or_else(|| {
+        ConfigError::at(&source, "it cannot be edited; run `agent-sandbox config validate`")
+    })?;
+    Document::parse(&edited, source)?;
+    // A dotfile manager's link stays one.
+    let real = file.canonicalize().unwrap_or(file.into());
+    let mode =
+        real.metadata().map_or(0o600, |found| std::os::unix::fs::MetadataExt::mode(&found) & 0o777);
+    Dir::open(&parent(&real))
+        .and_then(|dir| {
+            dir.write(real.file_name().unwrap_or_default().as_ref(), edited.as_bytes(), mode)
+        })
+        .map_err(failed)
+}
+
+fn with_additions(
+    text: &str,
+    project: Option<&str>,
+    additions: &[(&str, &str, String)],
+) -> Option<String> {
+    let mut document: DocumentMut = text.parse().ok()?;
+    // Comments after the last setting would otherwise move below a new table.
+    let mut closing = document.trailing().as_str().map(String::from);
+    for (table, key, item) in additions {
+        let mut at: &mut dyn TableLike = document.as_table_mut();
+        for name in project.into_iter().flat_map(|path| ["projects", path]).chain([*table]) {
+            let mut fresh = Table::new();
+            fresh.set_implicit(true);
+            if name == *table && !at.contains_key(name) {
+                fresh.decor_mut().set_prefix(closing.take().unwrap_or_default() + "\n");
+            }
+            at = at.entry(name).or_insert(Item::Table(fresh)).as_table_like_mut()?;
+        }
+        let value = at.entry(key).or_insert(toml_edit::value(Array::new())).as_value_mut()?;
+        if !value.is_array() {
+            let (mut only, decor) = (value.clone(), value.decor().clone());
+            only.decor_mut().clear();
+            *value = Array::from_iter([only]).into();
+            *value.decor_mut() = decor;
+        }
+        let list = value.as_array_mut()?;
+        if list.iter().all(|present| present.as_str() != Some(item)) {
+            push_in_style(list, item);
+        }
+    }
+    document.set_trailing(closing.unwrap_or_default());
+    let edited = document.to_string();
+    Some(if text.contains("\r\n") {
+        edited.replace("\r\n", "\n").replace('\n', "\r\n")
+    } else {
+        edited
+    })
+}
+
+/// In a list of several lines the item gets its own, after the last one's comment.
+fn push_in_style(list: &mut Array, item: &str) {
+    let trailing = list.trailing().as_str().unwrap_or_default().to_owned();
+    match trailing.rsplit_once('\n') {
+        Some((comment, indent)) => {
+            list.push_formatted(
+                toml_edit::Value::from(item).decorated(format!("{comment}\n{indent}  "), ""),
+            );
+            list.set_trailing(format!("\n{indent}"));
+        }
+        None => list.push(item),
+    }
+}

@@ -1,0 +1,260 @@
+//! The site's `[enforce]` table, which binds every later layer.
+
+use std::{
+    fmt::Debug,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    ConfigError,
+    document::Document,
+    merge::{Merger, limits_of},
+};
+use crate::{
+    policy::{
+        expand::{Variables, expand},
+        files::{Access, FileRule},
+        hosts::Host,
+        network::{Effect, Mode, Refusal},
+        pattern::glob_matches,
+        slurm::JobNetwork,
+        source::{Authority, Source, Sourced},
+    },
+    text::shown,
+};
+
+pub const SITE_FILE: &str = "/etc/agent-sandbox/config.toml";
+
+/// The site's file, which must be one that no user could have written.
+pub fn read_site() -> Result<Option<Document>, ConfigError> {
+    let path = Path::new(SITE_FILE);
+    let Some(document) = Document::read_if_present(path, Authority::User)? else { return Ok(None) };
+    let about =
+        |path: &Path| path.metadata().map_err(|error| ConfigError::Unreadable(path.into(), error));
+    // In a container root may have another number, but still owns /etc.
+    let root = about("/etc".as_ref())?.uid();
+    for part in path.ancestors().take(2) {
+        let found = about(part)?;
+        if ![0, root].contains(&found.uid()) || found.mode() & 0o022 != 0 {
+            let problem = format!(
+                "only root may be able to change it; as root, run: chown root {0} && chmod go-w {0}",
+                shown(part)
+            );
+            return Err(ConfigError::at(&document.source, problem));
+        }
+    }
+    Ok(Some(document))
+}
+
+fn binding(source: Source) -> Source {
+    Source { authority: Authority::Binding, ..source }
+}
+
+fn forbidden(asked_by: &Source, what: impl std::fmt::Display, rule: &Source) -> ConfigError {
+    ConfigError::at(
+        asked_by,
+        format!(
+            "{what} is not allowed at this site ({rule}); leave it out, or ask your administrator"
+        ),
+    )
+}
+
+/// Tightens a default. What the user asked for is refused instead, so that they know.
+fn cap<T: Ord + Copy + Debug>(
+    key: &str,
+    setting: &mut Sourced<T>,
+    loosest: T,
+    rule: Source,
+) -> Result<(), ConfigError> {
+    if setting.value > loosest && !setting.source.is_built_in() {
+        return Err(forbidden(
+            &setting.source,
+            format!("{key} = {:?}", setting.value).to_lowercase(),
+            &rule,
+        ));
+    } else if setting.value > loosest {
+        *setting = Sourced { value: loosest, source: binding(rule) };
+    }
+    Ok(())
+}
+
+impl Merger<'_> {
+    /// Expands with the user database alone, so that no variable moves a rule.
+    fn site_path(&self, text: &str, source: &Source) -> Result<PathBuf, ConfigError> {
+        let caller = &self.host.accounts.caller;
+        let known = Variables::from([
+            ("HOME".into(), caller.home.clone().into()),
+            ("USER".into(), caller.name.clone().into()),
+        ]);
+        let path = expand(text, &known)
+            .map_err(|_| ConfigError::at(source, "`[enforce]` knows only `~`, $HOME and $USER"))?;
+        Ok(self.project.join(path))
+    }
+
+    pub(super) fn add_enforced_rules(&mut self, site: &Document) -> Result<(), ConfigError> {
+        let Some(enforce) = site.layer.enforce.as_ref().map(|table| table.get_ref()) else {
+            return Ok(());
+        };
+        for (access, list) in [(Access::Hide, &enforce.hide), (Access::Protect, &enforce.protect)] {
+            for (text, source) in site.items(list) {
+                self.policy.files.push(FileRule::new(
+                    access,
+                    self.site_path(text, &source)?,
+                    binding(source),
+                ));
+            }
+        }
+        for (pattern, source) in site.items(&enforce.block) {
+            self.add_variable_rule(pattern, true, binding(source))?;
+        }
+        for (rule, source) in site.items(&enforce.deny) {
+            self.add_host_rule(rule, Effect::Deny, binding(source));
+        }
+        let site_rules = &mut self.policy.site;
+        site_rules.devices = site
+            .items(&enforce.deny_devices)
+            .map(|(pattern, source)| Sourced { value: pattern.clone(), source })
+            .collect();
+        site_rules.layers = site
+            .items(&enforce.require)
+            .map(|(&value, source)| Sourced { value, source })
+            .collect();
+        site_rules.syslog = enforce.syslog;
+        Ok(())
+    }
+
+    /// Holds the finished policy to the site's ceilings.
+    pub(super) fn enforce(&mut self, site: &Document) -> Result<(), ConfigError> {
+        let Some(enforce) = site.layer.enforce.as_ref().map(|table| table.get_ref()) else {
+            return Ok(());
+        };
+        self.enforce_places(site, enforce)?;
+        let policy = &mut self.policy;
+        // Only the allowlist can keep a denial, so one implies it.
+        let implied = site.items(&enforce.deny).next().map(|(_, source)| (Mode::Allowlist, source));
+        if let Some((loosest, rule)) = site.value(&enforce.network).or(implied) {
+            cap("network.mode", &mut policy.network.mode, loosest, rule.clone())?;
+            policy.site.is_offline = loosest == Mode::None;
+            if let Some(port) = policy
+                .network
+                .host_ports
+                .iter()
+                .find(|port| policy.site.is_offline && !port.source.is_built_in())
+            {
+                return Err(forbidden(&port.source, "a host port", &rule));
+            } else if let Some(port) =
+                policy.network.publish.first().filter(|_| policy.site.is_offline)
+            {
+                return Err(forbidden(&port.source, "publishing a port", &rule));
+            }
+            policy.network.host_ports.retain(|_| !policy.site.is_offline);
+            if loosest != Mode::Host && enforce.job_network.is_none() {
+                cap("slurm.job_network", &mut policy.slurm.job_network, JobNetwork::Inherit, rule)?;
+            }
+        }
+        for port in &policy.network.host_ports {
+            if let Err(Refusal::Denied(rule)) = policy.network.check_host_port(port.value) {
+                return Err(forbidden(
+                    &port.source,
+                    Host::Address([127, 0, 0, 1].into()).authority(port.value),
+                    &rule.source,
+                ));
+            }
+        }
+        if let Some((loosest, rule)) = site.value(&enforce.job_network) {
+            cap("slurm.job_network", &mut policy.slurm.job_network, loosest, rule)?;
+        }
+        if let Some((widest, rule)) = site.value(&enforce.slurm_scope) {
+            cap("slurm.scope", &mut policy.slurm.scope, widest, rule)?;
+        }
+        if let Some((allowed, rule)) = site.value(&enforce.nested) {
+            cap("syscalls.nested", &mut policy.nested, allowed, rule)?;
+        }
+        if let Some((false, rule)) = site.value(&enforce.learn).filter(|_| policy.network.learn) {
+            return Err(forbidden(&Source::user("--learn"), "learning", &rule));
+        }
+        if let Some((only, rule)) =
+            site.value(&enforce.backend).filter(|(only, _)| *only != policy.backend.value)
+        {
+            if !policy.backend.source.is_built_in() {
+                return Err(forbidden(&policy.backend.source, "this backend", &rule));
+            }
+            policy.backend = Sourced { value: only, source: binding(rule) };
+        }
+        for (limit, ceiling) in limits_of(site, &enforce.limits)? {
+            match policy.limits.get(&limit) {
+                Some(asked) if asked.value <= ceiling.value => {}
+                Some(asked)
+                    if !asked.source.is_built_in()
+                        && asked.source.authority != Authority::Project =>
+                {
+                    return Err(forbidden(
+                        &asked.source,
+                        format!("{limit} above {}", limit.describe(ceiling.value)),
+                        &ceiling.source,
+                    ));
+                }
+                _ => drop(policy.limits.insert(limit, ceiling)),
+            }
+        }
+        Ok(())
+    }
+
+    fn enforce_places(
+        &self,
+        site: &Document,
+        enforce: &super::schema::Enforce,
+    ) -> Result<(), ConfigError> {
+        let real = |path: &Path| self.host.paths.resolve(path).path;
+        let places = |list| {
+            site.items(list)
+                .map(|(text, source): (&String, _)| Ok(real(&self.site_path(text, &source)?)))
+                .collect::<Result<Vec<_>, ConfigError>>()
+        };
+        if let Some(list) = &enforce.project_parents
+            && !places(&enforce.project_parents)?
+                .iter()
+                .any(|parent| self.project.starts_with(parent))
+        {
+            let parents: Vec<_> =
+                site.items(&enforce.project_parents).map(|(text, _)| text.as_str()).collect();
+            let problem = format!(
+                "{} cannot be the project at this site; work below {}",
+                shown(self.project),
+                parents.join(" or ")
+            );
+            return Err(ConfigError::at(&site.source_of(list), problem));
+        }
+        let sockets = places(&enforce.sockets)?;
+        for rule in self
+            .policy
+            .files
+            .iter()
+            .filter(|rule| matches!(rule.access, Access::Socket | Access::Device))
+        {
+            let path = real(&rule.path);
+            let is_denied = |pattern: &&Sourced<String>| {
+                glob_matches(pattern.value.as_bytes(), path.as_os_str().as_encoded_bytes())
+            };
+            let broken = match rule.access {
+                Access::Socket => enforce
+                    .sockets
+                    .as_ref()
+                    .filter(|_| !sockets.iter().any(|allowed| path.starts_with(allowed)))
+                    .map(|list| site.source_of(list)),
+                _ => self
+                    .policy
+                    .site
+                    .devices
+                    .iter()
+                    .find(is_denied)
+                    .map(|pattern| pattern.source.clone()),
+            };
+            broken.map_or(Ok(()), |site_rule| {
+                Err(forbidden(&rule.source, shown(&path), &site_rule))
+            })?;
+        }
+        Ok(())
+    }
+}

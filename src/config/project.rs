@@ -1,0 +1,197 @@
+//! The project's own file. Anybody may have written it, so until it is trusted it only tightens.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use sha2::{Digest, Sha256};
+
+use super::{
+    ConfigError,
+    document::Document,
+    merge::{Merger, limits_of},
+};
+use crate::{
+    policy::{
+        Filter,
+        files::{Access, Home},
+        network::Effect,
+        source::{Authority, Source, Sourced},
+    },
+    state::project_id,
+    sys::dir::{Dir, read_real},
+    text::{hex, shown},
+};
+
+pub const NAME: &str = ".agent-sandbox.toml";
+const TRUST_VERSION: &str = "1";
+
+/// Keys that tighten whatever they hold, and values that do.
+const TIGHT_KEYS: [&str; 6] =
+    ["version", "description", "files.hide", "files.protect", "env.block", "network.deny"];
+const TIGHT_VALUES: [&str; 9] = [
+    "env.clean = true",
+    "files.home = \"temporary\"",
+    "network.mode = \"none\"",
+    "syscalls.filter = \"strict\"",
+    "syscalls.nested = false",
+    "slurm.enabled = false",
+    "slurm.scope = \"jail\"",
+    "slurm.job_network = \"inherit\"",
+    "agent.state = \"project\"",
+];
+
+pub struct ProjectFile {
+    pub path: PathBuf,
+    text: String,
+    /// Relative to the state directory.
+    trust_record: PathBuf,
+}
+
+impl ProjectFile {
+    pub fn read(project: &Path) -> Result<Option<Self>, ConfigError> {
+        let path = project.join(NAME);
+        let text = match read_real(&path, 1 << 20) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(_) if path.is_symlink() => {
+                Err(io::Error::other("it is a link, which a jail could bend; make it a file"))
+            }
+            read => read.and_then(|bytes| {
+                String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))
+            }),
+        };
+        let text = text.map_err(|error| ConfigError::Unreadable(path.clone(), error))?;
+        Ok(Some(Self { path, text, trust_record: Path::new("trust").join(project_id(project)) }))
+    }
+
+    fn seal(&self) -> String {
+        format!("{TRUST_VERSION} {}\n", hex(&Sha256::digest(&self.text)))
+    }
+
+    pub fn is_trusted(&self, state_dir: &Path) -> bool {
+        std::fs::read_to_string(state_dir.join(&self.trust_record))
+            .is_ok_and(|record| record == self.seal())
+    }
+
+    pub fn set_trusted(&self, state_dir: &Path, is_trusted: bool) -> io::Result<()> {
+        Dir::create(state_dir)?.write(
+            &self.trust_record,
+            if is_trusted { self.seal() } else { String::new() }.as_bytes(),
+            0o600,
+        )
+    }
+
+    pub fn parse(&self, authority: Authority) -> Result<Document, ConfigError> {
+        Document::parse(
+            &self.text,
+            Source { authority, origin: self.path.to_string_lossy().into(), line: None },
+        )
+    }
+
+    /// Each setting that takes trust, as its key and its value.
+    pub fn grants(&self) -> Vec<(String, String)> {
+        let mut pending = vec![(
+            String::new(),
+            toml::Value::Table(
+                self.text.trim_start_matches('\u{feff}').parse().unwrap_or_default(),
+            ),
+        )];
+        let mut grants = Vec::new();
+        while let Some((key, value)) = pending.pop() {
+            match value {
+                toml::Value::Table(table) => {
+                    pending.extend(table.into_iter().rev().map(|(name, value)| {
+                        (format!("{key}.{name}").trim_start_matches('.').into(), value)
+                    }));
+                }
+                _ if TIGHT_KEYS.contains(&key.as_str())
+                    || TIGHT_VALUES.contains(&format!("{key} = {value}").as_str()) => {}
+                _ => grants.push((key, value.to_string())),
+            }
+        }
+        grants
+    }
+}
+
+impl Merger<'_> {
+    pub(super) fn add_project_file(&mut self, file: &ProjectFile) -> Result<(), ConfigError> {
+        if file.is_trusted(&self.policy.state_dir) {
+            return self.add_file(&file.parse(Authority::User)?);
+        }
+        let document = file.parse(Authority::Project)?;
+        document.forbid_all_but(&[])?;
+        let layer = &document.layer;
+        for (access, list) in
+            [(Access::Hide, &layer.files.hide), (Access::Protect, &layer.files.protect)]
+        {
+            document
+                .items(list)
+                .try_for_each(|(path, source)| self.add_written_path(access, path, None, source))?;
+        }
+        document
+            .items(&layer.env.block)
+            .try_for_each(|(pattern, source)| self.add_variable_rule(pattern, true, source))?;
+        document
+            .items(&layer.network.deny)
+            .for_each(|(rule, source)| self.add_host_rule(rule, Effect::Deny, source));
+        let mut skipped: Vec<_> = file.grants().into_iter().map(|(key, _)| key).collect();
+        let policy = &mut self.policy;
+        for (limit, asked) in limits_of(&document, &layer.limits)? {
+            if policy.limits.get(&limit).is_none_or(|present| asked.value <= present.value) {
+                policy.limits.insert(limit, asked);
+                skipped.retain(|key| *key != format!("limits.{limit}"));
+            }
+        }
+        let mut lower =
+            |key: &str, is_lower: bool| skipped.retain(|skipped| !is_lower || skipped != key);
+        lower(
+            "network.mode",
+            tighten(&mut policy.network.mode, document.value(&layer.network.mode), |new, old| {
+                new <= old
+            }),
+        );
+        lower(
+            "slurm.scope",
+            tighten(&mut policy.slurm.scope, document.value(&layer.slurm.scope), |new, old| {
+                new <= old
+            }),
+        );
+        tighten(
+            &mut policy.slurm.job_network,
+            document.value(&layer.slurm.job_network),
+            |new, old| new <= old,
+        );
+        tighten(
+            &mut policy.slurm.enabled,
+            document.value(&layer.slurm.enabled).map(|(on, source)| (Some(on), source)),
+            |new, _| *new == Some(false),
+        );
+        tighten(&mut policy.nested, document.value(&layer.syscalls.nested), |new, _| !new);
+        tighten(&mut policy.env.clean, document.value(&layer.env.clean), |new, _| *new);
+        tighten(&mut policy.home, document.value(&layer.files.home), |new, _| {
+            *new == Home::Temporary
+        });
+        tighten(&mut policy.agent_state, document.value(&layer.agent.state), |new, _| {
+            *new == Default::default()
+        });
+        let strict = document.value(&layer.syscalls.filter).filter(|(name, _)| name == "strict");
+        tighten(&mut policy.filter, strict.map(|(_, source)| (Filter::Strict, source)), |_, _| {
+            true
+        });
+        if !skipped.is_empty() {
+            let keys = skipped.join(", ");
+            policy.notices.push(format!("{NAME} is not trusted, so these are skipped: {:.300}; see `agent-sandbox config trust`", shown(&keys).to_string()));
+        }
+        Ok(())
+    }
+}
+
+fn tighten<T>(
+    setting: &mut Sourced<T>,
+    asked: Option<(T, Source)>,
+    is_tighter: impl Fn(&T, &T) -> bool,
+) -> bool {
+    let asked = asked.filter(|(value, _)| is_tighter(value, &setting.value));
+    asked.map(|(value, source)| *setting = Sourced { value, source }).is_some()
+}

@@ -1,0 +1,194 @@
+//! The whole policy, each rule with its source.
+
+use super::{Explainer, Rule, Summary, VERSION};
+use crate::{
+    egress::lost_ports,
+    plan::view::Node,
+    policy::{environment::Verdict, files::Access, network::Mode},
+    records::without_secrets,
+    text::{quoted, shown},
+};
+
+const RECENT_REFUSALS: usize = 20;
+
+impl Explainer<'_> {
+    pub(super) fn summary(&self) -> Summary {
+        let Self { policy, plan, .. } = self;
+        let refused = self
+            .inside
+            .iter()
+            .flatten()
+            .filter(|refused| !refused.quiet)
+            .rev()
+            .take(RECENT_REFUSALS);
+        let limits = policy.limits.iter().map(|(&limit, amount)| {
+            Rule::new(
+                &limit.to_string(),
+                format_args!("{}, by {}", limit.describe(amount.value), plan.limits.means(limit)),
+                &amount.source,
+            )
+        });
+        let shorten = |word: &String| quoted(&format!("{word:.200}"));
+        Summary {
+            version: VERSION,
+            command: without_secrets(&plan.command.arguments)
+                .iter()
+                .take(100)
+                .map(shorten)
+                .collect(),
+            project: shown(&plan.project).to_string(),
+            profiles: ["base"]
+                .into_iter()
+                .chain(policy.profiles.iter().map(String::as_str))
+                .map(|name| shown(name).to_string())
+                .collect(),
+            layers: plan.kernel.layer_names(),
+            network_mode: format!("{:?}", plan.network).to_lowercase(),
+            files: self.files(),
+            network: self.network(),
+            environment: self.environment(),
+            limits: limits.collect(),
+            notes: plan
+                .kernel
+                .weakness()
+                .map(String::from)
+                .into_iter()
+                .chain(plan.warnings.clone())
+                .chain(plan.notices.clone())
+                .collect(),
+            refused: refused.cloned().collect(),
+        }
+    }
+
+    fn files(&self) -> Vec<Rule> {
+        let Self { host, plan, .. } = self;
+        let nodes = plan
+            .view
+            .iter()
+            .filter(|(path, _)| !path.starts_with(crate::plan::OWN_DIR))
+            .filter_map(|(path, node)| match node {
+                Node::Host { source, access } => match plan.rules.decide(source) {
+                    Some(rule) if rule.path == *path => {
+                        Some(Rule::new(access.word(), shown(path), &rule.source))
+                    }
+                    _ => (source != path).then(|| {
+                        Rule::because(
+                            access.word(),
+                            shown(path),
+                            format_args!("from {}", shown(source)),
+                        )
+                    }),
+                },
+                Node::Private { source } => Some(Rule::because(
+                    "private",
+                    shown(path),
+                    format_args!("kept in {}", shown(source)),
+                )),
+                Node::Temporary(_) => Some(Rule::because("temporary", shown(path), "")),
+                Node::Generated(content) if !content.is_empty() => {
+                    Some(Rule::because("generated", shown(path), ""))
+                }
+                _ => None,
+            });
+        let hiding = plan.rules.iter().filter(|rule| {
+            rule.access == Access::Hide && plan.rules.decide(&rule.path) == Some(rule)
+        });
+        let hiding = hiding.filter(|rule| {
+            !rule.source.is_built_in()
+                || (self.inside.is_none() && host.paths.entry(&rule.path).is_ok())
+        });
+        nodes.chain(hiding.map(|rule| Rule::new("hide", shown(&rule.path), &rule.source))).collect()
+    }
+
+    fn network(&self) -> Vec<Rule> {
+        let network = self.network;
+        let mode = match network.mode.value {
+            Mode::None => "none",
+            Mode::Allowlist => "allowlist",
+            Mode::Host => "the host's, unfiltered",
+        };
+        let mut rules = vec![Rule::new("mode", mode, &network.mode.source)];
+        for rule in network.rules.iter().filter(|rule| {
+            network.mode.value == Mode::Allowlist && (rule.allows() || !rule.source.is_built_in())
+        }) {
+            let row = Rule::new(
+                if rule.allows() { "allow" } else { "deny" },
+                &rule.pattern,
+                &rule.source,
+            );
+            if rules
+                .iter()
+                .rev()
+                .take(32)
+                .all(|earlier| (&earlier.effect, &earlier.subject) != (&row.effect, &row.subject))
+            {
+                rules.push(row);
+            }
+        }
+        rules.extend(network.publish.iter().map(|ports| {
+            Rule::new(
+                "publish",
+                format_args!("{}:{}", ports.value.host_port, ports.value.port),
+                &ports.source,
+            )
+        }));
+        rules.extend(
+            network.host_ports.iter().map(|port| Rule::new("host port", port.value, &port.source)),
+        );
+        let lost = lost_ports(network).into_iter();
+        rules.extend(lost.map(|port| {
+            Rule::because(
+                "taken",
+                format_args!("port {port}"),
+                "a server in the jail cannot listen on all addresses there",
+            )
+        }));
+        rules.extend(self.plan.slurm.iter().map(|_| {
+            let slurm = &self.policy.slurm;
+            Rule::new(
+                "slurm",
+                format!("scope {:?}, job_network {:?}", slurm.scope.value, slurm.job_network.value)
+                    .to_lowercase(),
+                &slurm.scope.source,
+            )
+        }));
+        rules
+    }
+
+    fn environment(&self) -> Vec<Rule> {
+        let Self { host, policy, broker, .. } = self;
+        let decided = host.variables.iter().filter(|(name, _)| {
+            self.inside.is_none() && broker.keys().all(|rule| **name != *rule.name)
+        });
+        let decided = decided.filter(|(name, value)| {
+            !matches!(
+                policy.env.decide(name.as_encoded_bytes(), value.as_encoded_bytes()),
+                Verdict::Ordinary
+            )
+        });
+        let mut rules: Vec<_> =
+            decided.map(|(name, _)| self.on_variable(&name.to_string_lossy()).rule).collect();
+        rules.extend(
+            policy
+                .env
+                .settings()
+                .map(|(name, setting)| Rule::new("set", shown(name), &setting.source)),
+        );
+        for rule in broker.keys() {
+            let hosts: Vec<_> = rule.hosts.iter().map(ToString::to_string).collect();
+            rules.push(Rule::new(
+                "broker",
+                format_args!("{} for {}", shown(&rule.name), hosts.join(", ")),
+                &rule.source,
+            ));
+        }
+        rules.extend(broker.accounts.iter().map(|account| {
+            Rule::because(
+                "broker",
+                shown(&account.file),
+                format_args!("{}'s login", shown(&account.name)),
+            )
+        }));
+        rules
+    }
+}

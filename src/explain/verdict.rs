@@ -1,0 +1,218 @@
+//! The verdict on one path, host or variable, and what would change it.
+
+use std::{ffi::OsStr, path::Path};
+
+use super::{Explainer, Rule, VERSION, Verdict};
+use crate::{
+    plan::view::Node,
+    policy::{
+        environment,
+        files::Access,
+        hosts::Host,
+        network::{Mode, Refusal},
+        source::Source,
+    },
+    text::{quoted, shown},
+};
+
+impl Verdict {
+    fn new(allowed: bool, rule: Rule) -> Self {
+        Self { version: VERSION, allowed, rule, option: None, toml: None }
+    }
+
+    /// Nothing changes what a binding rule decides.
+    fn changed_by(
+        self,
+        decider: Option<&Source>,
+        option: &str,
+        key: &str,
+        subject: &(impl AsRef<OsStr> + ?Sized),
+    ) -> Self {
+        if decider.is_some_and(Source::binds) {
+            return self;
+        }
+        let item = serde_json::Value::from(shown(subject).to_string().replace('$', "$$"));
+        Self {
+            option: Some(format!("--{option} {}", quoted(subject))),
+            toml: Some(format!("{key} = [{item}]")),
+            ..self
+        }
+    }
+
+    /// A restriction wins a tie, so the user's own must be taken out.
+    fn unless_tied(self, is_tied: bool) -> Self {
+        if is_tied { Self { option: None, toml: None, ..self } } else { self }
+    }
+}
+
+impl Explainer<'_> {
+    pub(super) fn on_path(&self, spelled: &Path) -> Verdict {
+        let Self { host, plan, .. } = self;
+        let path =
+            &if self.inside.is_some() { spelled.into() } else { host.paths.resolve(spelled).path };
+        let (mount, node) = plan.view.holder(path);
+        let on_host = match node {
+            Node::Host { source, .. } => {
+                crate::host::paths::rebased(path, mount, source).unwrap_or_default()
+            }
+            _ => path.clone(),
+        };
+        let rule = plan.rules.decide(&on_host);
+        let by = |effect: &str, otherwise: &str| match rule {
+            Some(rule) => Rule::new(effect, shown(path), &rule.source),
+            None => Rule::because(effect, shown(path), otherwise),
+        };
+        let (source, is_own) = (
+            rule.map(|rule| &rule.source),
+            rule.is_some_and(|rule| {
+                rule.path == *path && rule.access.restricts() && !rule.source.is_built_in()
+            }),
+        );
+        let absent = |effect, reason| {
+            Verdict::new(false, by(effect, reason))
+                .changed_by(source, "read", "files.read", path)
+                .unless_tied(is_own)
+        };
+        let is_hidden = rule.is_some_and(|rule| rule.access == Access::Hide);
+        let is_the_hosts = || self.inside.is_some() || host.paths.entry(path).is_ok();
+        match node {
+            Node::Host { access: Access::Read, .. } if !is_hidden => {
+                Verdict::new(true, by("read-only", "a file of the jail's own"))
+                    .changed_by(source, "write", "files.write", path)
+                    .unless_tied(is_own)
+            }
+            Node::Host { access, .. } if !is_hidden || mount == path => {
+                let effect = if *access == Access::Write { "writable" } else { access.word() };
+                Verdict::new(true, by(effect, "a grant")).changed_by(
+                    None,
+                    "hide",
+                    "files.hide",
+                    path,
+                )
+            }
+            Node::Generated(_) if !is_hidden => Verdict::new(
+                true,
+                Rule::because(
+                    "replaced",
+                    shown(path),
+                    "the jail has a read-only copy, less any secrets",
+                ),
+            ),
+            Node::Proc | Node::Sys | Node::Terminals | Node::Sealed => {
+                Verdict::new(true, Rule::because("the jail's own", shown(path), "the kernel"))
+            }
+            _ if is_hidden => absent("hidden", ""),
+            Node::Private { .. } | Node::Temporary(_) if mount == path || !is_the_hosts() => {
+                Verdict::new(
+                    true,
+                    Rule::because(
+                        "private",
+                        shown(path),
+                        "the jail has its own, which is writable",
+                    ),
+                )
+            }
+            Node::Skeleton if rule.is_some() => Verdict::new(true, by("read-only", "")).changed_by(
+                source,
+                "write",
+                "files.write",
+                path,
+            ),
+            Node::Private { .. } | Node::Temporary(_) => {
+                absent("the host's is absent", "the jail has a directory of its own there")
+            }
+            _ => absent("absent", "no rule shows it"),
+        }
+    }
+
+    pub(super) fn on_host(&self, text: &str) -> Result<Verdict, String> {
+        let network = self.network;
+        let (host, port) = Host::with_port(text).map_err(|error| error.to_string())?;
+        let port = port.unwrap_or(443);
+        let subject = host.authority(port);
+        let allowed = |source| Verdict::new(true, Rule::new("allowed", &subject, source));
+        if network.mode.value == Mode::Host {
+            return Ok(allowed(&network.mode.source));
+        } else if host.rule(None).hosts.is_loopback() {
+            let Some(open) = network.host_ports.iter().find(|open| open.value == port) else {
+                let rule = Rule::because("refused", &subject, "the jail has a loopback of its own");
+                return Ok(Verdict::new(false, rule).changed_by(
+                    None,
+                    "host-port",
+                    "network.host_ports",
+                    &port.to_string(),
+                ));
+            };
+            return Ok(allowed(&open.source));
+        } else if network.mode.value == Mode::None {
+            return Ok(Verdict::new(
+                false,
+                Rule::new("refused, as there is no network", &subject, &network.mode.source),
+            ));
+        }
+        let decided = network.decide(&host, port).and_then(|rule| match host {
+            Host::Address(address) => {
+                network.check_address(rule, address, port, false).map(|()| rule)
+            }
+            Host::Name(_) => Ok(rule),
+        });
+        let own_rule = host.rule(Some(port));
+        Ok(match &decided {
+            Ok(rule) => allowed(rule.map_or(&Source::user("--learn"), |rule| &rule.source))
+                .changed_by(None, "deny", "network.deny", &own_rule.to_string()),
+            Err(Refusal::Denied(rule)) => Verdict::new(
+                false,
+                Rule::new(&format!("denied as `{}`", rule.pattern), &subject, &rule.source),
+            )
+            .changed_by(Some(&rule.source), "allow", "network.allow", &own_rule.to_string())
+            .unless_tied(rule.pattern == own_rule && !rule.source.is_built_in()),
+            Err(refusal) => Verdict::new(false, Rule::because("refused", &subject, refusal))
+                .changed_by(None, "allow", "network.allow", &own_rule.to_string()),
+        })
+    }
+
+    pub(super) fn on_variable(&self, name: &str) -> Verdict {
+        use environment::Verdict::*;
+        let Self { host, policy, plan, broker, .. } = self;
+        let subject = shown(name);
+        let pass = |verdict: Verdict, source| verdict.changed_by(source, "env", "env.pass", name);
+        if let Some(rule) = broker.keys().find(|rule| rule.name == name) {
+            return pass(
+                Verdict::new(false, Rule::new("a placeholder", subject, &rule.source)),
+                None,
+            )
+            .unless_tied(!rule.source.is_built_in());
+        } else if let Some((_, setting)) = policy.env.settings().find(|(set, _)| *set == name) {
+            return Verdict::new(true, Rule::new("set", subject, &setting.source));
+        }
+        let (value, is_present) = (
+            host.variables.get(OsStr::new(name)),
+            plan.command.environment.contains_key(OsStr::new(name)),
+        );
+        let blocked =
+            |reason| pass(Verdict::new(false, Rule::because("block", &subject, reason)), None);
+        match policy
+            .env
+            .decide(name.as_bytes(), value.map_or(&[], |value| value.as_encoded_bytes()))
+        {
+            ByRule(rule) if rule.blocks && !is_present => pass(
+                Verdict::new(false, Rule::new("block", &subject, &rule.source)),
+                Some(&rule.source),
+            )
+            .unless_tied(rule.pattern == name && !rule.source.is_built_in()),
+            verdict if verdict.passes() && value.is_some() && !is_present => {
+                blocked("it holds a brokered secret")
+            }
+            ByRule(rule) if !rule.blocks => {
+                Verdict::new(true, Rule::new("pass", &subject, &rule.source))
+            }
+            SecretName if !is_present => blocked("its name looks secret"),
+            SecretValue if !is_present => blocked("its value looks secret"),
+            NotMinimal if !is_present => pass(
+                Verdict::new(false, Rule::new("block", &subject, &policy.env.clean.source)),
+                None,
+            ),
+            _ => Verdict::new(true, Rule::because("pass", &subject, "it holds no secret")),
+        }
+    }
+}

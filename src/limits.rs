@@ -1,0 +1,216 @@
+//! Holds limits in a cgroup, where one is delegated to the user or systemd will give one.
+
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread::sleep,
+    time::Duration,
+};
+
+use crate::{
+    host::{Host, reach::Reachable},
+    policy::limits::{Limit, Limits},
+};
+
+const ROOT: &str = "/sys/fs/cgroup";
+const PREFIX: &str = "agent-sandbox-";
+const CONTROLLERS: [&str; 3] = ["memory", "pids", "cpu"];
+/// In microseconds.
+const CPU_PERIOD: u64 = 100_000;
+
+pub struct Cgroup {
+    dir: PathBuf,
+    /// The limits that were set, and read back.
+    pub held: Vec<Limit>,
+}
+
+impl Cgroup {
+    /// `None` if no limit needs one, or none can be had.
+    pub fn make(host: &Host, reachable: &Reachable, limits: &Limits) -> Option<Self> {
+        limits
+            .keys()
+            .find(|limit| [Limit::Memory, Limit::Cpus, Limit::Processes].contains(limit))?;
+        let parent =
+            delegated().or_else(|| enter_scope(host, reachable).and_then(|()| delegated()))?;
+        sweep(&parent);
+        let dir = parent.join(format!("{PREFIX}{}", std::process::id()));
+        fs::create_dir(&dir).ok()?;
+        let mut cgroup = Self { dir, held: Vec::new() };
+        cgroup.held = limits
+            .iter()
+            .filter(|(limit, amount)| cgroup.hold(**limit, amount.value))
+            .map(|(limit, _)| *limit)
+            .collect();
+        Some(cgroup)
+    }
+
+    fn hold(&self, limit: Limit, amount: u64) -> bool {
+        let set = |file: &str, value: String| {
+            write(&self.dir, file, &value).is_ok() && read(&self.dir, file) == value
+        };
+        match limit {
+            Limit::Memory => {
+                let has_swap = || {
+                    fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1)
+                };
+                // The kernel rounds down to a page, which is never larger than this.
+                set("memory.max", (amount & !0xffff).to_string())
+                    && (set("memory.swap.max", "0".into()) || !has_swap())
+                    && set("memory.oom.group", "1".into())
+            }
+            // Init is one of them.
+            Limit::Processes => set("pids.max", (amount + 1).to_string()),
+            Limit::Cpus => set("cpu.max", format!("{} {CPU_PERIOD}", amount * CPU_PERIOD / 1000)),
+            Limit::Tmp | Limit::Timeout => false,
+        }
+    }
+
+    pub fn admit(&self, pid: rustix::process::Pid) -> io::Result<()> {
+        write(&self.dir, "cgroup.procs", &pid.to_string())
+    }
+
+    pub fn hits(&self) -> impl Iterator<Item = Limit> {
+        let counters = [
+            (Limit::Memory, "memory.events", "oom_kill "),
+            (Limit::Processes, "pids.events", "max "),
+            (Limit::Cpus, "cpu.stat", "nr_throttled "),
+        ];
+        let has_counted = |file, name| {
+            read(&self.dir, file)
+                .lines()
+                .any(|line| line.strip_prefix(name).is_some_and(|count| count != "0"))
+        };
+        counters
+            .into_iter()
+            .filter(move |&(_, file, name)| has_counted(file, name))
+            .map(|(limit, ..)| limit)
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        // Otherwise the next run does it.
+        fs::remove_dir(&self.dir).ok();
+    }
+}
+
+fn read(dir: &Path, file: &str) -> String {
+    fs::read_to_string(dir.join(file)).unwrap_or_default().trim().into()
+}
+
+fn write(dir: &Path, file: &str, value: &str) -> io::Result<()> {
+    io::Write::write_all(
+        &mut fs::File::options().write(true).open(dir.join(file))?,
+        value.as_bytes(),
+    )
+}
+
+fn own() -> Option<PathBuf> {
+    let table = fs::read_to_string("/proc/self/cgroup").ok()?;
+    Some(Path::new(ROOT).join(table.lines().find_map(|line| line.strip_prefix("0::/"))?))
+}
+
+/// Root can write anywhere, so it needs the mark that systemd sets.
+fn is_delegated(dir: &Path) -> bool {
+    let uid = rustix::process::geteuid().as_raw();
+    let is_marked = || {
+        ["trusted.delegate", "user.delegate"]
+            .iter()
+            .any(|name| rustix::fs::getxattr(dir, *name, &mut [0; 8]).is_ok())
+    };
+    dir.join("cgroup.procs").metadata().is_ok_and(|found| found.uid() == uid)
+        && (uid != 0 || is_marked())
+}
+
+/// A cgroup in which we may make one, without leaving any limit that holds us now.
+fn delegated() -> Option<PathBuf> {
+    let own = own()?;
+    let is_unlimited =
+        |file: &str| ["", "max"].contains(&read(&own, file).split(' ').next().unwrap_or_default());
+    let parent =
+        if is_delegated(&own) && read(&own, "cgroup.procs") == std::process::id().to_string() {
+            // Only a cgroup without processes can hand controllers down.
+            fs::create_dir(own.join("supervisor"))
+                .and_then(|()| write(&own, "supervisor/cgroup.procs", "0"))
+                .ok()?;
+            own
+        } else {
+            let is_free =
+                ["memory.max", "memory.high", "pids.max", "cpu.max"].into_iter().all(is_unlimited)
+                    && read(&own, "cpuset.cpus").is_empty();
+            own.parent().filter(|parent| is_free && is_delegated(parent))?.into()
+        };
+    for controller in CONTROLLERS {
+        // One that is missing shows when its limit is set.
+        write(&parent, "cgroup.subtree_control", &format!("+{controller}")).ok();
+    }
+    Some(parent)
+}
+
+/// Has the user's systemd move this process into a scope of its own.
+fn enter_scope(host: &Host, reachable: &Reachable) -> Option<()> {
+    // That would take a job out of Slurm's own cgroup.
+    let bus = Path::new(
+        host.variable("XDG_RUNTIME_DIR").filter(|_| host.variable("SLURM_JOB_ID").is_none())?,
+    )
+    .join("bus");
+    own().filter(|own| own.join("cgroup.controllers").exists() && bus.exists())?;
+    let (pid, mut call) =
+        (std::process::id().to_string(), Command::new(host.find_program(reachable, "busctl")?));
+    let unit = format!("{PREFIX}{pid}.scope");
+    call.args([
+        "--user",
+        "--timeout=5",
+        "call",
+        "org.freedesktop.systemd1",
+        "/org/freedesktop/systemd1",
+    ]);
+    call.args([
+        "org.freedesktop.systemd1.Manager",
+        "StartTransientUnit",
+        "ssa(sv)a(sa(sv))",
+        &unit,
+        "fail",
+        "3",
+    ]);
+    call.args([
+        "PIDs",
+        "au",
+        "1",
+        &pid,
+        "Delegate",
+        "b",
+        "true",
+        "CollectMode",
+        "s",
+        "inactive-or-failed",
+        "0",
+    ]);
+    call.stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .ok()
+        .filter(|status| status.success())?;
+    (0..2000)
+        .inspect(|_| sleep(Duration::from_millis(1)))
+        .find(|_| own().is_some_and(|own| own.ends_with(&unit)))
+        .map(drop)
+}
+
+/// Removes the cgroups of supervisors that were killed.
+fn sweep(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let pid = entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.strip_prefix(PREFIX)?.parse::<u32>().ok());
+        if pid.is_some_and(|pid| {
+            pid == std::process::id() || !Path::new(&format!("/proc/{pid}")).exists()
+        }) {
+            fs::remove_dir(entry.path()).ok();
+        }
+    }
+}

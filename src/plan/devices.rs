@@ -1,0 +1,40 @@
+//! GPUs and fabrics.
+
+use std::path::{Path, PathBuf};
+
+use super::Context;
+use crate::policy::{
+    files::{Access, FileRule},
+    network::Mode,
+    pattern::glob_matches,
+    source::Source,
+};
+
+include!(concat!(env!("OUT_DIR"), "/devices.rs"));
+
+pub(super) fn present(context: &Context) -> Vec<FileRule> {
+    let Context { host, policy, .. } = context;
+    let gpus = GPUS.iter().filter(|_| policy.gpus.as_ref().is_none_or(|wanted| wanted.value));
+    let fabrics = FABRICS.iter().filter(|_| policy.network.mode.value == Mode::Host);
+    let matches = |pattern: &str, path: &Path| {
+        glob_matches(pattern.as_bytes(), path.as_os_str().as_encoded_bytes())
+    };
+    let paths = gpus.chain(fabrics).flat_map(|entry| match entry.split_once(" ? ") {
+        None => vec![PathBuf::from(entry)],
+        Some((_, sign)) if host.paths.entry(sign.as_ref()).is_err() => Vec::new(),
+        Some((pattern, _)) => {
+            let listed = Path::new(pattern)
+                .parent()
+                .into_iter()
+                .flat_map(std::fs::read_dir)
+                .flatten()
+                .flatten();
+            listed.map(|entry| entry.path()).filter(|path| matches(pattern, path)).collect()
+        }
+    });
+    let allowed =
+        paths.filter(|path| !policy.site.devices.iter().any(|denied| matches(&denied.value, path)));
+    allowed
+        .map(|path| FileRule::new(Access::Device, path, Source::built_in("the host's devices")))
+        .collect()
+}

@@ -1,0 +1,77 @@
+//! Chooses what holds each limit that no cgroup does.
+
+use std::time::Duration;
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use super::{Context, PlanError};
+use crate::policy::{Backend, limits::Limit};
+
+#[derive(Default)]
+pub struct Limits {
+    in_cgroup: Vec<Limit>,
+    pub timeout: Option<Duration>,
+    pub tmp: Option<u64>,
+    /// For init's watchdog.
+    pub memory: Option<u64>,
+    pub processes: Option<u64>,
+    pub cpus: Option<CpuSet>,
+}
+
+impl Limits {
+    pub(super) fn plan(context: &Context, in_cgroup: &[Limit]) -> Result<Self, PlanError> {
+        let mut limits = Self { in_cgroup: in_cgroup.into(), ..Self::default() };
+        for (&limit, amount) in
+            context.policy.limits.iter().filter(|(limit, _)| !in_cgroup.contains(limit))
+        {
+            let refuse = |why: &str| {
+                Err(PlanError::Unenforceable(
+                    amount.source.clone(),
+                    format!("{limit} = {} {why}", limit.describe(amount.value)),
+                ))
+            };
+            match limit {
+                Limit::Timeout => limits.timeout = Some(Duration::from_millis(amount.value)),
+                Limit::Cpus if amount.value % 1000 != 0 => {
+                    return refuse("needs a cgroup, and none can be had here; give a whole number");
+                }
+                Limit::Cpus => {
+                    limits.cpus = Some(
+                        some_cpus((amount.value / 1000) as usize)
+                            .map_err(|error| PlanError::Host("the CPU set".into(), error))?,
+                    )
+                }
+                _ if context.policy.backend.value == Backend::Landlock => {
+                    return refuse("cannot be enforced by the Landlock backend here; leave it out");
+                }
+                Limit::Tmp => limits.tmp = Some(amount.value),
+                Limit::Memory => limits.memory = Some(amount.value),
+                Limit::Processes => limits.processes = Some(amount.value),
+            }
+        }
+        Ok(limits)
+    }
+
+    pub fn means(&self, limit: Limit) -> &'static str {
+        match limit {
+            _ if self.in_cgroup.contains(&limit) => "a cgroup",
+            Limit::Memory => "a watchdog",
+            Limit::Processes => "RLIMIT_NPROC and a watchdog",
+            Limit::Cpus => "a fixed CPU set",
+            Limit::Tmp => "the file system's size",
+            Limit::Timeout => "a timer",
+        }
+    }
+}
+
+/// Not always the first ones, or all jails of a host would crowd onto those.
+fn some_cpus(count: usize) -> std::io::Result<CpuSet> {
+    let allowed = sched_getaffinity(None)?;
+    let mut numbers: Vec<_> =
+        (0..CpuSet::MAX_CPU).filter(|&number| allowed.is_set(number)).collect();
+    let start = usize::from(u16::from_ne_bytes(crate::sys::random()?)) % numbers.len().max(1);
+    numbers.rotate_left(start);
+    let mut chosen = CpuSet::new();
+    numbers.into_iter().take(count).for_each(|number| chosen.set(number));
+    Ok(chosen)
+}

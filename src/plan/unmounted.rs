@@ -1,0 +1,165 @@
+//! Restates a plan for the Landlock backend, which can allow the host's paths but mount nothing.
+//!
+//! What would be mounted is made in a directory of ours instead, and the variables point there.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    OWN_DIR, Plan, PlanError,
+    view::{Node, View},
+};
+use crate::{
+    host::{Host, paths::rebased},
+    policy::{Layer, Policy, files::Access, network::Mode},
+    state::scratch::Scratch,
+    text::shown,
+};
+
+const LACKS: &str = "the Landlock backend cannot guard or mask anything within the project, hide which files and \
+    processes exist, or stop changes to the modes and times of your files; /tmp and /dev/shm are closed, so use $TMPDIR";
+
+/// The network that this backend can give.
+pub(super) fn network(host: &Host, policy: &Policy) -> Result<Mode, PlanError> {
+    let refuse = |problem: &str| {
+        Err(PlanError::Unenforceable(
+            policy.backend.source.clone(),
+            format!("the Landlock backend {problem}"),
+        ))
+    };
+    let network = &policy.network;
+    let wants_hosts = network.learn
+        || network.rules.iter().any(|rule| rule.allows())
+        || !network.mode.source.is_built_in();
+    match network.mode.value {
+        _ if host.accounts.caller.id.uid == 0 => {
+            refuse("cannot hold root, who owns the system's files; run it as an ordinary user")
+        }
+        _ if policy.nested.value => {
+            refuse("is nothing but the rules that --nested gives up; leave one out")
+        }
+        Mode::Allowlist if wants_hosts => {
+            refuse("has no allowlist; choose --network none or --network host")
+        }
+        Mode::Host => Ok(Mode::Host),
+        _ if !network.publish.is_empty()
+            || network.host_ports.iter().any(|port| !port.source.is_built_in()) =>
+        {
+            refuse("cannot forward ports; use --network host")
+        }
+        _ => Ok(Mode::None),
+    }
+}
+
+pub(super) fn restate(
+    plan: &mut Plan,
+    host: &Host,
+    policy: &Policy,
+    id: &str,
+) -> Result<(), PlanError> {
+    if !plan.kernel.has(Layer::LandlockScopes) {
+        let problem = "the Landlock backend needs ABI 6 (Linux 6.12) to keep signals inside; see `agent-sandbox doctor`";
+        return Err(PlanError::Unenforceable(policy.backend.source.clone(), problem.into()));
+    }
+    check_rules(plan)?;
+    let tmpdir = host
+        .variable("TMPDIR")
+        .map(Path::new)
+        .filter(|path| path.is_absolute())
+        .unwrap_or("/tmp".as_ref());
+    let scratch = Scratch::path_in(&host.paths.resolve(tmpdir).path, id);
+    let (own, home) = (scratch.join("run"), host.paths.resolve(&host.home).path);
+    let relocated = |bytes: &[u8]| match str::from_utf8(bytes) {
+        Ok(text) => text.replace(OWN_DIR, &own.to_string_lossy()).into_bytes(),
+        Err(_) => bytes.into(),
+    };
+    // Where each directory of the jail's own really is.
+    let stand_in = |path: &Path| match plan.view.holder(path) {
+        (mount, Node::Private { source }) if Some(source) != plan.scratch.as_ref() => {
+            rebased(path, mount, source)
+        }
+        (mount, Node::Temporary(_)) if mount == home => rebased(path, mount, &scratch.join("home")),
+        _ => rebased(path, OWN_DIR.as_ref(), &own),
+    };
+    let mut view = View::default();
+    let mut allow =
+        |path: &Path, access| view.put(path, Node::Host { source: path.into(), access });
+    let mut made =
+        ["tmp", "home", "run"].map(|name| (scratch.join(name), Node::Directory)).to_vec();
+    let mut unmasked = Vec::new();
+    for (path, node) in plan.view.iter() {
+        let place = path
+            .parent()
+            .and_then(stand_in)
+            .zip(path.file_name())
+            .map(|(dir, name)| dir.join(name));
+        match node {
+            Node::Host { source, access } if source == path || place.is_some() => {
+                allow(source, *access);
+                made.extend(place.map(|place| (place, Node::Link(source.clone()))));
+            }
+            Node::Private { source } if Some(source) != plan.scratch.as_ref() => {
+                allow(source, Access::Write);
+                made.extend(place.map(|place| (place, Node::Link(source.clone()))));
+            }
+            Node::Link(target) => made.extend(
+                place.map(|place| (place, Node::Link(stand_in(target).unwrap_or(target.clone())))),
+            ),
+            Node::Generated(content) if place.is_some() => {
+                made.extend(place.map(|place| (place, Node::Generated(relocated(content)))))
+            }
+            Node::Generated(_) if host.paths.entry(path).is_ok() => {
+                unmasked.push(shown(path).to_string())
+            }
+            Node::Proc | Node::Sys => allow(path, Access::Read),
+            _ => {}
+        }
+    }
+    allow(&own, Access::Read);
+    ["tmp", "home"].iter().for_each(|name| allow(&scratch.join(name), Access::Write));
+    for value in plan.command.environment.values_mut() {
+        let moved = Some(Path::new(value))
+            .filter(|path| path.starts_with(&host.home))
+            .map_or(PathBuf::from(&*value), |path| host.paths.resolve(path).path);
+        *value = stand_in(&moved)
+            .filter(|_| !moved.starts_with(OWN_DIR))
+            .map_or_else(|| bytes_to_word(relocated(value.as_encoded_bytes())), Into::into);
+    }
+    plan.command.environment.insert("TMPDIR".into(), scratch.join("tmp").into());
+    plan.command
+        .arguments
+        .iter_mut()
+        .for_each(|word| *word = bytes_to_word(relocated(word.as_encoded_bytes())));
+    // The notices about masks would now be false.
+    plan.notices.retain(|notice| !notice.contains("are masked"));
+    plan.warnings.push(LACKS.into());
+    plan.warnings.extend((!unmasked.is_empty()).then(|| {
+        format!("these are readable as they are, with any secrets: {}", unmasked.join(", "))
+    }));
+    (plan.view, plan.made, plan.scratch) = (view, made, Some(scratch));
+    Ok(())
+}
+
+fn bytes_to_word(bytes: Vec<u8>) -> OsString {
+    std::os::unix::ffi::OsStringExt::from_vec(bytes)
+}
+
+/// Landlock only adds rights, so nothing can be taken away below a writable grant.
+fn check_rules(plan: &Plan) -> Result<(), PlanError> {
+    for (path, node, _) in plan.view.covers() {
+        let rule = plan.rules.decide(path).filter(|rule| rule.access != Access::Write);
+        let is_pin = matches!(node, Node::Host { access: Access::Write, .. });
+        if let Some(rule) = rule
+            .filter(|rule| !is_pin && (!rule.source.is_built_in() || rule.access == Access::Hide))
+        {
+            return Err(PlanError::rule(
+                &rule.source,
+                path,
+                "lies in a writable grant, where the Landlock backend cannot restrict it; move it, or take the rule out",
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! What a record holds, and the summary that its events add up to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{limits::Limit, network::Mode};
+
+pub const VERSION: u32 = 1;
+/// How many refusals, hosts and guard events a summary lists.
+const LISTED: usize = 1000;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Line {
+    pub version: u32,
+    pub time: String,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    Start(Start),
+    Connected {
+        host: String,
+        port: u16,
+        address: String,
+    },
+    Unreachable {
+        host: String,
+        port: u16,
+        cause: String,
+    },
+    Refused(Refused),
+    /// The user widened the running jail.
+    Approved {
+        rules: Vec<String>,
+    },
+    /// A secret was sent, once or more on one connection.
+    Secret {
+        name: String,
+        host: String,
+    },
+    Guard(Guarded),
+    Slurm {
+        command: String,
+        refusal: Option<String>,
+    },
+    Limit {
+        limit: Limit,
+    },
+    /// The record reached its size, and later network events are left out.
+    Truncated,
+    End(End),
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Start {
+    pub id: String,
+    pub command: Vec<String>,
+    pub project: String,
+    pub profiles: Vec<String>,
+    pub network: Mode,
+    /// The rules that are not built in, and all allowed hosts, by their kind.
+    pub policy: BTreeMap<String, Vec<String>>,
+    pub layers: Vec<String>,
+    pub node: String,
+    pub pid: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Refused {
+    pub host: String,
+    /// Unknown when only the name was asked for.
+    pub port: Option<u16>,
+    pub reason: String,
+    /// The rule that would allow it.
+    pub allow: Option<String>,
+    pub quiet: bool,
+}
+
+/// A file appeared that would act outside.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Guarded {
+    pub path: String,
+    pub moved_to: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct End {
+    pub status: Option<u8>,
+    pub signal: Option<i32>,
+    pub error: Option<String>,
+    pub duration_ms: u64,
+    pub cpu_ms: u64,
+    /// Of the largest process.
+    pub peak_memory_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Running,
+    Ended,
+    /// The supervisor was killed, or its machine went down.
+    Lost,
+}
+
+/// One run, as `--report` and `jails list --json` give it.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Summary {
+    pub version: u32,
+    pub state: State,
+    pub started: String,
+    #[serde(flatten)]
+    pub start: Start,
+    #[serde(flatten)]
+    pub end: End,
+    pub connections: u64,
+    pub hosts: BTreeSet<String>,
+    pub refused: Vec<Refused>,
+    pub secrets: BTreeSet<String>,
+    pub guard: Vec<Guarded>,
+    pub limits_hit: BTreeSet<Limit>,
+}
+
+impl Summary {
+    pub fn add(&mut self, line: Line) {
+        match line.event {
+            Event::Start(start) => {
+                (self.version, self.started, self.start) = (VERSION, line.time, start)
+            }
+            Event::Connected { host, port, .. } => {
+                self.connections += 1;
+                self.hosts.extend((self.hosts.len() < LISTED).then(|| format!("{host}:{port}")));
+            }
+            Event::Refused(refused)
+                if self.refused.len() < LISTED && !self.refused.contains(&refused) =>
+            {
+                self.refused.push(refused)
+            }
+            Event::Secret { name, .. } => drop(self.secrets.insert(name)),
+            Event::Guard(guarded) if self.guard.len() < LISTED => self.guard.push(guarded),
+            Event::Limit { limit } => drop(self.limits_hit.insert(limit)),
+            Event::End(end) => (self.state, self.end) = (State::Ended, end),
+            _ => {}
+        }
+    }
+}

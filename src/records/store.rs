@@ -1,0 +1,85 @@
+//! Reads and prunes the records of past and running jails.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::event::{Line, State, Summary};
+
+/// What is kept without being asked.
+pub const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_COUNT: usize = 20_000;
+const MAX_TOTAL: u64 = 256 << 20;
+
+pub struct Store(PathBuf);
+
+impl Store {
+    pub fn new(state_dir: &Path) -> Self {
+        Self(state_dir.join("records"))
+    }
+
+    pub fn path(&self, id: &str) -> PathBuf {
+        self.0.join(format!("{id}.jsonl"))
+    }
+
+    /// The newest first.
+    pub fn ids(&self) -> Vec<String> {
+        let names =
+            fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let mut ids: Vec<String> =
+            names.filter_map(|name| Some(name.to_str()?.strip_suffix(".jsonl")?.into())).collect();
+        ids.sort_unstable_by(|left, right| right.cmp(left));
+        ids
+    }
+
+    /// A supervisor holds a lock on its record, which other nodes see too. `None` where the file
+    /// system has no locks.
+    pub fn is_locked(&self, id: &str) -> Option<bool> {
+        match File::open(self.path(id)).map(|file| file.try_lock_shared()) {
+            Ok(Err(TryLockError::WouldBlock)) => Some(true),
+            Ok(Err(TryLockError::Error(_))) => None,
+            _ => Some(false),
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = Summary> {
+        let ids = self.ids().into_iter().filter(|id| self.is_locked(id) != Some(false));
+        ids.flat_map(|id| self.summary(&id)).filter(|summary| summary.state == State::Running)
+    }
+
+    /// A line that a crash cut short is passed over.
+    pub fn summary(&self, id: &str) -> io::Result<Summary> {
+        // Before reading, or a run that ends meanwhile would seem lost.
+        let is_over = self.is_locked(id) == Some(false);
+        let mut summary = Summary::default();
+        summary.start.id = id.into();
+        for line in BufReader::new(File::open(self.path(id))?).split(b'\n') {
+            serde_json::from_slice::<Line>(&line?).into_iter().for_each(|line| summary.add(line));
+        }
+        if summary.state == State::Running && is_over {
+            summary.state = State::Lost;
+        }
+        Ok(summary)
+    }
+
+    /// Removes the records that are older than `age`, or too many. Returns their number.
+    pub fn prune(&self, age: Duration) -> usize {
+        let (mut total, mut removed) = (0, 0);
+        for (index, id) in self.ids().iter().enumerate() {
+            let Ok(found) = self.path(id).metadata() else { continue };
+            total += found.len();
+            let is_old = found
+                .modified()
+                .is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed >= age));
+            if (is_old || index >= MAX_COUNT || total > MAX_TOTAL)
+                && self.is_locked(id) != Some(true)
+            {
+                removed += usize::from(fs::remove_file(self.path(id)).is_ok());
+            }
+        }
+        removed
+    }
+}

@@ -1,0 +1,74 @@
+//! How the user changes a running jail from another terminal.
+//!
+//! The socket is abstract, so it leaves nothing behind. A request must come with the run's record,
+//! open for writing. No jail can open that, whatever network it has.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+};
+
+use rustix::{
+    fs::{OFlags, fcntl_getfl},
+    net::{self, SocketAddrUnix, sockopt::socket_peercred},
+    process::geteuid,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    jail::channel::{self, Channel},
+    policy::{hosts::HostPattern, network::Published},
+    records::Record,
+};
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Request {
+    Allow(Approval),
+    Stop,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Approval {
+    pub hosts: Vec<HostPattern>,
+    pub publish: Vec<Published>,
+    pub host_ports: Vec<u16>,
+}
+
+pub type Reply = Result<(), String>;
+
+fn address(id: &str) -> io::Result<SocketAddrUnix> {
+    Ok(SocketAddrUnix::new_abstract_name(format!("agent-sandbox/{id}").as_bytes())?)
+}
+
+pub fn listen(id: &str) -> io::Result<OwnedFd> {
+    channel::listen(&address(id)?)
+}
+
+pub fn is_own(peer: impl AsFd) -> bool {
+    socket_peercred(peer).is_ok_and(|peer| peer.uid == geteuid())
+}
+
+/// Whether `proof` shows that its sender is outside every jail.
+pub fn is_authorised(proof: Option<OwnedFd>, record: &Record) -> bool {
+    proof.is_some_and(|proof| {
+        fcntl_getfl(&proof).is_ok_and(|flags| flags.contains(OFlags::WRONLY))
+            && record.is_file(&proof)
+    })
+}
+
+pub fn send(id: &str, record: &Path, request: &Request) -> io::Result<Reply> {
+    let supervisor = Channel::<Request, Reply>::connect(&address(id)?)?;
+    // Once a run is over, anybody can take its name.
+    if !is_own(&supervisor) {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    net::sockopt::set_socket_timeout(
+        &supervisor,
+        net::sockopt::Timeout::Recv,
+        Some(std::time::Duration::from_secs(10)),
+    )?;
+    supervisor.send(request, Some(File::options().append(true).open(record)?.as_fd()))?;
+    Ok(supervisor.receive()?.0)
+}

@@ -1,0 +1,168 @@
+//! Answers what a running supervisor is asked: `explain` from inside, and `jails` from outside.
+
+use std::{
+    collections::VecDeque,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+use rustix::net::{SocketFlags, accept_with};
+
+use super::{
+    Run,
+    control::{self, Approval, Reply, Request},
+};
+use crate::{
+    egress::Egress,
+    explain::{Answer, Explainer, Question},
+    jail::channel::Channel,
+    plan::view::Service,
+    policy::{
+        network::{Effect, HostRule, Mode, Network},
+        source::{Source, Sourced},
+    },
+    records::{Record, event::Event},
+};
+
+/// Past this, the caller that has been silent for longest is dropped.
+const MAX_WAITING: usize = 64;
+
+/// Who is at the other end: a jail, or `None` for the user.
+type Door = Option<Service>;
+
+pub struct Desk<'a> {
+    run: &'a Run<'a>,
+    record: &'a Record,
+    network: Network,
+    listeners: Vec<(Door, OwnedFd)>,
+    waiting: VecDeque<(Door, OwnedFd)>,
+}
+
+impl<'a> Desk<'a> {
+    pub fn new(run: &'a Run<'a>, record: &'a Record, control: Option<OwnedFd>) -> Self {
+        let listeners = control.map(|fd| (None, fd)).into_iter().collect();
+        Self {
+            run,
+            record,
+            network: run.policy.network.clone(),
+            listeners,
+            waiting: VecDeque::new(),
+        }
+    }
+
+    pub fn open(&mut self, service: Service, listener: OwnedFd) {
+        self.listeners.push((Some(service), listener));
+    }
+
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.listeners.iter().chain(&self.waiting).map(|(_, fd)| fd.as_fd())
+    }
+
+    /// `ready` matches [`Self::fds`]. Nothing here waits. Returns whether the user asked for a stop.
+    pub fn serve(&mut self, ready: &[bool], egress: &mut Egress) -> bool {
+        let (knocking, speaking) = ready.split_at(self.listeners.len());
+        let mut is_stopped = false;
+        for (caller, &speaks) in std::mem::take(&mut self.waiting).into_iter().zip(speaking) {
+            match caller {
+                _ if !speaks => self.waiting.push_back(caller),
+                (None, fd) => is_stopped |= self.obey(&fd.into(), egress),
+                (Some(_), fd) => self.explain(&fd.into()),
+            }
+        }
+        for ((door, listener), _) in
+            self.listeners.iter().zip(knocking).filter(|(_, knocks)| **knocks)
+        {
+            let caller = accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok();
+            self.waiting.extend(
+                caller
+                    .filter(|caller| door.is_some() || control::is_own(caller))
+                    .map(|caller| (*door, caller)),
+            );
+            self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
+        }
+        is_stopped
+    }
+
+    fn explain(&self, caller: &Channel<Result<Answer, String>, Question>) {
+        let Ok((question, _)) = caller.receive() else { return };
+        let Run { host, policy, plan, broker, .. } = self.run;
+        let explainer = Explainer {
+            host,
+            policy,
+            network: &self.network,
+            plan,
+            broker,
+            inside: Some(self.record.summary().refused),
+        };
+        if caller.send(&explainer.answer(&question), None).is_err() {
+            caller
+                .send(
+                    &Err("the policy is too long to send; ask about one --path, --host or --var"
+                        .into()),
+                    None,
+                )
+                .ok();
+        }
+    }
+
+    fn obey(&mut self, caller: &Channel<Reply, Request>, egress: &mut Egress) -> bool {
+        let Ok((request, proof)) = caller.receive() else { return false };
+        let reply = match &request {
+            _ if !control::is_authorised(proof, self.record) => {
+                Err("a jail cannot be changed from inside one".into())
+            }
+            Request::Allow(approval) => self.approve(approval, egress),
+            Request::Stop => Ok(()),
+        };
+        // The caller may have left.
+        caller.send(&reply, None).ok();
+        reply.is_ok() && matches!(request, Request::Stop)
+    }
+
+    fn approve(&mut self, approval: &Approval, egress: &mut Egress) -> Reply {
+        let (mut network, source) = (self.network.clone(), Source::user("jails allow"));
+        match network.mode.value {
+            _ if self.run.policy.site.is_offline => {
+                return Err("this site allows no network".into());
+            }
+            Mode::Host => return Err("it has the host's network already".into()),
+            _ if !self.run.plan.kernel.has_own_network => {
+                return Err("it has no network namespace".into());
+            }
+            Mode::None if !approval.hosts.is_empty() => {
+                return Err(
+                    "it was started with no network; start it again with --network allowlist"
+                        .into(),
+                );
+            }
+            _ => {}
+        }
+        for pattern in &approval.hosts {
+            network.with_rule(pattern).transpose().map_err(|refusal| refusal.to_string())?;
+            network.rules.push(HostRule {
+                pattern: pattern.clone(),
+                effect: Effect::Allow,
+                source: source.clone(),
+            });
+        }
+        for &value in &approval.host_ports {
+            network.check_host_port(value).map_err(|refusal| refusal.to_string())?;
+            network.host_ports.push(Sourced { value, source: source.clone() });
+        }
+        network.publish.extend(
+            approval.publish.iter().map(|&value| Sourced { value, source: source.clone() }),
+        );
+        egress.amend(&network)?;
+        self.network = network;
+        let hosts = approval.hosts.iter().map(|host| format!("allow {host}"));
+        let publish = approval
+            .publish
+            .iter()
+            .map(|ports| format!("publish {}:{}", ports.host_port, ports.port));
+        let rules = hosts
+            .chain(publish)
+            .chain(approval.host_ports.iter().map(|port| format!("host-port {port}")))
+            .collect();
+        self.record.write(Event::Approved { rules });
+        Ok(())
+    }
+}

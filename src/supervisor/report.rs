@@ -1,0 +1,128 @@
+//! A run's first and last event, and `--report`.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use nix::sys::{
+    resource::{UsageWho, getrusage},
+    time::TimeValLike,
+};
+
+use super::{End, Run, RunError};
+use crate::{
+    host::reach::Reachable,
+    records::{
+        event::{self, Start, Summary},
+        without_secrets,
+    },
+    sys::dir::Dir,
+    text::shown,
+};
+
+pub fn start(run: &Run) -> Start {
+    let Run { policy, plan, request, .. } = run;
+    let mut rules: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    let mut add = |kind: &str, subject: String| rules.entry(kind.into()).or_default().push(subject);
+    for rule in policy.files.iter().filter(|rule| !rule.source.is_built_in()) {
+        add(rule.access.word(), rule.path.to_string_lossy().into());
+    }
+    for rule in
+        policy.network.rules.iter().filter(|rule| rule.allows() || !rule.source.is_built_in())
+    {
+        add(if rule.allows() { "allow" } else { "deny" }, rule.pattern.to_string());
+    }
+    for rule in policy.env.rules.iter().filter(|rule| !rule.source.is_built_in()) {
+        add(if rule.blocks { "block" } else { "pass" }, rule.pattern.clone());
+    }
+    policy.network.host_ports.iter().for_each(|port| add("host_ports", port.value.to_string()));
+    policy.network.publish.iter().for_each(|ports| {
+        add("publish", format!("{}:{}", ports.value.host_port, ports.value.port))
+    });
+    policy.limits.iter().for_each(|(limit, amount)| {
+        add("limits", format!("{limit}={}", limit.describe(amount.value)))
+    });
+    run.broker.keys().for_each(|rule| add("secrets", rule.name.clone()));
+    for (name, _) in [("learn", policy.network.learn), ("nested", plan.nested)]
+        .into_iter()
+        .filter(|(_, is_on)| *is_on)
+    {
+        add("options", name.into());
+    }
+    Start {
+        id: request.id.into(),
+        command: without_secrets(request.command)
+            .iter()
+            .take(1000)
+            .map(|word| format!("{word:.4096}"))
+            .collect(),
+        project: plan.project.to_string_lossy().into(),
+        profiles: policy.profiles.clone(),
+        network: plan.network,
+        policy: rules,
+        layers: plan.kernel.layer_names(),
+        node: crate::host::node_name(),
+        pid: std::process::id(),
+    }
+}
+
+pub fn end(outcome: &Result<End, RunError>, duration: Duration) -> event::End {
+    let (status, signal) = match outcome {
+        Ok(End::Exited(status)) => (*status, None),
+        Ok(End::Killed { signal, .. }) => (128 + *signal as u8, Some(*signal)),
+        Err(error) => (error.status(), None),
+    };
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok();
+    event::End {
+        status: Some(status),
+        signal,
+        error: outcome.as_ref().err().map(ToString::to_string),
+        duration_ms: duration.as_millis() as u64,
+        cpu_ms: usage
+            .map_or(0, |usage| (usage.user_time() + usage.system_time()).num_milliseconds() as u64),
+        peak_memory_bytes: usage.map_or(0, |usage| usage.max_rss() as u64 * 1024),
+    }
+}
+
+/// Where the report goes. It is opened before the jail can put a link in its place.
+pub enum Destination {
+    Entry(Dir, PathBuf),
+    Stream(File),
+}
+
+impl Destination {
+    pub fn open(run: &Run, spelled: &Path) -> io::Result<Self> {
+        let spelled = run.host.directory.join(spelled);
+        if spelled.starts_with("/dev") {
+            return File::options().append(true).open(spelled).map(Self::Stream);
+        }
+        let (parent, name) =
+            spelled.parent().zip(spelled.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+        let parent = run.host.paths.resolve(parent);
+        if let Some(link) = Reachable::new(run.host, run.policy, &run.plan.project).planted(&parent)
+        {
+            return Err(io::Error::other(format!(
+                "a jail could have made the link {}",
+                shown(&link.path)
+            )));
+        }
+        let dir = Dir::real(&parent.path)?;
+        // An older report must not pass for this run's.
+        dir.write(name.as_ref(), b"", 0o600)?;
+        Ok(Self::Entry(dir, name.into()))
+    }
+
+    pub fn write(self, summary: &Summary) -> io::Result<()> {
+        let text = crate::text::plain_json(summary) + "\n";
+        match self {
+            Self::Entry(dir, name) => dir
+                .make_file(name.as_os_str())
+                .and_then(|()| dir.write(&name, text.as_bytes(), 0o600)),
+            Self::Stream(mut file) => file.write_all(text.as_bytes()),
+        }
+    }
+}
