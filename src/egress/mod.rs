@@ -133,6 +133,9 @@ impl Prepared {
                 Ok(fd) => sockets.push((socket, fd)),
                 // A kernel may lack IPv6.
                 Err(_) if matches!(socket, Socket::Listener(address) if address.is_ipv6()) => {}
+                // A jail around this one forbids raw sockets. Refusals on unlisted ports then go unrecorded.
+                Err(error)
+                    if socket == Socket::Resets && error.raw_os_error() == Some(libc::EPERM) => {}
                 Err(error) => return Err(error),
             }
         }

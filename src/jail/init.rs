@@ -159,7 +159,9 @@ impl Job {
             if order {
                 match supervisor.receive()?.0 {
                     // If that fails the jail ends, rather than go on with a file exposed.
-                    Order::Restore => mounts::restore(&launch.plan.view)?,
+                    Order::Restore if launch.plan.kernel.has(Layer::Namespaces) => {
+                        mounts::restore(&launch.plan.view)?
+                    }
                     order => self.obey(order),
                 }
             }
@@ -197,7 +199,9 @@ impl Job {
             }
             (Order::Terminate, _) => {
                 // A stopped process would never act on it.
-                [libc::SIGTERM, libc::SIGCONT].map(|signal| signals::send(-1, signal).ok());
+                signals::send(-1, libc::SIGTERM)
+                    .and_then(|()| signals::send(-1, libc::SIGCONT))
+                    .ok();
             }
             (Order::Foreground(true), Some(terminal))
                 if termios::tcgetpgrp(terminal).is_ok_and(is_own) =>

@@ -1,7 +1,7 @@
 //! The second layer on files. It holds where a descriptor, a `/proc` link or a late mount leads
 //! round the view, and it closes the host's Unix sockets, which a read-only mount does not.
 
-use std::{io, os::fd::AsFd, path::Path};
+use std::{error::Error, io, os::fd::AsFd, path::Path};
 
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -101,8 +101,11 @@ fn allow_streams(ruleset: &mut RulesetCreated, plan: &Plan) -> io::Result<()> {
         );
         let kind = FileType::from_raw_mode(fstat(fd)?.st_mode);
         if matches!(kind, FileType::RegularFile | FileType::CharacterDevice | FileType::Fifo) {
-            // Pipes and memory files take no rule, and need none. Without one less is allowed.
-            allow(ruleset, fd, rights).ok();
+            match allow(ruleset, fd, rights) {
+                // Pipes and memory files take no rule, and need none.
+                Err(error) if error.raw_os_error() == Some(libc::EBADFD) => {}
+                result => result?,
+            }
         }
     }
     Ok(())
@@ -113,5 +116,10 @@ fn allow(
     file: impl AsFd,
     rights: BitFlags<AccessFs>,
 ) -> io::Result<()> {
-    ruleset.add_rule(PathBeneath::new(file, rights)).map(drop).map_err(io::Error::other)
+    ruleset.add_rule(PathBeneath::new(file, rights)).map(drop).map_err(|error| {
+        let cause =
+            std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+        let errno = cause.and_then(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+        errno.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error)
+    })
 }

@@ -75,10 +75,10 @@ pub fn restore(view: &View) -> io::Result<()> {
     let mounted: Vec<_> =
         crate::host::mounts::table()?.into_iter().map(|mount| mount.point).collect();
     let root = Dir::open("/".as_ref())?;
-    process::chdir("/proc/self/fd")?;
     for (path, node, on_host) in
         view.covers().filter(|(path, ..)| mounted.iter().all(|point| point != path))
     {
+        process::chdir("/proc/self/fd")?;
         // What is gone, or has become a link, is left to the check at exit.
         let Ok(target) = root.handle(relative(path)) else { continue };
         let is_dir = FileType::from_raw_mode(fs::fstat(&target)?.st_mode) == FileType::Directory;

@@ -25,9 +25,8 @@ pub fn close_all_but(kept: &[RawFd]) -> io::Result<()> {
     let mut first = 0;
     for bound in bounds.into_iter().chain([u32::MAX]) {
         // SAFETY: See above: no owner of these descriptors is used or dropped again.
-        if first < bound
-            && unsafe { libc::syscall(libc::SYS_close_range, first, bound - 1, 0) } != 0
-        {
+        let close = || unsafe { libc::syscall(libc::SYS_close_range, first, bound - 1, 0) };
+        if first < bound && close() != 0 {
             return close_listed(kept);
         }
         first = bound.saturating_add(1);

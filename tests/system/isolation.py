@@ -39,7 +39,8 @@ def isolate(needed: list[Path]):
     Path("/etc/hosts").write_text("127.0.0.1 localhost\n")
     Path("/etc/resolv.conf").unlink(missing_ok=True)
     Path("/etc/resolv.conf").write_text(f"nameserver {INTERNET_ADDRESS}\n")
-    Path("/etc/nsswitch.conf").write_text( "passwd: files\ngroup: files\nhosts: files dns\n"
+    Path("/etc/nsswitch.conf").write_text(
+        "passwd: files\ngroup: files\nhosts: files dns\n"
     )
 
     with tempfile.TemporaryDirectory() as stage:

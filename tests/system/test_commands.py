@@ -20,7 +20,13 @@ class Shell:
     """A jail that runs one line after another."""
 
     def __init__(self, world, *options):
-        self.process = world.start(LAUNCHER, *options, "bash", "-c", 'while read -r line; do eval "$line" 2>&1; echo -e "\\nend"; done')
+        self.process = world.start(
+            LAUNCHER,
+            *options,
+            "bash",
+            "-c",
+            'while read -r line; do eval "$line" 2>&1; echo -e "\\nend"; done',
+        )
         self("true")
 
     def __call__(self, line: str) -> str:
@@ -64,7 +70,10 @@ def test_explain_gives_one_verdict_outside_and_inside(world, question, status, w
 def test_explain_inside_lists_refusals_and_nothing_of_the_host(world):
     world.write(".aws/credentials", "")
     world.environment["MY_TOKEN"] = "x"
-    inside, outside = world.output("", "! curl -s bad.example; agent-sandbox explain"), world.jail("explain").stdout
+    inside, outside = (
+        world.output("", "! curl -s bad.example; agent-sandbox explain"),
+        world.jail("explain").stdout,
+    )
     assert "Refused in this run\n  bad.example" in inside
     assert all(word in outside and word not in inside for word in (".aws", "MY_TOKEN"))
 
@@ -81,7 +90,9 @@ def test_a_running_jail_is_widened_from_outside(world):
         assert shell(f"curl -s {url}") == "hello"
     assert "jails allow" in shell("agent-sandbox explain --host new.example")
 
-    shell("python3 -m http.server 9000 &>/dev/null & until curl -s localhost:9000; do sleep 0.1; done")
+    shell(
+        "python3 -m http.server 9000 &>/dev/null & until curl -s localhost:9000; do sleep 0.1; done"
+    )
     world.jail("jails", "allow", "--publish", "9000", "--host-port", "8080")
     assert ".git" in world.host("curl", "localhost:9000").stdout
     assert shell("curl -s localhost:8080") == "hello"
@@ -105,7 +116,10 @@ def test_no_jail_can_widen_one(world):
             print(control.recv(999))
     """
     # The most that a jail could have: the host's network on an old kernel, and the records to read.
-    assert "from inside" in world.host("python3", "-c", re.sub(r"(?m)^ {8}", "", program)).stdout
+    assert (
+        "from inside"
+        in world.host("python3", "-c", re.sub(r"(?m)^ {8}", "", program)).stdout
+    )
     assert "inside a jail" in shell("agent-sandbox jails allow bad.example")
     assert shell("curl -s bad.example") == ""
 
@@ -118,7 +132,9 @@ def test_config_allow_keeps_comments_and_reaches_running_jails(world):
     world.jail("config", "allow", "NEW.example")
     world.jail("config", "allow", "--project", data)
 
-    assert CONFIG.read_text().startswith('# mine\n[network]\nallow = [\n  "old.example", # why\n  "new.example",\n]\n# the end\n')
+    assert CONFIG.read_text().startswith(
+        '# mine\n[network]\nallow = [\n  "old.example", # why\n  "new.example",\n]\n# the end\n'
+    )
     assert shell("curl -s new.example") == "hello"
     assert world.jail("cat", data / "file").stdout == "content"
     world.enter_project("other")
@@ -134,19 +150,30 @@ def default_registries(world, internet):
     """Serves the registries that pip and npm use when nothing is configured."""
     world.environment["PATH"] = f"{INSTALLED}/python/bin:{world.environment['PATH']}"
     ask = "from pip._internal.models.index import PyPI as it; print(it.simple_url, it.file_storage_domain)"
-    urls = world.host("python3", "-c", ask).stdout.split() + [world.host("npm", "config", "get", "registry").stdout]
+    urls = world.host("python3", "-c", ask).stdout.split() + [
+        world.host("npm", "config", "get", "registry").stdout
+    ]
     index, files, npm = (urlsplit(url).hostname or url for url in urls)
     for host in (index, files, npm):
         serve_registries(internet, host)
     link = f'<a href="https://{files}/walrus-1.0-py3-none-any.whl">walrus</a>'
-    internet.route(f"GET {index}/simple/walrus/", lambda _: Reply(link.encode(), content_type="text/html"))
+    internet.route(
+        f"GET {index}/simple/walrus/",
+        lambda _: Reply(link.encode(), content_type="text/html"),
+    )
 
 
-INSTALLS = [["pip", "install", "--retries=0", "--target=lib", "walrus"], ["npm", "install", "walrus"]]
+INSTALLS = [
+    ["pip", "install", "--retries=0", "--target=lib", "walrus"],
+    ["npm", "install", "walrus"],
+]
 
 
 def test_one_approval_serves_pip_and_npm_in_every_project(world, default_registries):
-    assert "agent-sandbox config allow --refused" in world.jail(*INSTALLS[0], check=False).stderr
+    assert (
+        "agent-sandbox config allow --refused"
+        in world.jail(*INSTALLS[0], check=False).stderr
+    )
     assert world.jail("config", "allow", "--refused", check=False).returncode == 1
     assert not CONFIG.exists()
 
@@ -159,7 +186,9 @@ def test_one_approval_serves_pip_and_npm_in_every_project(world, default_registr
 
 def test_init_offers_the_registries(world, default_registries):
     world.jail("config", "init")
-    assert "# packages = [" in CONFIG.read_text() and "exists already" in world.refusal("config", "init")
+    assert "# packages = [" in CONFIG.read_text() and "exists already" in world.refusal(
+        "config", "init"
+    )
     CONFIG.unlink()
     world.jail("config", "init", "--yes")
     for command in INSTALLS:
@@ -169,16 +198,24 @@ def test_init_offers_the_registries(world, default_registries):
 def test_records_are_listed_followed_and_stopped(world):
     shell = Shell(world, "--allow", "good.example")
     follower = world.start(LAUNCHER, "jails", "log", "--follow", "--json")
-    assert json.loads(follower.stdout.readline())["policy"] == {"allow": ["good.example"]}
-    shell("curl -s good.example bad.example")
+    assert json.loads(follower.stdout.readline())["policy"] == {
+        "allow": ["good.example"]
+    }
+    shell("curl -s good.example -H Host:bad.example --next -s good.example")
     assert [run["state"] for run in runs(world)] == ["running"]
 
     world.jail("jails", "stop")
 
     assert shell.process.wait() == -15
-    assert [json.loads(line)["event"] for line in follower.stdout] == ["connected", "refused", "end"]
+    assert [json.loads(line)["event"] for line in follower.stdout] == [
+        "refused",
+        "connected",
+        "end",
+    ]
     assert "exit 143" in world.jail("jails", "list").stdout
-    assert all(path.stat().st_mode & 0o077 == 0 for path in [STATE, *STATE.glob("records/*")])
+    assert all(
+        path.stat().st_mode & 0o077 == 0 for path in [STATE, *STATE.glob("records/*")]
+    )
 
 
 def test_a_record_is_readable_after_a_crash(world):
@@ -187,7 +224,9 @@ def test_a_record_is_readable_after_a_crash(world):
     shell.process.wait()
     with next(STATE.glob("records/*")).open("a") as record:
         record.write('{"version":2,"time":"t","event":"later"}\n{"version":1,"ti')
-    assert [(run["state"], run["command"][0]) for run in runs(world)] == [("lost", "bash")]
+    assert [(run["state"], run["command"][0]) for run in runs(world)] == [
+        ("lost", "bash")
+    ]
     assert "start" in world.jail("jails", "log").stdout
 
 
@@ -197,15 +236,28 @@ def test_text_from_a_jail_neither_drives_the_terminal_nor_forges_a_record(world)
     script = 'touch ~/"$1"; git init -q "$1"; cd "$1"; git -c user.name=a -c user.email=b commit -qm x --allow-empty; git config a.b c; cd ..; git add . 2>/dev/null'
     printed = world.jail("-v", "sh", "-c", script, "sh", name).stderr
     assert "moved aside" in printed
-    for words in (["jails", "list"], ["jails", "list", "--json"], ["jails", "log"], ["jails", "log", "--json"], ["explain", "--json"], ["explain"]):
+    for words in (
+        ["jails", "list"],
+        ["jails", "list", "--json"],
+        ["jails", "log"],
+        ["jails", "log", "--json"],
+        ["explain", "--json"],
+        ["explain"],
+    ):
         printed += world.jail(*words).stdout
-    assert not re.search('[\x1b\x07\x9b\u202e]|^ *{"event":"forged"', printed, re.MULTILINE)
+    assert not re.search(
+        '[\x1b\x07\x9b\u202e]|^ *{"event":"forged"', printed, re.MULTILINE
+    )
     assert not world.events("forged")
 
 
 def test_a_report_is_written_and_never_through_the_jails_link(world):
     victim = world.write("victim", "mine")
-    world.sh("--report report.json", f"! curl -s bad.example; ln -sf {victim} report.json; exit 3", check=False)
+    world.sh(
+        "--report report.json",
+        f"! curl -s bad.example; ln -sf {victim} report.json; exit 3",
+        check=False,
+    )
     report = json.loads((world.project / "report.json").read_text())
     assert (report["status"], report["refused"][0]["allow"]) == (3, "bad.example")
     assert report["peak_memory_bytes"] > 0 and victim.read_text() == "mine"
@@ -236,14 +288,24 @@ def test_a_full_disk_warns_and_the_run_goes_on(world):
 
 IMPORTS = {
     "Agentfile": (
-        "agent: {command: claude, env_passthrough: [MY_*]}\nnetwork: {presets: [github, npm], allow: ['db.example:5432']}\n"
-        "mounts: [{source: ~/data, target: /home/agent/in, readonly: true}]\n",
-        {"env": {"pass": ["MY_*"]}, "network": {"allow": ["@github", "@packages", "db.example:5432"]}, "files": {"read": [{"from": "~/data", "at": "~/in"}]}},
+        (
+            "agent: {command: claude, env_passthrough: [MY_*]}\nnetwork: {presets: [github, npm], allow: ['db.example:5432']}\n"
+            "mounts: [{source: ~/data, target: /home/agent/in, readonly: true}]\n"
+        ),
+        {
+            "env": {"pass": ["MY_*"]},
+            "network": {"allow": ["@github", "@packages", "db.example:5432"]},
+            "files": {"read": [{"from": "~/data", "at": "~/in"}]},
+        },
         "agent.command",
     ),
     "config.yaml": (
         "env_blocklist: [AWS_*]\ncontainer: {timeout: 30m, network_mode: none}\nsecurity: {memory_limit: 4g, cpu_quota: 100000}\nimages: {python: x}\n",
-        {"env": {"block": ["AWS_*"]}, "network": {"mode": "none"}, "limits": {"timeout": "30m", "memory": "4G", "cpus": "1"}},
+        {
+            "env": {"block": ["AWS_*"]},
+            "network": {"mode": "none"},
+            "limits": {"timeout": "30m", "memory": "4G", "cpus": "1"},
+        },
         "images.python",
     ),
     ".srt-settings.json": (
@@ -252,9 +314,16 @@ IMPORTS = {
         "**/*.pem",
     ),
     "sandbox.conf": (
-        'touch $HOME/ran\nREADONLY_MOUNTS+=("$HOME/data")\nSANDBOX_ENV=(A=1)\nSLURM_SCOPE=session\nHOME_ACCESS=write\n'
-        'NETWORK_BLOCKLIST=(23)\nNETWORK_FILTER_MODE=filtered\nBLOCKED_ENV_PATTERNS=("X_*/i")\n',
-        {"files": {"read": [f"{HOME}/data"]}, "env": {"set": {"A": "1"}, "block": ["X_*"]}, "slurm": {"scope": "jail"}, "network": {"allow": ["*"], "deny": ["*:23"]}},
+        (
+            'touch $HOME/ran\nREADONLY_MOUNTS+=("$HOME/data")\nSANDBOX_ENV=(A=1)\nSLURM_SCOPE=session\nHOME_ACCESS=write\n'
+            'NETWORK_BLOCKLIST=(23)\nNETWORK_FILTER_MODE=filtered\nBLOCKED_ENV_PATTERNS=("X_*/i")\n'
+        ),
+        {
+            "files": {"read": [f"{HOME}/data"]},
+            "env": {"set": {"A": "1"}, "block": ["X_*"]},
+            "slurm": {"scope": "jail"},
+            "network": {"allow": ["*"], "deny": ["*:23"]},
+        },
         "HOME_ACCESS = write",
     ),
 }
@@ -272,7 +341,7 @@ def test_import_converts_and_lists_the_rest(world, name):
 
 def test_another_tools_file_is_warned_of_until_it_is_imported(world):
     world.write(CONFIG.with_name("sandbox.conf"), "")
-    part = f'[[ $_PROJECT_DIR == {world.project} ]] || return 0\nEXTRA_WRITABLE_PATHS+=({world.directory("data")})'
+    part = f"[[ $_PROJECT_DIR == {world.project} ]] || return 0\nEXTRA_WRITABLE_PATHS+=({world.directory('data')})"
     world.write(CONFIG.with_name("conf.d") / "one.conf", part)
     assert "NOT in force" in world.jail("true").stderr
     world.jail("config", "import", "--save")

@@ -30,13 +30,22 @@ def test_later_layers_win_and_lists_add_up(world):
         return f'env.set = {{ LAST = "{name}", {name} = 1 }}\n'
 
     world.site(layer("SITE"))
-    world.config(layer("USER_") + '[projects."~/project"]\n' + layer("TABLE") + '[projects."~/other"]\n' + layer("OTHER"))
+    world.config(
+        layer("USER_")
+        + '[projects."~/project"]\n'
+        + layer("TABLE")
+        + '[projects."~/other"]\n'
+        + layer("OTHER")
+    )
     script = "echo $LAST $SITE$USER_$TABLE$PROJECT$OTHER"
     assert world.output("", script) == "TABLE 111"
     world.write(PROJECT_FILE, layer("PROJECT"))
     world.jail("config", "trust")
     assert world.output("", script) == "PROJECT 1111"
-    assert world.output(f"-c {world.write('extra.toml', layer('EXTRA'))}", script) == "EXTRA 1111"
+    assert (
+        world.output(f"-c {world.write('extra.toml', layer('EXTRA'))}", script)
+        == "EXTRA 1111"
+    )
 
 
 def test_a_project_file_only_tightens_until_it_is_trusted_and_after_an_edit(world):
@@ -52,7 +61,10 @@ def test_a_project_file_only_tightens_until_it_is_trusted_and_after_an_edit(worl
     assert "1h" in world.jail("explain").stdout
 
     world.write(PROJECT_FILE, text.replace(', "absent"', ""))
-    assert "inside a jail" in world.sh("", "agent-sandbox config trust", check=False).stderr
+    assert (
+        "inside a jail"
+        in world.sh("", "agent-sandbox config trust", check=False).stderr
+    )
     assert 'files.read = "~/data"' in world.jail("config", "trust").stdout
     assert world.output("-r private/inner", script) == "file\nsecret"
 
@@ -63,7 +75,10 @@ def test_a_project_file_only_tightens_until_it_is_trusted_and_after_an_edit(worl
 def test_a_project_cannot_switch_off_the_check_for_strangers_keys(world):
     world.environment["ANTHROPIC_API_KEY"] = "real-value"
     world.write(PROJECT_FILE, 'env.block = "ANTHROPIC_*"')
-    answer = world.output("-p claude", "echo $ANTHROPIC_API_KEY; curl -s -H 'x-api-key: stranger' https://api.anthropic.com/")
+    answer = world.output(
+        "-p claude",
+        "echo $ANTHROPIC_API_KEY; curl -s -H 'x-api-key: stranger' https://api.anthropic.com/",
+    )
     assert answer.startswith("agent-sandbox refused")
 
 
@@ -107,8 +122,15 @@ def test_no_option_variable_profile_or_link_gets_round_the_site(world, internet)
         block = "SITE_*"
         deny = ["*.bad.example", "{INTERNET_ADDRESS}:443"]
     """)
-    world.write(".config/agent-sandbox/profiles/wide.toml", f'files.read = {{ from = "{HOME}/data/clinical/inner", at = "/moved" }}')
-    world.environment |= {"SITE_VALUE": "secret", "HOME": str(world.directory("elsewhere")), "XDG_CONFIG_HOME": str(HOME / ".config")}
+    world.write(
+        ".config/agent-sandbox/profiles/wide.toml",
+        f'files.read = {{ from = "{HOME}/data/clinical/inner", at = "/moved" }}',
+    )
+    world.environment |= {
+        "SITE_VALUE": "secret",
+        "HOME": str(world.directory("elsewhere")),
+        "XDG_CONFIG_HOME": str(HOME / ".config"),
+    }
     internet.route("GET .*", lambda _: Reply(b"secret"))
     heard = serve_proxy(internet, 3128)
     world.environment["HTTPS_PROXY"] = "localhost:3128"
@@ -140,32 +162,58 @@ def test_the_site_gets_a_copy_of_the_records(world):
         log.bind("/dev/log")
         os.chmod("/dev/log", 0o666)
         world.jail("true")
-        assert [json.loads(log.recv(65536).split(b" ", 2)[2])["event"] for _ in range(2)] == ["start", "end"]
+        assert [
+            json.loads(log.recv(65536).split(b" ", 2)[2])["event"] for _ in range(2)
+        ] == ["start", "end"]
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_explain_agrees_with_the_jail_in_any_order_and_spelling_and_the_site_wins(world, seed):
+def test_explain_agrees_with_the_jail_in_any_order_and_spelling_and_the_site_wins(
+    world, seed
+):
     chance = random.Random(seed)
-    places = [HOME / path for path in ("d", "d/a", "d/a/b", "d/a/b/c", "d/e", "project/p", "project/p/q")]
+    places = [
+        HOME / path
+        for path in ("d", "d/a", "d/a/b", "d/a/b/c", "d/e", "project/p", "project/p/q")
+    ]
     files = [world.write(place / "file", "content") for place in places]
     world.link("link", "d")
-    rules = [(chance.choice(["read", "write", "write", "hide", "protect"]), chance.choice(places)) for _ in range(6)]
+    rules = [
+        (
+            chance.choice(["read", "write", "write", "hide", "protect"]),
+            chance.choice(places),
+        )
+        for _ in range(6)
+    ]
     pinned, kind = chance.choice(places), chance.choice(["hide", "protect"])
     world.site(f'enforce.{kind} = "{pinned}"')
 
     def options():
         chance.shuffle(rules)
-        spellings = [str, "{}/".format, "{0}/../{0.name}".format, lambda path: str(path).replace("/d/", "/link/")]
-        return [f"--{access}={chance.choice(spellings)(path)}" for access, path in rules]
+        spellings = [
+            str,
+            "{}/".format,
+            "{0}/../{0.name}".format,
+            lambda path: str(path).replace("/d/", "/link/"),
+        ]
+        return [
+            f"--{access}={chance.choice(spellings)(path)}" for access, path in rules
+        ]
 
     def explained(file):
-        verdict = json.loads(world.jail("explain", *options(), "--json", "--path", file, check=False).stdout)
+        verdict = json.loads(
+            world.jail(
+                "explain", *options(), "--json", "--path", file, check=False
+            ).stdout
+        )
         return verdict["effect"] if verdict["allowed"] else "closed"
 
     script = "for file; do if ! grep -qs content $file; then echo closed; elif test -w $file; then echo writable; else echo read-only; fi; done"
     found = world.jail(*options(), "sh", "-c", script, "sh", *files).stdout.split()
     assert found == list(map(explained, files))
-    assert {state for file, state in zip(files, found) if file.is_relative_to(pinned)} <= {"closed", "read-only" if kind == "protect" else "closed"}
+    assert {
+        state for file, state in zip(files, found) if file.is_relative_to(pinned)
+    } <= {"closed", "read-only" if kind == "protect" else "closed"}
 
 
 def test_files_as_people_save_them_give_the_clean_files_result(world):
@@ -175,10 +223,21 @@ def test_files_as_people_save_them_give_the_clean_files_result(world):
     def effects(text):
         world.config(text)
         summary = json.loads(world.jail("explain", "--json").stdout)
-        return [(rule["effect"], rule["subject"]) for part in ("files", "network", "limits") for rule in summary[part]]
+        return [
+            (rule["effect"], rule["subject"])
+            for part in ("files", "network", "limits")
+            for rule in summary[part]
+        ]
 
-    clean = effects(f'files.read = ["{HOME}/données 1"]\nnetwork.allow = ["lab.example"]\nlimits.memory = "4G"\n')
-    assert effects('\ufeff[files]\r\nread = "~/$PLACE/"\r\n[network]\r\nallow = "HTTPS://Lab.Example/a?b"\r\n[limits]\r\nmemory = "4gb"\r\n') == clean
+    clean = effects(
+        f'files.read = ["{HOME}/données 1"]\nnetwork.allow = ["lab.example"]\nlimits.memory = "4G"\n'
+    )
+    assert (
+        effects(
+            '\ufeff[files]\r\nread = "~/$PLACE/"\r\n[network]\r\nallow = "HTTPS://Lab.Example/a?b"\r\n[limits]\r\nmemory = "4gb"\r\n'
+        )
+        == clean
+    )
 
 
 @pytest.mark.parametrize(
@@ -196,24 +255,35 @@ def test_files_as_people_save_them_give_the_clean_files_result(world):
 def test_validate_gives_the_cause(world, text, cause):
     assert "valid" in world.jail("config", "validate").stdout
     world.write(".config/agent-sandbox/profiles/one.toml", 'extends = "two"')
-    world.write(".config/agent-sandbox/profiles/two.toml", 'extends = "one"' if "extends" in cause else "")
-    world.config(text) if text else os.mkfifo(HOME / ".config/agent-sandbox/config.toml")
+    world.write(
+        ".config/agent-sandbox/profiles/two.toml",
+        'extends = "one"' if "extends" in cause else "",
+    )
+    world.config(text) if text else os.mkfifo(
+        HOME / ".config/agent-sandbox/config.toml"
+    )
     assert cause in world.refusal("config", "validate")
 
 
 EXAMPLES = [
-    (page.name, text) for page in sorted(DOCS.glob("*.md")) for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
+    (page.name, text)
+    for page in sorted(DOCS.glob("*.md"))
+    for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
 ]
 
 
 @pytest.mark.parametrize(("page", "text"), EXAMPLES, ids=[page for page, _ in EXAMPLES])
 def test_an_example_of_the_manual_runs(world, page, text):
-    jsonschema.validate(tomllib.loads(text), json.loads(world.jail("config", "schema").stdout))
+    jsonschema.validate(
+        tomllib.loads(text), json.loads(world.jail("config", "schema").stdout)
+    )
     for path in re.findall(r'"(~/[^"*]+)"', text):
         world.directory(path[2:])
     world.directory("project/secrets")
     world.write("project/Makefile", "")
-    world.environment |= dict.fromkeys(re.findall(r"\[secrets\.(\w+)", text), "dummy-value")
+    world.environment |= dict.fromkeys(
+        re.findall(r"\[secrets\.(\w+)", text), "dummy-value"
+    )
     if "[[agent.seed]]" in text:
         world.write(".config/agent-sandbox/profiles/example.toml", text)
         world.jail("-p", "example", "true")
@@ -228,12 +298,22 @@ def test_an_example_of_the_manual_runs(world, page, text):
 
 def test_the_schema_refuses_an_unknown_key(world):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"files": {"reed": []}}, json.loads(world.jail("config", "schema").stdout))
+        jsonschema.validate(
+            {"files": {"reed": []}}, json.loads(world.jail("config", "schema").stdout)
+        )
 
 
 def test_a_docker_profile_only_narrows(world):
-    rules = [{"names": ["mkdir", "mkdirat", "clone3"], "action": "SCMP_ACT_ERRNO"}, {"names": ["unshare"], "action": "SCMP_ACT_ALLOW"}]
-    profile = world.write("profile.json", json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules}))
+    rules = [
+        {"names": ["mkdir", "mkdirat", "clone3"], "action": "SCMP_ACT_ERRNO"},
+        {"names": ["unshare"], "action": "SCMP_ACT_ALLOW"},
+    ]
+    profile = world.write(
+        "profile.json",
+        json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules}),
+    )
     script = "! mkdir new && ! unshare -U true && node -e 'fs.promises.readdir(`.`).then(() => console.log(1))'"
     assert world.output(f"--seccomp {profile}", script) == "1"
-    assert "Docker's format" in world.refusal("--seccomp", world.write("bad.json", "{}"), "true")
+    assert "Docker's format" in world.refusal(
+        "--seccomp", world.write("bad.json", "{}"), "true"
+    )

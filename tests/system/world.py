@@ -173,7 +173,10 @@ class World(ExitStack):
     def own_devices(self, *names: str):
         """Replaces /dev by one that tests may add to. These further devices act as /dev/zero."""
         self.scratch(Path("/home/devices"))
-        usual = {name: os.stat(f"/dev/{name}").st_rdev for name in ("null", "zero", "urandom", "tty")}
+        usual = {
+            name: os.stat(f"/dev/{name}").st_rdev
+            for name in ("null", "zero", "urandom", "tty")
+        }
         for name, number in (usual | dict.fromkeys(names, usual["zero"])).items():
             path = Path("/home/devices", name)
             path.parent.mkdir(exist_ok=True)

@@ -68,7 +68,7 @@ mod tests {
         #[test]
         fn it_lists_what_git_staged_and_survives_damage(
             names in prop::collection::btree_map("(a/|b{150}/){0,2}[c-z]{1,9}", any::<bool>(), 1..6),
-            version in 2..=4,
+            version in 2u8..=4,
             damage in any::<(prop::sample::Index, u8)>(),
         ) {
             let dir = tempfile::tempdir().unwrap();
