@@ -14,6 +14,7 @@ mod explain;
 mod egress;
 mod guard;
 mod limits;
+mod slurm;
 
 mod broker;
 

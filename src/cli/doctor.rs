@@ -83,7 +83,7 @@ impl Doctor {
         checks.extend(landlock());
         checks.push(cgroup(&host)?);
         if self.slurm {
-            let script = "type srun >/dev/null && srun --quiet --time=2 --immediate=120 --chdir=/tmp hostname";
+            let script = "type srun >/dev/null && srun --quiet --time=2 --immediate=120 hostname";
             checks.push(real("compute node", &[], script, "a jailed task ran on "));
         }
         let mut out = String::new();

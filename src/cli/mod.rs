@@ -7,6 +7,7 @@ mod explain;
 mod jails;
 mod profiles;
 mod run;
+mod slurm;
 
 use std::{error::Error, ffi::OsString, io::Write, process::ExitCode};
 
@@ -65,7 +66,16 @@ enum Action {
 
 /// Runs the program with this process's arguments.
 pub fn main() -> ExitCode {
-    let outcome = match parse(std::env::args_os().collect()) {
+    let words: Vec<_> = std::env::args_os().collect();
+    let outcome = slurm::run(&words).unwrap_or_else(|| dispatch(words));
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        say(&error);
+        error.downcast_ref().map_or(FAILURE, RunError::status)
+    }))
+}
+
+fn dispatch(words: Vec<OsString>) -> Outcome {
+    match parse(words) {
         Ok(Action::Run(run)) => run.run(),
         Ok(Action::Shell(settings)) => settings.run_shell(),
         Ok(Action::Explain(explain)) => explain.run(),
@@ -80,11 +90,7 @@ pub fn main() -> ExitCode {
         Ok(Action::Profiles(profiles)) => profiles.run(),
         Err(error) if !error.use_stderr() => error.print().map(|()| 0).map_err(Into::into),
         Err(error) => Err(usage_message(&error).into()),
-    };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        say(&error);
-        error.downcast_ref().map_or(FAILURE, RunError::status)
-    }))
+    }
 }
 
 /// Options end at the first other word. That word may be a subcommand, unless `--` is before it.

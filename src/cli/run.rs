@@ -85,7 +85,13 @@ impl Settings {
             (_, true) => Voice::Verbose,
             _ => Voice::Usual,
         };
-        let wish = Wish { command, keep_fds: &self.keep_fd, voice, report: self.report.as_deref() };
+        let wish = Wish {
+            command,
+            keep_fds: &self.keep_fd,
+            voice,
+            report: self.report.as_deref(),
+            mark: None,
+        };
         pass_on(launch(host, &policy, &project, &wish)?)
     }
 }
@@ -96,6 +102,8 @@ pub struct Wish<'a> {
     pub keep_fds: &'a [RawFd],
     pub voice: Voice,
     pub report: Option<&'a Path>,
+    /// For the jail of a Slurm job: what marks the jobs of the jail that submitted it.
+    pub mark: Option<&'a Path>,
 }
 
 pub fn launch(
@@ -104,7 +112,7 @@ pub fn launch(
     project: &Project,
     wish: &Wish,
 ) -> Result<End, Box<dyn Error>> {
-    let &Wish { command, keep_fds, voice, report } = wish;
+    let &Wish { command, keep_fds, voice, report, mark } = wish;
     supervisor::settle(host, policy, project)?;
     let (broker, stand_ins) = Broker::prepare(host, policy, &project.path, command, false)?;
     let cgroup = Cgroup::make(host, &Reachable::new(host, policy, &project.path), &policy.limits);
@@ -120,6 +128,7 @@ pub fn launch(
         broker: broker.into(),
         voice,
         cgroup: cgroup.as_ref(),
+        mark,
         report,
     }
     .run()?)

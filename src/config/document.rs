@@ -89,6 +89,11 @@ impl Document {
                     "at the top of the user's config.toml",
                     layer.projects.values().next().map(Spanned::span),
                 ),
+                (
+                    "slurm.binary",
+                    "in the site's config.toml",
+                    layer.slurm.binary.as_ref().map(Spanned::span),
+                ),
                 ("enforce", "in the site's config.toml", layer.enforce.as_ref().map(Spanned::span)),
                 (
                     "slurm.options",

@@ -190,6 +190,9 @@ impl<'a> Merger<'a> {
         if let Some((value, source)) = document.value(&slurm.enabled) {
             own.enabled = Sourced { value: Some(value), source };
         }
+        own.binary =
+            document.value(&slurm.binary).map(|(path, _)| path.into()).or(own.binary.take());
+        own.mail.extend(document.items(&slurm.mail).map(|(address, _)| address.clone()));
         document.set(&mut own.scope, &slurm.scope);
         document.set(&mut own.job_network, &slurm.job_network);
         own.options.extend(

@@ -32,7 +32,7 @@ use document::Document;
 use merge::Merger;
 use options::Options;
 
-const SITE_KEYS: &[&str] = &["state_dir", "enforce", "slurm.options"];
+const SITE_KEYS: &[&str] = &["state_dir", "enforce", "slurm.options", "slurm.binary"];
 const USER_KEYS: &[&str] = &["state_dir", "projects"];
 
 #[derive(Debug, thiserror::Error)]

@@ -197,6 +197,12 @@ pub struct Slurm {
     /// What Slurm's own commands need to read beside the system's directories.
     #[schemars(with = "List<String>")]
     pub client_paths: Items<String>,
+    /// In the site's file: the path of agent-sandbox on every node.
+    #[schemars(with = "String")]
+    pub binary: Scalar<String>,
+    /// Your own addresses, which `--mail-user` may name.
+    #[schemars(with = "List<String>")]
+    pub mail: Items<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -47,7 +47,14 @@ pub struct Host {
 
 impl Host {
     pub fn observe() -> Result<Self, HostError> {
-        let mut variables: Variables = std::env::vars_os().collect();
+        Self::with(
+            std::env::vars_os().collect(),
+            std::env::current_dir().map_err(HostError::Directory)?,
+        )
+    }
+
+    /// This machine, as a caller with these variables would find it from a real `directory`.
+    pub fn with(mut variables: Variables, directory: PathBuf) -> Result<Self, HostError> {
         let accounts = Accounts::read();
         let named = variables.get(OsStr::new("HOME")).filter(|home| !home.is_empty());
         let mut home = named.map_or_else(|| accounts.caller.home.clone(), PathBuf::from);
@@ -59,7 +66,7 @@ impl Host {
             home = Path::new("/home").join(&accounts.caller.name);
         }
         variables.insert("HOME".into(), home.clone().into());
-        let directory = std::env::current_dir().map_err(HostError::Directory)?;
+
         Ok(Self {
             variables,
             directory,

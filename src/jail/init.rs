@@ -8,7 +8,6 @@ use std::{
 };
 
 use rustix::{
-    event::{PollFd, PollFlags, poll},
     process::{self, DumpableBehavior, Pid, WaitOptions},
     termios,
     thread::CapabilitySet,
@@ -141,8 +140,7 @@ impl Job {
         let (mut checked, mut told) = (Instant::now(), None);
         loop {
             let watched = [self.children.as_fd(), supervisor.as_fd(), sockets.as_fd()];
-            let mut ready = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            rustix::io::retry_on_intr(|| poll(&mut ready, interval.as_ref()))?;
+            let [child, order, socket] = crate::sys::wait_for(watched, interval.as_ref())?;
             if interval.is_some() && checked.elapsed() >= watchdog::INTERVAL {
                 if let Some((limit, is_exceeded)) = watchdog::check(limits) {
                     is_exceeded.then(|| signals::send(-1, libc::SIGKILL));
@@ -152,7 +150,7 @@ impl Job {
                 }
                 checked = Instant::now();
             }
-            let [child, order, socket] = ready.map(|fd| !fd.revents().is_empty());
+
             if child && let Some(end) = self.reap(supervisor)? {
                 return Ok(end);
             }

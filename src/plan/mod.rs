@@ -11,6 +11,7 @@ pub mod limits;
 mod project;
 mod root;
 mod settings;
+mod slurm;
 mod software;
 mod system;
 mod unmounted;
@@ -40,6 +41,7 @@ use crate::{
 };
 
 pub use project::Guarded;
+pub use slurm::SLURM_COMMANDS;
 use view::View;
 
 /// Where our own files are in a jail.
@@ -99,7 +101,8 @@ pub struct Plan {
     pub limits: limits::Limits,
     /// Where nothing is mounted: the directories, links and files to make in our own storage instead.
     pub made: Vec<(PathBuf, view::Node)>,
-    pub slurm: Option<()>,
+    /// Where Slurm's real commands are, if the jail may use them.
+    pub slurm: Option<PathBuf>,
     pub filter: Filter,
     pub nested: bool,
     pub command: Command,
@@ -218,6 +221,7 @@ impl Plan {
                 "cannot be moved by the Landlock backend; leave `at` out",
             ));
         }
+        let slurm = slurm::add(&context, &mut view)?;
         let git_dir = git::grant_repository(&context, &mut grants);
         let git_settings = git::user_settings(&context, &git_dir);
         let hooks_path = git_settings.iter().rfind(|setting| setting.key == "core.hookspath");
@@ -261,7 +265,7 @@ impl Plan {
             kernel,
             limits,
             made: Vec::new(),
-            slurm: None,
+            slurm,
             filter: policy.filter.value,
             nested: policy.nested.value,
             command,

@@ -39,6 +39,7 @@ const DIRECTORY_COST: usize = 8;
 const NAMED_LINKS: usize = 5;
 
 /// What the guard starts from.
+#[derive(Default)]
 pub struct Guarded {
     pub scope: Scope,
     pub survey: Survey,

@@ -17,6 +17,10 @@ pub struct Slurm {
     pub options: BTreeMap<String, bool>,
     /// What the real clients need beside the system's directories.
     pub client_paths: Vec<PathBuf>,
+    /// The site's installation, which all nodes have. Without one, jobs run a copy in the state directory.
+    pub binary: Option<PathBuf>,
+    /// The user's own addresses.
+    pub mail: Vec<String>,
 }
 
 /// Which jobs can be seen and changed, from the fewest to the most.

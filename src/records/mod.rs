@@ -53,6 +53,21 @@ impl Record {
         Self(Mutex::new(Open { file, ..Open::default() }))
     }
 
+    /// The file, for a process of ours that adds to it.
+    pub fn share(&self) -> Option<File> {
+        // Opened anew, so that it does not hold the lock.
+        let number = lock(&self.0).file.as_ref().map(std::os::fd::AsRawFd::as_raw_fd)?;
+        let file = File::options().append(true).open(format!("/proc/self/fd/{number}")).ok();
+        file.filter(|file| file.metadata().is_ok_and(|found| found.len() < NETWORK_SIZE as u64))
+    }
+
+    /// The other end of [`Self::share`].
+    pub fn join(file: File, copies_to_syslog: bool) -> Self {
+        let record = Self(Mutex::new(Open { file: Some(file), ..Open::default() }));
+        copies_to_syslog.then(|| record.copy_to_syslog());
+        record
+    }
+
     pub fn copy_to_syslog(&self) -> io::Result<()> {
         let socket = UnixDatagram::unbound()?;
         socket.connect("/dev/log")?;

@@ -6,10 +6,7 @@ use std::{
     os::fd::AsFd,
 };
 
-use rustix::{
-    event::{PollFd, PollFlags, poll},
-    termios,
-};
+use rustix::termios;
 
 use crate::{
     sys::signals::{Mask, Signals},
@@ -30,9 +27,7 @@ pub fn confirms(question: &str) -> bool {
         say(question);
         let signals = Signals::watch(Mask::ALL)?;
         loop {
-            let mut fds = [terminal.as_fd(), signals.as_fd()]
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            poll(&mut fds, None)?;
+            crate::sys::wait_for([terminal.as_fd(), signals.as_fd()], None)?;
             match signals.next().map(|received| received.signal) {
                 Some(libc::SIGCHLD | libc::SIGWINCH | libc::SIGCONT) => {}
                 Some(_) => return Ok(false),

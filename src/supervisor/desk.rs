@@ -21,6 +21,7 @@ use crate::{
         source::{Source, Sourced},
     },
     records::{Record, event::Event},
+    slurm::{broker::Brokers, payload::Charge},
 };
 
 /// Past this, the caller that has been silent for longest is dropped.
@@ -35,6 +36,7 @@ pub struct Desk<'a> {
     network: Network,
     listeners: Vec<(Door, OwnedFd)>,
     waiting: VecDeque<(Door, OwnedFd)>,
+    brokers: Brokers,
 }
 
 impl<'a> Desk<'a> {
@@ -46,6 +48,7 @@ impl<'a> Desk<'a> {
             network: run.policy.network.clone(),
             listeners,
             waiting: VecDeque::new(),
+            brokers: Brokers::default(),
         }
     }
 
@@ -65,7 +68,18 @@ impl<'a> Desk<'a> {
             match caller {
                 _ if !speaks => self.waiting.push_back(caller),
                 (None, fd) => is_stopped |= self.obey(&fd.into(), egress),
-                (Some(_), fd) => self.explain(&fd.into()),
+                (Some(Service::Explain), fd) => self.explain(&fd.into()),
+                (Some(Service::Slurm), fd) => {
+                    let Run { host, policy, plan, request, mark, .. } = self.run;
+                    // The client tells the user that it was hung up on.
+                    self.brokers
+                        .start(
+                            fd,
+                            || Charge::new(host, policy, plan, request.id, *mark),
+                            self.record,
+                        )
+                        .ok();
+                }
             }
         }
         for ((door, listener), _) in

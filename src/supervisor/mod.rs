@@ -98,6 +98,8 @@ pub enum End {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Voice {
     Quiet,
+    /// Only what happens during the run: the submitting jail has said the rest.
+    Job,
     Usual,
     Verbose,
 }
@@ -112,6 +114,7 @@ pub struct Run<'a> {
     pub cgroup: Option<&'a Cgroup>,
     /// Where to write the run's summary.
     pub report: Option<&'a Path>,
+    pub mark: Option<&'a Path>,
 }
 
 impl Run<'_> {

@@ -53,6 +53,8 @@ pub fn at_start(run: &Run, notices: &[String]) {
     plan.warnings.iter().for_each(say);
     if run.voice != Voice::Quiet {
         plan.kernel.weakness().into_iter().for_each(say);
+    }
+    if ![Voice::Quiet, Voice::Job].contains(&run.voice) {
         plan.notices.iter().chain(notices).for_each(say);
     }
 }

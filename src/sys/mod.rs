@@ -31,3 +31,14 @@ fn checked(result: impl Into<i64>) -> io::Result<i64> {
         value => Ok(value),
     }
 }
+
+/// Sleeps until some of these can be read, or have been hung up on, and tells which.
+pub fn wait_for<const N: usize>(
+    fds: [std::os::fd::BorrowedFd; N],
+    timeout: Option<&rustix::event::Timespec>,
+) -> io::Result<[bool; N]> {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    rustix::io::retry_on_intr(|| poll(&mut fds, timeout))?;
+    Ok(fds.map(|fd| !fd.revents().is_empty()))
+}

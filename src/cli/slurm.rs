@@ -1,0 +1,108 @@
+//! The ways into this binary that belong to Slurm: its commands' names, and words that start with `__`.
+
+use std::{
+    error::Error,
+    ffi::OsString,
+    fs::File,
+    io::IsTerminal,
+    os::{
+        fd::{AsRawFd, RawFd},
+        unix::process::ExitStatusExt,
+    },
+    path::Path,
+    process::ExitStatus,
+};
+
+use rustix::stdio;
+
+use super::{
+    Outcome,
+    run::{Wish, launch, pass_on},
+};
+use crate::{
+    host::{Host, project::Project},
+    plan::{OWN_DIR, SLURM_COMMANDS},
+    slurm::{
+        broker, client,
+        message::{pack, unpack},
+        payload::{Payload, Pin},
+        ranks, shim, task,
+    },
+    supervisor::{End, Voice},
+    text::say,
+};
+
+/// `None` if the words are not for us.
+pub fn run(words: &[OsString]) -> Option<Outcome> {
+    let name = Path::new(words.first()?).file_name()?.to_str()?;
+    if SLURM_COMMANDS.contains(&name) {
+        return Some(
+            client::run(name, &words[1..])
+                .map_or_else(|error| Ok((say(format_args!("{name}: {error}")), 1).1), end_as),
+        );
+    }
+    let rest = words.get(2..)?;
+    Some(match (words[1].to_str()?, rest) {
+        ("__slurm", []) => broker::serve().map(|()| 0),
+        ("__hold", []) => broker::hold().map(|()| 0),
+        ("__job", [script]) => std::fs::read_to_string(script)
+            .map_err(Into::into)
+            .and_then(|text| Payload::from_script(&text))
+            .and_then(start_task),
+        ("__task", []) => Payload::from_variables().and_then(start_task),
+        ("__holder", [lock]) => hold_jail(lock.as_ref()),
+        ("__ranks", []) => ranks::serve().map(|()| 0).map_err(Into::into),
+        ("__exec", numbers) => task::exec(
+            &numbers.iter().filter_map(|number| number.to_str()?.parse().ok()).collect::<Vec<_>>(),
+        ),
+        _ => return None,
+    })
+}
+
+fn end_as(status: ExitStatus) -> Outcome {
+    pass_on(status.signal().map_or(End::Exited(status.code().unwrap_or(1) as u8), |signal| {
+        End::Killed { signal, typed: false }
+    }))
+}
+
+fn start_task(payload: Payload) -> Outcome {
+    if !std::io::stdin().is_terminal() {
+        return end_as(shim::run(payload)?);
+    }
+    // A task with a terminal gets a jail to itself, whose supervisor relays that terminal.
+    let (pin, task) = shim::unwrap(payload);
+    let parcel = pack(&task)?;
+    rustix::io::fcntl_setfd(&parcel, rustix::io::FdFlags::empty())?;
+    pass_on(launch_pinned(
+        &pin,
+        &["__exec", &parcel.as_raw_fd().to_string()],
+        &[parcel.as_raw_fd()],
+    )?)
+}
+
+/// Its stdin is the listener for the ranks, and its stdout the pin.
+fn hold_jail(lock: &Path) -> Outcome {
+    let pin = unpack(stdio::stdout())?;
+    stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
+    let lock = File::open(lock)?;
+    lock.lock_shared()?;
+    launch_pinned(&pin, &["__ranks"], &[]).map(|_| 0)
+}
+
+fn launch_pinned(pin: &Pin, words: &[&str], keep_fds: &[RawFd]) -> Result<End, Box<dyn Error>> {
+    let host = Host::with(pin.variables.to_map(), pin.project.clone())?;
+    let project = Project::find(&host, Some(&pin.project))?;
+    let command: Vec<OsString> = [format!("{OWN_DIR}/bin/agent-sandbox").as_str()]
+        .iter()
+        .chain(words)
+        .map(Into::into)
+        .collect();
+    let wish = Wish {
+        command: &command,
+        keep_fds,
+        voice: Voice::Job,
+        report: None,
+        mark: Some(&pin.mark),
+    };
+    launch(&host, &pin.policy_on_node(), &project, &wish)
+}

@@ -1,0 +1,153 @@
+//! Slurm's commands in a jail, and the small jail of the real `srun`.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    Command, Context, Guarded, Identity, OWN_DIR, Plan, PlanError,
+    kernel::Kernel,
+    limits::Limits,
+    view::{Node, Service, View},
+};
+use crate::{
+    host::Host,
+    policy::{Backend, Policy, expand::Variables, files::Access, network::Mode},
+    state::Storage,
+};
+
+/// Each leads to our client, which refuses the last ones.
+pub const SLURM_COMMANDS: [&str; 17] = [
+    "sbatch", "srun", "salloc", "squeue", "scancel", "scontrol", "sacct", "sstat", "sprio",
+    "sinfo", "sshare", "sacctmgr", "sattach", "sbcast", "scrontab", "strigger", "scrun",
+];
+/// How many of them are also covered where they are installed, for scripts that give the full path.
+const COVERED: usize = 6;
+
+const SYSTEM: [&str; 8] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/run/slurm"];
+/// Authentication, and the lookup of users.
+const SOCKETS: [&str; 5] =
+    ["/run/munge", "/run/slurm/sack.socket", "/run/nscd", "/var/lib/sss", "/run/systemd/resolve"];
+
+/// Returns where the real commands are, if the jail may use them.
+pub(super) fn add(context: &Context, view: &mut View) -> Result<Option<PathBuf>, PlanError> {
+    let Context { host, policy, reachable, identity, .. } = context;
+    let enabled = &policy.slurm.enabled;
+    let path = host.variable("PATH").unwrap_or(crate::host::DEFAULT_PATH.as_ref());
+    let mut places =
+        std::env::split_paths(path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("sbatch"));
+    let found = places.find(|path| host.paths.exists(path) && reachable.trusted(path).is_some());
+    let obstacle = match () {
+        _ if found.is_none() => Some("no sbatch is on PATH"),
+        _ if identity.by_root => Some("Slurm would take the jail for an administrator"),
+        _ => (policy.backend.value == Backend::Landlock)
+            .then_some("the Landlock backend cannot offer it"),
+    };
+    if let Some(obstacle) = obstacle.filter(|_| enabled.value == Some(true)) {
+        return Err(PlanError::Unenforceable(
+            enabled.source.clone(),
+            format!("Slurm cannot be enabled: {obstacle}"),
+        ));
+    }
+    let (Some(dir), Ok(own)) = (found.as_deref().and_then(Path::parent), std::env::current_exe())
+    else {
+        return Ok(None);
+    };
+    for (index, name) in SLURM_COMMANDS.into_iter().enumerate() {
+        view.put(format!("{OWN_DIR}/bin/{name}"), Node::Link("agent-sandbox".into()));
+        let real = host.paths.resolve(&dir.join(name));
+        if index < COVERED && real.entry.is_ok() && policy.backend.value == Backend::Namespaces {
+            view.put(real.path, Node::Host { source: own.clone(), access: Access::Read });
+        }
+    }
+    if obstacle.is_some() || !enabled.value.unwrap_or(policy.network.mode.value != Mode::None) {
+        return Ok(None);
+    }
+    view.put(Service::Slurm.path(), Node::Service(Service::Slurm));
+    view.put(
+        format!("{OWN_DIR}/slurm-options.json"),
+        Node::Generated(serde_json::to_vec(&policy.slurm.options).unwrap_or_default()),
+    );
+    Ok(Some(dir.into()))
+}
+
+impl Plan {
+    /// The system, Slurm and the host's network, but no file of the user's and no `srun` at its own path.
+    pub fn for_srun(
+        host: &Host,
+        users: &Policy,
+        clients: &Path,
+        arguments: &[String],
+        environment: Variables,
+    ) -> Result<Self, PlanError> {
+        let (policy, limits, mut view) = (Policy::default(), Limits::default(), View::default());
+        let srun = host.paths.resolve(&clients.join("srun")).path;
+        let settings = environment
+            .get(std::ffi::OsStr::new("SLURM_CONF"))
+            .and_then(|file| Path::new(file).parent());
+        let prefix =
+            srun.ancestors().nth(2).filter(|prefix| !host.accounts.caller.home.starts_with(prefix));
+        let read = SYSTEM
+            .iter()
+            .map(Path::new)
+            .chain(settings)
+            .chain(prefix)
+            .chain(users.slurm.client_paths.iter().map(PathBuf::as_path));
+        let sockets = SOCKETS.iter().map(|path| (Path::new(path), Access::Socket));
+        let devices = ["/dev/null", "/dev/urandom"].map(|path| (Path::new(path), Access::Device));
+        for (path, access) in read
+            .chain(["/etc/resolv.conf".as_ref()])
+            .map(|path| (path, Access::Read))
+            .chain(sockets)
+            .chain(devices)
+        {
+            let real = host.paths.resolve(path);
+            real.links
+                .iter()
+                .for_each(|link| view.put(&link.path, Node::Link(link.target.clone())));
+            if real.entry.is_ok()
+                && (access != Access::Read
+                    || !matches!(view.holder(&real.path).1, Node::Host { .. }))
+            {
+                view.put(&real.path, Node::Host { source: real.path.clone(), access });
+            }
+        }
+        let moved = format!("{OWN_DIR}/srun");
+        view.put(&moved, Node::Host { source: srun.clone(), access: Access::Read });
+        for path in [srun, host.paths.resolve("/usr/bin/srun".as_ref()).path]
+            .into_iter()
+            .filter(|path| host.paths.exists(path))
+        {
+            view.put(path, Node::Unreadable);
+        }
+        view.put("/var/run", Node::Link("../run".into()));
+        view.put("/proc", Node::Proc);
+        view.put("/sys", Node::Sys);
+        view.put("/tmp", Node::Temporary(0o1777));
+        let caller = &host.accounts.caller;
+        Ok(Self {
+            project: "/tmp".into(),
+            identity: Identity { outside: caller.id, inside: caller.clone(), by_root: false },
+            view,
+            rules: Default::default(),
+            storage: Storage::new("/tmp".as_ref(), None, &policy),
+            state_dir: PathBuf::new(),
+            scratch: None,
+            network: Mode::Host,
+            kernel: Kernel::plan(&policy, Mode::Host, &limits)?,
+            limits,
+            made: Vec::new(),
+            slurm: None,
+            filter: policy.filter.value,
+            nested: false,
+            command: Command {
+                arguments: [&moved].into_iter().chain(arguments).map(Into::into).collect(),
+                environment,
+                directory: "/tmp".into(),
+                keep_fds: Vec::new(),
+            },
+            guarded: Guarded::default(),
+            copies: Vec::new(),
+            warnings: Vec::new(),
+            notices: Vec::new(),
+        })
+    }
+}

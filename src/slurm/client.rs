@@ -1,0 +1,182 @@
+//! What runs in a jail under the name of a Slurm command.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::{fd::AsFd, unix::process::ExitStatusExt},
+    process::{Child, Command, ExitStatus},
+};
+
+use rustix::{net::SocketAddrUnix, stdio};
+
+use super::{
+    Result, getopt,
+    message::{Answer, Call, Caller, LIMITS, Request},
+    submission,
+    table::{Table, is_display_variable, is_local},
+};
+use crate::{
+    plan::{OWN_DIR, view::Service},
+    sys::{
+        signals::{self, Inherited, Mask, Signals},
+        wait_for,
+    },
+    text::shown,
+};
+
+pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
+    let site = std::fs::read(format!("{OWN_DIR}/slurm-options.json"))
+        .map_err(|_| "Slurm is switched off in this jail; see `slurm.enabled`")?;
+    let table = Table::of(command, &serde_json::from_slice(&site)?)
+        .ok_or("it cannot be used in a jail, as it would act outside")?;
+    let submits = ["sbatch", "srun", "salloc"].contains(&command);
+    let (options, operands) = getopt::parse(&table, words, !submits)?;
+    let mut request = Request {
+        command: command.into(),
+        options,
+        limits: LIMITS.map(|limit| rustix::process::getrlimit(limit).current),
+        ..Request::default()
+    };
+    read_variables(&table, &mut request)?;
+    let mut files = [None, None, None];
+    if submits
+        && !["help", "usage", "version"].iter().any(|name| request.has(name))
+        && request.value("mpi") != Some("list")
+    {
+        files = submission::prepare(&table, &mut request, &operands)?;
+    } else if !submits {
+        request.operands = operands
+            .iter()
+            .map(|word| {
+                word.to_str().map(Into::into).ok_or_else(|| format!("{} is not UTF-8", shown(word)))
+            })
+            .collect::<std::result::Result<_, _>>()?;
+        if matches!(&request.operands[..], [show, what] if show == "show" && what.starts_with("hostname"))
+        {
+            request
+                .operands
+                .extend(std::env::var("SLURM_JOB_NODELIST").or(std::env::var("SLURM_NODELIST")));
+        }
+    }
+    // In the jail, the command of `salloc` is our own child.
+    let directory = request.take("chdir");
+    request.options.retain(|(name, value)| {
+        !is_local(name) || value.as_deref().is_some_and(super::table::names_tasks)
+    });
+    let broker = Caller::connect(&SocketAddrUnix::new(Service::Slurm.path())?)?;
+    let own = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+    broker.open(
+        &request,
+        &[0, 1, 2].map(|index| files[index].as_ref().map_or(own[index], AsFd::as_fd)),
+    )?;
+    follow(&broker, &request, &operands, directory)
+}
+
+/// A variable for an option that we act on becomes that option. The others go to Slurm as they are.
+fn read_variables(table: &Table, request: &mut Request) -> Result<()> {
+    for spec in table.iter() {
+        for (name, value) in
+            spec.variables.iter().filter_map(|name| Some((name, std::env::var(name).ok()?)))
+        {
+            if !is_local(&spec.name) {
+                table.check_variable(name, &value)?;
+                request.variables.insert(name.clone(), value);
+            } else if !request.has(&spec.name) {
+                request.options.push((spec.name.clone(), Some(value)));
+            }
+        }
+    }
+    request.variables.extend(std::env::vars_os().filter_map(|(name, value)| {
+        name.into_string()
+            .ok()
+            .filter(|name| is_display_variable(name))
+            .zip(value.into_string().ok())
+    }));
+    Ok(())
+}
+
+/// Relays signals until the real command, and the command of an allocation, have ended.
+fn follow(
+    broker: &Caller,
+    request: &Request,
+    command: &[OsString],
+    directory: Option<String>,
+) -> Result<ExitStatus> {
+    let inherited = Inherited::take_over()?;
+    let signals = Signals::watch(Mask::ALL)?;
+    let (mut child, mut own_status): (Option<Child>, _) = (None, None);
+    loop {
+        let [has_answer, has_signal] = wait_for([broker.as_fd(), signals.as_fd()], None)?;
+        match (has_signal.then(|| signals.next()).flatten(), &mut child) {
+            (Some(received), Some(running)) if received.signal == libc::SIGCHLD => {
+                if let Some(status) = running.try_wait()? {
+                    (child, own_status) = (None, Some(status));
+                    broker.send(&Call::Release, None)?;
+                }
+            }
+            // What the terminal sent has reached it too.
+            (Some(received), Some(running)) => {
+                drop(received.sender.map(|_| signals::send(running.id() as i32, received.signal)))
+            }
+            (Some(received), None) if received.signal == libc::SIGTSTP => {
+                signals::suffer(std::process::id() as i32, libc::SIGTSTP)?
+            }
+            (Some(received), None)
+                if ![libc::SIGCHLD, libc::SIGCONT].contains(&received.signal) =>
+            {
+                drop(broker.send(&Call::Signal(received.signal), None))
+            }
+            _ => {}
+        }
+        match has_answer
+            .then(|| broker.receive())
+            .transpose()
+            .map_err(|_| "the broker has gone; too many calls at once may be the cause")?
+        {
+            Some((Answer::Allocated(variables), _)) => {
+                let shell = [std::env::var_os("SHELL").unwrap_or("/bin/sh".into())];
+                let (program, arguments) = command.split_first().unwrap_or((&shell[0], &[]));
+                let mut started = Command::new(program);
+                started
+                    .args(arguments)
+                    .envs(variables.iter())
+                    .current_dir(directory.as_deref().unwrap_or("."))
+                    .env("SLURM_SUBMIT_DIR", std::env::current_dir()?);
+                child = Some(
+                    started
+                        .spawn()
+                        .map_err(|error| format!("cannot run {}: {error}", shown(program)))?,
+                );
+            }
+            Some((Answer::Ended { status, .. }, _)) => {
+                inherited.restore()?;
+                return Ok(child
+                    .map(|child| outlive(child, request))
+                    .transpose()?
+                    .or(own_status)
+                    .unwrap_or(ExitStatus::from_raw(status)));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The allocation has ended before its command.
+fn outlive(mut child: Child, request: &Request) -> io::Result<ExitStatus> {
+    if request.has("kill-command") {
+        let named = request.value("kill-command").map(|name| name.trim_start_matches("SIG"));
+        let by_name = |name: &str| {
+            format!("SIG{name}")
+                .parse::<nix::sys::signal::Signal>()
+                .ok()
+                .map(|signal| signal as i32)
+        };
+        signals::send(
+            child.id() as i32,
+            named
+                .and_then(|name| name.parse().ok().or_else(|| by_name(name)))
+                .unwrap_or(libc::SIGTERM),
+        )?;
+    }
+    child.wait()
+}

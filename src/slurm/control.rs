@@ -1,0 +1,212 @@
+//! `scontrol` and `sacctmgr`, of whose languages a jail may speak a small part.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Result,
+    message::Request,
+    payload::{Payload, Pin},
+    real::Real,
+    scope::{Scope, items, only_in_json},
+    table::{check_text, is_job_key},
+    task::expand,
+};
+use crate::text::shown;
+
+const SHOWN: [&str; 9] = [
+    "config",
+    "nodes",
+    "partitions",
+    "hostnames",
+    "hostlist",
+    "hostlistsorted",
+    "topology",
+    "licenses",
+    "daemons",
+];
+
+fn refuse<T>(words: &[String]) -> Result<T> {
+    Err(format!("`{:.100}` cannot be used in a jail", shown(&words.join(" ")).to_string()).into())
+}
+
+/// The full word, as Slurm takes abbreviations in any letter case.
+fn one_of(word: &str, known: &[&'static str]) -> Option<&'static str> {
+    let word = word.to_lowercase();
+    let abbreviated = || known.iter().find(|full| word.len() >= 3 && full.starts_with(&word));
+    known.iter().find(|full| **full == word).or_else(abbreviated).copied()
+}
+
+pub fn scontrol(scope: &Scope, request: &Request) -> Result<Vec<Real>> {
+    let words = &request.operands;
+    words.iter().try_for_each(|word| check_text("a word", word))?;
+    let with = |operands: &[&str]| -> Result<Real> {
+        let mut real = scope.real(request)?;
+        real.arguments.extend(operands.iter().map(|&word| word.into()));
+        Ok(real)
+    };
+    let verbs =
+        ["show", "ping", "version", "update", "hold", "uhold", "release", "requeue", "requeuehold"];
+    let Some(verb) = words.first().and_then(|word| one_of(word, &verbs)) else {
+        return refuse(words);
+    };
+    let rest: Vec<&str> = words[1..].iter().map(String::as_str).collect();
+    let real = match (verb, &rest[..]) {
+        ("ping" | "version", []) => with(&[verb])?,
+        ("show", [first, others @ ..]) => {
+            let (entity, attached) =
+                first.split_once('=').map_or((*first, None), |(entity, name)| (entity, Some(name)));
+            let names: Vec<_> = attached.iter().chain(others).copied().collect();
+            let is_name = |name: &&str| !name.starts_with('-') && !name.contains('/');
+            match (one_of(entity, &["jobs", "jobid", "steps"]), one_of(entity, &SHOWN), &names[..])
+            {
+                (Some("steps"), _, [id]) => {
+                    scope.require(&[id]).and_then(|()| with(&["show", "step", id]))?
+                }
+                (Some("jobs" | "jobid"), _, [] | [_]) => {
+                    return show_jobs(scope, request, names.first().copied(), with);
+                }
+                (_, Some(entity), [] | [_]) if names.iter().all(is_name) => {
+                    with(&[&["show", entity], &names[..]].concat())?
+                }
+                _ => return refuse(words),
+            }
+        }
+        ("update", settings) => {
+            let mut checked = vec!["update"];
+            let mut has_job = false;
+            for &setting in settings.iter().filter(|word| !word.eq_ignore_ascii_case("job")) {
+                let Some((key, value)) = setting.split_once('=') else { return refuse(words) };
+                match key.trim_end_matches(['+', '-']).to_lowercase().as_str() {
+                    "jobid" | "job" => has_job = scope.require(&items(value)).map(|()| true)?,
+                    key if is_job_key(key)
+                        && !(key.ends_with("nodelist") && value.contains('/')) => {}
+                    _ => return refuse(&[setting.into()]),
+                }
+                checked.push(setting);
+            }
+            // Without an id, a name would choose the jobs.
+            if has_job { with(&checked)? } else { return Err("name the job with JobId=".into()) }
+        }
+        (_, lists @ [_, ..]) if verb != "ping" && verb != "version" => {
+            let ids: Vec<_> = lists
+                .iter()
+                .flat_map(|list| {
+                    items(
+                        list.split_once('=')
+                            .filter(|(key, _)| key.to_lowercase().starts_with("jobid"))
+                            .map_or(list, |(_, ids)| ids),
+                    )
+                })
+                .collect();
+            scope.require(&ids)?;
+            with(&[verb, &ids.join(",")])?
+        }
+        _ => return refuse(words),
+    };
+    Ok(vec![real])
+}
+
+fn show_jobs(
+    scope: &Scope,
+    request: &Request,
+    id: Option<&str>,
+    with: impl Fn(&[&str]) -> Result<Real>,
+) -> Result<Vec<Real>> {
+    let jobs = scope.known()?;
+    if request.has("json") {
+        id.map_or(Ok(()), |id| scope.require(&[id]))?;
+        let mut real = with(&[&["show", "job"], id.as_slice()].concat())?;
+        real.rewrite = Some(only_in_json(jobs.all));
+        return Ok(vec![real]);
+    }
+    let ids = match id {
+        Some(id) => scope.require(&[id]).map(|()| vec![id.to_owned()])?,
+        None => jobs.whole.iter().map(u32::to_string).collect(),
+    };
+    if ids.is_empty() {
+        println!("No jobs in the system");
+    }
+    let show = |id: &String| {
+        let (mut real, pin, id) = (with(&["show", "job", id])?, scope.pin.clone(), id.clone());
+        real.rewrite = Some(Box::new(move |text| Ok(with_own_paths(&pin, &id, text))));
+        Ok(real)
+    };
+    ids.iter().map(show).collect()
+}
+
+/// Shows the script, the directory and the files that the user gave, which only the payload knows.
+fn with_own_paths(pin: &Pin, id: &str, text: String) -> String {
+    let script = text.contains(" BatchFlag=0 ").then(String::new).or_else(|| {
+        Real::new("scontrol", ["write", "batch_script", id, "-"].map(String::from))
+            .capture(pin)
+            .ok()
+            .map(|(_, script)| script)
+    });
+    let Some(Payload { work, .. }) = script.and_then(|script| Payload::from_script(&script).ok())
+    else {
+        return text;
+    };
+    let mut seen = BTreeMap::new();
+    let pieces = text.split_inclusive([' ', '\n']).map(|piece| {
+        let Some((key, value)) = piece.trim_end().split_once('=') else { return piece.into() };
+        seen.insert(key, value);
+        let variable = |name: &str| {
+            let field = match name {
+                "SLURM_JOB_ID" => "JobId",
+                "SLURM_ARRAY_JOB_ID" => "ArrayJobId",
+                "SLURM_ARRAY_TASK_ID" => "ArrayTaskId",
+                "SLURM_JOB_NAME" => "JobName",
+                "SLURM_JOB_USER" => return seen.get("UserId")?.split('(').next().map(Into::into),
+                _ => "BatchHost",
+            };
+            seen.get(field).map(|&value| value.into())
+        };
+        let directory = std::path::Path::new(&work.directory);
+        let file = |pattern: Option<&String>| {
+            directory.join(pattern.map_or("/dev/null".into(), |pattern| expand(pattern, variable)))
+        };
+        let own = match key {
+            "WorkDir" => directory.into(),
+            "Command" => work
+                .arguments
+                .first()
+                .map_or("(null)".into(), |script| directory.join(script.get())),
+            "StdIn" => file(work.input.as_ref()),
+            "StdOut" => file(work.output.as_ref()),
+            "StdErr" => file(work.error.as_ref().or(work.output.as_ref())),
+            _ => return piece.into(),
+        };
+        format!("{key}={}{}", shown(&own), &piece[piece.trim_end().len()..])
+    });
+    pieces.collect()
+}
+
+pub fn sacctmgr(scope: &Scope, request: &Request) -> Result<Real> {
+    let words = &request.operands;
+    let entity = match &words[..] {
+        [verb, entity, ..] if one_of(verb, &["list", "show"]).is_some() => {
+            one_of(entity, &["users", "associations", "qos", "clusters", "tres"])
+        }
+        _ => None,
+    };
+    let Some(entity) = entity else { return refuse(words) };
+    let (is_personal, mut real) =
+        (["users", "associations"].contains(&entity), scope.real(request)?);
+    real.arguments.extend(["--readonly", "list", entity].map(String::from));
+    for word in words[2..].iter().filter(|word| !word.eq_ignore_ascii_case("where")) {
+        check_text("a word", word)?;
+        let (key, value) = word.split_once('=').unwrap_or(("names", word));
+        match one_of(key, &["format", "accounts", "clusters", "partitions", "names", "users"]) {
+            _ if one_of(word, &["withassoc", "tree"]).is_some() => {
+                real.arguments.push(word.to_lowercase())
+            }
+            Some("users" | "names") if is_personal => scope.check_users(value)?,
+            Some(key) if key != "users" => real.arguments.push(format!("{key}={value}")),
+            _ => return refuse(words),
+        }
+    }
+    real.arguments.extend(is_personal.then(|| {
+        format!("{}={}", if entity == "users" { "names" } else { "users" }, scope.user.name)
+    }));
+    Ok(real)
+}

@@ -1,0 +1,163 @@
+//! Runs one of Slurm's real commands for a client, with the client's streams and signals.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::ExitStatusExt,
+    },
+    process::Stdio,
+};
+
+use rustix::process::{Resource, getrlimit};
+
+use super::{
+    Result,
+    message::{Answer, Call, Environment, Server},
+    payload::Pin,
+};
+use crate::{
+    host::Host,
+    jail::{
+        Jail, Launch,
+        channel::{Channel, Order, Report},
+    },
+    plan::Plan,
+    sys::{
+        signals::{self, Inherited, Mask, Signals},
+        wait_for,
+    },
+};
+
+pub type Rewrite = Box<dyn Fn(String) -> Result<String>>;
+
+#[derive(Default)]
+pub struct Real {
+    name: String,
+    pub arguments: Vec<String>,
+    pub variables: Environment,
+    /// In place of the client's stdin.
+    pub input: Option<File>,
+    /// Applied to the output before the client gets any.
+    pub rewrite: Option<Rewrite>,
+    /// Whether its command holds an allocation for the client.
+    pub holds: bool,
+}
+
+impl Real {
+    pub fn new(name: &str, arguments: impl IntoIterator<Item = String>) -> Self {
+        Self { name: name.into(), arguments: arguments.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Its status and what it prints. Its errors go to the client.
+    pub fn capture(&self, pin: &Pin) -> Result<(i32, String)> {
+        let output = pin
+            .command(&self.name)
+            .args(&self.arguments)
+            .envs(self.variables.iter())
+            .stderr(Stdio::inherit())
+            .output()?;
+        Ok((output.status.into_raw(), String::from_utf8_lossy(&output.stdout).into()))
+    }
+
+    /// Returns the status as `wait` gives it.
+    pub fn run(&self, pin: &Pin, client: &Server) -> Result<i32> {
+        if let Some(rewrite) = &self.rewrite {
+            let (status, text) = self.capture(pin)?;
+            io::stdout()
+                .write_all(if text.is_empty() { text } else { rewrite(text)? }.as_bytes())?;
+            return Ok(status);
+        } else if self.name == "srun" {
+            return self.run_jailed(pin, client);
+        }
+        Inherited::take_over()?;
+        let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
+        let (holder, far) = Channel::<(), Environment>::pair()?;
+        let mut command = pin.command(&self.name);
+        command.args(&self.arguments).envs(self.variables.iter());
+        match &self.input {
+            Some(input) => command.stdin(input.try_clone()?),
+            None if self.holds => command.stdin(
+                far.as_fd().try_clone_to_owned().map(OwnedFd::into).unwrap_or(Stdio::null()),
+            ),
+            None => command.stdin(Stdio::inherit()),
+        };
+        let mut child = command.spawn()?;
+        loop {
+            let [has_ended, has_called, has_allocation] =
+                wait_for([children.as_fd(), client.as_fd(), holder.as_fd()], None)?;
+            if has_ended
+                && let Some(status) = children.next().and_then(|_| child.try_wait().transpose())
+            {
+                return Ok(status?.into_raw());
+            }
+            if has_allocation {
+                client.send(&Answer::Allocated(holder.receive()?.0), None).ok();
+            }
+            match has_called.then(|| client.receive()) {
+                Some(Ok((Call::Signal(signal), _))) => {
+                    drop(signals::send(child.id() as i32, signal))
+                }
+                Some(Ok((Call::Release, _))) => holder.send(&(), None)?,
+                Some(Err(_)) => {
+                    // `salloc` gives up its allocation on this.
+                    signals::send(child.id() as i32, libc::SIGHUP)?;
+                    holder.send(&(), None)?;
+                    return Ok(child.wait()?.into_raw());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Tasks talk to `srun`, and can ask it to start another. So it runs where there is none.
+    fn run_jailed(&self, pin: &Pin, client: &Server) -> Result<i32> {
+        let mut variables = pin.base().to_map();
+        variables.extend(self.variables.to_map());
+        let plan = Plan::for_srun(
+            &Host::observe()?,
+            &pin.policy,
+            &pin.clients,
+            &self.arguments,
+            variables,
+        )?;
+        let launch = Launch {
+            plan: &plan,
+            sockets: &[],
+            terminal: None,
+            signals: Inherited::take_over()?,
+            open_files: getrlimit(Resource::Nofile),
+        };
+        let (jail, _maker) = Jail::start(&launch, |_| Ok(()))?;
+        let mut has_client = true;
+        loop {
+            let [has_report, has_called] = if has_client {
+                wait_for([jail.channel().as_fd(), client.as_fd()], None)?
+            } else {
+                [true, false]
+            };
+            match has_report.then(|| jail.report()).transpose()? {
+                Some((Report::Exited(status), _)) => return Ok(i32::from(status) << 8),
+                Some((Report::Killed(signal), _)) => return Ok(signal),
+                Some((Report::Failed(error), _)) => return Err(error.into()),
+                Some((Report::CannotExecute(errno), _)) => {
+                    return Err(io::Error::from_raw_os_error(errno).into());
+                }
+                _ => {}
+            }
+            let signal = match has_called.then(|| client.receive()) {
+                // A stopped one would never end.
+                Some(Ok((Call::Signal(signal), _)))
+                    if ![libc::SIGSTOP, libc::SIGTSTP].contains(&signal) =>
+                {
+                    signal
+                }
+                // On this it cancels its step.
+                Some(Err(_)) => (has_client = false, libc::SIGTERM).1,
+                _ => continue,
+            };
+            jail.order(&Order::Signal { signal, job: false })?;
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! What Slurm starts on a node. It has the node's jail run its task, and stands in for that task.
+//!
+//! The ranks of a step share one jail for each node, as MPI needs. The first to arrive starts a
+//! holder, which is that jail's supervisor, and whose command is [`super::ranks`].
+
+use std::{
+    env,
+    fs::{self, DirBuilder, File},
+    io::{self, Seek},
+    os::{
+        fd::AsFd,
+        unix::{
+            fs::{DirBuilderExt, MetadataExt},
+            process::{CommandExt, ExitStatusExt},
+        },
+    },
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus},
+};
+
+use rustix::{net::SocketAddrUnix, stdio};
+
+use super::{
+    Result,
+    message::{Answer, Call, Caller, Environment, pack},
+    payload::{Payload, Pin, VARIABLE},
+    task::{Task, expand},
+};
+use crate::{
+    jail::channel,
+    sys::{
+        descriptors::inherited,
+        dir::Dir,
+        signals::{Inherited, Mask, Signals},
+        wait_for,
+    },
+    text::shown,
+};
+
+/// What a node's jail is planned from, beside the launcher's variables.
+const FROM_NODE: [&str; 3] = ["SLURM_JOB_ID", "SLURM_CONF", "TMPDIR"];
+
+/// The task as its jail is to run it, and the pin with what this node adds.
+pub fn unwrap(Payload { mut pin, work, base, .. }: Payload) -> (Pin, Task) {
+    let added = Environment::added_to(&base);
+    let passes = |(name, value): &(&std::ffi::OsStr, &std::ffi::OsStr)| {
+        let name = name.as_encoded_bytes();
+        // Slurm's own hold no secret, although some have a name like one.
+        let is_slurms =
+            name.starts_with(b"SLURM_") && name != b"SLURM_JWT" || name.starts_with(b"PMI");
+        !name.starts_with(VARIABLE.as_bytes())
+            && name != b"PWD"
+            && (is_slurms || pin.policy.env.decide(name, value.as_encoded_bytes()).passes())
+    };
+    let cpus = rustix::thread::sched_getaffinity(None)
+        .map(|set| (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect());
+    let task =
+        Task { work, added: added.iter().filter(passes).collect(), cpus: cpus.unwrap_or_default() };
+    let mut variables = pin.variables.to_map();
+    variables.extend(FROM_NODE.iter().filter_map(|&name| Some((name.into(), env::var_os(name)?))));
+    pin.variables = variables.into_iter().collect();
+    (pin, task)
+}
+
+pub fn run(payload: Payload) -> Result<ExitStatus> {
+    Inherited::take_over()?;
+    let signals = Signals::watch(Mask::ALL)?;
+    let place = meeting_place(payload.is_apart)?;
+    let (pin, task) = unwrap(payload);
+    let mut log = task.work.script.is_some().then(|| Log::new(&pin));
+    let outcome = join(&place, &pin, &task).and_then(|jail| follow(&jail, &signals, &mut log));
+    if !matches!(outcome, Ok((_, false))) {
+        // Slurm would kill the holder in the middle of its check of the project.
+        File::open(place.with_extension("lock")).and_then(|lock| lock.lock()).ok();
+        leave(&place).ok();
+    }
+    log.into_iter().for_each(|log| {
+        log.finish(&pin, &task, outcome.as_ref().is_ok_and(|(status, _)| status.code().is_some()))
+    });
+    outcome.map(|(status, _)| status)
+}
+
+/// A socket's path, in a directory of this node that is the user's alone.
+fn meeting_place(is_apart: bool) -> Result<PathBuf> {
+    let uid = rustix::process::geteuid().as_raw();
+    let dir = PathBuf::from(format!("/tmp/agent-sandbox-ranks-{uid}"));
+    DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+    if !dir
+        .symlink_metadata()
+        .is_ok_and(|found| found.is_dir() && found.uid() == uid && found.mode() & 0o077 == 0)
+    {
+        return Err(format!(
+            "{} is not a private directory of yours; have it removed",
+            shown(&dir)
+        )
+        .into());
+    }
+    let parts = [
+        "SLURM_JOB_ID",
+        "SLURM_STEP_ID",
+        "SLURM_RESTART_COUNT",
+        "SLURM_NODEID",
+        if is_apart { "SLURM_LOCALID" } else { "SLURM_CLUSTER_NAME" },
+    ];
+    Ok(dir.join(
+        parts.map(|name| env::var(name).unwrap_or_default().replace(['/', '.'], "")).join("-"),
+    ))
+}
+
+fn take_turn(place: &Path) -> io::Result<File> {
+    let turn = File::open(place.parent().unwrap_or(place))?;
+    turn.lock().map(|()| turn)
+}
+
+/// Hands the task to the jail at `place`, which is started if there is none.
+fn join(place: &Path, pin: &Pin, task: &Task) -> Result<Caller> {
+    let address = SocketAddrUnix::new(place)?;
+    let pmi = env::var("PMI_FD").ok().and_then(|number| inherited(number.parse().ok()?));
+    let streams: Vec<_> =
+        [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().chain(pmi).collect();
+    loop {
+        let turn = take_turn(place)?;
+        let (jail, holder) = match Caller::connect(&address) {
+            Ok(jail) => (jail, None),
+            Err(_) => {
+                fs::remove_file(place).ok();
+                let listener = channel::listen(&address)?;
+                (Caller::connect(&address)?, Some(start_holder(listener, pin, place)?))
+            }
+        };
+        drop(turn);
+        match (jail.open(task, &streams).and_then(|()| jail.receive()), holder) {
+            (Ok((Answer::Started, _)), _) => return Ok(jail),
+            (_, Some(mut holder)) => {
+                return Err(format!(
+                    "{} cannot build the jail ({})",
+                    crate::host::node_name(),
+                    holder.wait()?
+                )
+                .into());
+            }
+            // The jail was just ending with its last rank.
+            (_, None) => {}
+        }
+    }
+}
+
+fn start_holder(listener: std::os::fd::OwnedFd, pin: &Pin, place: &Path) -> io::Result<Child> {
+    File::create(place.with_extension("lock"))?;
+    let mut holder = Command::new("/proc/self/exe");
+    holder
+        .arg("__holder")
+        .arg(place.with_extension("lock"))
+        .env_clear()
+        .process_group(0)
+        .stdin(listener)
+        .stdout(pack(pin)?)
+        .spawn()
+}
+
+fn leave(place: &Path) -> io::Result<()> {
+    let _turn = take_turn(place)?;
+    if Caller::connect(&SocketAddrUnix::new(place)?).is_err() {
+        fs::remove_file(place)?;
+        fs::remove_file(place.with_extension("lock"))?;
+    }
+    Ok(())
+}
+
+/// Returns the task's status, and whether the jail ends with it.
+fn follow(jail: &Caller, signals: &Signals, log: &mut Option<Log>) -> Result<(ExitStatus, bool)> {
+    loop {
+        let [has_answer, has_signal] = wait_for([jail.as_fd(), signals.as_fd()], None)?;
+        if has_signal
+            && let Some(received) =
+                signals.next().filter(|received| received.signal != libc::SIGCHLD)
+        {
+            // SIGKILL may follow, and Slurm has said why by now.
+            log.iter_mut().filter(|_| received.signal == libc::SIGTERM).for_each(Log::copy);
+            jail.send(&Call::Signal(received.signal), None).ok();
+        }
+        match has_answer.then(|| jail.receive()) {
+            Some(Ok((Answer::Ended { status, is_last }, _))) => {
+                return Ok((ExitStatus::from_raw(status), is_last));
+            }
+            Some(Ok((Answer::ErrorFile, Some(file)))) => {
+                log.iter_mut().for_each(|log| log.to = file.try_clone().ok().map(File::from))
+            }
+            Some(Err(_)) => return Ok((ExitStatus::from_raw(libc::SIGKILL), true)),
+            _ => {}
+        }
+    }
+}
+
+/// The file in which Slurm and we write about a batch job. No jail can, so it is safe for Slurm to open.
+struct Log {
+    path: PathBuf,
+    copied: u64,
+    /// The job's own file for errors, which was opened inside the jail.
+    to: Option<File>,
+}
+
+impl Log {
+    fn new(pin: &Pin) -> Self {
+        Self {
+            path: pin.mark.join(format!("{}.log", env::var("SLURM_JOB_ID").unwrap_or_default())),
+            copied: 0,
+            to: None,
+        }
+    }
+
+    fn copy(&mut self) {
+        let copy = |to: &mut File| {
+            let mut from = File::open(&self.path)?;
+            from.seek(io::SeekFrom::Start(self.copied))?;
+            io::copy(&mut from, to)
+        };
+        self.copied += self.to.as_mut().and_then(|to| copy(to).ok()).unwrap_or(0);
+    }
+
+    fn finish(mut self, pin: &Pin, task: &Task, has_exited: bool) {
+        // With no jail to open it in, only a new file in the project is safe, and only of a log's name.
+        let make = || {
+            let pattern = task.work.error.as_ref().or(task.work.output.as_ref())?;
+            let path =
+                Path::new(&task.work.directory).join(expand(pattern, |name| env::var(name).ok()));
+            let is_log = path
+                .extension()
+                .is_some_and(|ending| ["out", "err", "log"].iter().any(|known| ending == *known));
+            Dir::real(path.parent().filter(|dir| is_log && dir.starts_with(&pin.project))?)
+                .and_then(|dir| dir.create_new(path.file_name().unwrap_or_default(), 0o644))
+                .ok()
+        };
+        self.to = self.to.take().or_else(make);
+        self.copy();
+        // After a signal Slurm may have more to say.
+        if self.to.is_some() && has_exited {
+            fs::remove_file(&self.path).ok();
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The client's part of `sbatch`, `srun` and `salloc`: all that concerns files and variables.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::MetadataExt,
+    },
+    path::Path,
+};
+
+use rustix::fs::{Access, Mode};
+
+use super::{
+    Result, getopt,
+    message::{Bytes, Request, Work},
+    table::{Table, names_tasks},
+    task::open_stream,
+};
+use crate::{plan::OWN_DIR, text::shown};
+
+const MAX_SCRIPT: u64 = 2 << 20;
+
+/// Fills in the request's work. Returns the files that take the place of our own streams.
+pub fn prepare(
+    table: &Table,
+    request: &mut Request,
+    operands: &[OsString],
+) -> Result<[Option<File>; 3]> {
+    let (mut work, mut files) = (Work::default(), [None, None, None]);
+    if request.command != "sbatch" && operands.iter().any(|word| word == ":")
+        || operands.first().is_some_and(|word| word == ":")
+    {
+        return Err("`:` starts a heterogeneous job, which is not supported in a jail".into());
+    }
+    work.arguments = operands.iter().map(Bytes::new).collect();
+    if request.command == "sbatch" {
+        work.script = Some(read_script(table, request, operands)?);
+    }
+    list_nodes(request)?;
+    name_job(request, operands, &mut work);
+    if request.command == "salloc" {
+        return Ok(files);
+    } else if request.command == "srun" && operands.is_empty() && !request.has("test-only") {
+        return Err("no command was given".into());
+    }
+    let here = env::current_dir()?;
+    let directory = request.take("chdir").map_or(here.clone(), |path| here.join(path));
+    work.directory = directory.to_str().ok_or("the directory's name is not UTF-8")?.into();
+    work.umask = rustix::process::umask(Mode::empty()).bits();
+    rustix::process::umask(Mode::from_raw_mode(work.umask));
+    work.appends =
+        request.take("open-mode").is_some_and(|mode| mode.to_lowercase().starts_with('a'));
+    export(request, &mut work)?;
+    let submitted =
+        env::var_os("SLURM_SUBMIT_DIR").filter(|_| is_step(request)).unwrap_or(here.into());
+    work.restored.0.push((Bytes::new("SLURM_SUBMIT_DIR"), Bytes::new(submitted)));
+    let is_batch = work.script.is_some();
+    for (index, name) in ["input", "output", "error"].into_iter().enumerate() {
+        let Some(mut pattern) = request.take(name) else { continue };
+        if !is_batch && names_tasks(&pattern) {
+            request.options.push((name.into(), Some(pattern)));
+        } else if !is_batch && !pattern.contains('%') {
+            // One file for all tasks, which srun itself reads or writes.
+            files[index] = Some(open_stream(&directory.join(pattern), index == 0, work.appends)?);
+        } else if request.has("label") {
+            return Err(format!(
+                "--label cannot be used with a pattern in --{name}; leave one out"
+            )
+            .into());
+        } else {
+            pattern = if pattern == "none" { "/dev/null".into() } else { pattern };
+            *[&mut work.input, &mut work.output, &mut work.error][index] = Some(pattern);
+        }
+    }
+    if files[2].is_none() && work.error.is_none() && !request.has("error") {
+        files[2] = files[1].as_ref().map(File::try_clone).transpose()?;
+    }
+    if is_batch {
+        let is_array = request.has("array") || request.variables.contains_key("SBATCH_ARRAY_INX");
+        work.output.get_or_insert(if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into());
+    }
+    [&work.output, &work.error]
+        .into_iter()
+        .flatten()
+        .try_for_each(|pattern| check_lasts(&directory.join(pattern)))?;
+    request.work = Some(work);
+    Ok(files)
+}
+
+fn is_step(request: &Request) -> bool {
+    request.command == "srun"
+        && (request.has("jobid") || request.variables.contains_key("SLURM_JOB_ID"))
+}
+
+fn read_script(table: &Table, request: &mut Request, operands: &[OsString]) -> Result<Bytes> {
+    let mut script = Vec::new();
+    match (request.value("wrap"), operands.first()) {
+        (Some(_), Some(_)) => return Err("a script cannot be given beside --wrap".into()),
+        (Some(line), None) => return Ok(Bytes::new(format!("#!/bin/sh\n{line}\n"))),
+        (None, Some(path)) => File::open(path)
+            .and_then(|file| file.take(MAX_SCRIPT + 1).read_to_end(&mut script))
+            .map_err(|error| format!("cannot read {}: {error}", shown(path)))?,
+        (None, None) => io::stdin().take(MAX_SCRIPT + 1).read_to_end(&mut script)?,
+    };
+    if !script.starts_with(b"#!") {
+        return Err(
+            "this does not look like a batch script; its first line must start with #!".into()
+        );
+    } else if script.windows(2).any(|pair| pair == b"\r\n") {
+        return Err("the script has DOS line breaks; convert them, as with dos2unix".into());
+    } else if script.len() as u64 > MAX_SCRIPT {
+        return Err("the script is larger than 2 MiB; keep its data in a file".into());
+    }
+    let mut options =
+        getopt::directives(table, &String::from_utf8_lossy(&script), request.has("ignore-pbs"))?;
+    // The command line outranks a variable, and that a directive.
+    let is_outranked = |name: &str| {
+        table.iter().any(|spec| {
+            spec.name == name
+                && spec.variables.iter().any(|variable| request.variables.contains_key(variable))
+        })
+    };
+    options.retain(|(name, _)| !is_outranked(name));
+    request.options.splice(..0, options);
+    Ok(Bytes::new(OsString::from_vec(script)))
+}
+
+/// Reads the files of node names here, where only the jail's own can be.
+fn list_nodes(request: &mut Request) -> Result<()> {
+    let from_file = request
+        .take("nodefile")
+        .or_else(|| env::var("SLURM_HOSTFILE").ok().filter(|_| !request.has("nodelist")));
+    request.options.extend(
+        from_file.map(|path| {
+            ("nodelist".into(), Some(Path::new(".").join(path).to_string_lossy().into()))
+        }),
+    );
+    for (_, value) in
+        request.options.iter_mut().filter(|(name, _)| name == "nodelist" || name == "exclude")
+    {
+        if let Some(path) = value.as_ref().filter(|value| value.contains('/')) {
+            let text = fs::read_to_string(path)
+                .map_err(|error| format!("cannot read {}: {error}", shown(path)))?;
+            *value = Some(
+                text.lines()
+                    .flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace())
+                    .collect::<Vec<_>>()
+                    .join(","),
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Slurm would name it after our binary.
+fn name_job(request: &mut Request, operands: &[OsString], work: &mut Work) {
+    let is_named =
+        request.variables.keys().any(|name| name.ends_with("_JOB_NAME")) && !is_step(request);
+    if request.has("job-name") || is_named {
+        return;
+    }
+    let otherwise = match request.command.as_str() {
+        "salloc" if request.has("no-shell") => "no-shell",
+        "salloc" => "interactive",
+        _ if request.has("wrap") => "wrap",
+        command => command,
+    };
+    let name = operands
+        .first()
+        .and_then(|word| Path::new(word).file_name())
+        .map_or(otherwise.into(), |name| shown(name).to_string());
+    request.options.push(("job-name".into(), Some(name)));
+    work.restored.0.extend(
+        env::var_os("SLURM_JOB_NAME")
+            .filter(|_| is_step(request))
+            .map(|name| (Bytes::new("SLURM_JOB_NAME"), Bytes::new(name))),
+    );
+}
+
+fn export(request: &mut Request, work: &mut Work) -> Result<()> {
+    let (list, file) = (request.take("export"), request.take("export-file"));
+    let mut items = Vec::new();
+    let (mut item, mut quote) = (String::new(), None);
+    for next in
+        list.as_deref().unwrap_or(if file.is_some() { "NONE" } else { "ALL" }).chars().chain([','])
+    {
+        match next {
+            ',' if quote.is_none() => items.push(std::mem::take(&mut item)),
+            '"' | '\'' if quote.is_none_or(|open| open == next) => quote = quote.xor(Some(next)),
+            _ => item.push(next),
+        }
+    }
+    work.starts_afresh = !items.iter().any(|item| item.eq_ignore_ascii_case("ALL"));
+    let is_exported = |name: &OsString| {
+        !work.starts_afresh
+            || name.as_bytes().starts_with(b"SLURM_")
+            || items.iter().any(|item| **item == **name)
+    };
+    let mut variables: Vec<_> = env::vars_os().filter(|(name, _)| is_exported(name)).collect();
+    variables.extend(
+        items
+            .iter()
+            .filter_map(|item| item.split_once('='))
+            .map(|(name, value)| (name.into(), value.into())),
+    );
+    if let Some(file) = file {
+        let path = if file.parse::<u32>().is_ok() { format!("/dev/fd/{file}") } else { file };
+        let text =
+            fs::read(&path).map_err(|error| format!("cannot read {}: {error}", shown(&path)))?;
+        let pairs = text
+            .split(|&byte| byte == 0)
+            .filter_map(|pair| Some(pair.split_at(pair.iter().position(|&byte| byte == b'=')?)));
+        variables.extend(pairs.map(|(name, value)| {
+            (OsString::from_vec(name.into()), OsString::from_vec(value[1..].into()))
+        }));
+    }
+    work.environment = variables.into_iter().collect();
+    work.restored.0.extend(
+        list.filter(|_| request.command == "sbatch")
+            .map(|list| (Bytes::new("SLURM_EXPORT_ENV"), Bytes::new(list))),
+    );
+    Ok(())
+}
+
+/// The job's jail has temporary directories of its own, and whatever is written there is lost.
+fn check_lasts(path: &Path) -> Result<()> {
+    let Some((dir, found)) = path
+        .ancestors()
+        .skip(1)
+        .find_map(|dir| Some((dir, dir.metadata().ok()?)))
+        .filter(|_| !path.starts_with("/dev/null"))
+    else {
+        return Ok(());
+    };
+    let is_in_tmpdir = env::var_os("TMPDIR").is_some_and(|tmpdir| {
+        dir.starts_with(&tmpdir)
+            && !env::var_os("SANDBOX_PROJECT_DIR").is_some_and(|project| dir.starts_with(project))
+    });
+    if found.dev() == fs::metadata(OWN_DIR)?.dev()
+        || is_in_tmpdir
+        || rustix::fs::access(dir, Access::WRITE_OK).is_err()
+    {
+        return Err(format!("output in {} would not last, as that is temporary or read-only in a jail; write it in the project", shown(path)).into());
+    }
+    Ok(())
+}

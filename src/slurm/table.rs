@@ -1,0 +1,164 @@
+//! The options that a jail may give to Slurm, and the check of their values.
+
+use std::collections::BTreeMap;
+
+use crate::text::shown;
+
+include!(concat!(env!("OUT_DIR"), "/slurm.rs"));
+
+const MAX_VALUE: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takes {
+    Nothing,
+    Value,
+    Maybe,
+}
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub name: String,
+    pub takes: Takes,
+    pub letter: Option<char>,
+    pub variables: Vec<String>,
+    pub refusal: Option<&'static str>,
+}
+
+pub struct Table(Vec<Spec>);
+
+pub fn is_local(name: &str) -> bool {
+    LOCAL.contains(&name)
+}
+
+pub fn is_display_variable(name: &str) -> bool {
+    DISPLAY_VARIABLES.contains(&name)
+}
+
+pub fn is_job_key(key: &str) -> bool {
+    JOB_KEYS.contains(&key)
+}
+
+pub fn is_mpi_daemon(name: &str) -> bool {
+    MPI_DAEMONS.contains(&name)
+}
+
+impl Table {
+    /// `site` holds the site's own options, and whether each takes a value.
+    pub fn of(command: &str, site: &BTreeMap<String, bool>) -> Option<Self> {
+        let (own, shared, prefix) = match command {
+            "sbatch" => (SBATCH, JOB, "SBATCH_"),
+            "salloc" => (SALLOC, JOB, "SALLOC_"),
+            "srun" => (SRUN, JOB, "SLURM_"),
+            "squeue" => (SQUEUE, QUERY, ""),
+            "sacct" => (SACCT, QUERY, ""),
+            "scancel" => (SCANCEL, QUERY, ""),
+            "sstat" => (SSTAT, QUERY, ""),
+            "sprio" => (SPRIO, QUERY, ""),
+            "sinfo" => (SINFO, QUERY, ""),
+            "sshare" => (SSHARE, QUERY, ""),
+            "scontrol" => (SCONTROL, QUERY, ""),
+            "sacctmgr" => (SACCTMGR, QUERY, ""),
+            _ => return None,
+        };
+        let added = site.iter().filter(|_| !prefix.is_empty()).map(|(name, &takes_value)| Spec {
+            name: name.clone(),
+            takes: if takes_value { Takes::Value } else { Takes::Nothing },
+            letter: None,
+            variables: Vec::new(),
+            refusal: None,
+        });
+        let mut specs: Vec<Spec> = Vec::new();
+        for spec in own.iter().chain(shared).map(|entry| Spec::parse(entry, prefix)).chain(added) {
+            if specs.iter().all(|earlier| earlier.name != spec.name) {
+                specs.push(spec);
+            }
+        }
+        Some(Self(specs))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Spec> {
+        self.0.iter()
+    }
+
+    /// The word for the real command, once the option and its value have passed.
+    pub fn argument(&self, name: &str, value: Option<&str>) -> Result<String, String> {
+        let spec = self
+            .iter()
+            .find(|spec| spec.name == name)
+            .ok_or_else(|| format!("--{} is not an option that a jail can use", shown(name)))?;
+        spec.check(value)?;
+        match (spec.takes, value) {
+            (Takes::Nothing | Takes::Maybe, None) => Ok(format!("--{name}")),
+            (Takes::Value | Takes::Maybe, Some(value)) => Ok(format!("--{name}={value}")),
+            (Takes::Value, None) => Err(format!("--{name} needs a value")),
+            (Takes::Nothing, Some(_)) => Err(format!("--{name} takes no value")),
+        }
+    }
+
+    pub fn check_variable(&self, name: &str, value: &str) -> Result<(), String> {
+        match self.iter().find(|spec| spec.variables.iter().any(|own| own == name)) {
+            Some(spec) => spec.check(Some(value)).map_err(|problem| format!("${name}: {problem}")),
+            None if is_display_variable(name) => check_text(name, value),
+            None => {
+                Err(format!("${} is not a variable that a jail can give to Slurm", shown(name)))
+            }
+        }
+    }
+}
+
+impl Spec {
+    fn parse(entry: &'static str, prefix: &str) -> Self {
+        let (entry, refusal) =
+            entry.split_once(" ! ").map_or((entry, None), |(entry, reason)| (entry, Some(reason)));
+        let (head, rest) = entry.split_once(' ').unwrap_or((entry, ""));
+        let takes = match head.chars().last() {
+            Some('=') => Takes::Value,
+            Some('?') => Takes::Maybe,
+            _ => Takes::Nothing,
+        };
+        let variables = rest.split_whitespace().filter(|word| !word.starts_with('-'));
+        let variables = variables
+            .map(|word| {
+                word.strip_prefix('$').map_or_else(|| format!("{prefix}{word}"), Into::into)
+            })
+            .collect();
+        Self {
+            name: head.trim_end_matches(['=', '?']).into(),
+            takes,
+            letter: rest.strip_prefix('-').and_then(|rest| rest.chars().next()),
+            variables,
+            refusal,
+        }
+    }
+
+    fn check(&self, value: Option<&str>) -> Result<(), String> {
+        let (name, text) = (self.name.as_str(), value.unwrap_or_default());
+        // These words choose tasks, where any other would name a file.
+        let is_stream = ["output", "error", "input"].contains(&name) && names_tasks(text);
+        match self.refusal {
+            Some(reason) => Err(format!("--{name} cannot be used in a jail: {reason}")),
+            None if is_local(name) && !is_stream => {
+                Err(format!("--{name} is not for Slurm to see"))
+            }
+            // Slurm would read the file of that name.
+            None if ["nodelist", "exclude", "nodes"].contains(&name) && text.contains('/') => {
+                Err(format!("--{name} cannot name a file here; list the nodes"))
+            }
+            None => check_text(&format!("--{name}"), text),
+        }
+    }
+}
+
+pub fn names_tasks(text: &str) -> bool {
+    text == "all"
+        || text == "none"
+        || (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// A line break could forge a line of a listing.
+pub fn check_text(what: &str, text: &str) -> Result<(), String> {
+    if text.len() > MAX_VALUE || text.contains(|c: char| c.is_control() && c != '\t') {
+        return Err(format!("the value of {what} must be one line of at most {MAX_VALUE} bytes"));
+    }
+    Ok(())
+}

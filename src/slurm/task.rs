@@ -1,0 +1,188 @@
+//! The last step on a node, inside the jail: a task's variables, directory and files, then its program.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs::File,
+    io::{self, Write},
+    os::{
+        fd::{AsFd, RawFd},
+        unix::{ffi::OsStrExt, fs::OpenOptionsExt, process::CommandExt},
+    },
+    path::Path,
+    process::Command,
+};
+
+use rustix::{
+    fs::Mode,
+    io::{FdFlags, fcntl_setfd},
+    stdio,
+    thread::CpuSet,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Result,
+    message::{Answer, Environment, Server, Work, unpack},
+};
+use crate::{
+    plan::OWN_DIR,
+    policy::expand::Variables,
+    sys::descriptors::inherited,
+    text::{say, shown},
+};
+
+const SCRIPT: &str = "/run/slurm_script";
+
+#[derive(Deserialize, Serialize)]
+pub struct Task {
+    pub work: Work,
+    /// What Slurm and the site's prologs gave this task.
+    pub added: Environment,
+    pub cpus: Vec<usize>,
+}
+
+/// The descriptors are the task's parcel, then the connection to its shim and PMI's, if it has them.
+/// Returns only the status of a failure to run the program.
+pub fn exec(descriptors: &[RawFd]) -> Result<u8> {
+    let mut own = descriptors.iter().take(2).filter_map(|&number| inherited(number));
+    let (parcel, shim) = (own.next().ok_or("there is no task")?, own.next());
+    let task: Task = unpack(parcel)?;
+    [parcel].into_iter().chain(shim).try_for_each(|fd| fcntl_setfd(fd, FdFlags::CLOEXEC))?;
+    let (work, mut variables) = (&task.work, variables(&task));
+    variables.extend(descriptors.get(2).map(|pmi| ("PMI_FD".into(), pmi.to_string().into())));
+    let mut cpus = CpuSet::new();
+    task.cpus.iter().for_each(|&cpu| cpus.set(cpu));
+    rustix::thread::sched_setaffinity(None, &cpus)?;
+    rustix::process::umask(Mode::from_raw_mode(work.umask));
+    env::set_current_dir(&work.directory)
+        .map_err(|error| format!("cannot change to {}: {error}", shown(&work.directory)))?;
+    open_streams(work, &variables)?;
+    let mut arguments = work.arguments.iter().map(|word| word.get());
+    let mut program = arguments.next().unwrap_or_default();
+    if let Some(script) = &work.script {
+        shim.map(|shim| {
+            Server::from(shim.try_clone_to_owned()?)
+                .send(&Answer::ErrorFile, Some(stdio::stderr().as_fd()))
+        })
+        .transpose()?;
+        File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o700)
+            .open(SCRIPT)?
+            .write_all(script.get().as_bytes())?;
+        program = SCRIPT.as_ref();
+    }
+    // As Slurm does, look in the working directory too.
+    let is_on_path = variables
+        .get(&OsString::from("PATH"))
+        .is_some_and(|path| env::split_paths(path).any(|dir| dir.join(program).is_file()));
+    let path = if !is_on_path && Path::new(program).is_file() {
+        Path::new(".").join(program)
+    } else {
+        program.into()
+    };
+    let error = Command::new(path).arg0(program).args(arguments).env_clear().envs(variables).exec();
+    say(format_args!("cannot run {}: {error}", shown(program)));
+    // Slurm's own status for this is the errno.
+    Ok(error.raw_os_error().unwrap_or(1) as u8)
+}
+
+fn variables(Task { work, added, .. }: &Task) -> Variables {
+    // These name files of the jail that submitted the job, which this one may not have.
+    let is_jails = |name: &std::ffi::OsStr, value: &std::ffi::OsStr| {
+        name != "PATH" && Path::new(value).starts_with(Path::new(OWN_DIR).join("authorities"))
+    };
+    let mut variables: Variables = work
+        .environment
+        .iter()
+        .filter(|(name, value)| !is_jails(name, value))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
+    for (name, value) in env::vars_os() {
+        if is_jails(&name, &value) || name.as_bytes().starts_with(b"SANDBOX_") || name == "TMPDIR" {
+            variables.insert(name, value);
+        } else if work.starts_afresh {
+            variables.entry(name).or_insert(value);
+        }
+    }
+    variables.extend(added.to_map().into_iter().chain(work.restored.to_map()));
+    variables.insert("PWD".into(), work.directory.clone().into());
+    if variables.contains_key(&OsString::from("PMIX_RANK")) {
+        // Its other stores are files in Slurm's spool.
+        variables.insert("PMIX_MCA_gds".into(), "hash".into());
+    }
+    variables
+}
+
+fn open_streams(work: &Work, variables: &Variables) -> io::Result<()> {
+    let variable = |name: &str| {
+        variables.get(&OsString::from(name)).map(|value| value.to_string_lossy().into_owned())
+    };
+    // Where ranks share a file, none may empty it.
+    let is_own = |pattern: &str| {
+        work.script.is_some()
+            || variable("SLURM_STEP_NUM_TASKS").is_none_or(|count| count == "1")
+            || expand(pattern, |name| Some(name.into())).contains("SLURM_PROCID")
+    };
+    let open = |pattern: &String, is_input| {
+        open_stream(expand(pattern, variable).as_ref(), is_input, work.appends || !is_own(pattern))
+    };
+    if let Some(pattern) = &work.input {
+        stdio::dup2_stdin(open(pattern, true)?)?;
+    }
+    if let Some(pattern) = &work.output {
+        stdio::dup2_stdout(open(pattern, false)?)?;
+    }
+    match work.error.as_ref().filter(|error| Some(*error) != work.output.as_ref()) {
+        Some(pattern) => stdio::dup2_stderr(open(pattern, false)?)?,
+        None if work.output.is_some() => stdio::dup2_stderr(stdio::stdout())?,
+        None => {}
+    }
+    Ok(())
+}
+
+pub fn open_stream(path: &Path, is_input: bool, appends: bool) -> io::Result<File> {
+    let flags = if appends { 0 } else { libc::O_TRUNC };
+    let opened = if is_input {
+        File::open(path)
+    } else {
+        File::options().append(true).create(true).custom_flags(flags).open(path)
+    };
+    opened.map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot open {}: {error}", shown(path)))
+    })
+}
+
+/// Fills in a pattern for a file's name, as in the manual of `sbatch`.
+pub fn expand(pattern: &str, variable: impl Fn(&str) -> Option<String>) -> String {
+    if pattern.contains('\\') {
+        return pattern.replace('\\', "");
+    }
+    let (mut name, mut rest) = (String::new(), pattern);
+    while let Some((before, after)) = rest.split_once('%') {
+        let (width, after) =
+            after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
+        let padded = |digits: String| format!("{digits:0>0$}", width.parse().unwrap_or(0).min(10));
+        let number = |name, otherwise: &str| padded(variable(name).unwrap_or(otherwise.into()));
+        let (job, step) = (number("SLURM_JOB_ID", ""), variable("SLURM_STEP_ID"));
+        let filled = match after.chars().next() {
+            Some('%') => "%".into(),
+            Some('A') => variable("SLURM_ARRAY_JOB_ID").map_or(job, padded),
+            Some('a') => number("SLURM_ARRAY_TASK_ID", "4294967294"),
+            Some('J') => step.map_or(job.clone(), |step| format!("{job}.{step}")),
+            Some('j') => job,
+            Some('s') => step.map_or("batch".into(), padded),
+            Some('n') => number("SLURM_NODEID", "0"),
+            Some('t') => number("SLURM_PROCID", "0"),
+            Some('N') => variable("SLURMD_NODENAME").unwrap_or_default(),
+            Some('u') => variable("SLURM_JOB_USER").unwrap_or_default(),
+            Some('x') => variable("SLURM_JOB_NAME").unwrap_or_default(),
+            other => format!("%{width}{}", String::from_iter(other)),
+        };
+        name.extend([before, &filled]);
+        rest = &after[after.chars().next().map_or(0, char::len_utf8)..];
+    }
+    name + rest
+}

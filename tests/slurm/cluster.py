@@ -1,0 +1,119 @@
+"""A login node, which is this process, and two compute nodes. They share /home and /srv."""
+
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+LAUNCHER = Path("/srv/bin/agent-sandbox")
+USERS = {"ada": 4100, "bob": 4101}
+VAR = Path("/run/cluster")
+
+SLURM_CONF = f"""
+ClusterName=test
+SlurmctldHost=login
+SlurmUser=slurm
+StateSaveLocation={VAR}/state
+SlurmdSpoolDir={VAR}/spool-%n
+SlurmctldPidFile={VAR}/controller.pid
+SlurmdPidFile={VAR}/%n.pid
+SlurmctldLogFile={VAR}/controller.log
+SlurmdLogFile={VAR}/%n.log
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=login
+AccountingStoreFlags=job_comment
+JobAcctGatherType=jobacct_gather/linux
+PriorityType=priority/multifactor
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,requeue_delay=1
+AuthInfo=cred_expire=5
+ReturnToService=2
+KillWait=10
+MailProg=/bin/true
+NodeName=n[1-2] CPUs=4 RealMemory=4000
+PartitionName=main Nodes=ALL Default=YES MaxTime=60
+"""
+ACCOUNTING_CONF = f"""
+DbdHost=login
+SlurmUser=slurm
+StorageType=accounting_storage/mysql
+StorageUser=slurm
+PidFile={VAR}/accounting.pid
+LogFile={VAR}/accounting.log
+"""
+OWN_MOUNTS = "mount -t sysfs sys /sys; mount -t tmpfs tmp /tmp; mount -t tmpfs shm /dev/shm; ip link set lo up"
+
+
+def root(script: str, check=True) -> subprocess.CompletedProcess:
+    return subprocess.run(["sh", "-ec", script], check=check, capture_output=not check, text=True, cwd="/")
+
+
+def wait_until(condition, patience=180):
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return result
+
+
+def _succeeds(script: str):
+    wait_until(lambda: root(script, check=False).returncode == 0)
+
+
+def start():
+    assert os.getppid() == 1, "start this suite with its `run` script"
+    os.umask(0o022)
+    binary = Path(os.environ["AGENT_SANDBOX_BIN"]).read_bytes()
+    root(f"""
+        mount -t tmpfs -o mode=755 run /run; mkdir /run/upper /run/work /run/munge /run/mysqld
+        mount -t overlay -o lowerdir=/etc,upperdir=/run/upper,workdir=/run/work etc /etc
+        for shared in /home /srv; do mount -t tmpfs -o mode=755 shared $shared; done
+        {OWN_MOUNTS}; hostname login
+        ip link add bridge type bridge; ip address add 10.77.0.1/24 dev bridge; ip link set bridge up
+        rm -f /etc/hosts /etc/resolv.conf; touch /etc/resolv.conf; mkdir -p /etc/slurm /srv/bin
+        printf '127.0.0.1 localhost\\n10.77.0.1 login\\n10.77.0.11 n1\\n10.77.0.12 n2\\n' >/etc/hosts
+        install -d -o slurm {VAR} {VAR}/state; chown munge /run/munge; chown mysql /run/mysqld
+        echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
+    """)
+    LAUNCHER.write_bytes(binary)
+    LAUNCHER.chmod(0o755)
+    Path("/etc/slurm/slurm.conf").write_text(SLURM_CONF)
+    accounting = Path("/etc/slurm/slurmdbd.conf")
+    accounting.write_text(ACCOUNTING_CONF)
+    accounting.chmod(0o600)
+    shutil.chown(accounting, "slurm")
+    database = "--no-defaults --user=mysql --datadir=/run/mysqld/data --innodb-log-file-size=16M"
+    root(f"""
+        runuser -u munge -- mungekey --create --keyfile=/run/munge/key
+        runuser -u munge -- munged --key-file=/run/munge/key --log-file=/run/munge/log --seed-file=/run/munge/seed
+        mariadb-install-db {database} --skip-test-db >/dev/null 2>&1
+        mariadbd {database} --skip-networking --socket=/run/mysqld/mysqld.sock >/dev/null 2>&1 &
+    """)
+    _succeeds("mariadb -e 'create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost'")
+    root("runuser -u slurm slurmdbd")
+    _succeeds("sacctmgr -i add cluster test")
+    root("sacctmgr -iQ add account lab")
+    for name, uid in USERS.items():
+        root(f"useradd --no-log-init --create-home --uid {uid} --shell /bin/bash {name}; sacctmgr -iQ add user {name} account=lab")
+    root("runuser -u slurm slurmctld")
+    for number in (1, 2):
+        _start_node(number)
+    _succeeds('[ "$(sinfo --noheader --states=idle --format=%D)" = 2 ]')
+
+
+def _start_node(number: int):
+    holder = subprocess.Popen(["unshare", "--mount", "--net", "--uts", "--ipc", "sleep", "infinity"], stdout=subprocess.DEVNULL)
+    _succeeds(f"grep -qx sleep /proc/{holder.pid}/comm")
+    inside = f"""
+        {OWN_MOUNTS}; hostname n{number}
+        ip address add 10.77.0.1{number}/24 dev eth0; ip link set eth0 up; ip route add default via 10.77.0.1; slurmd
+    """
+    root(f"""
+        ip link add port{number} type veth peer name eth0 netns {holder.pid}; ip link set port{number} master bridge up
+        nsenter --target {holder.pid} --mount --net --uts --ipc sh -ec '{inside}'
+    """)
