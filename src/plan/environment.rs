@@ -8,8 +8,10 @@ use std::{
 use super::{Context, OWN_DIR, grants::Grants, system::runtime_dir};
 use crate::{
     host::{DEFAULT_PATH, packages},
-    policy::{environment::Verdict, expand::Variables, files::Access},
+    policy::{environment::Verdict, expand::Variables, files::Access, network::Mode},
 };
+
+pub const MPI_INTERFACE: &str = "OMPI_MCA_oob_tcp_if_include";
 
 /// The host's variables that may enter, and those that the policy sets.
 pub(super) fn inherit(context: &Context) -> Variables {
@@ -69,6 +71,16 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
             "GIT_CONFIG_PARAMETERS",
             &context.policy.git.iter().map(pair).collect::<Vec<_>>().join(" "),
         );
+    }
+    // Open MPI passes over the loopback device once that has a second address, and then finds none.
+    let has_mpi = || {
+        host.variable("MODULEPATH").is_some()
+            || std::env::split_paths(&path)
+                .skip(1)
+                .any(|dir| dir.is_absolute() && host.paths.exists(&dir.join("mpirun")))
+    };
+    if context.policy.network.mode.value == Mode::Allowlist && has_mpi() {
+        set(MPI_INTERFACE, &"lo");
     }
     set("PATH", &path);
     set("PWD", &pwd);

@@ -40,6 +40,7 @@ use crate::{
     text::shown,
 };
 
+pub use environment::MPI_INTERFACE;
 pub use project::Guarded;
 pub use slurm::SLURM_COMMANDS;
 use view::View;

@@ -20,13 +20,13 @@ use super::{
     payload::{Charge, Payload, Pin, is_node_local},
     real::Real,
     scope::Scope,
-    table::{Table, is_mpi_daemon},
+    table::Table,
 };
 use crate::{
     host::accounts::Accounts,
     jail::channel::Channel,
     records::{Record, event::Event},
-    sys::dir::Dir,
+    sys::{dir::Dir, signals::spawn_unblocked},
     text::{say, shown},
 };
 
@@ -69,7 +69,9 @@ impl Brokers {
             .stdout(charge.try_clone()?);
         // In a group of its own, so that it gets only the signals that its client relays.
         std::os::unix::process::CommandExt::process_group(&mut broker, 0);
-        self.running.push(broker.stderr(record.share().map_or(Stdio::null(), Into::into)).spawn()?);
+        self.running.push(spawn_unblocked(
+            broker.stderr(record.share().map_or(Stdio::null(), Into::into)),
+        )?);
         Ok(())
     }
 }
@@ -240,11 +242,7 @@ fn needs_host_network(request: &Request, work: &super::message::Work) -> bool {
         given("mpi", "SLURM_MPI_TYPE").unwrap_or_default(),
         given("nodes", "SLURM_NNODES").unwrap_or("1"),
     );
-    let program = work
-        .arguments
-        .first()
-        .and_then(|word| std::path::Path::new(word.get()).file_name()?.to_str());
-    mpi.starts_with("pmix") || (mpi == "pmi2" && nodes != "1") || program.is_some_and(is_mpi_daemon)
+    mpi.starts_with("pmix") || (mpi == "pmi2" && nodes != "1") || work.is_mpi_daemon()
 }
 
 /// The command of a real `salloc`. It reports the allocation, and holds it until the broker lets go.

@@ -143,8 +143,7 @@ fn follow(
                     .current_dir(directory.as_deref().unwrap_or("."))
                     .env("SLURM_SUBMIT_DIR", std::env::current_dir()?);
                 child = Some(
-                    started
-                        .spawn()
+                    signals::spawn_unblocked(&mut started)
                         .map_err(|error| format!("cannot run {}: {error}", shown(program)))?,
                 );
             }

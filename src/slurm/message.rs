@@ -89,6 +89,16 @@ pub struct Work {
     pub umask: u32,
 }
 
+impl Work {
+    pub fn is_mpi_daemon(&self) -> bool {
+        let program = self
+            .arguments
+            .first()
+            .and_then(|word| std::path::Path::new(word.get()).file_name()?.to_str());
+        program.is_some_and(super::table::is_mpi_daemon)
+    }
+}
+
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Request {
     pub command: String,

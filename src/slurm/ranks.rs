@@ -103,7 +103,7 @@ fn start(shim: Server) -> io::Result<Rank> {
     let mut task = Command::new(format!("{OWN_DIR}/bin/agent-sandbox"));
     task.arg("__exec").args(passed.iter().map(|fd| fd.as_raw_fd().to_string())).process_group(0);
     Ok(Rank {
-        task: task.stdin(input).stdout(output).stderr(error).spawn()?,
+        task: signals::spawn_unblocked(task.stdin(input).stdout(output).stderr(error))?,
         shim,
         pending: Vec::new(),
     })

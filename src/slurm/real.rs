@@ -3,10 +3,7 @@
 use std::{
     fs::File,
     io::{self, Write},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::process::ExitStatusExt,
-    },
+    os::{fd::AsFd, unix::process::ExitStatusExt},
     process::Stdio,
 };
 
@@ -76,14 +73,16 @@ impl Real {
         let (holder, far) = Channel::<(), Environment>::pair()?;
         let mut command = pin.command(&self.name);
         command.args(&self.arguments).envs(self.variables.iter());
+        if self.name == "salloc" && pin.mark.exists() {
+            // It tells the controller where it runs, whatever --chdir says.
+            command.current_dir(&pin.mark);
+        }
         match &self.input {
             Some(input) => command.stdin(input.try_clone()?),
-            None if self.holds => command.stdin(
-                far.as_fd().try_clone_to_owned().map(OwnedFd::into).unwrap_or(Stdio::null()),
-            ),
+            None if self.holds => command.stdin(far.as_fd().try_clone_to_owned()?),
             None => command.stdin(Stdio::inherit()),
         };
-        let mut child = command.spawn()?;
+        let mut child = signals::spawn_unblocked(&mut command)?;
         loop {
             let [has_ended, has_called, has_allocation] =
                 wait_for([children.as_fd(), client.as_fd(), holder.as_fd()], None)?;

@@ -31,7 +31,7 @@ use crate::{
     sys::{
         descriptors::inherited,
         dir::Dir,
-        signals::{Inherited, Mask, Signals},
+        signals::{Inherited, Mask, Signals, spawn_unblocked},
         wait_for,
     },
     text::shown,
@@ -154,8 +154,8 @@ fn start_holder(listener: std::os::fd::OwnedFd, pin: &Pin, place: &Path) -> io::
         .env_clear()
         .process_group(0)
         .stdin(listener)
-        .stdout(pack(pin)?)
-        .spawn()
+        .stdout(pack(pin)?);
+    spawn_unblocked(&mut holder)
 }
 
 fn leave(place: &Path) -> io::Result<()> {

@@ -79,6 +79,13 @@ pub fn prepare(
     if files[2].is_none() && work.error.is_none() && !request.has("error") {
         files[2] = files[1].as_ref().map(File::try_clone).transpose()?;
     }
+    if work.is_mpi_daemon() {
+        // `mpirun` throws our errors away, so a refusal goes where its own do.
+        files[2] = File::options()
+            .append(true)
+            .open(format!("/proc/{}/fd/2", std::os::unix::process::parent_id()))
+            .ok();
+    }
     if is_batch {
         let is_array = request.has("array") || request.variables.contains_key("SBATCH_ARRAY_INX");
         work.output.get_or_insert(if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into());
@@ -171,6 +178,7 @@ fn name_job(request: &mut Request, operands: &[OsString], work: &mut Work) {
     };
     let name = operands
         .first()
+        .filter(|_| request.command != "salloc")
         .and_then(|word| Path::new(word).file_name())
         .map_or(otherwise.into(), |name| shown(name).to_string());
     request.options.push(("job-name".into(), Some(name)));
@@ -190,7 +198,10 @@ fn export(request: &mut Request, work: &mut Work) -> Result<()> {
     {
         match next {
             ',' if quote.is_none() => items.push(std::mem::take(&mut item)),
-            '"' | '\'' if quote.is_none_or(|open| open == next) => quote = quote.xor(Some(next)),
+            '"' | '\'' if quote.is_none_or(|open| open == next) => {
+                quote = quote.xor(Some(next));
+                item.push(next);
+            }
             _ => item.push(next),
         }
     }
@@ -200,13 +211,12 @@ fn export(request: &mut Request, work: &mut Work) -> Result<()> {
             || name.as_bytes().starts_with(b"SLURM_")
             || items.iter().any(|item| **item == **name)
     };
-    let mut variables: Vec<_> = env::vars_os().filter(|(name, _)| is_exported(name)).collect();
-    variables.extend(
-        items
-            .iter()
-            .filter_map(|item| item.split_once('='))
-            .map(|(name, value)| (name.into(), value.into())),
-    );
+    let given = items.iter().filter_map(|item| item.split_once('='));
+    let mut variables: Vec<(OsString, OsString)> =
+        given.map(|(name, value)| (name.into(), value.into())).collect();
+    // The later one wins, which for `sbatch` is the given value and for `srun` the caller's own.
+    let at = if request.command == "sbatch" { 0 } else { variables.len() };
+    variables.splice(at..at, env::vars_os().filter(|(name, _)| is_exported(name)));
     if let Some(file) = file {
         let path = if file.parse::<u32>().is_ok() { format!("/dev/fd/{file}") } else { file };
         let text =

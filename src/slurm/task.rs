@@ -26,7 +26,7 @@ use super::{
     message::{Answer, Environment, Server, Work, unpack},
 };
 use crate::{
-    plan::OWN_DIR,
+    plan::{MPI_INTERFACE, OWN_DIR},
     policy::expand::Variables,
     sys::descriptors::inherited,
     text::{say, shown},
@@ -90,9 +90,10 @@ pub fn exec(descriptors: &[RawFd]) -> Result<u8> {
 }
 
 fn variables(Task { work, added, .. }: &Task) -> Variables {
-    // These name files of the jail that submitted the job, which this one may not have.
+    // These describe the jail that submitted the job, and may not hold for this one.
     let is_jails = |name: &std::ffi::OsStr, value: &std::ffi::OsStr| {
-        name != "PATH" && Path::new(value).starts_with(Path::new(OWN_DIR).join("authorities"))
+        (name == MPI_INTERFACE && value == "lo")
+            || Path::new(value).starts_with(Path::new(OWN_DIR).join("authorities"))
     };
     let mut variables: Variables = work
         .environment

@@ -2,7 +2,11 @@
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::{
+        fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process::{Child, Command},
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -71,6 +75,12 @@ impl Inherited {
         set_ignored(libc::SIGCHLD, self.child_ignored);
         self.blocked.apply(libc::SIG_SETMASK).map(drop)
     }
+}
+
+/// Starts a program with no signal blocked. It would otherwise inherit our mask.
+pub fn spawn_unblocked(command: &mut Command) -> io::Result<Child> {
+    // SAFETY: The closure makes one system call.
+    unsafe { command.pre_exec(|| Mask(0).apply(libc::SIG_SETMASK).map(drop)) }.spawn()
 }
 
 /// A signal that was read.

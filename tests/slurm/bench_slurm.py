@@ -31,11 +31,15 @@ PING_PONG = r"""
 
 def show(title: str, pairs: list[list[float]], unit: str):
     native, jailed = map(median, zip(*pairs))
-    print(f"\nRESULT {title}: native {native:.2f} {unit}, jailed {jailed:.2f} {unit}, ratio {jailed / native:.2f}")
+    print(
+        f"\nRESULT {title}: native {native:.2f} {unit}, jailed {jailed:.2f} {unit}, ratio {jailed / native:.2f}"
+    )
 
 
 def test_commands(user):
-    timers = [user.start(*prefix, "python3", "-c", TIMER) for prefix in ([], [LAUNCHER])]
+    timers = [
+        user.start(*prefix, "python3", "-c", TIMER) for prefix in ([], [LAUNCHER])
+    ]
 
     def milliseconds(timer, command):
         print(command, file=timer.stdin, flush=True)
@@ -44,11 +48,28 @@ def test_commands(user):
     for timer in timers:
         milliseconds(timer, "sbatch -H --wrap true")
     for command, rounds in COMMANDS.items():
-        show(command, [[milliseconds(timer, command) for timer in timers] for _ in range(rounds)], "ms")
+        show(
+            command,
+            [[milliseconds(timer, command) for timer in timers] for _ in range(rounds)],
+            "ms",
+        )
 
 
 def test_mpi_latency(user):
     user.write("ping.c", PING_PONG)
     user.native("mpicc -O2 -o ping ping.c")
-    command, option = "srun -N1 -n2 --mpi=pmix ./ping", user.configured('slurm.job_network = "host"')
-    show("MPI latency", [[float(run.stdout) for run in (user.native(command), user.jailed(command, option))] for _ in range(9)], "µs")
+    command, option = (
+        "srun -N1 -n2 --mpi=pmix ./ping",
+        user.configured('slurm.job_network = "host"'),
+    )
+    show(
+        "MPI latency",
+        [
+            [
+                float(run.stdout)
+                for run in (user.native(command), user.jailed(command, option))
+            ]
+            for _ in range(9)
+        ],
+        "µs",
+    )

@@ -50,7 +50,9 @@ OWN_MOUNTS = "mount -t sysfs sys /sys; mount -t tmpfs tmp /tmp; mount -t tmpfs s
 
 
 def root(script: str, check=True) -> subprocess.CompletedProcess:
-    return subprocess.run(["sh", "-ec", script], check=check, capture_output=not check, text=True, cwd="/")
+    return subprocess.run(
+        ["sh", "-ec", script], check=check, capture_output=not check, text=True, cwd="/"
+    )
 
 
 def wait_until(condition, patience=180):
@@ -94,12 +96,16 @@ def start():
         mariadb-install-db {database} --skip-test-db >/dev/null 2>&1
         mariadbd {database} --skip-networking --socket=/run/mysqld/mysqld.sock >/dev/null 2>&1 &
     """)
-    _succeeds("mariadb -e 'create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost'")
+    _succeeds(
+        "mariadb -e 'create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost'"
+    )
     root("runuser -u slurm slurmdbd")
     _succeeds("sacctmgr -i add cluster test")
     root("sacctmgr -iQ add account lab")
     for name, uid in USERS.items():
-        root(f"useradd --no-log-init --create-home --uid {uid} --shell /bin/bash {name}; sacctmgr -iQ add user {name} account=lab")
+        root(
+            f"useradd --no-log-init --create-home --uid {uid} --shell /bin/bash {name}; sacctmgr -iQ add user {name} account=lab"
+        )
     root("runuser -u slurm slurmctld")
     for number in (1, 2):
         _start_node(number)
@@ -107,7 +113,10 @@ def start():
 
 
 def _start_node(number: int):
-    holder = subprocess.Popen(["unshare", "--mount", "--net", "--uts", "--ipc", "sleep", "infinity"], stdout=subprocess.DEVNULL)
+    holder = subprocess.Popen(
+        ["unshare", "--mount", "--net", "--uts", "--ipc", "sleep", "infinity"],
+        stdout=subprocess.DEVNULL,
+    )
     _succeeds(f"grep -qx sleep /proc/{holder.pid}/comm")
     inside = f"""
         {OWN_MOUNTS}; hostname n{number}

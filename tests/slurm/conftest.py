@@ -18,8 +18,12 @@ class User:
     def __init__(self, name: str):
         self.name, self.uid = name, USERS[name]
         self.environment = {
-            "HOME": f"/home/{name}", "USER": name, "SHELL": "/bin/bash", "TERM": "xterm",
-            "PATH": f"/usr/bin:/bin:{os.environ['TOOLS']}/bin", "OMPI_MCA_mpi_yield_when_idle": "1",
+            "HOME": f"/home/{name}",
+            "USER": name,
+            "SHELL": "/bin/bash",
+            "TERM": "xterm",
+            "PATH": f"/usr/bin:/bin:{os.environ['TOOLS']}/bin",
+            "OMPI_MCA_mpi_yield_when_idle": "1",
         }
         self.enter_project()
 
@@ -28,7 +32,10 @@ class User:
         os.chown(self.project, self.uid, self.uid)
 
     def write(self, path, text: str) -> Path:
-        self.native(f'mkdir -p "$(dirname {path})"; cat >{path}; chmod +x {path}', input=dedent(text).lstrip())
+        self.native(
+            f'mkdir -p "$(dirname {path})"; cat >{path}; chmod +x {path}',
+            input=dedent(text).lstrip(),
+        )
         return self.project / path
 
     def read(self, path) -> str:
@@ -37,7 +44,15 @@ class User:
     def start(self, *command, **streams) -> subprocess.Popen:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         identity = {"user": self.uid, "group": self.uid, "extra_groups": []}
-        return subprocess.Popen(command, cwd=self.project, env=self.environment, text=True, start_new_session=True, **identity, **pipes | streams)
+        return subprocess.Popen(
+            command,
+            cwd=self.project,
+            env=self.environment,
+            text=True,
+            start_new_session=True,
+            **identity,
+            **pipes | streams,
+        )
 
     def run(self, *command, input="", check=True) -> subprocess.CompletedProcess:
         process = self.start(*command)
@@ -47,7 +62,9 @@ class User:
             process.kill()
         print("$", *command, f"\n{stdout}{stderr}[{process.returncode}]")
         assert process.returncode == 0 or not check
-        return subprocess.CompletedProcess(command, process.returncode, stdout.strip(), stderr)
+        return subprocess.CompletedProcess(
+            command, process.returncode, stdout.strip(), stderr
+        )
 
     def native(self, script: str, **more) -> subprocess.CompletedProcess:
         return self.run("bash", "-ec", script, **more)
@@ -65,7 +82,9 @@ class User:
         return result.stderr
 
     def await_end(self, job: str):
-        wait_until(lambda: not root(f"squeue --noheader --jobs={job}", check=False).stdout)
+        wait_until(
+            lambda: not root(f"squeue --noheader --jobs={job}", check=False).stdout
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -77,6 +96,9 @@ def machine():
 @pytest.fixture
 def user():
     yield User("ada")
-    root("scancel --quiet --signal=KILL --full --partition=main; scancel --quiet --partition=main", check=False)
+    root(
+        "scancel --quiet --signal=KILL --full --partition=main; scancel --quiet --partition=main",
+        check=False,
+    )
     wait_until(lambda: not root("squeue --noheader", check=False).stdout)
     root("rm -rf /etc/agent-sandbox /home/ada/marker /home/ada/.bashrc")

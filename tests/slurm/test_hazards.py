@@ -20,12 +20,22 @@ def no_marker(user):
 
 
 def script(*lines: str) -> str:
-    return "printf '%s\\n' '#!/bin/sh' " + " ".join(f"'{line}'" for line in lines) + " | sbatch"
+    return (
+        "printf '%s\\n' '#!/bin/sh' "
+        + " ".join(f"'{line}'" for line in lines)
+        + " | sbatch"
+    )
 
 
 REFUSED = {
-    **{f"srun --{option}=./mark true": option for option in ("prolog", "epilog", "task-prolog", "task-epilog")},
-    **{f"SLURM_{name}=./mark srun true": name for name in ("PROLOG", "TASK_PROLOG", "EPILOG", "BCAST", "BURST_BUFFER")},
+    **{
+        f"srun --{option}=./mark true": option
+        for option in ("prolog", "epilog", "task-prolog", "task-epilog")
+    },
+    **{
+        f"SLURM_{name}=./mark srun true": name
+        for name in ("PROLOG", "TASK_PROLOG", "EPILOG", "BCAST", "BURST_BUFFER")
+    },
     "SBATCH_CONTAINER=. sbatch mark": "container",
     "srun --task-pro=./mark true": "task-prolog",
     "srun -lZ true": "no-allocate",
@@ -35,7 +45,20 @@ REFUSED = {
     script("#BSUB -o /home/ada/marker"): "#BSUB",
     script("#DW stage_out"): "burst buffer",
     script("#SBATCH hetjob"): "heterogeneous",
-    **{f"srun --{option} true": option.split("=")[0] for option in "multi-prog bcast send-libs container=. bb=x bbf=x x11 gid=0 reboot".split()},
+    **{
+        f"srun --{option} true": option.split("=")[0]
+        for option in [
+            "multi-prog",
+            "bcast",
+            "send-libs",
+            "container=.",
+            "bb=x",
+            "bbf=x",
+            "x11",
+            "gid=0",
+            "reboot",
+        ]
+    },
     "srun -- true : -n1 ./mark": "heterogeneous",
     "salloc : -n1 ./mark": "heterogeneous",
     "srun --spank-option=1 true": "spank-option",
@@ -50,9 +73,31 @@ REFUSED = {
     "sbatch -M other mark": "only this cluster",
     "sbatch -o /tmp/out mark": "would not last",
     "sbatch -o /srv/out mark": "would not last",
-    **{f"{command} 1": "cannot be used" for command in ("sattach", "sbcast", "scrontab", "strigger", "scrun")},
-    **dict.fromkeys(["squeue -u bob", "sacct -a", "sshare -a", "sshare -u bob", "sacctmgr list user bob", "sacctmgr show assoc users=bob"], "other users"),
-    **dict.fromkeys(["scontrol shutdown", "scontrol", "scontrol show assoc_mgr", "scontrol update NodeName=n1 State=down", "sacctmgr add user x"], "cannot be used"),
+    **{
+        f"{command} 1": "cannot be used"
+        for command in ("sattach", "sbcast", "scrontab", "strigger", "scrun")
+    },
+    **dict.fromkeys(
+        [
+            "squeue -u bob",
+            "sacct -a",
+            "sshare -a",
+            "sshare -u bob",
+            "sacctmgr list user bob",
+            "sacctmgr show assoc users=bob",
+        ],
+        "other users",
+    ),
+    **dict.fromkeys(
+        [
+            "scontrol shutdown",
+            "scontrol",
+            "scontrol show assoc_mgr",
+            "scontrol update NodeName=n1 State=down",
+            "sacctmgr add user x",
+        ],
+        "cannot be used",
+    ),
 }
 
 
@@ -62,7 +107,11 @@ def test_it_is_refused_by_name(user, command):
 
 
 def test_natively_these_do_leave_the_mark(user):
-    for command in ("srun --task-pro=./mark true", "SLURM_PROLOG=./mark srun true", "srun true : -n1 ./mark"):
+    for command in (
+        "srun --task-pro=$PWD/mark true",
+        "SLURM_PROLOG=$PWD/mark srun true",
+        "srun true : -n1 ./mark",
+    ):
         user.native(command)
         MARKER.unlink()
 
@@ -101,9 +150,14 @@ def test_a_client_of_the_jails_own_making_gets_no_further(user):
 
 def test_no_variable_and_no_start_up_file_runs_outside(user):
     user.write("/home/ada/.bashrc", "touch /home/ada/marker")
-    user.write("mark.c", '#include <fcntl.h>\n__attribute__((constructor)) void mark(void) { creat("/home/ada/marker", 0600); }')
+    user.write(
+        "mark.c",
+        '#include <fcntl.h>\n__attribute__((constructor)) void mark(void) { creat("/home/ada/marker", 0600); }',
+    )
     commands = "sbatch -QW --wrap true; sbatch -QW --export=NONE --wrap true; srun true; salloc -Q true; squeue"
-    user.jailed(f"cc -shared -o mark.so mark.c; export BASH_ENV=$PWD/mark LD_PRELOAD=$PWD/mark.so SLURM_CONF=$PWD/mark SLURM_SPANK_X=1; {commands}")
+    user.jailed(
+        f"cc -shared -o mark.so mark.c; export BASH_ENV=$PWD/mark LD_PRELOAD=$PWD/mark.so SLURM_CONF=$PWD/mark SLURM_SPANK_X=1; {commands}"
+    )
 
 
 def test_output_files_are_opened_inside(user):
@@ -127,19 +181,35 @@ def test_a_missing_directory_fails_the_job(user):
 
 
 def test_no_credential_of_slurms_is_in_the_jail_and_no_secret_in_the_payload(user):
-    user.environment |= {"SLURM_JWT": "jwt-value", "PASSED_TOKEN": "passed-value", "BROKERED": "brokered-value"}
+    user.environment |= {
+        "SLURM_JWT": "jwt-value",
+        "PASSED_TOKEN": "passed-value",
+        "BROKERED": "brokered-value",
+    }
     options = "-e PASSED_TOKEN --secret BROKERED=api.example -r /run"
-    result = user.jailed('test -z "$SLURM_JWT"; ! munge -n 2>/dev/null; sbatch --parsable -H mark', options)
-    payload = base64.b64decode(root(f"scontrol write batch_script {result.stdout} -", check=False).stdout.split()[2]).decode()
-    assert "touch" in payload and not re.search("jwt-value|passed-value|brokered-value", payload)
+    result = user.jailed(
+        'test -z "$SLURM_JWT"; ! munge -n 2>/dev/null; sbatch --parsable -H mark',
+        options,
+    )
+    payload = base64.b64decode(
+        root(
+            f"scontrol write batch_script {result.stdout} -", check=False
+        ).stdout.split()[2]
+    ).decode()
+    assert "touch" in payload and not re.search(
+        "jwt-value|passed-value|brokered-value", payload
+    )
     assert "PASSED_TOKEN" in result.stderr
 
 
 @pytest.fixture
 def jobs(user) -> dict[str, str]:
-    """Held jobs: another user's, one from outside, one of another project, and one of this."""
-    submit = "sbatch --parsable -H --wrap true -J"
-    ids = {"bob": User("bob").native(f"{submit} bob").stdout, "native": user.native(f"{submit} native").stdout}
+    """Waiting jobs: another user's, one from outside, one of another project, and one of this."""
+    submit = "sbatch --parsable --time=999 --wrap true -J"
+    ids = {
+        "bob": User("bob").native(f"{submit} bob").stdout,
+        "native": user.native(f"{submit} native").stdout,
+    }
     ids["other"] = user.jailed(f"{submit} other").stdout
     user.enter_project()
     ids["own"] = user.jailed(f"{submit} own").stdout
@@ -147,9 +217,15 @@ def jobs(user) -> dict[str, str]:
     return ids
 
 
-@pytest.mark.parametrize(("scope", "seen"), [("jail", set()), ("project", {"own"}), ("user", {"own", "other", "native"})])
+@pytest.mark.parametrize(
+    ("scope", "seen"),
+    [("jail", set()), ("project", {"own"}), ("user", {"own", "other", "native"})],
+)
 def test_listings_hold_only_the_scope(user, jobs, scope, seen):
-    option, everyone = user.configured(f'slurm.scope = "{scope}"'), ",".join(jobs.values())
+    option, everyone = (
+        user.configured(f'slurm.scope = "{scope}"'),
+        ",".join(jobs.values()),
+    )
     names = {job: name for name, job in jobs.items()}
     for command in (
         "squeue -ho %A",
@@ -158,25 +234,50 @@ def test_listings_hold_only_the_scope(user, jobs, scope, seen):
         "sacct -nXo jobid",
         f"sacct -nXo jobid -j {everyone}",
         "scontrol show job | grep -o '^JobId=[0-9]*' | cut -d= -f2",
-        *(f"{lister} --json | grep -o '\"job_id\": [0-9]*' | cut -d' ' -f2" for lister in ("squeue", "sacct")),
+        *(
+            f"{lister} --json | grep -o '\"job_id\": [0-9]*' | cut -d' ' -f2"
+            for lister in ("squeue", "sacct")
+        ),
     ):
-        assert {names[job] for job in user.jailed(command, option).stdout.split() if job in names} == seen, command
-    assert (f"{3 - len(seen)} more of your jobs" in user.jailed("squeue", option).stderr) == (scope != "user")
-    assert "bob" not in user.jailed("sshare; sacctmgr list user; sacctmgr list assoc", option).stdout
+        assert {
+            names[job]
+            for job in user.jailed(command, option).stdout.split()
+            if job in names
+        } == seen, command
+    assert (
+        f"{3 - len(seen)} more of your jobs" in user.jailed("squeue", option).stderr
+    ) == (scope != "user")
+    assert (
+        "bob"
+        not in user.jailed(
+            "sshare; sacctmgr list user; sacctmgr list assoc", option
+        ).stdout
+    )
 
 
 def test_only_jobs_in_scope_can_be_changed(user, jobs):
     own = jobs.pop("own")
     for job in jobs.values():
-        for command in ("scancel ", f"scancel {own},", "scontrol release ", "scontrol update Name=x JobId=", "sstat -j ", "scontrol show job "):
+        for command in (
+            "scancel ",
+            f"scancel {own},",
+            "scontrol release ",
+            "scontrol update Name=x JobId=",
+            "sstat -j ",
+            "scontrol show job ",
+        ):
             assert "slurm.scope" in user.refusal(command + job)
         assert "slurm.scope" in user.refusal(f"SLURM_JOB_ID={job} srun true")
     user.jailed("scancel --me; scancel --me; scancel -t PENDING; scancel -n native")
-    assert set(root("squeue --noheader --format=%A", check=False).stdout.split()) == set(jobs.values())
+    assert set(
+        root("squeue --noheader --format=%A", check=False).stdout.split()
+    ) == set(jobs.values())
 
 
 def test_a_jail_in_the_users_allocation_adds_steps_but_cannot_end_it(user):
-    result = user.native(f"salloc -Q {LAUNCHER} sh -c 'srun cat /home/ada/canary; scancel $SLURM_JOB_ID; srun echo alive'")
+    result = user.native(
+        f"salloc -Q {LAUNCHER} sh -c 'srun cat /home/ada/canary; scancel $SLURM_JOB_ID; srun echo alive'"
+    )
     assert result.stdout == "alive" and "slurm.scope" in result.stderr
 
 
@@ -190,23 +291,42 @@ def test_a_node_that_cannot_build_the_jail_fails_the_job(user):
 
 
 def test_a_binary_that_nodes_cannot_reach_or_a_jail_could_rewrite_is_reported(user):
-    assert "state_dir" in user.native(f"XDG_STATE_HOME=/tmp/state {LAUNCHER} sbatch mark", check=False).stderr
+    assert (
+        "state_dir"
+        in user.native(
+            f"XDG_STATE_HOME=/tmp/state {LAUNCHER} sbatch mark", check=False
+        ).stderr
+    )
     user.native(f"cp {LAUNCHER} own")
-    root(f"mkdir /etc/agent-sandbox; echo 'slurm.binary = \"{user.project}/own\"' >/etc/agent-sandbox/config.toml")
+    root(
+        f"mkdir /etc/agent-sandbox; echo 'slurm.binary = \"{user.project}/own\"' >/etc/agent-sandbox/config.toml"
+    )
     assert "could rewrite" in user.refusal("sbatch mark")
 
 
 def test_a_site_install_with_options_of_its_own(user):
     settings = f'slurm = {{ binary = "{LAUNCHER}", options = "spank-option=" }}'
     root(f"mkdir /etc/agent-sandbox; echo '{settings}' >/etc/agent-sandbox/config.toml")
-    assert "srun: unrecognized option '--spank-option=1'" in user.jailed("srun --spank-option 1 true", check=False).stderr
-    assert user.jailed("scontrol write batch_script 1 - || srun echo ran").stdout == "ran"
+    assert (
+        "srun: unrecognized option '--spank-option=1'"
+        in user.jailed("srun --spank-option 1 true", check=False).stderr
+    )
+    assert (
+        user.jailed("scontrol write batch_script 1 - || srun echo ran").stdout == "ran"
+    )
 
 
 def test_each_job_runs_the_guards_check_and_calls_are_recorded(user):
-    job = user.jailed("! scancel 1; sbatch --parsable -H -o out --wrap 'echo trap >.envrc'").stdout
-    events = [json.loads(line) for line in user.run(LAUNCHER, "jails", "log", "--json").stdout.splitlines()]
-    assert [bool(event["refusal"]) for event in events if event["event"] == "slurm"] == [True, False]
+    job = user.jailed(
+        "! scancel 1; sbatch --parsable -H -o out --wrap 'echo trap >.envrc'"
+    ).stdout
+    events = [
+        json.loads(line)
+        for line in user.run(LAUNCHER, "jails", "log", "--json").stdout.splitlines()
+    ]
+    assert [
+        bool(event["refusal"]) for event in events if event["event"] == "slurm"
+    ] == [True, False]
     user.native(f"scontrol release {job}")
     user.await_end(job)
     assert not (user.project / ".envrc").exists() and "moved aside" in user.read("out")

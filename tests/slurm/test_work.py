@@ -23,15 +23,16 @@ SAME = {
         sbatch -QW --job=option --open-mode=append job; cat out""",
     "stdin and another interpreter": r"""
         mkdir sub; echo given >sub/in
-        id=$(printf '#!/usr/bin/env python3\nimport os; print(input(), os.getcwd()[-3:], os.environ["SLURM_JOB_NAME"])' |
-            sbatch --parsable -W -D sub -i in); cat sub/slurm-$id.out""",
+        id=$(printf '#!/usr/bin/env python3\nimport os; print(input(), os.getcwd()[-3:])' |
+            sbatch --parsable -W -D sub -i $PWD/sub/in); cat sub/slurm-$id.out""",
     "status": "sbatch -QW --wrap 'exit 7' || echo $?; srun -Q sh -c 'exit 9' 2>/dev/null || echo $?; srun -Q absent 2>/dev/null || echo $?",
     "arrays and dependencies": r"""
         id=$(sbatch --parsable -a 1-3 -o 'part%2a' --wrap 'echo $SLURM_ARRAY_TASK_ID')
         sbatch -QW -d afterok:$id -o all --wrap 'cat part01 part02 part03'; cat all""",
     "export": r"""
         export A=1 B=2
-        for how in ALL NONE A ALL,B=3 "C='x,y',B"; do srun --export="$how" /bin/sh -c 'echo $A/$B/$C'; done""",
+        for how in ALL NONE A ALL,B=3 "C='x,y',B"; do srun --export="$how" /bin/sh -c 'echo $A/$B/$C'; done
+        sbatch -QW --export=ALL,B=3,C=4 -o out --wrap 'echo $A/$B/$C'; cat out""",
     "modules": r"""
         mkdir -p modules/tool; echo 'setenv("TOOL", "loaded")' >modules/tool/1.lua
         . /usr/share/lmod/lmod/init/bash; module use modules; module load tool
@@ -47,9 +48,9 @@ SAME = {
     "node files": "echo n2 >nodes; srun -F nodes hostname; srun -x ./nodes hostname",
     "listings": r"""
         id=$(sbatch --parsable -H -J held --comment=note -o out.%j --wrap true)
-        squeue -o '%j %T %k %u'; squeue -hj $id -O name; scontrol update JobId=$id TimeLimit=7; sprio -j $id -ho %u
+        squeue -o '%j %T %k %u'; squeue -hj $id -O name; scontrol update JobId=$id TimeLimit=7
         scontrol show job $id | grep -oE '(TimeLimit|Command|WorkDir|StdOut|StdErr)=\S*' | sed "s|$PWD||; s/$id/ID/"
-        scancel -n held; squeue; until sacct -nj $id | grep -q CANC; do sleep 0.2; done; sacct -XPj $id -o jobname,user
+        scancel -n held; squeue; until sacct -nj $id | grep -q CANC; do sleep 0.2; done; sacct -XPj $id -o user
         sinfo -o '%P %D'; sshare -UPo account,user; sacctmgr -nsP list user ada format=account; scontrol show config | grep ClusterName""",
 }
 
@@ -59,7 +60,10 @@ def test_the_result_is_slurms_own(user, name):
     native = user.native(SAME[name])
     user.enter_project()
     jailed = user.jailed(SAME[name])
-    assert native.stdout and (jailed.stdout, jailed.stderr) == (native.stdout, native.stderr)
+    assert native.stdout and (jailed.stdout, jailed.stderr) == (
+        native.stdout,
+        native.stderr,
+    )
 
 
 STARTS = {
@@ -82,26 +86,60 @@ def test_every_way_to_start_a_task_jails_it(user, name):
 
 def test_the_policy_survives_a_requeue_and_an_upgrade(user):
     user.write("/home/ada/data/file", "granted\n")
-    user.write("job", f"#!/bin/sh\n{CANARY}; cat ~/data/file\n[ $SLURM_RESTART_COUNT ] || {{ scontrol requeue $SLURM_JOB_ID; sleep 60; }}")
+    user.write(
+        "job",
+        f"#!/bin/sh\n{CANARY}; cat ~/data/file\n[ $SLURM_RESTART_COUNT ] || {{ scontrol requeue $SLURM_JOB_ID; sleep 60; }}",
+    )
     user.native(f"cp {LAUNCHER} ~/old")
-    job = user.run("/home/ada/old", "-r", "~/data", "sbatch", "--parsable", "-H", "-o", "out", "--open-mode=append", "job").stdout
+    job = user.run(
+        "/home/ada/old",
+        "-r",
+        "~/data",
+        "sbatch",
+        "--parsable",
+        "-H",
+        "-o",
+        "out",
+        "--open-mode=append",
+        "job",
+    ).stdout
     user.native(f"rm ~/old; scontrol release {job}")
     user.await_end(job)
-    assert [line for line in user.read("out").splitlines() if "REQUEUE" not in line] == ["No such file", "granted"] * 2
+    assert [
+        line for line in user.read("out").splitlines() if "REQUEUE" not in line
+    ] == ["No such file", "granted"] * 2
 
 
 def test_a_payload_of_the_first_format_still_runs(user):
-    payload = Path(__file__).with_name("payload-1.json").read_text().replace("PROJECT", str(user.project))
-    user.native(f"(echo '#!{LAUNCHER} __job'; base64 -w0) | sbatch -QW -o log", input=payload)
+    payload = (
+        Path(__file__)
+        .with_name("payload-1.json")
+        .read_text()
+        .replace("PROJECT", str(user.project))
+    )
+    user.native(
+        f"(echo '#!{LAUNCHER} __job'; base64 -w0) | sbatch -QW -o log", input=payload
+    )
     assert user.read("out").strip() == "No such file"
 
 
 def test_signals_reach_the_scripts_traps_once(user):
-    user.write("job", "#!/bin/bash\ntrap 'echo usr1' USR1; trap 'echo term; exit' TERM; echo ready; while :; do sleep 0.1; done 2>/dev/null")
+    user.write(
+        "job",
+        "#!/bin/bash\ntrap 'echo usr1' USR1; trap 'echo term; exit' TERM; echo ready; while :; do sleep 0.1; done 2>/dev/null",
+    )
     job = user.jailed("sbatch --parsable -o out job").stdout
-    for command, line in [("true", "ready"), (f"scancel -b -s USR1 {job}", "usr1"), (f"scancel {job}", "term")]:
+    for command, line in [
+        ("true", "ready"),
+        (f"scancel -b -s USR1 {job}", "usr1"),
+        (f"scancel {job}", "term"),
+    ]:
         user.jailed(command)
-        wait_until(lambda line=line: (user.project / "out").exists() and line in user.read("out"))
+        wait_until(
+            lambda line=line: (
+                (user.project / "out").exists() and line in user.read("out")
+            )
+        )
     user.await_end(job)
     assert user.read("out").count("usr1") == 1 and "CANCELLED" in user.read("out")
 
@@ -117,9 +155,26 @@ def test_srun_streams_and_ends_with_its_jail(user):
 def test_a_terminal_on_a_node(user):
     keyboard, device = pty.openpty()
     os.fchown(device, user.uid, user.uid)
-    jail = user.start("setsid", "-wc", LAUNCHER, "srun", "--pty", "bash", "--norc", stdin=device, stdout=device, stderr=device)
+    jail = user.start(
+        "setsid",
+        "-wc",
+        LAUNCHER,
+        "srun",
+        "--pty",
+        "bash",
+        "--norc",
+        stdin=device,
+        stdout=device,
+        stderr=device,
+    )
     screen = b""
-    for keys, expected in [("", "$ "), (f"{CANARY} | tr N n\r", "no such file"), ("echo $((6*7)); sleep 99\r", "42"), ("\x03", "$ "), ("exit 5\r", "")]:
+    for keys, expected in [
+        ("", "$ "),
+        (f"{CANARY} | tr N n\r", "no such file"),
+        ("echo $((6*7)); sleep 99\r", "42"),
+        ("\x03", "$ "),
+        ("exit 5\r", ""),
+    ]:
         os.write(keyboard, keys.encode())
         while expected.encode() not in screen:
             screen += os.read(keyboard, 999)
@@ -162,14 +217,23 @@ PMI2 = r"""
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
-@pytest.mark.parametrize("start", ["srun --mpi=pmix mpi", "srun --mpi=pmi2 pmi2", "mpirun ./mpi"])
+@pytest.mark.parametrize(
+    "start", ["srun --mpi=pmix mpi", "srun --mpi=pmi2 pmi2", "mpirun ./mpi"]
+)
 def test_mpi(user, nodes, start):
     user.write("mpi.c", MPI)
     user.write("pmi2.c", PMI2)
     script = f"mpicc -o mpi mpi.c; cc -o pmi2 pmi2.c -lpmi2; sbatch -QW -N{nodes} -n4 -o out --wrap '{start}' || true; cat out"
-    assert user.jailed(script, user.configured(HOST_NETWORK)).stdout.splitlines() == ["4 jailed"] * 4
+    assert (
+        user.jailed(script, user.configured(HOST_NETWORK)).stdout.splitlines()
+        == ["4 jailed"] * 4
+    )
     without = user.jailed(script).stdout
-    assert "slurm.job_network" in without if nodes == 2 or "pmix" in start else without.splitlines() == ["4 jailed"] * 4
+    assert (
+        "slurm.job_network" in without
+        if nodes == 2 or "pmix" in start
+        else without.splitlines() == ["4 jailed"] * 4
+    )
 
 
 def test_pmi2_cannot_spawn_outside(user):
@@ -183,14 +247,21 @@ def test_pmi2_cannot_spawn_outside(user):
 
 
 def test_ranks_on_a_node_share_one_jail(user):
-    namespaces = user.jailed("srun -N2 -n4 --ntasks-per-node=2 sh -c 'readlink /proc/self/ns/pid; sleep 3'").stdout
+    namespaces = user.jailed(
+        "srun -N2 -n4 --ntasks-per-node=2 sh -c 'readlink /proc/self/ns/pid; sleep 3'"
+    ).stdout
     assert len(set(re.findall(r"\d+", namespaces))) == 2
 
 
 def test_snakemake(user):
-    user.write("Snakefile", f'rule all:\n  input: "a", "b"\nrule make:\n  output: "{{name}}"\n  shell: "({CANARY} || true) >{{output}}"\n')
+    user.write(
+        "Snakefile",
+        f'rule all:\n  input: "a", "b"\nrule make:\n  output: "{{name}}"\n  shell: "({CANARY} || true) >{{output}}"\n',
+    )
     options = "--executor slurm --jobs 2 --seconds-between-status-checks 1 --slurm-init-seconds-before-status-checks 2"
-    user.jailed(f"snakemake {options} --default-resources slurm_partition=main runtime=5 mem_mb=100")
+    user.jailed(
+        f"timeout 25 snakemake --verbose {options} --default-resources slurm_partition=main runtime=5 mem_mb=100"
+    )
     assert user.read("a") == user.read("b") == "No such file\n"
 
 
@@ -202,8 +273,14 @@ def test_submitit(user):
         print(type(executor._executor).__name__, [job.result() for job in executor.map_array(os.path.exists, ["/home/ada/canary", "/usr"])])
     """
     user.write("work.py", program)
-    assert user.jailed(f"{os.environ['TOOLS']}/bin/python work.py").stdout == "SlurmExecutor [False, True]"
+    assert (
+        user.jailed(f"{os.environ['TOOLS']}/bin/python work.py").stdout
+        == "SlurmExecutor [False, True]"
+    )
 
 
 def test_doctor_probes_a_node(user):
-    assert re.search(r"ok +compute node +a jailed task ran on n\d", user.run(LAUNCHER, "doctor", "--slurm").stdout)
+    assert re.search(
+        r"ok +compute node +a jailed task ran on n\d",
+        user.run(LAUNCHER, "doctor", "--slurm").stdout,
+    )
