@@ -17,7 +17,8 @@ const ROUNDS: usize = 200;
 const IDLE: Duration = Duration::from_secs(5);
 
 fn main() -> ExitCode {
-    let outcome = User::new().and_then(|user| launch(&user).and_then(|()| idle(&user)));
+    let outcome =
+        User::new().and_then(|user| [launch, extras, idle].iter().try_for_each(|part| part(&user)));
     outcome
         .inspect_err(|error| eprintln!("{error}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
@@ -34,6 +35,53 @@ fn launch(user: &User) -> Result<()> {
     println!("  {:18} {ours}  {our_mounts} mounts", "agent-sandbox");
     println!("  {:18} {theirs}  {their_mounts} mounts", version.trim());
     println!("  ratio {:.2} (the aim is at most 1.00)", ours.median() / theirs.median());
+    Ok(())
+}
+
+/// What a brokered key, an agent's profile, many rules and a huge repository each add.
+fn extras(user: &User) -> Result<()> {
+    let with_key = |arguments: &[&str]| {
+        let mut command = user.jail(arguments);
+        command.env("ANTHROPIC_API_KEY", "dummy-value");
+        command
+    };
+    let rules = user.home.join("rules.toml");
+    fs::write(
+        &rules,
+        format!(
+            "network.allow = {:?}",
+            Vec::from_iter((0..1000).map(|number| format!("host{number}.example")))
+        ),
+    )?;
+    let large = user.home.join("large");
+    for directory in 0..300 {
+        fs::create_dir_all(large.join(directory.to_string()))?;
+        (0..1000).try_for_each(|file| fs::write(large.join(format!("{directory}/{file}")), ""))?;
+    }
+    output(user.command("sh").current_dir(&large).args(["-ec", "git init; git add .; sync"]))?;
+    let mut in_large = user.jail(&["true"]);
+    in_large.current_dir(large);
+    let commands = [
+        bubblewrap(user, &["true"])?,
+        user.jail(&["true"]),
+        user.jail(&["-p", "claude", "true"]),
+        with_key(&["-p", "claude", "true"]),
+        user.jail(&["-c", &rules.to_string_lossy(), "true"]),
+        in_large,
+    ];
+    let timings = interleave(ROUNDS, commands)?;
+    let titles = [
+        "bubblewrap",
+        "default policy",
+        "claude profile",
+        "and a brokered key",
+        "1,000 host rules",
+        "300,000 files",
+    ];
+    println!("The same with more");
+    for (title, timing) in titles.iter().zip(&timings) {
+        println!("  {title:18}  {timing}  ratio {:.2}", timing.median() / timings[0].median());
+    }
     Ok(())
 }
 

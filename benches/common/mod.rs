@@ -1,5 +1,8 @@
 //! What the benchmarks share: an ordinary user's home and project, and interleaved timing.
 
+// Each benchmark compiles this module, and uses a part of it.
+#![allow(dead_code, unused_imports)]
+
 mod user;
 
 use std::error::Error;

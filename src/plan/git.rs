@@ -148,11 +148,13 @@ pub(super) fn configure(
     masked: &[PathBuf],
 ) -> Files {
     let is_signing = |setting: &Setting| setting.is_among(SIGNING) && setting.is_on();
+    let is_protected =
+        |path| grants.rules.decide(path).is_some_and(|rule| rule.access == Access::Protect);
     let mut signs = settings.iter().any(is_signing) && !survey.git_dirs.is_empty();
     for found in survey
         .found
         .iter()
-        .filter(|found| found.kind == Kind::GitConfig && grants.is_guarded(&found.path))
+        .filter(|found| found.kind == Kind::GitConfig && is_protected(&found.path))
     {
         let own = config::read(&found.path).unwrap_or_default();
         signs |= own.iter().any(is_signing);

@@ -72,7 +72,8 @@ fn own_files(context: &Context) -> Vec<FileRule> {
         [config_dir.clone(), state_dir.clone()].into_iter().chain(std::env::current_exe().ok());
     let protect = |path| FileRule::new(Access::Protect, path, source.clone());
     let hide = |path| FileRule::new(Access::Hide, path, Source::built_in(&source.origin));
-    paths.map(protect).chain([config_dir, state_dir].map(hide)).collect()
+    let ranks = super::ranks_dir(context.identity.outside.uid);
+    paths.map(protect).chain([config_dir, state_dir, &ranks].map(hide)).collect()
 }
 
 impl Grants {

@@ -42,7 +42,7 @@ use crate::{
 
 pub use environment::MPI_INTERFACE;
 pub use project::Guarded;
-pub use slurm::SLURM_COMMANDS;
+pub use slurm::{SLURM_COMMANDS, ranks_dir};
 use view::View;
 
 /// Where our own files are in a jail.

@@ -27,6 +27,11 @@ const SYSTEM: [&str; 8] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/
 const SOCKETS: [&str; 5] =
     ["/run/munge", "/run/slurm/sack.socket", "/run/nscd", "/var/lib/sss", "/run/systemd/resolve"];
 
+/// Where the tasks on a node find the jail that they share. No jail may see it.
+pub fn ranks_dir(uid: u32) -> PathBuf {
+    format!("/tmp/agent-sandbox-ranks-{uid}").into()
+}
+
 /// Returns where the real commands are, if the jail may use them.
 pub(super) fn add(context: &Context, view: &mut View) -> Result<Option<PathBuf>, PlanError> {
     let Context { host, policy, reachable, identity, .. } = context;

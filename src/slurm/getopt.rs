@@ -33,6 +33,10 @@ pub fn parse(
                 (Takes::Nothing, Some(_)) => return Err(format!("--{} takes no value", spec.name)),
                 (_, attached) => attached.map(String::from),
             };
+            // A jail's jobs are all on this cluster, so asking about every cluster comes to the same.
+            if permutes && spec.name == "clusters" && value.as_deref() == Some("all") {
+                return Ok(());
+            }
             options.push((spec.name.clone(), value));
             spec.refusal.map_or(Ok(()), |reason| {
                 Err(format!("--{} cannot be used in a jail: {reason}", spec.name))

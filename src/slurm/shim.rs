@@ -83,7 +83,7 @@ pub fn run(payload: Payload) -> Result<ExitStatus> {
 /// A socket's path, in a directory of this node that is the user's alone.
 fn meeting_place(is_apart: bool) -> Result<PathBuf> {
     let uid = rustix::process::geteuid().as_raw();
-    let dir = PathBuf::from(format!("/tmp/agent-sandbox-ranks-{uid}"));
+    let dir = crate::plan::ranks_dir(uid);
     DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
     if !dir
         .symlink_metadata()

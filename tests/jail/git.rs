@@ -141,6 +141,8 @@ fn identity_and_aliases_carry_over_and_secrets_do_not(world: &mut World) {
     assert!(!outcome.stdout.contains("hunter2"), "{outcome:?}");
     assert_mentions(&outcome.stderr, &["not signed"]);
     assert_mentions(&world.read("project/.git/config"), &["hunter2"]);
+    world.write("project/.agent-sandbox.toml", "files.protect = '.git'");
+    assert!(!world.output("", "cat .git/config").contains("hunter2"));
 }
 
 fn repositories_made_inside_behave_as_usual(world: &mut World) {

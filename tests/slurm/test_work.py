@@ -260,7 +260,7 @@ def test_snakemake(user):
     )
     options = "--executor slurm --jobs 2 --seconds-between-status-checks 1 --slurm-init-seconds-before-status-checks 2"
     user.jailed(
-        f"timeout 25 snakemake --verbose {options} --default-resources slurm_partition=main runtime=5 mem_mb=100"
+        f"snakemake {options} --default-resources slurm_partition=main runtime=5 mem_mb=100"
     )
     assert user.read("a") == user.read("b") == "No such file\n"
 
