@@ -7,6 +7,8 @@
 
 mod cli;
 
+mod api;
+mod kernels;
 mod supervisor;
 
 mod explain;

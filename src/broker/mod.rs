@@ -4,7 +4,7 @@ mod authority;
 mod headers;
 mod locks;
 pub mod login;
-mod trust;
+pub mod trust;
 mod values;
 
 use std::{

@@ -1,10 +1,13 @@
 //! The command line: words errors and picks the exit status.
 
+mod api;
 mod config;
 mod doctor;
 mod errand;
 mod explain;
+mod front;
 mod jails;
+mod kernels;
 mod profiles;
 mod run;
 
@@ -20,7 +23,7 @@ type Outcome = Result<u8, Box<dyn Error>>;
 const FAILURE: u8 = 125;
 
 /// Words that are never run as a program, although they are no subcommand yet.
-const RESERVED: &[&str] = &["kernels", "api", "changes", "images"];
+const RESERVED: &[&str] = &["changes", "images"];
 
 /// Runs a command in a jail, where it can write only the project, sees no credential, and reaches
 /// only allowed hosts.
@@ -57,6 +60,16 @@ enum Action {
     /// List, follow, change and stop jails
     #[command(subcommand)]
     Jails(jails::Jails),
+    /// Add, list and remove jailed Jupyter kernels
+    #[command(subcommand)]
+    Kernels(kernels::Kernels),
+    /// Run code for other programs, each time in a fresh jail
+    #[command(subcommand)]
+    Api(api::Api),
+    #[command(name = "__kernel", hide = true)]
+    Kernel(kernels::Kernel),
+    #[command(name = "__execute", hide = true)]
+    Execute(api::Execute),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// List the profiles, or print one
@@ -72,6 +85,10 @@ pub fn main() -> ExitCode {
         Ok(Action::Doctor(doctor)) => doctor.run(),
         Ok(Action::Config(config)) => config.run(),
         Ok(Action::Jails(jails)) => jails.run(),
+        Ok(Action::Kernels(kernels)) => kernels.run(),
+        Ok(Action::Api(api)) => api.run(),
+        Ok(Action::Kernel(kernel)) => kernel.run(),
+        Ok(Action::Execute(execute)) => execute.run(),
         Ok(Action::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "agent-sandbox", &mut script);

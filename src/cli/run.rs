@@ -9,12 +9,12 @@ use std::{
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
-use super::{Outcome, explain, print};
+use super::{Outcome, explain, front::Guest, print};
 use crate::{
     broker::Broker,
     config::{self, options::Options},
     explain::Question,
-    host::{Host, project::Project, reach::Reachable},
+    host::{Host, jobserver::Jobserver, project::Project, reach::Reachable},
     limits::Cgroup,
     plan::{Plan, Request},
     policy::Policy,
@@ -85,7 +85,9 @@ impl Settings {
             (_, true) => Voice::Verbose,
             _ => Voice::Usual,
         };
-        let wish = Wish { command, keep_fds: &self.keep_fd, voice, report: self.report.as_deref() };
+        let keep_fds = &[&self.keep_fd, Jobserver::find(host, &policy).descriptors()].concat();
+        let guest = &Guest::default();
+        let wish = Wish { command, keep_fds, voice, report: self.report.as_deref(), guest };
         pass_on(launch(host, &policy, &project, &wish)?)
     }
 }
@@ -96,6 +98,7 @@ pub struct Wish<'a> {
     pub keep_fds: &'a [RawFd],
     pub voice: Voice,
     pub report: Option<&'a Path>,
+    pub guest: &'a Guest,
 }
 
 pub fn launch(
@@ -104,14 +107,14 @@ pub fn launch(
     project: &Project,
     wish: &Wish,
 ) -> Result<End, Box<dyn Error>> {
-    let &Wish { command, keep_fds, voice, report } = wish;
+    let &Wish { command, keep_fds, voice, report, guest } = wish;
     supervisor::settle(host, policy, project)?;
     let (broker, stand_ins) = Broker::prepare(host, policy, &project.path, command, false)?;
     let cgroup = Cgroup::make(host, &Reachable::new(host, policy, &project.path), &policy.limits);
     let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
-    let request =
-        &Request { id: &records::new_id()?, command, keep_fds, stand_ins: &stand_ins, in_cgroup };
-    let plan = &Plan::new(host, policy, project, request)?;
+    let id = &guest.id.clone().map_or_else(records::new_id, Ok)?;
+    let request = &Request { id, command, keep_fds, stand_ins: &stand_ins, in_cgroup };
+    let plan = &guest.amend(Plan::new(host, policy, project, request)?);
     Ok(supervisor::Run {
         host,
         policy,
@@ -121,6 +124,7 @@ pub fn launch(
         voice,
         cgroup: cgroup.as_ref(),
         report,
+        label: guest.label.as_deref(),
     }
     .run()?)
 }
@@ -147,6 +151,7 @@ pub fn policy(
 ) -> Result<(Project, Policy), Box<dyn Error>> {
     let project = Project::find(host, options.project_dir.as_deref())?;
     let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
-    let policy = config::load(host, &project.path, name, options)?;
+    let mut policy = config::load(host, &project.path, name, options)?;
+    policy.files.extend(Jobserver::find(host, &policy).grant());
     Ok((project, policy))
 }

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod git;
+pub mod jobserver;
 pub mod mounts;
 pub mod obstacles;
 pub mod packages;

@@ -71,6 +71,9 @@ pub struct Start {
     pub layers: Vec<String>,
     pub node: String,
     pub pid: u32,
+    /// Set by a front end: `api:LANGUAGE` or `kernel:NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

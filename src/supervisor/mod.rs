@@ -112,6 +112,8 @@ pub struct Run<'a> {
     pub cgroup: Option<&'a Cgroup>,
     /// Where to write the run's summary.
     pub report: Option<&'a Path>,
+    /// What a front end calls the run in its record.
+    pub label: Option<&'a str>,
 }
 
 impl Run<'_> {

@@ -67,6 +67,7 @@ pub fn start(run: &Run) -> Start {
         layers: plan.kernel.layer_names(),
         node: crate::host::node_name(),
         pid: std::process::id(),
+        label: run.label.map(Into::into),
     }
 }
 

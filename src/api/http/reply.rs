@@ -1,0 +1,106 @@
+//! The forms of a reply: JSON, an error, or server-sent events.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use http_body_util::{Either, Full};
+use hyper::{
+    Response, StatusCode,
+    body::{Body, Bytes, Frame},
+    header::HeaderValue,
+};
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::api::{Kind, Refusal, runner::Ticket};
+
+pub type Reply = Response<Either<Full<Bytes>, Events>>;
+
+/// What a jail printed is in our replies, so no browser may run, frame or keep one.
+const ALWAYS: [(&str, &str); 6] = [
+    ("cache-control", "no-store"),
+    ("content-security-policy", "default-src 'none'; frame-ancestors 'none'"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "no-referrer"),
+    ("x-content-type-options", "nosniff"),
+    ("x-frame-options", "DENY"),
+];
+
+#[derive(Serialize, JsonSchema)]
+pub struct Problem<'a> {
+    /// The cause and the remedy, for a person.
+    error: &'a str,
+    /// The kind of error, for a program.
+    code: &'a str,
+    request_id: &'a str,
+}
+
+impl<'a> Problem<'a> {
+    pub fn new(refusal: &'a Refusal, request_id: &'a str) -> Self {
+        Self { error: &refusal.message, code: refusal.kind.names().1, request_id }
+    }
+}
+
+fn with(mut reply: Reply, name: &'static str, value: &str) -> Reply {
+    if let Ok(value) = HeaderValue::from_str(value) {
+        reply.headers_mut().insert(name, value);
+    }
+    reply
+}
+
+pub fn whole(status: u16, content_type: &str, text: String) -> Reply {
+    let mut reply = Response::new(Either::Left(text.into()));
+    *reply.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    with(reply, "content-type", content_type)
+}
+
+pub fn json(status: u16, value: &impl Serialize) -> Reply {
+    whole(status, "application/json", crate::text::plain_json(value) + "\n")
+}
+
+pub fn refusal(refusal: &Refusal, request_id: &str, allowed: &str) -> Reply {
+    let reply = json(refusal.kind.names().0, &Problem::new(refusal, request_id));
+    match refusal.kind {
+        Kind::Unauthorized => with(reply, "www-authenticate", "Bearer"),
+        Kind::WrongMethod => with(reply, "allow", allowed),
+        Kind::RateLimited | Kind::Busy => with(reply, "retry-after", "1"),
+        _ => reply,
+    }
+}
+
+pub fn finish(reply: Reply, request_id: &str) -> Reply {
+    let headers = ALWAYS.into_iter().chain([("x-request-id", request_id)]);
+    headers.fold(reply, |reply, (name, value)| with(reply, name, value))
+}
+
+/// The data is JSON, which has no line break, so no output can forge an event.
+pub fn event(name: &str, data: &impl Serialize) -> Bytes {
+    format!("event: {name}\ndata: {}\n\n", crate::text::plain_json(data)).into()
+}
+
+pub fn events(queue: UnboundedReceiver<Bytes>, ticket: Ticket) -> Reply {
+    let id = ticket.id.clone();
+    let reply = Response::new(Either::Right(Events { queue, _ticket: ticket }));
+    with(with(reply, "content-type", "text/event-stream"), "x-execution-id", &id)
+}
+
+pub struct Events {
+    queue: UnboundedReceiver<Bytes>,
+    _ticket: Ticket,
+}
+
+impl Body for Events {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        self.queue.poll_recv(context).map(|event| event.map(Frame::data).map(Ok))
+    }
+}

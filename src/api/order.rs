@@ -1,0 +1,72 @@
+//! What the server tells a launcher beside the operator's options.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::options::Options,
+    policy::{Policy, limits::Limit, network::Mode},
+};
+
+/// Carries the order, as JSON. Other users can read a process's arguments, but not its variables.
+pub const VARIABLE: &str = "AGENT_SANDBOX_ORDER";
+
+/// Starts the label of each execution's record. The language follows.
+pub const LABEL: &str = "api:";
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Order {
+    pub id: String,
+    /// The process that the launcher must not outlive.
+    pub server: u32,
+    pub language: String,
+    pub agent: Option<String>,
+    pub limits: BTreeMap<Limit, u64>,
+    pub network: Mode,
+    /// An agent has a network without it, for its provider.
+    pub wants_network: bool,
+    /// A real path.
+    pub work_dir: Option<PathBuf>,
+    pub variables: Vec<(String, String)>,
+}
+
+/// The operator's options, on the profile that every execution starts from.
+pub fn on_strict(options: &Options) -> Options {
+    let mut options = options.clone();
+    options.profile.insert(0, "strict".into());
+    options
+}
+
+impl Order {
+    /// `code` is the scratch directory that holds the code. It is on a disk, where no limit would
+    /// hold, so the jail cannot write there.
+    pub fn options(&self, operator: &Options, code: PathBuf) -> Options {
+        let mut options = on_strict(operator);
+        options.profile.extend(self.agent.clone());
+        options.network = Some(self.network);
+        options.project_dir = Some(self.work_dir.clone().unwrap_or(code.clone()));
+        if self.work_dir.is_some() { &mut options.read } else { &mut options.protect }.push(code);
+        for (&limit, &amount) in &self.limits {
+            *match limit {
+                Limit::Timeout => &mut options.timeout,
+                Limit::Memory => &mut options.memory,
+                Limit::Cpus => &mut options.cpus,
+                Limit::Processes => &mut options.processes,
+                Limit::Tmp => &mut options.tmp,
+            } = Some(limit.describe(amount));
+        }
+        options
+    }
+
+    /// Takes away the hosts and ports that the request did not ask for.
+    pub fn narrow(&self, policy: &mut Policy) {
+        let network = &mut policy.network;
+        network.publish.clear();
+        if !self.wants_network {
+            network.rules.retain(|rule| !rule.allows() || rule.source.is_built_in());
+            network.host_ports.retain(|port| port.source.is_built_in());
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What a client asks for. The comments here are the descriptions in the published schemas.
+
+use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Kind, Refusal};
+use crate::policy::limits::Limit;
+
+pub const MAX_CODE: usize = 1 << 20;
+/// JSON can spell a byte of code with six.
+pub const MAX_MESSAGE: usize = 7 * MAX_CODE;
+/// As JSON. They reach the launcher in one variable, which the kernel bounds at twice this.
+const MAX_VARIABLES: usize = 64 << 10;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    /// The program, or an agent's prompt. At most 1 MiB.
+    #[schemars(length(min = 1))]
+    pub code: String,
+    pub language: String,
+    /// Seconds, or a time such as "10s".
+    timeout: Option<Time>,
+    /// Each may only be lower than the server's own.
+    limits: Option<Limits>,
+    /// Environment variables to set.
+    pub env_vars: Option<BTreeMap<String, String>>,
+    /// Whether the hosts that the server's operator allowed can be reached.
+    allow_network: Option<bool>,
+    /// Another spelling of `allow_network`.
+    permissions: Option<Permissions>,
+    /// A directory to work in, below one that the operator named. Changes there are kept.
+    pub work_dir: Option<PathBuf>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "`timeout` takes seconds, or a time such as \"10s\"")]
+enum Time {
+    Seconds(f64),
+    Spelled(String),
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Limits {
+    memory_mb: Option<NonZeroU32>,
+    /// Processes and threads.
+    pids_limit: Option<NonZeroU32>,
+    /// The size of /tmp, where the code starts, and of the home, together.
+    disk_mb: Option<NonZeroU32>,
+    /// 1024 to a CPU. A fraction of one needs a cgroup on the server.
+    cpu_shares: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Permissions {
+    network: Option<Network>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Network {
+    enabled: Option<bool>,
+}
+
+impl Request {
+    pub fn parse(json: &[u8]) -> Result<Self, Refusal> {
+        let request: Self = serde_json::from_slice(json).map_err(|error| {
+            Kind::Invalid.because(format_args!("cannot read the request: {error}"))
+        })?;
+        let is_name = |name: &str| {
+            name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let mut variables = request.env_vars.iter().flatten();
+        if request.code.is_empty() {
+            Err(Kind::Invalid.because("`code` is empty; send the program to run"))
+        } else if request.code.len() > MAX_CODE {
+            Err(Kind::TooLarge
+                .because("`code` is larger than 1 MiB; put large inputs in a `work_dir`"))
+        } else if serde_json::json!(request.env_vars).to_string().len() > MAX_VARIABLES {
+            Err(Kind::TooLarge
+                .because("`env_vars` is larger than 64 KiB; put large inputs in `code`"))
+        } else if let Some((name, _)) =
+            variables.find(|(name, value)| !is_name(name) || value.contains('\0'))
+        {
+            Err(Kind::Invalid.because(format_args!(
+                "`env_vars` cannot set {name:?}; a name has letters, digits and `_`, and a value no NUL"
+            )))
+        } else {
+            Ok(request)
+        }
+    }
+
+    pub fn wants_network(&self) -> Result<bool, Refusal> {
+        let network =
+            self.permissions.as_ref().and_then(|permissions| permissions.network.as_ref());
+        match (self.allow_network, network.and_then(|network| network.enabled)) {
+            (Some(one), Some(other)) if one != other => Err(Kind::Invalid.because(
+                "`allow_network` and `permissions.network.enabled` disagree; send one of them",
+            )),
+            (one, other) => Ok(one.or(other).unwrap_or(false)),
+        }
+    }
+
+    /// The limits that were asked for, each with the name of its field.
+    pub fn limits(&self) -> Result<Vec<(&'static str, Limit, u64)>, Refusal> {
+        let limits = self.limits.unwrap_or_default();
+        let megabytes = |count| format!("{count}M");
+        let cpus = |shares: NonZeroU32| (f64::from(shares.get()) / 1024.0).to_string();
+        let time = |time: &Time| match time {
+            Time::Seconds(seconds) => seconds.to_string(),
+            Time::Spelled(text) => text.clone(),
+        };
+        let fields = [
+            ("timeout", Limit::Timeout, self.timeout.as_ref().map(time)),
+            ("memory_mb", Limit::Memory, limits.memory_mb.map(megabytes)),
+            ("disk_mb", Limit::Tmp, limits.disk_mb.map(megabytes)),
+            ("pids_limit", Limit::Processes, limits.pids_limit.map(|count| count.to_string())),
+            ("cpu_shares", Limit::Cpus, limits.cpu_shares.map(cpus)),
+        ];
+        let parse = |(field, limit, text): (&'static str, Limit, Option<String>)| {
+            let invalid = |problem| Kind::Invalid.because(format_args!("`{field}`: {problem}"));
+            Some(limit.parse(&text?).map(|amount| (field, limit, amount)).map_err(invalid))
+        };
+        fields.into_iter().filter_map(parse).collect()
+    }
+}

@@ -1,0 +1,261 @@
+//! `api`, and the launcher that it starts for each execution.
+
+use std::{
+    error::Error,
+    ffi::{OsStr, OsString},
+    net::{SocketAddr, TcpListener},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustix::process::{self, Resource, Rlimit, Signal};
+
+use super::{
+    Outcome,
+    front::{Forwarded, Guest},
+    outside_only,
+    run::{Wish, launch, pass_on},
+};
+use crate::{
+    api::{
+        http::{self, Server, token::Token},
+        mcp,
+        offer::Offer,
+        order::{self, Order},
+        runner::Runner,
+    },
+    config::{self, options::Options},
+    host::{Host, project::Project, reach::Reachable},
+    policy::Policy,
+    supervisor::Voice,
+    text::{say, shown},
+};
+
+/// Stands for the project while there is none.
+const NO_PROJECT: &str = "/nonexistent";
+
+#[derive(clap::Subcommand)]
+pub enum Api {
+    /// Serve HTTP, in the foreground
+    Http(Http),
+    /// Serve the Model Context Protocol on the standard streams
+    Mcp(Terms),
+}
+
+#[derive(clap::Args)]
+pub struct Http {
+    /// The address and port to serve on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+    /// The file with the token that clients must send. It is created if it is missing
+    #[arg(long, value_name = "FILE")]
+    token_file: PathBuf,
+    /// The most requests in a second
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
+    /// Also write the history to this database. A password can be in $PGPASSWORD
+    #[arg(long, value_name = "URL", hide = !cfg!(feature = "postgres"))]
+    postgres: Option<String>,
+    #[command(flatten)]
+    terms: Terms,
+}
+
+#[derive(clap::Args)]
+pub struct Terms {
+    /// Offer only these languages [default: all but the agents]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    language: Vec<String>,
+    /// Let a request name this directory, or one in it, as its `work_dir`
+    #[arg(long, value_name = "DIR")]
+    work_root: Vec<PathBuf>,
+    /// The most executions at a time
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    concurrency: u16,
+    #[command(flatten)]
+    jail: Forwarded,
+}
+
+impl Api {
+    pub fn run(&self) -> Outcome {
+        outside_only("api")?;
+        let host = Host::observe()?;
+        match self {
+            Self::Http(http) => http.serve(&host)?,
+            Self::Mcp(terms) => {
+                let runner = terms.runner(&host, &terms.policy(&host)?, None)?;
+                let served = mcp::serve(runner.clone());
+                runner.shut_down();
+                served?;
+            }
+        }
+        Ok(0)
+    }
+}
+
+impl Http {
+    fn serve(&self, host: &Host) -> Result<(), Box<dyn Error>> {
+        let policy = self.terms.policy(host)?;
+        let reachable = Reachable::new(host, &policy, NO_PROJECT.as_ref());
+        let (token, token_file) = self.token(host, &reachable)?;
+        let start_mirror = self.mirror(host, &reachable)?;
+        let listener = TcpListener::bind(self.listen).map_err(|error| {
+            format!("cannot listen on {}: {error}; choose another with --listen", self.listen)
+        })?;
+        if !self.listen.ip().is_loopback() {
+            say(
+                "other machines can connect, and the token travels in the clear; put a TLS proxy in front",
+            );
+        }
+        let files = process::getrlimit(Resource::Nofile);
+        let wanted = files.current.map(|now| now.max(4 * http::MAX_CONNECTIONS as u64));
+        let current = wanted.map(|wanted| wanted.min(files.maximum.unwrap_or(wanted)));
+        process::setrlimit(Resource::Nofile, Rlimit { current, ..files })?;
+
+        let runner = self.terms.runner(host, &policy, Some(&token_file))?;
+        start_mirror()?;
+        say(format_args!("listening on http://{}", listener.local_addr()?));
+        Ok(Server::new(runner, token, self.rate).serve(listener)?)
+    }
+
+    /// Also returns its file's real path.
+    fn token(
+        &self,
+        host: &Host,
+        reachable: &Reachable,
+    ) -> Result<(Token, PathBuf), Box<dyn Error>> {
+        let spelled = host.locate(&self.token_file);
+        let refuse = |why: &dyn ToString| {
+            format!("cannot use {} as the token file: {}", shown(&spelled), why.to_string())
+        };
+        let file = host.paths.resolve(&spelled);
+        let is_in_root = self.terms.roots(host)?.iter().any(|root| file.path.starts_with(root));
+        if is_in_root
+            || reachable.planted(&file).is_some()
+            || reachable.holder(&file.path).is_some()
+        {
+            return Err(refuse(&"a jail could write there; keep it outside projects").into());
+        }
+        Ok((Token::load(&file.path).map_err(|error| refuse(&error))?, file.path))
+    }
+
+    /// Checks `--postgres`, and returns what starts its thread.
+    #[cfg(feature = "postgres")]
+    fn mirror(
+        &self,
+        host: &Host,
+        reachable: &Reachable,
+    ) -> Result<impl FnOnce() -> std::io::Result<()>, String> {
+        use crate::{api::postgres::Mirror, broker::trust::Trust};
+        let new = |url| Mirror::new(url, &reachable.state_dir, &Trust::find(host, reachable));
+        let mirror = self.postgres.as_deref().map(new).transpose();
+        let mirror = mirror.map_err(|error| format!("--postgres: {error}"))?;
+        Ok(|| mirror.map_or(Ok(()), Mirror::start))
+    }
+
+    #[cfg(not(feature = "postgres"))]
+    fn mirror(&self, _: &Host, _: &Reachable) -> Result<fn() -> std::io::Result<()>, &str> {
+        match self.postgres {
+            Some(_) => Err("--postgres: this build lacks it; build with `--features postgres`"),
+            None => Ok(|| Ok(())),
+        }
+    }
+}
+
+impl Terms {
+    fn policy(&self, host: &Host) -> Result<Policy, Box<dyn Error>> {
+        let options = &self.jail.options;
+        if options.project_dir.is_some() {
+            return Err(
+                "each request names its own project; use --work-root, not --project-dir".into()
+            );
+        } else if options.learn || !options.publish.is_empty() {
+            return Err("--learn and --publish are for a single jail; leave them out".into());
+        }
+        Ok(config::load(host, NO_PROJECT.as_ref(), None, &order::on_strict(options))?)
+    }
+
+    fn roots(&self, host: &Host) -> Result<Vec<PathBuf>, String> {
+        let real = |root: &PathBuf| {
+            let real = host.locate(root).canonicalize().ok().filter(|real| real.is_dir());
+            real.ok_or_else(|| format!("--work-root: {} is no directory; create it", shown(root)))
+        };
+        self.work_root.iter().map(real).collect()
+    }
+
+    fn runner(
+        &self,
+        host: &Host,
+        policy: &Policy,
+        hidden: Option<&Path>,
+    ) -> Result<Arc<Runner>, Box<dyn Error>> {
+        let reachable = Reachable::new(host, policy, NO_PROJECT.as_ref());
+        for root in &self.work_root {
+            if let Some(link) = reachable.planted(&host.paths.resolve(&host.locate(root))) {
+                let link = shown(&link.path);
+                return Err(format!(
+                    "--work-root: a jail could have made the link {link}; name the directory itself"
+                )
+                .into());
+            }
+        }
+        let offer = Offer::new(policy, &self.jail.options, &self.language, self.roots(host)?)?;
+        let mut words = self.jail.words.clone();
+        words.extend(hidden.into_iter().flat_map(|path| ["--hide".into(), path.into()]));
+        let state_dir = &reachable.state_dir;
+        Runner::new(offer, words, state_dir, self.concurrency.into()).map_err(|error| {
+            format!("cannot make a scratch directory beside {}: {error}", shown(state_dir)).into()
+        })
+    }
+}
+
+/// Starts in the directory that holds the code.
+#[derive(clap::Args)]
+pub struct Execute {
+    #[command(flatten)]
+    options: Options,
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+impl Execute {
+    pub fn run(&self) -> Outcome {
+        let mut host = Host::observe()?;
+        let order = host.variables.remove(OsStr::new(order::VARIABLE));
+        let order: Order = serde_json::from_slice(
+            order
+                .ok_or("`__execute` is internal; see `agent-sandbox api --help`")?
+                .as_encoded_bytes(),
+        )?;
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if std::os::unix::process::parent_id() != order.server {
+            return Err("the server has ended".into());
+        }
+        // Away from the operator's terminal, and from the signals that the server blocks.
+        process::setsid()?;
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
+
+        let options = order.options(&self.options, host.directory.clone());
+        let project = Project::find(&host, options.project_dir.as_deref())?;
+        if Some(&project.path) != options.project_dir.as_ref() {
+            return Err("`work_dir` was replaced by a link after it was checked".into());
+        }
+        // No profile by the command's name, which would add hosts that the operator did not.
+        let mut policy = config::load(&host, &project.path, None, &options)?;
+        order.narrow(&mut policy);
+        let guest = &Guest {
+            id: Some(order.id),
+            label: Some(format!("{}{}", order::LABEL, order.language)),
+            directory: Some(order.work_dir.unwrap_or("/tmp".into())),
+            variables: order.variables,
+            ..Guest::default()
+        };
+        let wish = Wish {
+            command: &self.command,
+            keep_fds: &[],
+            voice: Voice::Quiet,
+            report: None,
+            guest,
+        };
+        pass_on(launch(&host, &policy, &project, &wish)?)
+    }
+}

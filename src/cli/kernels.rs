@@ -1,0 +1,200 @@
+//! `kernels`, and the launcher that Jupyter starts for a jailed kernel.
+
+use std::{
+    error::Error,
+    ffi::OsString,
+    fmt::Write,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Outcome,
+    front::{Forwarded, Guest},
+    outside_only, print,
+    run::{Wish, launch, pass_on},
+};
+use crate::{
+    config::{self, options::Options},
+    host::{
+        Host,
+        project::{Project, ProjectError},
+        reach::Reachable,
+    },
+    kernels::{
+        companion,
+        connection::Connection,
+        specs::{self, SUFFIX, Spec},
+    },
+    supervisor::Voice,
+    sys::dir::Dir,
+    text::{quoted, say, shown, suggestion},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Kernels {
+    /// Add KERNEL-sandboxed, which runs KERNEL in a jail with these options
+    Install {
+        #[arg(default_value = "python3")]
+        kernel: String,
+        #[command(flatten)]
+        jail: Box<Forwarded>,
+    },
+    /// List the kernels, and the options of the jailed ones
+    List,
+    /// Remove a jailed kernel
+    Remove {
+        #[arg(default_value = "python3")]
+        kernel: String,
+    },
+}
+
+impl Kernels {
+    pub fn run(&self) -> Outcome {
+        outside_only("kernels")?;
+        let host = Host::observe()?;
+        match self {
+            Self::Install { kernel, jail } => install(&host, &kernel.to_lowercase(), jail)?,
+            Self::List => list(&host)?,
+            Self::Remove { kernel } => remove(&host, &kernel.to_lowercase())?,
+        }
+        Ok(0)
+    }
+}
+
+fn is_twin(dir: &Path) -> bool {
+    Spec::read(dir).is_ok_and(|spec| spec.metadata.twin.is_some())
+}
+
+fn words(words: &[String]) -> String {
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+fn install(host: &Host, name: &str, jail: &Forwarded) -> Result<(), Box<dyn Error>> {
+    let all = specs::all(host);
+    let original = all.get(name).ok_or_else(|| {
+        let hint = suggestion(name, all.keys().map(String::as_str));
+        format!(
+            "no kernel is called `{}`{hint}\nactivate the environment that has it, or see `agent-sandbox kernels list`",
+            shown(name)
+        )
+    })?;
+    let (spec, dir) =
+        (Spec::read(original)?, specs::user_dir(host).join(format!("{name}{SUFFIX}")));
+    if spec.metadata.twin.is_some() {
+        return Err(format!(
+            "`{name}` is jailed already; to change its options, install its original again"
+        )
+        .into());
+    } else if dir.exists() && !is_twin(&dir) {
+        return Err(format!("{} is another kernel; rename or remove it", shown(&dir)).into());
+    }
+    // A mistake shows now, not as a kernel that dies.
+    let nowhere = Path::new("/nonexistent");
+    let policy = config::load(host, nowhere, None, &jail.options)?;
+    // A link on PATH outlasts an upgrade, where the real path may hold a version.
+    let program = std::env::current_exe()?;
+    let linked = host.find_program(&Reachable::new(host, &policy, nowhere), "agent-sandbox");
+    let program = linked.filter(|link| host.paths.resolve(link).path == program).unwrap_or(program);
+    let options = jail.words.iter().map(|word| word.to_str().map(String::from));
+    let options =
+        options.collect::<Option<_>>().ok_or("a kernelspec can hold only UTF-8 options")?;
+    let spec = spec.jailed(original, &dir, &program, options)?;
+    spec.write(&dir, original)?;
+    let command = spec.metadata.twin.map(|twin| words(&twin.command)).unwrap_or_default();
+    say(format_args!("installed {name}{SUFFIX} in {}\nit runs {command}", shown(&dir)));
+    Ok(())
+}
+
+fn list(host: &Host) -> Result<(), Box<dyn Error>> {
+    let mut table = format!("{:<28}{:<8}{:<36}OPTIONS\n", "NAME", "JAILED", "SHOWN AS");
+    for (name, dir) in specs::all(host) {
+        let Ok(spec) = Spec::read(&dir).inspect_err(|error| say(error)) else { continue };
+        let twin = spec.metadata.twin;
+        let jailed = if twin.is_some() { "yes" } else { "no" };
+        let options = twin.map(|twin| words(&twin.options)).unwrap_or_default();
+        let title = shown(&spec.display_name).to_string();
+        writeln!(table, "{}", format!("{name:<27} {jailed:<8}{title:<35} {options}").trim_end())?;
+    }
+    Ok(print(&table)?)
+}
+
+fn remove(host: &Host, name: &str) -> Result<(), Box<dyn Error>> {
+    let name = format!("{}{SUFFIX}", name.strip_suffix(SUFFIX).unwrap_or(name));
+    let dir = specs::user_dir(host).join(&name);
+    if name.contains('/') || !is_twin(&dir) {
+        return Err(format!(
+            "you have no jailed kernel `{}`; see `agent-sandbox kernels list`",
+            shown(&name)
+        )
+        .into());
+    }
+    std::fs::remove_dir_all(&dir)
+        .map_err(|error| format!("cannot remove {}: {error}", shown(&dir)))?;
+    say(format_args!("removed {}", shown(&name)));
+    Ok(())
+}
+
+#[derive(clap::Args)]
+pub struct Kernel {
+    #[arg(long)]
+    spec: PathBuf,
+    #[arg(long)]
+    connection_file: PathBuf,
+    #[command(flatten)]
+    options: Options,
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+impl Kernel {
+    pub fn run(&self) -> Outcome {
+        let (host, mut options) = (&Host::observe()?, self.options.clone());
+        let twin = Spec::read(&self.spec)?
+            .metadata
+            .twin
+            .ok_or("this is no jailed kernel; install it again")?;
+        let project = self.project(host)?;
+        // No profile by the command's name, which a jail may have chosen.
+        let load = |options: &Options| config::load(host, &project.path, None, options);
+        let reachable = Reachable::new(host, &load(&options)?, &project.path);
+        let connection = Connection::open(host, &reachable, &self.connection_file)?;
+        connection.grant(&mut options);
+        let (given, own) =
+            (self.connection_file.to_string_lossy(), connection.file.to_string_lossy());
+        let command: Vec<OsString> =
+            self.command.iter().map(|word| word.replace(&*given, &own).into()).collect();
+
+        let jupyter = host.variable("JPY_PARENT_PID").and_then(|pid| pid.to_str()?.parse().ok());
+        companion::start(jupyter, connection.sockets.as_ref())?;
+        let guest = &Guest {
+            label: self.spec.file_name().map(|name| format!("kernel:{}", name.display())),
+            // Its parent is init, which it would otherwise take for a sign that Jupyter has died.
+            variables: vec![("JPY_PARENT_PID".into(), "1".into())],
+            templates: twin.env.into_iter().collect(),
+            ..Guest::default()
+        };
+        let wish =
+            Wish { command: &command, keep_fds: &[], voice: Voice::Usual, report: None, guest };
+        let end = launch(host, &load(&options)?, &project, &wish);
+        drop(connection);
+        pass_on(end?)
+    }
+
+    /// Hubs open notebooks in the home, which cannot be a project.
+    fn project(&self, host: &Host) -> Result<Project, Box<dyn Error>> {
+        match Project::find(host, self.options.project_dir.as_deref()) {
+            Err(ProjectError::TooWide(path, why)) if self.options.project_dir.is_none() => {
+                let own = host.xdg_dir("XDG_DATA_HOME", ".local/share").join("notebooks");
+                Dir::create(&own)
+                    .map_err(|error| format!("cannot create {}: {error}", shown(&own)))?;
+                say(format_args!(
+                    "the kernel works in {}, not in {}, because {why}",
+                    shown(&own),
+                    shown(&path)
+                ));
+                Ok(Project::find(host, Some(&own))?)
+            }
+            found => Ok(found?),
+        }
+    }
+}
