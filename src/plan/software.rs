@@ -235,6 +235,13 @@ impl Finder<'_> {
         if self.context.reachable.planted(&real).is_some() || self.is_hostile(&real.path) {
             return;
         }
+        // A virtual environment's Python is a link to another, and needs both.
+        if let Some(bin) =
+            spelled.parent().filter(|bin| depth == 0 && !self.dirs.iter().any(|dir| dir == bin))
+            && host.paths.exists(&bin.with_file_name("pyvenv.cfg"))
+        {
+            self.add_bin(bin, depth);
+        }
         self.found.insert(spelled);
         self.add_installation(&real.path, depth);
         if let Some(interpreter) = interpreter(&real.path) {
