@@ -44,7 +44,9 @@ struct Cli {
     run: run::Run,
 }
 
+// Deferred, so that a launch does not pay for the options of every subcommand.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Action {
     /// Run a command in a jail, as without a subcommand
     Run(run::Run),
