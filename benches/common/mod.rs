@@ -43,12 +43,20 @@ pub fn interleave<const N: usize>(
     rounds: usize,
     mut commands: [Command; N],
 ) -> Result<[Timings; N]> {
+    take_turns(rounds, |index| output(&mut commands[index]).map(drop))
+}
+
+/// The same for `N` actions of any kind, which `act` tells apart by number.
+pub fn take_turns<const N: usize>(
+    rounds: usize,
+    mut act: impl FnMut(usize) -> Result<()>,
+) -> Result<[Timings; N]> {
     let mut samples = [const { Vec::new() }; N];
     for round in 0..WARM_UP + rounds {
         for index in (0..N).map(|turn| (round + turn) % N) {
             sleep(PAUSE);
             let start = Instant::now();
-            output(&mut commands[index])?;
+            act(index)?;
             samples[index].extend((round >= WARM_UP).then(|| start.elapsed()));
         }
     }

@@ -13,6 +13,8 @@ class Model:
 
     def __init__(self, internet: Internet):
         self.command: str | None = None
+        # A tool to call in place of the shell, with arguments that hold `command`.
+        self.tool: tuple[str, dict] | None = None
         self.answer = "The mock has spoken."
         self.prompts: list[Request] = []
         for pattern, dialect in {
@@ -43,6 +45,8 @@ class Model:
 
     def _call(self, request: Request, tools: list[dict]) -> tuple[str, dict] | None:
         """The tool to call now, with its arguments. Side requests offer no shell."""
+        if self.tool and any(tool.get("name") == self.tool[0] for tool in tools):
+            return self.tool if self._due(request) else None
         offered = [tool["name"] for tool in tools if tool.get("name") in SHELL_TOOLS]
         if self._due(request) and offered:
             return offered[0], {
