@@ -16,6 +16,7 @@ mod explain;
 mod egress;
 mod guard;
 mod limits;
+mod slurm;
 
 mod broker;
 

@@ -254,6 +254,7 @@ impl Execute {
             keep_fds: &[],
             voice: Voice::Quiet,
             report: None,
+            mark: None,
             guest,
         };
         pass_on(launch(&host, &policy, &project, &wish)?)

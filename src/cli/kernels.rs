@@ -173,8 +173,14 @@ impl Kernel {
             templates: twin.env.into_iter().collect(),
             ..Guest::default()
         };
-        let wish =
-            Wish { command: &command, keep_fds: &[], voice: Voice::Usual, report: None, guest };
+        let wish = Wish {
+            command: &command,
+            keep_fds: &[],
+            voice: Voice::Usual,
+            report: None,
+            mark: None,
+            guest,
+        };
         let end = launch(host, &load(&options)?, &project, &wish);
         drop(connection);
         pass_on(end?)

@@ -87,7 +87,8 @@ impl Settings {
         };
         let keep_fds = &[&self.keep_fd, Jobserver::find(host, &policy).descriptors()].concat();
         let guest = &Guest::default();
-        let wish = Wish { command, keep_fds, voice, report: self.report.as_deref(), guest };
+        let wish =
+            Wish { command, keep_fds, voice, report: self.report.as_deref(), guest, mark: None };
         pass_on(launch(host, &policy, &project, &wish)?)
     }
 }
@@ -98,6 +99,8 @@ pub struct Wish<'a> {
     pub keep_fds: &'a [RawFd],
     pub voice: Voice,
     pub report: Option<&'a Path>,
+    /// For the jail of a Slurm job: what marks the jobs of the jail that submitted it.
+    pub mark: Option<&'a Path>,
     pub guest: &'a Guest,
 }
 
@@ -107,7 +110,7 @@ pub fn launch(
     project: &Project,
     wish: &Wish,
 ) -> Result<End, Box<dyn Error>> {
-    let &Wish { command, keep_fds, voice, report, guest } = wish;
+    let &Wish { command, keep_fds, voice, report, guest, mark } = wish;
     supervisor::settle(host, policy, project)?;
     let (broker, stand_ins) = Broker::prepare(host, policy, &project.path, command, false)?;
     let cgroup = Cgroup::make(host, &Reachable::new(host, policy, &project.path), &policy.limits);
@@ -123,6 +126,7 @@ pub fn launch(
         broker: broker.into(),
         voice,
         cgroup: cgroup.as_ref(),
+        mark,
         report,
         label: guest.label.as_deref(),
     }
