@@ -94,7 +94,7 @@ def test_variables_are_data_and_act_only_inside(server):
             {"limits": {"pids_limit": 4}},
             "processes",
         ),
-        ("head -c 3M /dev/zero >file", {"limits": {"disk_mb": 2}}, None),
+        ("head -c 3M /dev/zero >file", {"limits": {"disk_mb": 2}}, "tmp"),
     ],
     ids=["time", "seconds", "memory", "processes", "disk"],
 )
@@ -102,7 +102,7 @@ def test_a_request_can_tighten_a_limit(server, code, tight, limit):
     assert server.run(code)["success"]
     result = server.run(code, **tight)
     hits = [event["subject"] for event in result["security_events"]]
-    assert limit in hits if limit else "No space left" in result["stderr"]
+    assert limit in hits
     assert (
         (result["exit_code"] == 124)
         == (result["status"] == "timeout")
@@ -177,7 +177,7 @@ def test_a_work_dir_lies_in_a_root(world, as_root):
     inside, beside = world.directory("work/job"), world.directory("work-other")
     world.link("work/link", beside)
     server = Server(world, "--work-root", "../work")
-    assert server.run("echo kept >file", work_dir=str(inside))["success"]
+    assert server.run("echo kept >file", work_dir=str(inside))["stderr"] == ""
     assert (inside / "file").read_text() == "kept\n"
     result = server.run("echo 1 >file; cat file")
     assert result["output"] == "1\n", result["stderr"]
