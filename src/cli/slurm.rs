@@ -98,6 +98,7 @@ fn launch_pinned(pin: &Pin, words: &[&str], keep_fds: &[RawFd]) -> Result<End, B
         .map(Into::into)
         .collect();
     let wish = Wish {
+        guest: &Default::default(),
         command: &command,
         keep_fds,
         voice: Voice::Job,

@@ -115,6 +115,8 @@ pub struct Run<'a> {
     /// Where to write the run's summary.
     pub report: Option<&'a Path>,
     pub mark: Option<&'a Path>,
+    /// What a front end calls the run in its record.
+    pub label: Option<&'a str>,
 }
 
 impl Run<'_> {
