@@ -90,12 +90,13 @@ fn build(
     sockets: &SocketServer,
 ) -> Result<(), StepError> {
     let plan = launch.plan;
-    // While we still are the caller, who may reach places that the project's owner cannot.
-    let sources = mounts::open_sources(plan)?;
     network::configure(if plan.kernel.has_own_network { plan.network } else { Mode::Host })
         .step("set up the jail's network")?;
 
     supervisor.receive().step("wait for the user to be mapped")?;
+    // While we still are the caller, who may reach places that the project's owner cannot, but only
+    // after the mapping, without which root cannot enter that owner's closed directories.
+    let sources = mounts::open_sources(plan)?;
     identity::assume(&plan.identity).step("become the project's owner")?;
     // Init holds the launcher's memory and environment. Not before the mapping, which needs access.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;
