@@ -15,6 +15,8 @@ pub struct Mount {
     /// The directory of the file system that is mounted.
     root: PathBuf,
     pub point: PathBuf,
+    /// Autofs mounts something on this very point when it is first entered.
+    is_trigger: bool,
 }
 
 /// This process's mounts, in the order in which they were made.
@@ -27,7 +29,11 @@ fn parse(text: &[u8]) -> Vec<Mount> {
     let mounts = text.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut fields = line.split(|&byte| byte == b' ').skip(2);
         let device = fields.next()?.into();
-        Some(Mount { device, root: unescape(fields.next()?), point: unescape(fields.next()?) })
+        let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
+        let mut fields = fields.skip_while(|field| *field != b"-").skip(1);
+        let is_trigger = fields.next()? == b"autofs"
+            && fields.last()?.split(|&byte| byte == b',').all(|option| option != b"indirect");
+        Some(Mount { device, root, point, is_trigger })
     });
     mounts.collect()
 }
@@ -48,6 +54,12 @@ fn unescape(mut field: &[u8]) -> PathBuf {
             [] => return OsString::from_vec(path).into(),
         }
     }
+}
+
+/// The points of autofs's direct maps on which nothing is mounted yet.
+pub fn idle_triggers(table: &[Mount]) -> impl Iterator<Item = &Path> {
+    let is_alone = |point: &&Path| table.iter().filter(|mount| mount.point == *point).count() == 1;
+    table.iter().filter(|mount| mount.is_trigger).map(|mount| &*mount.point).filter(is_alone)
 }
 
 /// Two places that show the same directory or file, because one file system is mounted twice.

@@ -213,10 +213,23 @@ impl Grants {
         }
     }
 
+    /// The host's mounts, once the direct automounts below the grants are made. Entered from the
+    /// jail, such a one would never appear, and the automounter may never answer.
+    fn mounts(&self) -> std::io::Result<Vec<mounts::Mount>> {
+        let is_granted = |point: &&Path| match self.rules.decide(point) {
+            _ if point.starts_with("/proc") => false,
+            Some(rule) => rule.access != Access::Hide,
+            None => self.moved.iter().any(|rule| point.starts_with(&rule.path)),
+        };
+        let table = mounts::table()?;
+        let entered = mounts::idle_triggers(&table).filter(is_granted).flat_map(Dir::open).count();
+        if entered == 0 { Ok(table) } else { mounts::table() }
+    }
+
     /// Repeats restrictions under the other names that the host's mounts give to what is granted.
     pub(super) fn restrict_aliases(&mut self, context: &Context) -> Result<(), PlanError> {
-        let table = mounts::table()
-            .map_err(|error| PlanError::Host("/proc/self/mountinfo".into(), error))?;
+        let table =
+            self.mounts().map_err(|error| PlanError::Host("/proc/self/mountinfo".into(), error))?;
         let granted = self.rules.iter().chain(&self.moved).filter(|rule| !rule.access.restricts());
         let mut repeated = Vec::new();
         for alias in granted.flat_map(|rule| mounts::aliases(&table, &rule.path)) {
