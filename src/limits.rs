@@ -17,6 +17,9 @@ use crate::{
 const ROOT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "agent-sandbox-";
 const CONTROLLERS: [&str; 3] = ["memory", "pids", "cpu"];
+/// The jail lives in this child of the cgroup that has the limits. With `--nested` it can mount its
+/// own cgroup, whose files it owns, but nothing above that.
+const LEAF: &str = "jail";
 /// In microseconds.
 const CPU_PERIOD: u64 = 100_000;
 
@@ -38,6 +41,8 @@ impl Cgroup {
         let dir = parent.join(format!("{PREFIX}{}", std::process::id()));
         fs::create_dir(&dir).ok()?;
         let mut cgroup = Self { dir, held: Vec::new() };
+        fs::create_dir(cgroup.dir.join(LEAF)).ok()?;
+        write(&cgroup.dir, "cgroup.max.descendants", "1").ok()?;
         cgroup.held = limits
             .iter()
             .filter(|(limit, amount)| cgroup.hold(**limit, amount.value))
@@ -68,7 +73,7 @@ impl Cgroup {
     }
 
     pub fn admit(&self, pid: rustix::process::Pid) -> io::Result<()> {
-        write(&self.dir, "cgroup.procs", &pid.to_string())
+        write(&self.dir.join(LEAF), "cgroup.procs", &pid.to_string())
     }
 
     pub fn hits(&self) -> impl Iterator<Item = Limit> {
@@ -92,8 +97,13 @@ impl Cgroup {
 impl Drop for Cgroup {
     fn drop(&mut self) {
         // Otherwise the next run does it.
-        fs::remove_dir(&self.dir).ok();
+        remove(&self.dir);
     }
+}
+
+fn remove(dir: &Path) {
+    fs::remove_dir(dir.join(LEAF)).ok();
+    fs::remove_dir(dir).ok();
 }
 
 fn read(dir: &Path, file: &str) -> String {
@@ -124,11 +134,19 @@ fn is_delegated(dir: &Path) -> bool {
         && (uid != 0 || is_marked())
 }
 
+fn limits_more_than_tasks(dir: &Path) -> bool {
+    ["memory.max", "memory.high", "memory.swap.max", "cpu.max", "cpuset.cpus", "io.max"]
+        .iter()
+        .any(|file| read(dir, file).split_whitespace().next().is_some_and(|first| first != "max"))
+}
+
+fn most_tasks(dir: &Path) -> Option<u64> {
+    read(dir, "pids.max").parse().ok()
+}
+
 /// A cgroup in which we may make one, without leaving any limit that holds us now.
 fn delegated() -> Option<PathBuf> {
     let own = own()?;
-    let is_unlimited =
-        |file: &str| ["", "max"].contains(&read(&own, file).split(' ').next().unwrap_or_default());
     let parent =
         if is_delegated(&own) && read(&own, "cgroup.procs") == std::process::id().to_string() {
             // Only a cgroup without processes can hand controllers down.
@@ -137,9 +155,7 @@ fn delegated() -> Option<PathBuf> {
                 .ok()?;
             own
         } else {
-            let is_free =
-                ["memory.max", "memory.high", "pids.max", "cpu.max"].into_iter().all(is_unlimited)
-                    && read(&own, "cpuset.cpus").is_empty();
+            let is_free = !limits_more_than_tasks(&own) && most_tasks(&own).is_none();
             own.parent().filter(|parent| is_free && is_delegated(parent))?.into()
         };
     for controller in CONTROLLERS {
@@ -156,7 +172,16 @@ fn enter_scope(host: &Host, reachable: &Reachable) -> Option<()> {
         host.variable("XDG_RUNTIME_DIR").filter(|_| host.variable("SLURM_JOB_ID").is_none())?,
     )
     .join("bus");
-    own().filter(|own| own.join("cgroup.controllers").exists() && bus.exists())?;
+    let from = own().filter(|own| own.join("cgroup.controllers").exists() && bus.exists())?;
+    // The limits of the cgroups that we leave must not be lost. Nearly every unit has one on tasks,
+    // so that one is taken along.
+    let uid = rustix::process::geteuid().as_raw();
+    let manager = Path::new(ROOT).join(format!("user.slice/user-{uid}.slice/user@{uid}.service"));
+    let left = || from.ancestors().take_while(|dir| !manager.starts_with(dir));
+    if left().any(limits_more_than_tasks) {
+        return None;
+    }
+    let tasks = left().filter_map(most_tasks).min().unwrap_or(u64::MAX).to_string();
     let (pid, mut call) =
         (std::process::id().to_string(), Command::new(host.find_program(reachable, "busctl")?));
     let unit = format!("{PREFIX}{pid}.scope");
@@ -173,8 +198,9 @@ fn enter_scope(host: &Host, reachable: &Reachable) -> Option<()> {
         "ssa(sv)a(sa(sv))",
         &unit,
         "fail",
-        "3",
+        "4",
     ]);
+    call.args(["TasksMax", "t", &tasks]);
     call.args([
         "PIDs",
         "au",
@@ -210,7 +236,7 @@ fn sweep(parent: &Path) {
         if pid.is_some_and(|pid| {
             pid == std::process::id() || !Path::new(&format!("/proc/{pid}")).exists()
         }) {
-            fs::remove_dir(entry.path()).ok();
+            remove(&entry.path());
         }
     }
 }
