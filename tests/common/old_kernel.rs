@@ -25,6 +25,13 @@ pub fn filter() -> Option<&'static BpfProgram> {
     }))
 }
 
+/// Output less the line that every run prints on a kernel without Landlock. One test expects it.
+pub fn without_notice(output: String) -> String {
+    const NOTICE: &str =
+        "agent-sandbox: this kernel has no Landlock; namespaces and seccomp are in force\n";
+    if super::landlock_abi() == 0 { output.replace(NOTICE, "") } else { output }
+}
+
 pub fn imitate(filter: Option<&BpfProgram>) -> io::Result<()> {
     filter.map_or(Ok(()), |filter| {
         seccompiler::apply_filter(filter).map_err(|_| io::ErrorKind::Other.into())

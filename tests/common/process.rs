@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::old_kernel::without_notice;
+
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -159,8 +161,8 @@ impl Running {
         Outcome {
             command: self.description.clone(),
             status: self.child.wait().unwrap(),
-            stdout: self.stdout.text(),
-            stderr: self.stderr.text(),
+            stdout: without_notice(self.stdout.text()),
+            stderr: without_notice(self.stderr.text()),
             bytes,
         }
     }

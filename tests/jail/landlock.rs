@@ -1,6 +1,6 @@
 //! Landlock is in force: it refuses what the mounts alone would let through.
 
-use crate::common::{Need, Run, World};
+use crate::common::{Need, Run, World, landlock_abi};
 use crate::site::Site;
 
 /// File rules are skipped on ABI 1, which would refuse every rename between directories.
@@ -10,7 +10,13 @@ crate::cases![
     a_file_given_as_input_cannot_be_reopened_for_writing: [FILE_RULES],
     a_file_given_as_input_cannot_be_truncated: [Need::Landlock(3)],
     a_directory_is_not_let_in_by_descriptor,
+    a_run_says_so_if_the_kernel_has_none,
 ];
+
+fn a_run_says_so_if_the_kernel_has_none(world: &mut World) {
+    let count = world.launch("true 2>&1 | grep 'has no Landlock' | wc -l").run().success();
+    assert_eq!(count, if landlock_abi() == 0 { "1" } else { "0" });
+}
 
 fn a_file_given_as_input_cannot_be_reopened_for_writing(world: &mut World) {
     world.write("input", "kept");
