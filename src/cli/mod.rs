@@ -12,7 +12,10 @@ use std::{error::Error, ffi::OsString, io::Write, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
-use crate::{supervisor::RunError, text::say};
+use crate::{
+    supervisor::RunError,
+    text::{say, shown},
+};
 
 type Outcome = Result<u8, Box<dyn Error>>;
 
@@ -61,6 +64,9 @@ enum Action {
     Completions { shell: clap_complete::Shell },
     /// List the profiles, or print one
     Profiles(profiles::Profiles),
+    /// Write the man pages into a directory, for packagers
+    #[command(name = "__man", hide = true)]
+    Man { directory: std::path::PathBuf },
 }
 
 /// Runs the program with this process's arguments.
@@ -78,6 +84,9 @@ pub fn main() -> ExitCode {
             print(&String::from_utf8_lossy(&script)).map(|()| 0).map_err(Into::into)
         }
         Ok(Action::Profiles(profiles)) => profiles.run(),
+        Ok(Action::Man { directory }) => clap_mangen::generate_to(Cli::command(), &directory)
+            .map(|()| 0)
+            .map_err(|error| format!("cannot write to {}: {error}", shown(&directory)).into()),
         Err(error) if !error.use_stderr() => error.print().map(|()| 0).map_err(Into::into),
         Err(error) => Err(usage_message(&error).into()),
     };
