@@ -107,7 +107,7 @@ disk() {
 # Only unpacked, since this machine cannot run the packages' scripts.
 arm64_system() {
     unshare --mount mmdebstrap --quiet --variant=extract --architectures=arm64 \
-        --include='?essential,git,mawk,mount,procps,libgcc-s1' bookworm "$1/tree" "$(mirror)"
+        --include='?essential' --include=git,mawk,mount,procps bookworm "$1/tree" "$(mirror)"
     ln -s mawk "$1/tree/usr/bin/awk"
     cp "$1/tree/usr/share/base-passwd/passwd.master" "$1/tree/etc/passwd"
     cp "$1/tree/usr/share/base-passwd/group.master" "$1/tree/etc/group"
