@@ -1,7 +1,7 @@
 # Wraps a finished binary: nothing is stripped or linked, and every rpm since RHEL 7 can unpack it.
 %global __os_install_post %{nil}
 %global _build_id_links none
-%global _binary_payload w6.xzdio
+%global _binary_payload w6.gzdio
 %global _buildhost localhost
 
 Name: agent-sandbox
