@@ -93,8 +93,8 @@ fn build(
         .step("set up the jail's network")?;
 
     supervisor.receive().step("wait for the user to be mapped")?;
-    // While we still are the caller, who may reach places that the project's owner cannot. Not
-    // before the mapping, without which root cannot enter that owner's closed directories.
+    // While we still are the caller, who may reach places that the project's owner cannot, but only
+    // after the mapping, without which root cannot enter that owner's closed directories.
     let sources = mounts::open_sources(plan)?;
     identity::assume(&plan.identity).step("become the project's owner")?;
     // Init holds the launcher's memory and environment. Not before the mapping, which needs access.
