@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     fs::{self, File},
     io::Write,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -142,9 +143,15 @@ impl Duty {
     pub fn take(state_dir: &Path, storage: &Storage, id: &str, baseline: &Baseline) -> Self {
         let dir = state_dir.join(storage.duties());
         let create = || -> std::io::Result<_> {
-            let mut file = Dir::create(&dir)?.create_new(id.as_ref(), 0o600)?;
-            // Where nothing can be locked, nothing is taken for abandoned either.
-            file.lock().ok();
+            let mut file = loop {
+                let file = Dir::create(&dir)?.create_new(id.as_ref(), 0o600)?;
+                // Where nothing can be locked, nothing is taken for abandoned either.
+                file.lock().ok();
+                // Another launch may have found it first, empty and unlocked.
+                if file.metadata()?.nlink() > 0 {
+                    break file;
+                }
+            };
             file.write_all(&baseline.encode().0)?;
             Ok((dir.join(id), file))
         };
@@ -171,7 +178,11 @@ impl Duty {
                     .open(entry.path())
                     .ok()
                     .filter(|file| file.try_lock().is_ok())?;
-                let baseline = Baseline::decode(&Fields(fs::read(entry.path()).ok()?))?;
+                let Some(baseline) = Baseline::decode(&Fields(fs::read(entry.path()).ok()?)) else {
+                    (file.metadata().ok()?.len() == 0 && file.metadata().ok()?.nlink() > 0)
+                        .then(|| fs::remove_file(entry.path()));
+                    return None;
+                };
                 Some((
                     entry.file_name().to_string_lossy().into(),
                     baseline,

@@ -42,9 +42,17 @@ pub enum Report {
     /// Carries the listener at which the jail asks for this service.
     Service(Service),
     Hit(Limit),
+    /// No process but init is left. The last report follows.
+    Emptied(Usage),
     Stopped(i32),
     Exited(u8),
     Killed(i32),
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Usage {
+    pub cpu_ms: u64,
+    pub peak_memory_bytes: u64,
 }
 
 /// One end of a connection, which sends `Out` and receives `In`.

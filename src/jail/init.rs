@@ -7,6 +7,10 @@ use std::{
     time::Instant,
 };
 
+use nix::sys::{
+    resource::{UsageWho, getrusage},
+    time::TimeValLike,
+};
 use rustix::{
     process::{self, DumpableBehavior, Pid, WaitOptions},
     termios,
@@ -15,7 +19,7 @@ use rustix::{
 
 use super::{
     Launch, Step, StepError,
-    channel::{Channel, Order, Report},
+    channel::{Channel, Order, Report, Usage},
     command, identity, landlock, mounts,
     network::{self, SocketServer},
     pty, watchdog,
@@ -41,7 +45,15 @@ pub fn run(launch: &Launch, supervisor: &Supervisor, sockets: &SocketServer) -> 
     if launch.plan.limits.tmp.is_some() && watchdog::is_tmp_full() {
         supervisor.send(&Report::Hit(Limit::Tmp), None).ok();
     }
-    supervisor.send(&report, None).is_err().into()
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).map_or(Usage::default(), |usage| Usage {
+        cpu_ms: (usage.user_time() + usage.system_time()).num_milliseconds() as u64,
+        peak_memory_bytes: usage.max_rss() as u64 * 1024,
+    });
+    supervisor
+        .send(&Report::Emptied(usage), None)
+        .and_then(|()| supervisor.send(&report, None))
+        .is_err()
+        .into()
 }
 
 /// The set-up, in order. The inner error is the errno of `exec`.
@@ -227,10 +239,10 @@ fn is_own(group: Pid) -> bool {
 /// Nothing outlives the command. A job exists only where `kill(-1)` is confined to the jail.
 impl Drop for Job {
     fn drop(&mut self) {
-        // With PID 1 the kernel ends the rest.
-        if !process::getpid().is_init() {
-            signals::send(-1, libc::SIGKILL).ok();
-            while process::wait(WaitOptions::empty()).is_ok() {}
+        while signals::send(-1, libc::SIGKILL).is_ok()
+            && process::wait(WaitOptions::empty()).is_ok()
+        {
+            while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
         }
     }
 }

@@ -10,7 +10,7 @@ pub mod network;
 pub mod pty;
 mod watchdog;
 
-use std::{fmt::Display, io, os::fd::OwnedFd};
+use std::{cell::Cell, fmt::Display, io, os::fd::OwnedFd};
 
 use nix::sched::CloneFlags;
 use rustix::process::{Pid, Rlimit, WaitOptions, waitpid};
@@ -21,7 +21,7 @@ use crate::{
     policy::Layer,
     sys::{process::fork, signals},
 };
-use channel::{Channel, Order, Report};
+use channel::{Channel, Order, Report, Usage};
 use network::{Socket, SocketMaker};
 
 /// A step of the set-up that failed.
@@ -64,6 +64,8 @@ pub struct Jail {
     init: Pid,
     channel: Channel<Order, Report>,
     has_namespaces: bool,
+    /// What the jail used, once init has said that it is empty.
+    usage: Cell<Option<Usage>>,
 }
 
 impl Jail {
@@ -97,7 +99,7 @@ impl Jail {
         }
         let init = started.step("create the jail's namespaces")?;
         drop((init_channel, init_maker));
-        let jail = Self { init, channel, has_namespaces };
+        let jail = Self { init, channel, has_namespaces, usage: Cell::default() };
         admit(init).step("move the jail into its cgroup")?;
         if has_namespaces {
             identity::map(init, &launch.plan.identity).step("map the user into the jail")?;
@@ -113,7 +115,28 @@ impl Jail {
 
     /// Waits for init's next report.
     pub fn report(&self) -> io::Result<(Report, Option<OwnedFd>)> {
-        self.channel.receive()
+        match self.channel.receive()? {
+            (Report::Emptied(usage), _) => {
+                self.usage.set(Some(usage));
+                self.channel.receive()
+            }
+            report => Ok(report),
+        }
+    }
+
+    /// Ends the jail. Taking its namespaces apart is a tenth of a short run, so that is not waited
+    /// for unless `waits`, or unless we are in a container, whose PID 1 may never reap ours.
+    pub fn finish(self, waits: bool) -> Usage {
+        const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
+        let usage = self.usage.get();
+        if usage.is_some()
+            && !waits
+            && rustix::fs::stat("/proc/self/ns/pid")
+                .is_ok_and(|found| found.st_ino == HOSTS_PID_NAMESPACE)
+        {
+            std::mem::forget(self);
+        }
+        usage.unwrap_or_default()
     }
 
     pub fn channel(&self) -> &Channel<Order, Report> {

@@ -27,7 +27,10 @@ use crate::{
     egress::{EgressError, Prepared},
     guard::Guard,
     host::{Host, obstacles},
-    jail::{Jail, Launch, Step, StepError, channel::Report},
+    jail::{
+        Jail, Launch, Step, StepError,
+        channel::{Report, Usage},
+    },
     limits::Cgroup,
     plan::{Plan, Request},
     policy::{Policy, limits::Limit},
@@ -141,7 +144,7 @@ impl Run<'_> {
         if self.policy.site.syslog {
             record.copy_to_syslog().step("reach syslog at /dev/log, as this site requires")?;
         }
-        let began = Instant::now();
+        let (began, mut usage) = (Instant::now(), Usage::default());
         record.write(Event::Start(report::start(self)));
         let outcome =
             storage::prepare(self, &state).map_err(Into::into).and_then(|(_scratch, notices)| {
@@ -149,8 +152,13 @@ impl Run<'_> {
                 let (started, mut guard) =
                     (SystemTime::now(), Guard::start(self.plan, &state, &record, self.request.id));
                 let is_attended = io::stdin().is_terminal();
-                let outcome =
-                    self.launch(egress, &record, &mut guard, Desk::new(self, &record, control));
+                let outcome = self.launch(
+                    egress,
+                    &record,
+                    &mut guard,
+                    Desk::new(self, &record, control),
+                    &mut usage,
+                );
                 guard.finish(self.policy, |paths| {
                     is_attended && confirms(&summary::guard_question(paths))
                 });
@@ -165,7 +173,7 @@ impl Run<'_> {
         summary::limits_hit(self, &hits);
         let outcome =
             outcome.map(|end| if hits.contains(&Limit::Timeout) { End::Exited(124) } else { end });
-        record.write(Event::End(report::end(&outcome, began.elapsed())));
+        record.write(Event::End(report::end(&outcome, began.elapsed(), usage)));
         if let Some(Err(error)) =
             destination.map(|destination| destination.write(&record.summary()))
         {
@@ -184,6 +192,7 @@ impl Run<'_> {
         record: &Arc<Record>,
         guard: &mut Guard,
         desk: Desk,
+        usage: &mut Usage,
     ) -> Result<End, RunError> {
         let signals = Inherited::take_over().step("block signals")?;
         // Each grant and each connection takes descriptors. The command gets the caller's limit.
@@ -217,7 +226,8 @@ impl Run<'_> {
         .step("watch for signals")?;
         let report = watch.until_end().step("supervise the jail");
         let terminal = watch.into_terminal();
-        drop(jail);
+        // A cgroup can be removed only when init has left it.
+        *usage = jail.finish(self.cgroup.is_some());
         let typed = terminal.is_some_and(Terminal::finish);
         egress.finish().step("close the jail's connections")?;
         summary::at_end(self, &egress.ledger);
@@ -238,7 +248,11 @@ impl Run<'_> {
                 Err(RunError::NotExecutable(name(), io::Error::from_raw_os_error(errno)))
             }
             Report::Failed(error) => Err(error.into()),
-            Report::Terminal | Report::Stopped(_) | Report::Service(_) | Report::Hit(_) => {
+            Report::Terminal
+            | Report::Stopped(_)
+            | Report::Service(_)
+            | Report::Hit(_)
+            | Report::Emptied(_) => {
                 Ok(Err(io::ErrorKind::InvalidData).step("follow the jail's reports")?)
             }
         }

@@ -8,14 +8,10 @@ use std::{
     time::Duration,
 };
 
-use nix::sys::{
-    resource::{UsageWho, getrusage},
-    time::TimeValLike,
-};
-
 use super::{End, Run, RunError};
 use crate::{
     host::reach::Reachable,
+    jail::channel::Usage,
     records::{
         event::{self, Start, Summary},
         without_secrets,
@@ -71,21 +67,20 @@ pub fn start(run: &Run) -> Start {
     }
 }
 
-pub fn end(outcome: &Result<End, RunError>, duration: Duration) -> event::End {
+pub fn end(outcome: &Result<End, RunError>, duration: Duration, usage: Usage) -> event::End {
     let (status, signal) = match outcome {
         Ok(End::Exited(status)) => (*status, None),
         Ok(End::Killed { signal, .. }) => (128 + *signal as u8, Some(*signal)),
         Err(error) => (error.status(), None),
     };
-    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).ok();
+
     event::End {
         status: Some(status),
         signal,
         error: outcome.as_ref().err().map(ToString::to_string),
         duration_ms: duration.as_millis() as u64,
-        cpu_ms: usage
-            .map_or(0, |usage| (usage.user_time() + usage.system_time()).num_milliseconds() as u64),
-        peak_memory_bytes: usage.map_or(0, |usage| usage.max_rss() as u64 * 1024),
+        cpu_ms: usage.cpu_ms,
+        peak_memory_bytes: usage.peak_memory_bytes,
     }
 }
 
