@@ -10,6 +10,7 @@ import pytest
 from cluster import LAUNCHER, root, wait_until
 
 CANARY = "cat /home/ada/canary 2>&1 | grep -o -e secret -e 'No such file'"
+FIRST_PAYLOAD = Path(__file__).with_name("payload-1.json").read_text()
 HOST_NETWORK = 'slurm.job_network = "host"'
 
 SAME = {
@@ -111,12 +112,7 @@ def test_the_policy_survives_a_requeue_and_an_upgrade(user):
 
 
 def test_a_payload_of_the_first_format_still_runs(user):
-    payload = (
-        Path(__file__)
-        .with_name("payload-1.json")
-        .read_text()
-        .replace("PROJECT", str(user.project))
-    )
+    payload = FIRST_PAYLOAD.replace("PROJECT", str(user.project))
     user.native(
         f"(echo '#!{LAUNCHER} __job'; base64 -w0) | sbatch -QW -o log", input=payload
     )
