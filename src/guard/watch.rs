@@ -37,7 +37,12 @@ impl Watcher {
             .map(|(_, _, on_host)| on_host)
             .chain(guard.redirects())
             .collect();
-        Self { due: (!paths.is_empty()).then(|| Instant::now() + DELAY), paths, inotify: None }
+        Self { due: None, paths, inotify: None }
+    }
+
+    /// The command is about to run.
+    pub fn start(&mut self) {
+        self.due = (!self.paths.is_empty()).then(|| Instant::now() + DELAY);
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {

@@ -41,6 +41,8 @@ pub enum Report {
     Terminal,
     /// Carries the listener at which the jail asks for this service.
     Service(Service),
+    /// The jail stands, and the command is next.
+    Built,
     Hit(Limit),
     /// No process but init is left. The last report follows.
     Emptied(Usage),
@@ -98,8 +100,13 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     pub fn receive(&self) -> io::Result<(In, Option<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        // Untouched pages cost nothing.
-        let mut text = vec![0; MAX_MESSAGE];
+        let peek = || net::recv(&self.0, &mut [0; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
+        // A peer that closed with messages unread shows once as a reset, before what it had sent.
+        let (_, length) = match peek() {
+            Err(rustix::io::Errno::CONNRESET) => peek()?,
+            result => result?,
+        };
+        let mut text = vec![0; length.min(MAX_MESSAGE)];
         let mut read = || {
             net::recvmsg(
                 &self.0,
@@ -108,7 +115,6 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
                 RecvFlags::CMSG_CLOEXEC,
             )
         };
-        // A peer that closed with messages unread shows once as a reset, before what it had sent.
         let length = match read() {
             Err(rustix::io::Errno::CONNRESET) => read()?.bytes,
             result => result?.bytes,

@@ -86,6 +86,7 @@ fn start(
     })
     .step("drop capabilities")?;
     let children = Signals::watch(Mask::of(libc::SIGCHLD)).step("watch for children")?;
+    supervisor.send(&Report::Built, None).step("report to the supervisor")?;
     let started = command::spawn(launch, terminal.as_ref())?;
     // A pipe ends only when its last holder lets go.
     let own = [Some(children.as_fd()), terminal.as_ref().map(AsFd::as_fd)].into_iter().flatten();

@@ -251,6 +251,7 @@ impl Run<'_> {
             Report::Terminal
             | Report::Stopped(_)
             | Report::Service(_)
+            | Report::Built
             | Report::Hit(_)
             | Report::Emptied(_) => {
                 Ok(Err(io::ErrorKind::InvalidData).step("follow the jail's reports")?)

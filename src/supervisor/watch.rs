@@ -150,6 +150,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             Ok((Report::Service(service), Some(listener))) => {
                 self.services.desk.open(service, listener)
             }
+            Ok((Report::Built, _)) => self.watcher.start(),
             Ok((Report::Hit(limit), _)) => self.services.record.write(Event::Limit { limit }),
             Ok((Report::Stopped(signal), _)) => self.follow_stop(signal)?,
             Ok((end, _)) => return Ok(Some(end)),
