@@ -1,6 +1,5 @@
 //! What `POST /execute` adds to a direct launch, and whether load loses or leaks anything.
 
-#[allow(dead_code, unused_imports)]
 mod common;
 
 use std::io::{BufRead, BufReader, Read, Write};
