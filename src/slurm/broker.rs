@@ -82,7 +82,7 @@ pub fn serve() -> Result<()> {
     let charge: Charge = unpack(stdio::stdout())?;
     let record =
         Record::join(stdio::stderr().try_clone_to_owned()?.into(), charge.pin.policy.site.syslog);
-    let (parcel, [input, output, error], _) = server.opened()?;
+    let (parcel, [input, output, error], for_refusals) = server.opened()?;
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
     let request: Request = unpack(parcel)?;
     let name = format!("{:.20}", shown(&request.command).to_string());
@@ -96,6 +96,7 @@ pub fn serve() -> Result<()> {
             })
         }
         Err(refusal) => {
+            for_refusals.map(stdio::dup2_stderr).transpose()?;
             record.write(Event::Slurm {
                 command,
                 refusal: Some(format!("{:.500}", refusal.to_string())),
@@ -105,7 +106,9 @@ pub fn serve() -> Result<()> {
     };
     // Slurm's commands fail with 1, which is what their callers expect.
     let status = status.inspect_err(|error| say(format_args!("{name}: {error}"))).unwrap_or(1 << 8);
-    Ok(server.send(&Answer::Ended { status, is_last: true }, None)?)
+    // The client may have been killed.
+    server.send(&Answer::Ended { status, is_last: true }, None).ok();
+    Ok(())
 }
 
 /// The real commands that a request comes to.

@@ -65,9 +65,20 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
     });
     let broker = Caller::connect(&SocketAddrUnix::new(Service::Slurm.path())?)?;
     let own = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+    let streams = [0, 1, 2].map(|index| files[index].as_ref().map_or(own[index], AsFd::as_fd));
+    // `mpirun` throws our errors away, so a refusal goes where its own do.
+    let is_daemon = request.work.as_ref().is_some_and(|work| work.is_mpi_daemon());
+    let parents = is_daemon
+        .then(|| {
+            std::fs::File::options()
+                .append(true)
+                .open(format!("/proc/{}/fd/2", std::os::unix::process::parent_id()))
+                .ok()
+        })
+        .flatten();
     broker.open(
         &request,
-        &[0, 1, 2].map(|index| files[index].as_ref().map_or(own[index], AsFd::as_fd)),
+        &Vec::from_iter(streams.into_iter().chain(parents.as_ref().map(AsFd::as_fd))),
     )?;
     follow(&broker, &request, &operands, directory)
 }

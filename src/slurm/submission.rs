@@ -79,13 +79,6 @@ pub fn prepare(
     if files[2].is_none() && work.error.is_none() && !request.has("error") {
         files[2] = files[1].as_ref().map(File::try_clone).transpose()?;
     }
-    if work.is_mpi_daemon() {
-        // `mpirun` throws our errors away, so a refusal goes where its own do.
-        files[2] = File::options()
-            .append(true)
-            .open(format!("/proc/{}/fd/2", std::os::unix::process::parent_id()))
-            .ok();
-    }
     if is_batch {
         let is_array = request.has("array") || request.variables.contains_key("SBATCH_ARRAY_INX");
         work.output.get_or_insert(if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into());

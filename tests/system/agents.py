@@ -20,6 +20,9 @@ KEYS = {
     )
 }
 
+# Copilot checks a token's kind by its prefix, which a placeholder keeps.
+KEYS["COPILOT_GITHUB_TOKEN"] = "github_pat_" + "dummy1" * 10
+
 # The jail's note to the agent has this phrase.
 NOTE = "agent-sandbox explain"
 INSTRUCTIONS = "Always answer in limericks."
