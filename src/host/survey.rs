@@ -208,7 +208,9 @@ impl Surveyor<'_> {
         if is_dir && depth > 0 && self.paths.entry(&dir.join("HEAD")).is_ok() {
             self.git_dir(dir, None);
         } else if is_dir && depth < MAX_DEPTH {
-            for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+            // Git still finds what is in one that cannot be listed, so that is guarded as a whole.
+            let listing = fs::read_dir(dir).inspect_err(|_| drop(self.note(dir, Kind::Plain)));
+            for entry in listing.into_iter().flatten().flatten() {
                 self.git_dirs_below(&entry.path(), depth + 1);
             }
         }

@@ -80,7 +80,10 @@ impl StagedCache {
         let is_long = settings
             .iter()
             .any(|setting| setting.key == "extensions.objectformat" && setting.value == "sha256");
-        let shared = std::fs::read_dir(git_dir).into_iter().flatten().flatten();
+        // Git opens a shared part by its name, even where the directory cannot be listed.
+        let listing =
+            std::fs::read_dir(git_dir).inspect_err(|_| self.unreadable.push(file.clone()));
+        let shared = listing.into_iter().flatten().flatten();
         let shared = shared
             .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"sharedindex."))
             .map(|entry| entry.path());

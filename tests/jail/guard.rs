@@ -1,6 +1,6 @@
 //! Nothing that a jail leaves in the project runs outside.
 
-use crate::common::{Run, Terminal, World, wait_until};
+use crate::common::{Caller, Need, Run, Terminal, World, wait_until};
 use crate::git::{as_owner, clone};
 use crate::site::{STATE, Site, assert_mentions, ready};
 
@@ -8,6 +8,7 @@ crate::cases![
     each_guarded_name_is_read_only_where_it_exists,
     each_guarded_name_is_moved_aside_where_it_appears,
     no_trap_for_git_ever_runs,
+    work_trees_cannot_be_hidden_from_the_next_run: [Need::Callers(&[Caller::Ordinary])],
     a_redirect_is_moved_while_the_jail_runs,
     the_next_run_finishes_the_check_of_a_killed_one,
     a_write_grant_lifts_an_entry,
@@ -70,6 +71,7 @@ const TRAPS: &[(&str, &str)] = &[
           git config -f config core.repositoryformatversion 0; git config -f config core.worktree .; arm config"),
     ("", "nest in/ner; arm in/ner/.git/config"),
     ("", "nest inner; git update-index --split-index; arm inner/.git/config"),
+("", "nest inner; git update-index --split-index; arm inner/.git/config; chmod 311 .git"),
     ("", "nest inner; git update-index --index-version 4; mv inner/.git hidden; echo 'gitdir: ../hidden' >inner/.git; arm hidden/config"),
     ("", "nest inner; mv inner/.git hidden; ln -s ../hidden inner/.git; arm hidden/config"),
     ("git submodule -q add /mnt/remote part", "arm .git/modules/part/config"),
@@ -107,6 +109,15 @@ fn no_trap_for_git_ever_runs(world: &mut World) {
         assert!(is_sprung(false), "without a jail this does nothing: {trap}");
         assert!(!is_sprung(true), "{set_up}; {trap}");
     }
+}
+
+/// Root can list any directory.
+fn work_trees_cannot_be_hidden_from_the_next_run(world: &mut World) {
+    clone(world);
+    as_owner(world, "git worktree add -q ../linked");
+    let outcome = world.inside("", "chmod 311 .git/worktrees").run();
+    as_owner(world, "chmod -R u+rwx .git ~/.local");
+    assert_mentions(&outcome.stderr, &[".git/worktrees appeared"]);
 }
 
 fn a_redirect_is_moved_while_the_jail_runs(world: &mut World) {
