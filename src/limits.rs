@@ -72,8 +72,9 @@ impl Cgroup {
         }
     }
 
-    pub fn admit(&self, pid: rustix::process::Pid) -> io::Result<()> {
-        write(&self.dir.join(LEAF), "cgroup.procs", &pid.to_string())
+    /// The file by which a process is moved in.
+    pub fn door(&self) -> PathBuf {
+        self.dir.join(LEAF).join("cgroup.procs")
     }
 
     pub fn hits(&self) -> impl Iterator<Item = Limit> {

@@ -36,7 +36,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         params.name_constraints = Some(constraints(hosts));
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let key = new_key()?;
         let certificate = params.self_signed(&key).map_err(io::Error::other)?.pem();
         Ok(Self { issuer: Issuer::new(params, key), certificate, issued: Mutex::default() })
     }
@@ -53,7 +53,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let key = new_key()?;
         let leaf = params.signed_by(&key, &self.issuer).map_err(io::Error::other)?;
         let mut config = ServerConfig::builder_with_provider(super::cryptography())
             .with_safe_default_protocol_versions()
@@ -70,6 +70,11 @@ impl Authority {
         }
         Ok(issued.entry(host.clone()).or_insert(Arc::new(config)).clone())
     }
+}
+
+/// Every client takes P-256, and the crate's default takes ten times as long.
+fn new_key() -> io::Result<KeyPair> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)
 }
 
 fn named(subject: &str, hosts: Vec<String>) -> io::Result<CertificateParams> {

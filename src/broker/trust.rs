@@ -1,11 +1,7 @@
 //! The certificate authorities that the host trusts: for checking servers, and for the jail's
 //! clients, who must trust the run's own beside them.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fs, io, path::PathBuf, sync::Arc};
 
 use rustls::{
     ClientConfig, RootCertStore,
@@ -14,7 +10,7 @@ use rustls::{
 
 use crate::{
     host::{Host, reach::Reachable},
-    plan::{OWN_DIR, StandIns},
+    plan::{OWN_DIR, StandIns, view::Node},
 };
 
 include!(concat!(env!("OUT_DIR"), "/trust.rs"));
@@ -42,10 +38,9 @@ impl Trust {
 
     /// Gives the jail each of these files with `authority` added, and the variables that name them.
     pub fn extend_with(&self, authority: &str, stand_ins: &mut StandIns) {
-        let extended = |source: Option<&PathBuf>| {
-            let mut text = source.and_then(|path| fs::read(path).ok()).unwrap_or_default();
-            text.extend(["\n", authority].concat().bytes());
-            text
+        let extended = |source: &PathBuf| Node::Extended {
+            source: source.clone(),
+            addition: format!("\n{authority}"),
         };
         let mut made: Vec<(Option<&PathBuf>, String)> = Vec::new();
         for name in REPLACING.iter().chain(REPLACING_IF_SET).chain(ADDING) {
@@ -56,14 +51,19 @@ impl Trust {
             };
             let index = made.iter().position(|(from, _)| *from == source).unwrap_or_else(|| {
                 let path = format!("{OWN_DIR}/authorities/{}.pem", made.len());
-                stand_ins.files.push((Path::new(&path).into(), extended(source)));
+                let node = match source {
+                    Some(system) if source == self.system.as_ref() => Node::Link(system.clone()),
+                    Some(other) => extended(other),
+                    None => Node::Generated(authority.into()),
+                };
+                stand_ins.files.push((path.clone().into(), node));
                 made.push((source, path));
                 made.len() - 1
             });
             stand_ins.variables.push(((*name).into(), made[index].1.clone()));
         }
         // For clients that read no variable, or whose environment was cleared.
-        stand_ins.files.extend(self.system.iter().map(|path| (path.clone(), extended(Some(path)))));
+        stand_ins.files.extend(self.system.iter().map(|path| (path.clone(), extended(path))));
     }
 
     pub fn client_config(&self) -> io::Result<Arc<ClientConfig>> {

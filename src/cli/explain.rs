@@ -16,7 +16,7 @@ use crate::{
     host::{Host, paths::Resolver, reach::Reachable},
     jail::channel::Channel,
     limits::Cgroup,
-    plan::{Plan, Request, view::Service},
+    plan::{Outline, Plan, Request, view::Service},
 };
 
 #[derive(clap::Args)]
@@ -78,7 +78,13 @@ pub fn work_out(
         host,
         &policy,
         &project,
-        &Request { id: "RUN", command, keep_fds: &[], stand_ins: &stand_ins, in_cgroup },
+        &Request {
+            id: "RUN",
+            outline: &Outline::new(host, &policy, &project)?,
+            command,
+            stand_ins: &stand_ins,
+            in_cgroup,
+        },
     )?;
     Ok(Explainer {
         host,

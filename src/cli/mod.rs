@@ -123,7 +123,14 @@ fn dispatch(words: Vec<OsString>) -> Outcome {
 
 /// Options end at the first other word. That word may be a subcommand, unless `--` is before it.
 fn parse(mut words: Vec<OsString>) -> Result<Action, clap::Error> {
-    let Cli { subcommand, run } = Cli::try_parse_from(&words)?;
+    // Without an option there is nothing to parse, and building the parser is a tenth of our own work.
+    let is_program = |word: &str| !word.starts_with('-') && !Action::has_subcommand(word);
+    let Cli { subcommand, run } = match words.get(1).and_then(|word| word.to_str()) {
+        Some(word) if is_program(word) => {
+            Cli { subcommand: None, run: run::Run::plain(words[1..].into()) }
+        }
+        _ => Cli::try_parse_from(&words)?,
+    };
     if let Some(action) = subcommand {
         return Ok(action);
     }

@@ -16,7 +16,7 @@ use crate::{
     explain::Question,
     host::{Host, jobserver::Jobserver, project::Project, reach::Reachable},
     limits::Cgroup,
-    plan::{Plan, Request},
+    plan::{Outline, Plan, Request},
     policy::Policy,
     records,
     supervisor::{self, End, Voice},
@@ -32,7 +32,7 @@ pub struct Run {
     pub command: Vec<OsString>,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Settings {
     #[command(flatten)]
     options: Options,
@@ -54,6 +54,10 @@ pub struct Settings {
 }
 
 impl Run {
+    pub fn plain(command: Vec<OsString>) -> Self {
+        Self { settings: Settings::default(), command }
+    }
+
     pub fn run(&self) -> Outcome {
         if self.command.is_empty() && !self.settings.dry_run {
             return Err(
@@ -111,12 +115,15 @@ pub fn launch(
     wish: &Wish,
 ) -> Result<End, Box<dyn Error>> {
     let &Wish { command, keep_fds, voice, report, guest, mark } = wish;
+    // While this is the only process that a new cgroup would have to take.
+    let cgroup = Cgroup::make(host, &Reachable::new(host, policy, &project.path), &policy.limits);
+    let outline = &Outline::new(host, policy, project)?;
+    let begun = supervisor::Begun::new(host, policy, outline, keep_fds, cgroup.as_ref())?;
     supervisor::settle(host, policy, project)?;
     let (broker, stand_ins) = Broker::prepare(host, policy, &project.path, command, false)?;
-    let cgroup = Cgroup::make(host, &Reachable::new(host, policy, &project.path), &policy.limits);
     let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
     let id = &guest.id.clone().map_or_else(records::new_id, Ok)?;
-    let request = &Request { id, command, keep_fds, stand_ins: &stand_ins, in_cgroup };
+    let request = &Request { id, outline, command, stand_ins: &stand_ins, in_cgroup };
     let plan = &guest.amend(Plan::new(host, policy, project, request)?);
     Ok(supervisor::Run {
         host,
@@ -130,7 +137,7 @@ pub fn launch(
         report,
         label: guest.label.as_deref(),
     }
-    .run()?)
+    .run(begun)?)
 }
 
 /// Ends as the command did.

@@ -2,10 +2,13 @@
 
 use std::{
     ffi::OsString,
+    fs::File,
     io,
     os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
 };
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::paths::rebased;
 
@@ -19,9 +22,24 @@ pub struct Mount {
     is_trigger: bool,
 }
 
+const TABLE: &str = "/proc/self/mountinfo";
+
+/// Tells whether anything has been mounted or unmounted since it was made.
+pub struct Changes(File);
+
+impl Changes {
+    pub fn watch() -> io::Result<Self> {
+        File::open(TABLE).map(Self)
+    }
+
+    pub fn any(&self) -> bool {
+        poll(&mut [PollFd::new(&self.0, PollFlags::PRI)], Some(&Timespec::default())) != Ok(0)
+    }
+}
+
 /// This process's mounts, in the order in which they were made.
 pub fn table() -> io::Result<Vec<Mount>> {
-    let file = std::fs::File::open("/proc/self/mountinfo")?;
+    let file = File::open(TABLE)?;
     Ok(parse(&crate::sys::dir::read_bounded(file, u64::from(u32::MAX))?))
 }
 

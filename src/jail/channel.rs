@@ -17,10 +17,14 @@ use super::StepError;
 use crate::{plan::view::Service, policy::limits::Limit};
 
 /// From the supervisor to init.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Order {
-    /// The user is mapped.
+    /// The user is mapped, and init is in its cgroup.
+    Mapped,
+    /// Start the command.
     Proceed,
+    /// Carries a descriptor that is slow to close, which init is to hold until it ends.
+    Hold,
     /// Signal the command, or its whole job.
     Signal { signal: i32, job: bool },
     /// Move the job to the foreground of the jail's terminal, or to its background.

@@ -7,53 +7,38 @@ use std::{
     path::Path,
 };
 
-use nix::sched::CloneFlags;
 use rustix::{
     process::{self, Pid, Resource},
     termios,
     thread::CapabilitySet,
 };
 
-use super::{
-    Launch, Step, StepError,
-    channel::{Channel, Report},
-    identity, landlock, watchdog,
-};
+use super::{Blueprint, Launch, Step, StepError, identity, landlock, watchdog};
 use crate::{
-    plan::{Command, Plan},
+    plan::Command,
     policy::Filter,
     sys::{
+        cpus,
         kernel::load_seccomp,
-        process::{execute, fork},
+        process::{execute, fork_to_execute},
     },
     text::shown,
 };
 
 /// Starts the command. The inner error is the errno of `exec`.
-pub fn spawn(launch: &Launch, terminal: Option<&OwnedFd>) -> Result<Result<Pid, i32>, StepError> {
-    // A successful `exec` closes the far end without a word.
-    let (near, far) = Channel::<(), Report>::pair().step("start the command")?;
-    let child = || {
-        let report = match confine(launch, terminal) {
-            Ok(()) => Report::CannotExecute(
-                exec(&launch.plan.command).raw_os_error().unwrap_or(libc::EINVAL),
-            ),
-            Err(error) => Report::Failed(error),
-        };
-        far.send(&report, None).ok();
-        125
-    };
-    let pid = fork(CloneFlags::empty(), child).step("start the command")?;
-    drop(far);
-    match near.receive() {
-        Ok((Report::Failed(error), _)) => Err(error),
-        Ok((Report::CannotExecute(errno), _)) => Ok(Err(errno)),
-        _ => Ok(Ok(pid)),
+pub fn spawn(
+    launch: &Launch,
+    plan: &Blueprint,
+    terminal: Option<&OwnedFd>,
+) -> Result<Result<Pid, i32>, StepError> {
+    let child = || confine(launch, plan, terminal).map(|()| exec(&plan.command));
+    match fork_to_execute(child).step("start the command")? {
+        (pid, None) => Ok(Ok(pid)),
+        (_, Some(failure)) => Ok(Err(failure?.raw_os_error().unwrap_or(libc::EINVAL))),
     }
 }
 
-fn confine(launch: &Launch, terminal: Option<&OwnedFd>) -> Result<(), StepError> {
-    let plan = launch.plan;
+fn confine(launch: &Launch, plan: &Blueprint, terminal: Option<&OwnedFd>) -> Result<(), StepError> {
     // A group apart from init's, or the kernel would take it for orphaned and ignore Ctrl-Z.
     process::setpgid(None, None).step("start the command's process group")?;
     if let Some(terminal) =
@@ -64,15 +49,11 @@ fn confine(launch: &Launch, terminal: Option<&OwnedFd>) -> Result<(), StepError>
     identity::drop_capabilities(CapabilitySet::empty()).step("drop capabilities")?;
     let directory = &plan.command.directory;
     process::chdir(directory).step(format_args!("change to {}", shown(directory)))?;
-    landlock::apply(plan).step("apply Landlock")?;
+    landlock::apply(plan, launch.keep_fds).step("apply Landlock")?;
     process::setrlimit(Resource::Nofile, launch.open_files)
         .step("restore the limit on open files")?;
     plan.limits.processes.map_or(Ok(()), watchdog::limit_processes).step("limit the processes")?;
-    plan.limits
-        .cpus
-        .as_ref()
-        .map_or(Ok(()), |cpus| rustix::thread::sched_setaffinity(None, cpus))
-        .step("limit the CPUs")?;
+    plan.limits.cpus.as_deref().map_or(Ok(()), cpus::confine_to).step("limit the CPUs")?;
     launch.signals.restore().step("restore the caller's signals")?;
     // Last, since it forbids some of the above.
     [filter(plan)]
@@ -82,7 +63,7 @@ fn confine(launch: &Launch, terminal: Option<&OwnedFd>) -> Result<(), StepError>
         .step("load the seccomp filter")
 }
 
-fn filter(plan: &Plan) -> &'static [u8] {
+fn filter(plan: &Blueprint) -> &'static [u8] {
     macro_rules! compiled {
         ($name:literal) => {
             include_bytes!(concat!(env!("OUT_DIR"), "/seccomp-", $name, ".bpf"))

@@ -1,7 +1,12 @@
 //! The second layer on files. It holds where a descriptor, a `/proc` link or a late mount leads
 //! round the view, and it closes the host's Unix sockets, which a read-only mount does not.
 
-use std::{error::Error, io, os::fd::AsFd, path::Path};
+use std::{
+    error::Error,
+    io,
+    os::fd::{AsFd, RawFd},
+    path::Path,
+};
 
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -9,8 +14,9 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
 
+use super::Blueprint;
 use crate::{
-    plan::{Plan, view::Node},
+    plan::view::Node,
     policy::{Layer, files::Access},
     sys::descriptors::inherited,
 };
@@ -19,7 +25,7 @@ use crate::{
 const LATEST: ABI = ABI::V10;
 
 /// Ports are left alone: the network namespace decides on those, and inside it any may be used.
-pub fn apply(plan: &Plan) -> io::Result<()> {
+pub fn apply(plan: &Blueprint, keep_fds: &[RawFd]) -> io::Result<()> {
     if !plan.kernel.has_file_rules && !plan.kernel.has(Layer::LandlockScopes) {
         return Ok(());
     }
@@ -31,7 +37,7 @@ pub fn apply(plan: &Plan) -> io::Result<()> {
     let mut ruleset = ruleset.create().map_err(io::Error::other)?;
     if plan.kernel.has_file_rules {
         allow_view(&mut ruleset, plan)?;
-        allow_streams(&mut ruleset, plan)?;
+        allow_streams(&mut ruleset, keep_fds)?;
     }
     match ruleset.restrict_self().map_err(io::Error::other)?.ruleset {
         RulesetStatus::NotEnforced => Err(io::Error::other("the kernel enforced no rule")),
@@ -52,7 +58,7 @@ pub fn enclose_signals() -> io::Result<()> {
     }
 }
 
-fn allow_view(ruleset: &mut RulesetCreated, plan: &Plan) -> io::Result<()> {
+fn allow_view(ruleset: &mut RulesetCreated, plan: &Blueprint) -> io::Result<()> {
     use AccessFs::{IoctlDev, MakeBlock, MakeChar, ResolveUnix, Truncate, WriteFile};
     // Sockets that the jail itself makes need no right.
     let write = AccessFs::from_all(LATEST) & !(IoctlDev | MakeBlock | MakeChar | ResolveUnix);
@@ -90,8 +96,8 @@ fn allow_view(ruleset: &mut RulesetCreated, plan: &Plan) -> io::Result<()> {
 }
 
 /// Lets `/dev/stdout` and its kin be opened again, but only in the way that they were given.
-fn allow_streams(ruleset: &mut RulesetCreated, plan: &Plan) -> io::Result<()> {
-    for fd in [0, 1, 2].iter().chain(&plan.command.keep_fds).copied().filter_map(inherited) {
+fn allow_streams(ruleset: &mut RulesetCreated, keep_fds: &[RawFd]) -> io::Result<()> {
+    for fd in [0, 1, 2].iter().chain(keep_fds).copied().filter_map(inherited) {
         let flags = fcntl_getfl(fd)?;
         let mut rights = BitFlags::empty();
         rights.set(AccessFs::ReadFile, !flags.contains(OFlags::WRONLY));

@@ -1,27 +1,43 @@
-//! Carries out a [`Plan`]. [`init::run`] lists the steps in their order.
+//! Carries out a [`Plan`]. [`init`] lists the steps in their order.
 
+mod blueprint;
 pub mod channel;
 mod command;
 mod identity;
 mod init;
+mod job;
 mod landlock;
 mod mounts;
 pub mod network;
 pub mod pty;
+mod store;
 mod watchdog;
 
-use std::{cell::Cell, fmt::Display, io, os::fd::OwnedFd};
+use std::{
+    cell::Cell,
+    fmt::Display,
+    io::{self, PipeWriter},
+    os::fd::{OwnedFd, RawFd},
+    path::PathBuf,
+    time::Duration,
+};
 
 use nix::sched::CloneFlags;
-use rustix::process::{Pid, Rlimit, WaitOptions, waitpid};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    plan::Plan,
-    policy::Layer,
-    sys::{process::fork, signals},
+    host::mounts::Changes,
+    plan::{Outline, Plan},
+    sys::{
+        cpus,
+        process::fork,
+        signals::{self, Inherited},
+    },
 };
+use blueprint::Blueprint;
 use channel::{Channel, Order, Report, Usage};
+use init::Init;
 use network::{Socket, SocketMaker};
 
 /// A step of the set-up that failed.
@@ -48,69 +64,124 @@ impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     }
 }
 
-/// What a launch needs beside its plan.
+/// What init starts with. The plan follows.
 pub struct Launch<'a> {
-    pub plan: &'a Plan,
+    pub outline: &'a Outline,
     /// Made in the jail's network before the command starts.
-    pub sockets: &'a [Socket],
+    pub sockets: Vec<Socket>,
     pub terminal: Option<pty::Wanted>,
-    /// What the command inherits of the caller's own state, which the supervisor has changed.
-    pub signals: signals::Inherited,
-    pub open_files: Rlimit,
+    pub keep_fds: &'a [RawFd],
+    /// The file that init's number is written to, to move it into a cgroup.
+    pub cgroup: Option<PathBuf>,
+    /// What the command inherits of the caller's own state, which the supervisor changes.
+    signals: Inherited,
+    open_files: Rlimit,
+}
+
+impl<'a> Launch<'a> {
+    pub fn new(outline: &'a Outline) -> Result<Self, StepError> {
+        // Each grant and each connection takes descriptors.
+        let open_files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).ok();
+        // Planning may wait for a secret's command or a slow disk, and the user may interrupt that.
+        let signals =
+            Inherited::take_over().and_then(|signals| signals.unblock().map(|()| signals));
+        let (sockets, terminal, keep_fds, cgroup) = Default::default();
+        Ok(Self {
+            outline,
+            sockets,
+            terminal,
+            keep_fds,
+            cgroup,
+            signals: signals.step("read the signal mask")?,
+            open_files,
+        })
+    }
 }
 
 /// A running jail. Dropping it kills all that is inside.
 pub struct Jail {
     init: Pid,
     channel: Channel<Order, Report>,
+    /// Open until the plan is sent.
+    blueprint: Option<PipeWriter>,
+    /// Tells of mounts that the host has made since init copied them.
+    mounts: Changes,
     has_namespaces: bool,
     /// What the jail used, once init has said that it is empty.
     usage: Cell<Option<Usage>>,
 }
 
+/// The namespaces of jails that have ended count against the quota until the kernel gets round to them.
+fn make_namespaces<T>(make: impl Fn() -> io::Result<T>) -> Result<T, StepError> {
+    let mut made = make();
+    for pause in [10, 50, 250] {
+        if made.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOSPC)) {
+            std::thread::sleep(Duration::from_millis(pause));
+            made = make();
+        }
+    }
+    made.step("create the jail's namespaces")
+}
+
 impl Jail {
-    /// Starts init, which builds the jail and reports on how that went. `admit` sees it before it goes on.
-    pub fn start(
-        launch: &Launch,
-        admit: impl FnOnce(Pid) -> io::Result<()>,
-    ) -> Result<(Self, SocketMaker), StepError> {
-        let (channel, init_channel) = Channel::pair().step("connect to the jail")?;
-        let (maker, init_maker) = Channel::pair().step("connect to the jail")?;
-        let mut namespaces = CloneFlags::CLONE_NEWUSER
-            | CloneFlags::CLONE_NEWNS
-            | CloneFlags::CLONE_NEWPID
-            | CloneFlags::CLONE_NEWIPC
-            | CloneFlags::CLONE_NEWUTS
-            | CloneFlags::CLONE_NEWCGROUP;
-        namespaces.set(CloneFlags::CLONE_NEWNET, launch.plan.kernel.has_own_network);
-        let has_namespaces = launch.plan.kernel.has(Layer::Namespaces);
-        let start = || {
-            fork(if has_namespaces { namespaces } else { CloneFlags::empty() }, || {
-                init::run(launch, &init_channel, &init_maker)
-            })
+    /// Starts init, which makes the namespaces and then waits for [`Self::build`].
+    pub fn start(launch: &Launch) -> Result<(Self, SocketMaker), StepError> {
+        let (channel, supervisor) = Channel::pair().step("connect to the jail")?;
+        let (maker, sockets) = Channel::pair().step("connect to the jail")?;
+        let (blueprint, sender) = io::pipe().step("connect to the jail")?;
+        let Outline { has_namespaces, ref identity, .. } = *launch.outline;
+        // Init makes the others, which are slow, on a CPU of its own.
+        let mut namespaces = CloneFlags::empty();
+        namespaces.set(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, has_namespaces);
+        let mounts = Changes::watch().step("watch the host's mounts")?;
+        let ties = Init { launch, supervisor, sockets, blueprint };
+        let init = make_namespaces(|| fork(namespaces, || ties.run()))?;
+        drop(ties);
+        let jail = Self {
+            init,
+            channel,
+            blueprint: Some(sender),
+            mounts,
+            has_namespaces,
+            usage: Cell::default(),
         };
-        let mut started = start();
-        // The namespaces of jails that have ended count against the quota until the kernel gets round to them.
-        for pause in [10, 50, 250] {
-            if started.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOSPC)) {
-                std::thread::sleep(std::time::Duration::from_millis(pause));
-                started = start();
-            }
+        cpus::send_elsewhere(init).step("give init its CPUs")?;
+        if let Some(file) = &launch.cgroup {
+            std::fs::write(file, init.to_string()).step("move the jail into its cgroup")?;
         }
-        let init = started.step("create the jail's namespaces")?;
-        drop((init_channel, init_maker));
-        let jail = Self { init, channel, has_namespaces, usage: Cell::default() };
-        admit(init).step("move the jail into its cgroup")?;
         if has_namespaces {
-            identity::map(init, &launch.plan.identity).step("map the user into the jail")?;
+            identity::map(init, identity).step("map the user into the jail")?;
         }
-        // If init is gone already, its report says why.
-        jail.order(&Order::Proceed).ok();
+        jail.order(&Order::Mapped);
         Ok((jail, SocketMaker(maker)))
     }
 
-    pub fn order(&self, order: &Order) -> io::Result<()> {
-        self.channel.send(order, None)
+    /// Has init build the jail. It reports on how that went, and starts the command on
+    /// [`Order::Proceed`].
+    pub fn build(
+        started: (Self, SocketMaker),
+        launch: &Launch,
+        plan: &Plan,
+    ) -> Result<(Self, SocketMaker), StepError> {
+        // Planning triggers automounts, which only a new init would have.
+        let (mut jail, maker) = if started.0.mounts.any() {
+            drop(started);
+            Self::start(launch)?
+        } else {
+            started
+        };
+        match jail.blueprint.take().map_or(Ok(()), |pipe| Blueprint::send(plan, pipe)) {
+            // Init is gone already, and its report says why.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            sent => sent.step("send the plan")?,
+        }
+        Ok((jail, maker))
+    }
+
+    /// If init cannot be told, its end is the next thing that is heard of it.
+    pub fn order(&self, order: &Order) {
+        self.channel.send(order, None).ok();
     }
 
     /// Waits for init's next report.
@@ -134,9 +205,14 @@ impl Jail {
             && rustix::fs::stat("/proc/self/ns/pid")
                 .is_ok_and(|found| found.st_ino == HOSTS_PID_NAMESPACE)
         {
+            self.hang_up();
             std::mem::forget(self);
         }
         usage.unwrap_or_default()
+    }
+
+    fn hang_up(&self) {
+        rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both).ok();
     }
 
     pub fn channel(&self) -> &Channel<Order, Report> {
@@ -152,7 +228,8 @@ impl Drop for Jail {
         if self.has_namespaces {
             signals::send(self.init.as_raw_pid(), libc::SIGKILL).ok();
         } else {
-            rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both).ok();
+            self.blueprint = None;
+            self.hang_up();
         }
         waitpid(Some(self.init), WaitOptions::empty()).ok();
     }

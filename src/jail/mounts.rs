@@ -6,59 +6,105 @@
 
 use std::{
     collections::VecDeque,
-    ffi::{CStr, CString, OsStr},
+    ffi::{CStr, OsStr},
     io::{self, Write},
     os::fd::{AsFd, AsRawFd, OwnedFd},
     path::Path,
 };
 
 use rustix::{
-    fs::{self, AtFlags, FileType, Mode, StatVfsMountFlags},
+    fs::{self, FileType, Mode, StatVfsMountFlags},
     io::Errno,
     mount::{self, MountFlags, MountPropagationFlags, UnmountFlags},
     process,
 };
 
-use super::{Step, StepError};
+use super::{
+    Blueprint, Step, StepError,
+    store::{STAGE, Store},
+};
 use crate::{
-    plan::{
-        Plan,
-        view::{Node, Service, View},
-    },
+    plan::view::{Node, Service, View},
     policy::files::Access,
     sys::{dir::Dir, kernel::restrict_mount},
     text::shown,
 };
 
-/// Where the jail is put together. Every kernel has this directory, and no grant lies in it.
-const STAGE: &str = "/proc/fs";
-
 const WRITABLE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const READ_ONLY: MountFlags = WRITABLE.union(MountFlags::RDONLY);
 
-/// The host's side of each node that has one, in the view's order.
-pub struct Sources(VecDeque<OwnedFd>);
+/// The host's side of each node that has one, in the view's order. `None` for one that is gone.
+pub struct Sources(VecDeque<Option<OwnedFd>>);
 
-pub fn open_sources(plan: &Plan) -> Result<Sources, StepError> {
+/// Leaves out those of the nodes that are `built` already.
+pub fn open_sources(view: &View, built: Option<&Foundation>) -> Result<Sources, StepError> {
     let root = Dir::open("/".as_ref()).step("open the host's root")?;
-    let sources = plan.view.iter().filter_map(|(_, node)| match node {
-        Node::Host { source, .. } | Node::Private { source } => Some(source),
-        _ => None,
-    });
-    let open =
-        |source: &Path| root.handle(relative(source)).step(format_args!("open {}", shown(source)));
-    sources.map(|source| open(source)).collect::<Result<_, _>>().map(Sources)
+    let mut sources = VecDeque::new();
+    for (path, node) in
+        view.iter().filter(|(path, _)| built.is_none_or(|built| built.view.get(path).is_none()))
+    {
+        let (source, opened) = match node {
+            Node::Host { source, .. } | Node::Private { source } => {
+                (source, root.handle(relative(source)))
+            }
+            Node::Extended { source, .. } => (source, root.file(relative(source)).map(Into::into)),
+            _ => continue,
+        };
+        // A directory that is rebuilt entry by entry may have had a temporary file. It covers nothing.
+        let is_dispensable = || {
+            matches!(node, Node::Host { access: Access::Read, .. })
+                && path.parent().is_some_and(|parent| view.holder(parent).1 == &Node::Skeleton)
+        };
+        sources.push_back(match opened {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && is_dispensable() => None,
+            opened => Some(opened.step(format_args!("open {}", shown(source)))?),
+        });
+    }
+    Ok(Sources(sources))
+}
+
+/// The first mounts of a view, made before the rest is known.
+pub struct Foundation<'a> {
+    view: &'a View,
+    store: Store,
+    needs_walk: bool,
+}
+
+impl<'a> Foundation<'a> {
+    pub fn lay(view: &'a View) -> Result<Self, StepError> {
+        let sources = open_sources(view, None)?;
+        let mut builder = Builder::new(Store::mount(view, None)?, sources);
+        builder.add_all(view, None)?;
+        Ok(Self { view, store: builder.store, needs_walk: builder.needs_walk })
+    }
+
+    /// Takes it down again if `plan` cannot be built on it.
+    pub fn keep_for(self, plan: &Blueprint) -> Result<Option<Self>, StepError> {
+        if plan.limits.tmp.is_none() && plan.view.extends(self.view) {
+            return Ok(Some(self));
+        }
+        mount::unmount(STAGE, UnmountFlags::DETACH).step("start the view again").map(|()| None)
+    }
+}
+
+/// A mount that the host makes later would arrive writable, even below a read-only grant.
+pub fn part_from_host() -> Result<(), StepError> {
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .step("part from the host's mounts")
 }
 
 /// Returns the listeners of the services.
-pub fn enter(plan: &Plan, sources: Sources) -> Result<Vec<(Service, OwnedFd)>, StepError> {
-    // A mount that the host makes later would arrive writable, even below a read-only grant.
-    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .step("part from the host's mounts")?;
-    let mut builder = Builder::new(sources, plan).step("make the jail's memory file system")?;
-    for (path, node) in plan.view.iter() {
-        builder.add(path, node).step(format_args!("mount {}", shown(path)))?;
-    }
+pub fn enter(
+    plan: &Blueprint,
+    foundation: Option<Foundation>,
+    sources: Sources,
+) -> Result<Vec<(Service, OwnedFd)>, StepError> {
+    let (store, built, needs_walk) = match foundation {
+        Some(Foundation { view, store, needs_walk }) => (store, Some(view), needs_walk),
+        None => (Store::mount(&plan.view, plan.limits.tmp)?, None, false),
+    };
+    let mut builder = Builder { needs_walk, ..Builder::new(store, sources) };
+    builder.add_all(&plan.view, built)?;
     let services = std::mem::take(&mut builder.services);
     let root = builder.seal(&plan.view).step("make the view read-only")?;
     // The old root ends up on top of the new one, from where it is taken off.
@@ -109,9 +155,7 @@ struct Level<'a> {
 }
 
 struct Builder<'a> {
-    /// One file system holds all that is generated or temporary. No jail sees its top.
-    store: Dir,
-    stored: usize,
+    store: Store,
     sources: Sources,
     /// The mounts above the current node, outermost first.
     levels: Vec<Level<'a>>,
@@ -123,44 +167,28 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(sources: Sources, plan: &Plan) -> io::Result<Self> {
-        let mut options = String::from("mode=0755");
-        if let Some(size) = plan.limits.tmp {
-            let own = plan.view.iter().map(|(_, node)| {
-                if let Node::Generated(content) = node {
-                    content.len().next_multiple_of(4096)
-                } else {
-                    0
-                }
-            });
-            let own = own.sum::<usize>() as u64;
-            // Empty files take memory too.
-            options += &format!(
-                ",size={},nr_inodes={}",
-                size + own,
-                size / 1024 + 8 * plan.view.iter().count() as u64
-            );
-        }
-        mount::mount("tmpfs", STAGE, "tmpfs", WRITABLE, CString::new(options)?.as_c_str())?;
-        process::chdir("/proc/self/fd")?;
-        let store = Dir::open(STAGE.as_ref())?;
-        Ok(Self {
-            store,
-            stored: 0,
-            sources,
-            levels: Vec::new(),
-            skeletons: Vec::new(),
-            needs_walk: false,
-            services: Vec::new(),
+    fn new(store: Store, sources: Sources) -> Self {
+        let (levels, skeletons, services) = Default::default();
+        Self { store, sources, levels, skeletons, needs_walk: false, services }
+    }
+
+    fn add_all(&mut self, view: &'a View, built: Option<&View>) -> Result<(), StepError> {
+        view.iter().try_for_each(|(path, node)| {
+            let is_built = built.is_some_and(|built| built.get(path).is_some());
+            self.add(path, node, is_built).step(format_args!("mount {}", shown(path)))
         })
     }
 
-    fn add(&mut self, path: &'a Path, node: &'a Node) -> io::Result<()> {
+    fn add(&mut self, path: &'a Path, node: &'a Node, is_built: bool) -> io::Result<()> {
         while self.levels.last().is_some_and(|level| !path.starts_with(level.path)) {
             self.levels.pop();
         }
         let above = self.levels.last().map(|level| level.node);
         let mounted = match node {
+            // Of what is there already, only the mounts that others can lie in matter.
+            Node::Link(_) | Node::Host { access: Access::Device, .. } if is_built => return Ok(()),
+            Node::Skeleton if is_built && above == Some(&Node::Skeleton) => return Ok(()),
+            _ if is_built => self.reopen(path)?,
             Node::Directory | Node::Link(_) if !above.is_some_and(Node::is_ours) => return Ok(()),
             Node::Directory => return self.target(path, true).and_then(|dir| make_private(&dir)),
             Node::Link(target) => {
@@ -171,6 +199,11 @@ impl<'a> Builder<'a> {
                 let address =
                     rustix::net::SocketAddrUnix::new(Path::new(&name_of(&dir)).join(name))?;
                 self.services.push((*service, super::channel::listen(&address)?));
+                return Ok(());
+            }
+            Node::Host { .. }
+                if self.sources.0.pop_front_if(|source| source.is_none()).is_some() =>
+            {
                 return Ok(());
             }
             // In a skeleton these need no mount of their own.
@@ -207,25 +240,22 @@ impl<'a> Builder<'a> {
     }
 
     fn source(&mut self, path: &Path, node: &Node) -> io::Result<OwnedFd> {
-        self.stored += 1;
-        let name = self.stored.to_string();
-        let name = OsStr::new(&name);
-        let mode = match node {
-            Node::Host { .. } | Node::Private { .. } => {
-                return Ok(self.sources.0.pop_front().ok_or(Errno::BADF)?);
+        match node {
+            Node::Host { .. } | Node::Private { .. } => self.next_source(),
+            Node::Sealed => self.target(path, false),
+            Node::Extended { addition, .. } => {
+                let original = self.next_source()?;
+                self.store.file(Some(&original), addition.as_bytes(), 0o644)
             }
-            Node::Sealed => return self.target(path, false),
-            Node::Unreadable => return self.store.create_new(name, 0).map(Into::into),
-            Node::Generated(content) => {
-                let mut file = self.store.create_new(name, 0o644)?;
-                return file.write_all(content).map(|()| file.into());
-            }
-            Node::Temporary(mode) => *mode,
-            _ => 0o755,
-        };
-        fs::mkdirat(&self.store, name, Mode::empty())?;
-        fs::chmodat(&self.store, name, Mode::from_raw_mode(mode), AtFlags::empty())?;
-        self.store.handle(name.as_ref())
+            Node::Generated(content) => self.store.file(None, content, 0o644),
+            Node::Unreadable => self.store.file(None, &[], 0),
+            Node::Temporary(mode) => self.store.directory(*mode),
+            _ => self.store.directory(0o755),
+        }
+    }
+
+    fn next_source(&mut self) -> io::Result<OwnedFd> {
+        Ok(self.sources.0.pop_front().flatten().ok_or(Errno::BADF)?)
     }
 
     /// The mount that `path` lies in, and the way from there. The root lies in the store.
@@ -234,7 +264,7 @@ impl<'a> Builder<'a> {
             Some(level) => {
                 (&level.dir, path.strip_prefix(level.path).unwrap_or(path), level.node.is_ours())
             }
-            None => (&self.store, "root".as_ref(), true),
+            None => (&self.store.top, "root".as_ref(), true),
         }
     }
 
@@ -276,7 +306,7 @@ impl<'a> Builder<'a> {
         let mut expected = fs::fstat(&source)?;
         // A file that is mounted on the host and was deleted at its source cannot be mounted again.
         if expected.st_nlink == 0 && matches!(node, Node::Host { access: Access::Read, .. }) {
-            source = self.source(path, &Node::Generated(std::fs::read(name_of(&source))?))?;
+            source = self.store.file(None, &std::fs::read(name_of(&source))?, 0o644)?;
             expected = fs::fstat(&source)?;
         }
         let target =
@@ -312,9 +342,12 @@ fn restrictions(node: &Node) -> Option<MountFlags> {
         Node::Private { .. } | Node::Host { access: Access::Write, .. } => Some(WRITABLE),
         // Read-only stops `chmod`, and not the use of a device.
         Node::Host { access: Access::Device, .. } => Some(MountFlags::RDONLY | MountFlags::NOSUID),
-        Node::Host { .. } | Node::Generated(_) | Node::Unreadable | Node::Sealed | Node::Sys => {
-            Some(READ_ONLY)
-        }
+        Node::Host { .. }
+        | Node::Generated(_)
+        | Node::Extended { .. }
+        | Node::Unreadable
+        | Node::Sealed
+        | Node::Sys => Some(READ_ONLY),
         _ => None,
     }
 }

@@ -50,14 +50,14 @@ impl SocketMaker {
     }
 }
 
-pub fn deliver(supervisor: &SocketServer, socket: Socket) -> io::Result<()> {
-    match make(socket) {
+pub fn deliver(supervisor: &SocketServer, made: io::Result<OwnedFd>) -> io::Result<()> {
+    match made {
         Ok(fd) => supervisor.send(&None, Some(fd.as_fd())),
         Err(error) => supervisor.send(&error.raw_os_error(), None),
     }
 }
 
-fn make(socket: Socket) -> io::Result<OwnedFd> {
+pub(super) fn make(socket: Socket) -> io::Result<OwnedFd> {
     let open = |address: IpAddr, kind, protocol| {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)
@@ -117,9 +117,6 @@ pub fn configure(mode: Mode) -> io::Result<()> {
         RTN_LOCAL, RTPROT_BOOT,
     };
     const LOOPBACK: [u8; 4] = 1u32.to_ne_bytes();
-    if mode == Mode::Host {
-        return Ok(());
-    }
     let kernel =
         net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     let up = (libc::IFF_UP as u32).to_ne_bytes();

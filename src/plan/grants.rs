@@ -234,9 +234,8 @@ impl Grants {
         let granted = self.rules.iter().chain(&self.moved).filter(|rule| !rule.access.restricts());
         let mut repeated = Vec::new();
         for alias in granted.flat_map(|rule| mounts::aliases(&table, &rule.path)) {
-            let below = self.rules.paths_from(&alias.other).skip_while(|path| *path == alias.other);
-            let within = below
-                .flat_map(|path| self.rules.over(path).take_while(move |rule| rule.path == path));
+            let below = self.rules.below(&alias.other).filter(|(path, _)| *path != alias.other);
+            let within = below.flat_map(|(_, rules)| rules);
             for rule in within.filter(|rule| rule.access.restricts()) {
                 let path = rebased(&rule.path, &alias.other, &alias.path);
                 repeated.extend(path.map(|path| FileRule { path, ..rule.clone() }));

@@ -1,13 +1,15 @@
 //! Which of the kernel's layers a jail gets on this host, and the filters that make up for a lack.
 
-use super::{PlanError, limits::Limits};
+use serde::{Deserialize, Serialize};
+
+use super::{Outline, PlanError, limits::Limits};
 use crate::{
     config::docker_seccomp::compile,
-    host::obstacles::is_switched_off,
     policy::{Backend, Layer, Policy, network::Mode, source::Source},
     sys::kernel::landlock_abi,
 };
 
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Kernel {
     pub backend: Backend,
     /// Landlock's, or 0 if there is none.
@@ -20,11 +22,13 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub(super) fn plan(policy: &Policy, network: Mode, limits: &Limits) -> Result<Self, PlanError> {
+    pub(super) fn plan(
+        policy: &Policy,
+        outline: &Outline,
+        limits: &Limits,
+    ) -> Result<Self, PlanError> {
         let (abi, backend, is_nested) = (landlock_abi(), policy.backend.value, policy.nested.value);
-        let has_namespaces = backend == Backend::Namespaces;
-        let has_own_network = has_namespaces
-            && (network == Mode::Allowlist || (network == Mode::None && !is_switched_off("net")));
+        let &Outline { has_namespaces, network, has_own_network, .. } = outline;
         // Under file rules ABI 1 refuses renames between directories, and every ABI refuses `mount`.
         let has_file_rules = abi >= 2 && !is_nested;
         let mut kernel =

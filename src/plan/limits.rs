@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use rustix::thread::{CpuSet, sched_getaffinity};
+use serde::{Deserialize, Serialize};
 
 use super::{Context, PlanError};
-use crate::policy::{Backend, limits::Limit};
+use crate::{
+    policy::{Backend, limits::Limit},
+    sys::cpus,
+};
 
-#[derive(Default)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Limits {
     in_cgroup: Vec<Limit>,
     pub timeout: Option<Duration>,
@@ -15,7 +18,7 @@ pub struct Limits {
     /// For init's watchdog.
     pub memory: Option<u64>,
     pub processes: Option<u64>,
-    pub cpus: Option<CpuSet>,
+    pub cpus: Option<Vec<usize>>,
 }
 
 impl Limits {
@@ -65,13 +68,10 @@ impl Limits {
 }
 
 /// Not always the first ones, or all jails of a host would crowd onto those.
-fn some_cpus(count: usize) -> std::io::Result<CpuSet> {
-    let allowed = sched_getaffinity(None)?;
-    let mut numbers: Vec<_> =
-        (0..CpuSet::MAX_CPU).filter(|&number| allowed.is_set(number)).collect();
+fn some_cpus(count: usize) -> std::io::Result<Vec<usize>> {
+    let mut numbers = cpus::allowed()?;
     let start = usize::from(u16::from_ne_bytes(crate::sys::random()?)) % numbers.len().max(1);
     numbers.rotate_left(start);
-    let mut chosen = CpuSet::new();
-    numbers.into_iter().take(count).for_each(|number| chosen.set(number));
-    Ok(chosen)
+    numbers.truncate(count);
+    Ok(numbers)
 }

@@ -8,7 +8,9 @@ mod git;
 mod grants;
 mod kernel;
 pub mod limits;
+mod outline;
 mod project;
+mod raw_path;
 mod root;
 mod settings;
 mod slurm;
@@ -20,27 +22,24 @@ pub mod view;
 use std::{
     ffi::OsString,
     io,
-    os::fd::RawFd,
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
-    host::{
-        Host,
-        accounts::{Account, STAND_IN},
-        project::Project,
-        reach::Reachable,
-    },
+    host::{Host, project::Project, reach::Reachable},
     policy::{
-        Backend, Filter, Policy, expand::Variables, files::FileRules, limits::Limit, network::Mode,
+        Filter, Policy, expand::Variables, files::FileRules, limits::Limit, network::Mode,
         source::Source,
     },
     state::Storage,
-    sys::dir::Owner,
     text::shown,
 };
 
 pub use environment::MPI_INTERFACE;
+pub use kernel::Kernel;
+pub use outline::{Identity, Outline};
 pub use project::Guarded;
 pub use slurm::{SLURM_COMMANDS, ranks_dir};
 use view::View;
@@ -68,9 +67,9 @@ impl PlanError {
 /// What the user asked to run.
 pub struct Request<'a> {
     pub id: &'a str,
+    pub outline: &'a Outline,
     /// The program's name, then its arguments. Empty when nothing will run.
     pub command: &'a [OsString],
-    pub keep_fds: &'a [RawFd],
     pub stand_ins: &'a StandIns,
     /// The limits that a cgroup holds.
     pub in_cgroup: &'a [Limit],
@@ -80,7 +79,7 @@ pub struct Request<'a> {
 #[derive(Default)]
 pub struct StandIns {
     pub variables: Vec<(String, String)>,
-    pub files: Vec<(PathBuf, Vec<u8>)>,
+    pub files: Vec<(PathBuf, view::Node)>,
     /// Variables of the host that hold a secret's value.
     pub withheld: Vec<OsString>,
     pub notices: Vec<String>,
@@ -98,7 +97,7 @@ pub struct Plan {
     /// The host directory that stands in for `$TMPDIR`, which the supervisor makes and removes.
     pub scratch: Option<PathBuf>,
     pub network: Mode,
-    pub kernel: kernel::Kernel,
+    pub kernel: Kernel,
     pub limits: limits::Limits,
     /// Where nothing is mounted: the directories, links and files to make in our own storage instead.
     pub made: Vec<(PathBuf, view::Node)>,
@@ -116,50 +115,13 @@ pub struct Plan {
     pub notices: Vec<String>,
 }
 
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Command {
     /// The program's name, then its arguments.
     pub arguments: Vec<OsString>,
     pub environment: Variables,
+    #[serde(with = "raw_path")]
     pub directory: PathBuf,
-    pub keep_fds: Vec<RawFd>,
-}
-
-/// Who the command is.
-pub struct Identity {
-    /// To the host.
-    pub outside: Owner,
-    /// To itself.
-    pub inside: Account,
-    /// Whether the caller is root.
-    pub by_root: bool,
-}
-
-impl Identity {
-    /// Root works as the project's owner. If that is root too, it gets another number inside,
-    /// since programs take uid 0 for a licence, and agents refuse it.
-    fn of(host: &Host, project: &Project) -> Self {
-        let caller = &host.accounts.caller;
-        let by_root = caller.id.uid == 0;
-        let (outside, mut inside) = match project.owner {
-            _ if !by_root => (caller.id, caller.clone()),
-            Owner { uid: 0, .. } => {
-                let id = Owner { uid: 1000, gid: 1000 };
-                (caller.id, Account { id, name: STAND_IN.into(), ..caller.clone() })
-            }
-            owner => {
-                // Root's group reads things that an ordinary one does not.
-                let id = Owner { gid: if owner.gid == 0 { owner.uid } else { owner.gid }, ..owner };
-                (id, host.accounts.look_up(id))
-            }
-        };
-        inside.home = host.home.clone();
-        Self { outside, inside, by_root }
-    }
-
-    /// Whom root works for, if for another.
-    pub fn works_for(&self) -> Option<Owner> {
-        Some(self.outside).filter(|owner| self.by_root && owner.uid != 0)
-    }
 }
 
 /// What every step of planning needs to know.
@@ -187,7 +149,7 @@ impl Plan {
         project: &Project,
         request: &Request,
     ) -> Result<Self, PlanError> {
-        let identity = Identity::of(host, project);
+        let Outline { identity, has_namespaces, network, .. } = request.outline;
         let storage = storage_for(host, policy, project);
         let reachable = Reachable::new(host, policy, &project.path);
         let home = host.paths.resolve(&host.home).path;
@@ -195,24 +157,21 @@ impl Plan {
             host,
             policy,
             project,
-            identity: &identity,
+            identity,
             storage: &storage,
             reachable: &reachable,
             stand_ins: request.stand_ins,
             home,
         };
 
-        let has_mounts = policy.backend.value == Backend::Namespaces;
-        let network =
-            if has_mounts { policy.network.mode.value } else { unmounted::network(host, policy)? };
         let limits = limits::Limits::plan(&context, request.in_cgroup)?;
-        let kernel = kernel::Kernel::plan(policy, network, &limits)?;
-        let mut view = View::default();
+        let kernel = Kernel::plan(policy, request.outline, &limits)?;
+        let mut view = request.outline.foundation.clone();
         let mut environment = environment::inherit(&context);
         let mut grants = grants::collect(&context, request.command.first().map(Path::new))?;
         system::add_fixed(&context, &mut view, &mut grants);
         software::add_caches(&context, &mut view, &grants);
-        if has_mounts {
+        if *has_namespaces {
             system::add_names(&context, &mut view, &mut grants);
             settings::add_ssh(&context, &mut view, &grants);
         } else if let Some(rule) = grants.moved.first() {
@@ -254,15 +213,14 @@ impl Plan {
             root::shield_kernel(host, &mut view)?;
         }
 
-        let command =
-            Command { arguments, environment, directory, keep_fds: request.keep_fds.into() };
+        let command = Command { arguments, environment, directory };
         let mut plan = Self {
             project: project.path.clone(),
             view,
             rules: grants.rules,
             state_dir: reachable.state_dir,
             scratch,
-            network,
+            network: *network,
             kernel,
             limits,
             made: Vec::new(),
@@ -274,10 +232,10 @@ impl Plan {
             copies,
             warnings: grants.warnings,
             notices: [&policy.notices[..], &request.stand_ins.notices, &grants.notices].concat(),
-            identity,
+            identity: identity.clone(),
             storage,
         };
-        if !has_mounts {
+        if !has_namespaces {
             unmounted::restate(&mut plan, host, policy, request.id)?;
         }
         Ok(plan)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Command, Context, Guarded, Identity, OWN_DIR, Plan, PlanError,
+    Command, Context, Guarded, OWN_DIR, Outline, Plan, PlanError,
     kernel::Kernel,
     limits::Limits,
     view::{Node, Service, View},
@@ -78,6 +78,7 @@ impl Plan {
     /// The system, Slurm and the host's network, but no file of the user's and no `srun` at its own path.
     pub fn for_srun(
         host: &Host,
+        outline: &Outline,
         users: &Policy,
         clients: &Path,
         arguments: &[String],
@@ -127,17 +128,16 @@ impl Plan {
         view.put("/proc", Node::Proc);
         view.put("/sys", Node::Sys);
         view.put("/tmp", Node::Temporary(0o1777));
-        let caller = &host.accounts.caller;
         Ok(Self {
             project: "/tmp".into(),
-            identity: Identity { outside: caller.id, inside: caller.clone(), by_root: false },
+            identity: outline.identity.clone(),
             view,
             rules: Default::default(),
             storage: Storage::new("/tmp".as_ref(), None, &policy),
             state_dir: PathBuf::new(),
             scratch: None,
-            network: Mode::Host,
-            kernel: Kernel::plan(&policy, Mode::Host, &limits)?,
+            network: outline.network,
+            kernel: Kernel::plan(&policy, outline, &limits)?,
             limits,
             made: Vec::new(),
             slurm: None,
@@ -147,7 +147,6 @@ impl Plan {
                 arguments: [&moved].into_iter().chain(arguments).map(Into::into).collect(),
                 environment,
                 directory: "/tmp".into(),
-                keep_fds: Vec::new(),
             },
             guarded: Guarded::default(),
             copies: Vec::new(),

@@ -11,6 +11,7 @@ use super::{
     view::{Node, Service, View},
 };
 use crate::{
+    host::Host,
     policy::{
         files::{Access, FileRule, FileRules, Home},
         network::Mode,
@@ -28,18 +29,15 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants) {
+/// What no policy decides on, although a grant may replace it.
+pub(super) fn foundation(host: &Host) -> View {
+    let mut view = View::default();
     view.put("/proc", Node::Proc);
     view.put("/sys", Node::Sys);
     view.put("/dev", Node::Skeleton);
     view.put("/dev/pts", Node::Terminals);
     for path in DEVICES.map(|name| Path::new("/dev").join(name)) {
-        if context
-            .host
-            .paths
-            .entry(&path)
-            .is_ok_and(|entry| entry.kind == FileType::CharacterDevice)
-        {
+        if host.paths.entry(&path).is_ok_and(|entry| entry.kind == FileType::CharacterDevice) {
             view.put(&path, Node::Host { source: path.clone(), access: Access::Device });
         }
     }
@@ -51,6 +49,10 @@ pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants)
     }
     view.put("/run", Node::Temporary(0o755));
     view.put("/var/run", Node::Link("../run".into()));
+    view
+}
+
+pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants) {
     view.put(runtime_dir(context), Node::Directory);
 
     view.put(OWN_DIR, Node::Skeleton);
@@ -63,8 +65,8 @@ pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants)
             Node::Host { source, access: Access::Read },
         );
     }
-    for (path, content) in &context.stand_ins.files {
-        view.put(path, Node::Generated(content.clone()));
+    for (path, node) in &context.stand_ins.files {
+        view.put(path, node.clone());
     }
     if context.policy.network.mode.value == Mode::Host {
         // It is often a link into /run.

@@ -7,25 +7,29 @@ use std::{
 };
 
 use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
 
-use super::{PlanError, grants::Grants};
+use super::{PlanError, grants::Grants, raw_path};
 use crate::{
     host::{Host, paths::rebased},
     policy::{
         files::{Access, FileRule, FileRules},
         source::Source,
+        tree::PathTree,
     },
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Node {
     /// A file or tree of the host. `access` is never a restriction.
     Host {
+        #[serde(with = "raw_path")]
         source: PathBuf,
         access: Access,
     },
     /// A writable directory of ours on the host, where mount points may be made.
     Private {
+        #[serde(with = "raw_path")]
         source: PathBuf,
     },
     /// A writable directory in memory, with this mode.
@@ -35,10 +39,16 @@ pub enum Node {
     /// A plain directory, where the mount above is ours.
     Directory,
     /// A read-only file with this content.
-    Generated(Vec<u8>),
+    Generated(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// A read-only copy of a file of the host, with more at its end.
+    Extended {
+        #[serde(with = "raw_path")]
+        source: PathBuf,
+        addition: String,
+    },
     /// A file that cannot be opened.
     Unreadable,
-    Link(PathBuf),
+    Link(#[serde(with = "raw_path")] PathBuf),
     /// What is there already, made read-only.
     Sealed,
     Proc,
@@ -48,7 +58,7 @@ pub enum Node {
     Service(Service),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Service {
     Explain,
     Slurm,
@@ -68,11 +78,30 @@ impl Node {
 }
 
 /// In the order of the paths, which puts each parent before what is below it.
-pub struct View(BTreeMap<PathBuf, Node>);
+#[derive(Clone)]
+pub struct View(PathTree<Node>);
 
 impl Default for View {
     fn default() -> Self {
-        Self([("/".into(), Node::Skeleton)].into())
+        let mut view = Self(PathTree::default());
+        view.put("/", Node::Skeleton);
+        view
+    }
+}
+
+impl Serialize for View {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        Vec::from_iter(self.iter().map(|(path, node)| (raw_path::bytes(path), node))).serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for View {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Entry(#[serde(with = "raw_path")] PathBuf, Node);
+        let mut view = Self::default();
+        Vec::deserialize(from)?.into_iter().for_each(|Entry(path, node)| view.put(path, node));
+        Ok(view)
     }
 }
 
@@ -85,11 +114,20 @@ struct Shown {
 
 impl View {
     pub fn iter(&self) -> impl Iterator<Item = (&Path, &Node)> {
-        self.0.iter().map(|(path, node)| (path.as_path(), node))
+        self.0.iter()
     }
 
     pub fn put(&mut self, path: impl Into<PathBuf>, node: Node) {
         self.0.insert(path.into(), node);
+    }
+
+    pub fn get(&self, path: &Path) -> Option<&Node> {
+        self.0.get(path)
+    }
+
+    /// Whether this view results from adding mounts on top of `base`.
+    pub fn extends(&self, base: &Self) -> bool {
+        base.iter().all(|(path, _)| self.0.over(path).eq(base.0.over(path)))
     }
 
     /// Covers a file of the host with other content. A second copy lets the mount be put back.
@@ -114,9 +152,9 @@ impl View {
 
     /// The mount that `path` is or lies in.
     pub fn holder(&self, path: &Path) -> (&Path, &Node) {
-        let nodes = path.ancestors().filter_map(|ancestor| self.0.get_key_value(ancestor));
-        let mut mounts = nodes.filter(|(_, node)| !matches!(node, Node::Directory | Node::Link(_)));
-        mounts.next().map_or((Path::new("/"), &Node::Skeleton), |(path, node)| (path, node))
+        let mount =
+            self.0.over(path).find(|(_, node)| !matches!(node, Node::Directory | Node::Link(_)));
+        mount.unwrap_or((Path::new("/"), &Node::Skeleton))
     }
 
     /// What of the host is at `path`, if anything.
@@ -161,11 +199,7 @@ impl View {
         layout.make_room()?;
         layout.split();
         for link in &grants.links {
-            let is_free = self
-                .0
-                .range(link.path.clone()..)
-                .next()
-                .is_none_or(|(next, _)| !next.starts_with(&link.path));
+            let is_free = self.0.below(&link.path).next().is_none();
             if is_free && self.holder(&link.path).1.is_ours() {
                 self.put(&link.path, Node::Link(link.target.clone()));
             }
@@ -178,7 +212,7 @@ impl View {
     /// the jail could rename it, and make a new path of the same name that nothing covers.
     fn pin(&mut self) {
         let mut pins = Vec::new();
-        for path in self.0.keys() {
+        for (path, _) in self.iter() {
             let Some(shown) = self.shown_under(path).filter(|shown| shown.access == Access::Write)
             else {
                 continue;
@@ -191,7 +225,7 @@ impl View {
                 ));
             }
         }
-        self.0.extend(pins);
+        pins.into_iter().for_each(|(path, node)| self.put(path, node));
     }
 }
 
@@ -207,17 +241,15 @@ struct Layout<'a> {
 impl Layout<'_> {
     /// Carries out the rules on the host's tree `top`, which the jail sees at `at`.
     fn place(&mut self, rules: &FileRules, top: &Path, at: &Path) {
-        for source in rules.paths_from(top) {
-            let (Some(path), Some(rule)) = (rebased(source, top, at), rules.decide(source)) else {
-                continue;
-            };
+        for (source, own) in rules.below(top) {
+            let Some(path) = rebased(source, top, at) else { continue };
             let shown = self.view.shown_at(&path).filter(|shown| shown.source == source);
-            let is_granted_here =
-                || rules.over(source).any(|rule| rule.path == source && !rule.access.restricts());
+            // Most restrictions are on what is not in view anyway.
+            let matters = shown.is_some() || own.iter().any(|rule| !rule.access.restricts());
+            let Some(rule) = matters.then(|| rules.decide(source)).flatten() else { continue };
             match (rule.access, shown) {
                 (Access::Hide, Some(shown)) => self.hide(path, &shown),
                 (Access::Hide, None) => {}
-                (_, None) if !is_granted_here() => {}
                 (_, shown) => self.show(path, source, rule, shown),
             }
         }
@@ -227,7 +259,7 @@ impl Layout<'_> {
         let access = if rule.access == Access::Protect { Access::Read } else { rule.access };
         let is_link_or_missing =
             self.host.paths.entry(source).ok().is_none_or(|entry| entry.kind == FileType::Symlink);
-        let is_taken = rule.source.is_built_in() && self.view.0.contains_key(&path);
+        let is_taken = rule.source.is_built_in() && self.view.get(&path).is_some();
         if !is_link_or_missing && !is_taken && shown.is_none_or(|shown| shown.access != access) {
             self.view.put(path, Node::Host { source: source.into(), access });
         }
@@ -271,7 +303,9 @@ impl Layout<'_> {
             let kind = |path: &Path| self.host.paths.entry(path).map(|entry| entry.kind);
             let is_dir = match node {
                 Node::Host { source, .. } => kind(source) == Ok(FileType::Directory),
-                Node::Generated(_) | Node::Unreadable | Node::Link(_) => false,
+                Node::Generated(_) | Node::Extended { .. } | Node::Unreadable | Node::Link(_) => {
+                    false
+                }
                 _ => true,
             };
             let fits = match (node, kind(&shown.source)) {
@@ -283,9 +317,9 @@ impl Layout<'_> {
             }
         }
         for (path, shown) in homeless {
-            match self.view.0.get(&path) {
+            match self.view.get(&path) {
                 _ if shown.access != Access::Write => self.split_above(&path),
-                Some(Node::Link(_) | Node::Directory) => drop(self.view.0.remove(&path)),
+                Some(Node::Link(_) | Node::Directory) => self.view.0.remove(&path),
                 _ => {
                     let problem = "is needed as a mount point inside a writable grant; create it, or grant less";
                     return Err(PlanError::rule(&Source::built_in("the view"), &path, problem));
@@ -299,7 +333,7 @@ impl Layout<'_> {
     /// Unlike a mount over them, this survives a save by rename on the host.
     fn split(self) {
         let nodes = &mut self.view.0;
-        nodes.extend(self.splits.keys().map(|dir| (dir.clone(), Node::Skeleton)));
+        self.splits.keys().for_each(|dir| nodes.insert(dir.clone(), Node::Skeleton));
         for (dir, shown) in self.splits {
             // What cannot be listed stays empty.
             for entry in fs::read_dir(&shown.source).into_iter().flatten().flatten() {
@@ -316,10 +350,11 @@ impl Layout<'_> {
                 };
                 let path = dir.join(entry.file_name());
                 let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
-                let next = nodes.range(path.clone()..).next().map(|(next, _)| next);
                 let is_taken =
-                    next.is_some_and(|next| *next == path || (!is_dir && next.starts_with(&path)));
-                nodes.extend(node.filter(|_| !is_taken).map(|node| (path, node)));
+                    nodes.below(&path).next().is_some_and(|(next, _)| next == path || !is_dir);
+                if let Some(node) = node.filter(|_| !is_taken) {
+                    nodes.insert(path, node);
+                }
             }
         }
         for path in self.hidden {

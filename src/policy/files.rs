@@ -1,14 +1,13 @@
 //! Rules on paths, and the verdict that they give together.
 
-use std::{
-    collections::BTreeMap,
-    ops::Bound,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::source::{Authority, Source};
+use super::{
+    source::{Authority, Source},
+    tree::PathTree,
+};
 
 /// What a rule does to a path and to everything below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -86,37 +85,36 @@ pub enum Home {
 
 /// Rules on real paths: absolute, and free of links, `.` and `..`.
 #[derive(Clone, Debug, Default)]
-pub struct FileRules(BTreeMap<PathBuf, Vec<FileRule>>);
+pub struct FileRules(PathTree<Vec<FileRule>>);
 
 impl FileRules {
     pub fn add(&mut self, rule: FileRule) {
-        self.0.entry(rule.path.clone()).or_default().push(rule);
+        self.0.get_or_default(&rule.path).push(rule);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &FileRule> {
-        self.0.values().flatten()
+        self.0.iter().flat_map(|(_, rules)| rules)
     }
 
-    /// The paths that have rules, from `top` down, parents first.
-    pub fn paths_from<'a>(&'a self, top: &'a Path) -> impl Iterator<Item = &'a Path> {
-        let onwards = self.0.range::<Path, _>((Bound::Included(top), Bound::Unbounded));
-        onwards.map(|(path, _)| path.as_path()).take_while(move |path| path.starts_with(top))
+    /// The paths that have rules, with those, from `top` down, parents first.
+    pub fn below(&self, top: &Path) -> impl Iterator<Item = (&Path, &Vec<FileRule>)> + use<'_> {
+        self.0.below(top)
     }
 
     /// The rules on `path` and on its ancestors.
-    pub fn over<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a FileRule> {
-        path.ancestors().filter_map(|ancestor| self.0.get(ancestor)).flatten()
+    pub fn over(&self, path: &Path) -> impl Iterator<Item = &FileRule> + use<'_> {
+        self.0.over(path).flat_map(|(_, rules)| rules)
     }
 
     /// The rule that decides on `path`. `Protect` stands for a write grant cut down to reading.
     pub fn decide(&self, path: &Path) -> Option<&FileRule> {
-        let (protections, others): (Vec<_>, Vec<_>) =
-            self.over(path).partition(|rule| rule.access == Access::Protect);
-        let winner = others.into_iter().max_by_key(|rule| rule.rank())?;
+        let others = self.over(path).filter(|rule| rule.access != Access::Protect);
+        let winner = others.max_by_key(|rule| rule.rank())?;
         if winner.access != Access::Write {
             return Some(winner);
         }
-        protections.into_iter().chain([winner]).max_by_key(|rule| rule.rank())
+        let protections = self.over(path).filter(|rule| rule.access == Access::Protect);
+        protections.chain([winner]).max_by_key(|rule| rule.rank())
     }
 
     /// Whether the user, or someone with more say, hides `path` or an ancestor.

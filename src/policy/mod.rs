@@ -16,6 +16,7 @@ pub mod secrets;
 pub mod seed;
 pub mod slurm;
 pub mod source;
+pub mod tree;
 
 use std::path::PathBuf;
 

@@ -7,8 +7,6 @@ use std::{
     process::Stdio,
 };
 
-use rustix::process::{Resource, getrlimit};
-
 use super::{
     Result,
     message::{Answer, Call, Environment, Server},
@@ -20,7 +18,7 @@ use crate::{
         Jail, Launch,
         channel::{Channel, Order, Report},
     },
-    plan::Plan,
+    plan::{Outline, Plan},
     sys::{
         signals::{self, Inherited, Mask, Signals},
         wait_for,
@@ -114,21 +112,15 @@ impl Real {
     fn run_jailed(&self, pin: &Pin, client: &Server) -> Result<i32> {
         let mut variables = pin.base().to_map();
         variables.extend(self.variables.to_map());
-        let plan = Plan::for_srun(
-            &Host::observe()?,
-            &pin.policy,
-            &pin.clients,
-            &self.arguments,
-            variables,
-        )?;
-        let launch = Launch {
-            plan: &plan,
-            sockets: &[],
-            terminal: None,
-            signals: Inherited::take_over()?,
-            open_files: getrlimit(Resource::Nofile),
-        };
-        let (jail, _maker) = Jail::start(&launch, |_| Ok(()))?;
+        let host = Host::observe()?;
+        let outline = &Outline::for_srun(&host);
+        let launch = Launch::new(outline)?;
+        let started = Jail::start(&launch)?;
+        let plan =
+            Plan::for_srun(&host, outline, &pin.policy, &pin.clients, &self.arguments, variables)?;
+        Inherited::take_over()?;
+        let (jail, _maker) = Jail::build(started, &launch, &plan)?;
+        jail.order(&Order::Proceed);
         let mut has_client = true;
         loop {
             let [has_report, has_called] = if has_client {
@@ -156,7 +148,7 @@ impl Real {
                 Some(Err(_)) => (has_client = false, libc::SIGTERM).1,
                 _ => continue,
             };
-            jail.order(&Order::Signal { signal, job: false })?;
+            jail.order(&Order::Signal { signal, job: false });
         }
     }
 }

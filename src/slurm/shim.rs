@@ -29,6 +29,7 @@ use super::{
 use crate::{
     jail::channel,
     sys::{
+        cpus,
         descriptors::inherited,
         dir::Dir,
         signals::{Inherited, Mask, Signals, spawn_unblocked},
@@ -52,10 +53,11 @@ pub fn unwrap(Payload { mut pin, work, base, .. }: Payload) -> (Pin, Task) {
             && name != b"PWD"
             && (is_slurms || pin.policy.env.decide(name, value.as_encoded_bytes()).passes())
     };
-    let cpus = rustix::thread::sched_getaffinity(None)
-        .map(|set| (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect());
-    let task =
-        Task { work, added: added.iter().filter(passes).collect(), cpus: cpus.unwrap_or_default() };
+    let task = Task {
+        work,
+        added: added.iter().filter(passes).collect(),
+        cpus: cpus::allowed().unwrap_or_default(),
+    };
     let mut variables = pin.variables.to_map();
     variables.extend(FROM_NODE.iter().filter_map(|&name| Some((name.into(), env::var_os(name)?))));
     pin.variables = variables.into_iter().collect();

@@ -17,7 +17,6 @@ use rustix::{
     fs::Mode,
     io::{FdFlags, fcntl_setfd},
     stdio,
-    thread::CpuSet,
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +27,7 @@ use super::{
 use crate::{
     plan::{MPI_INTERFACE, OWN_DIR},
     policy::expand::Variables,
-    sys::descriptors::inherited,
+    sys::{cpus, descriptors::inherited},
     text::{say, shown},
 };
 
@@ -51,9 +50,7 @@ pub fn exec(descriptors: &[RawFd]) -> Result<u8> {
     [parcel].into_iter().chain(shim).try_for_each(|fd| fcntl_setfd(fd, FdFlags::CLOEXEC))?;
     let (work, mut variables) = (&task.work, variables(&task));
     variables.extend(descriptors.get(2).map(|pmi| ("PMI_FD".into(), pmi.to_string().into())));
-    let mut cpus = CpuSet::new();
-    task.cpus.iter().for_each(|&cpu| cpus.set(cpu));
-    rustix::thread::sched_setaffinity(None, &cpus)?;
+    cpus::confine_to(&task.cpus)?;
     rustix::process::umask(Mode::from_raw_mode(work.umask));
     env::set_current_dir(&work.directory)
         .map_err(|error| format!("cannot change to {}: {error}", shown(&work.directory)))?;

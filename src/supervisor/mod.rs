@@ -1,6 +1,7 @@
 //! One run, from launch to teardown. The supervisor stays outside and lives as long as the command.
 
 mod ask;
+mod begun;
 pub mod control;
 mod desk;
 mod report;
@@ -17,19 +18,14 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use rustix::{
-    fs::{FileType, fstat},
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-};
-
 use crate::{
     broker::Broker,
-    egress::{EgressError, Prepared},
+    egress::EgressError,
     guard::Guard,
     host::{Host, obstacles},
     jail::{
-        Jail, Launch, Step, StepError,
-        channel::{Report, Usage},
+        Step, StepError,
+        channel::{Order, Report, Usage},
     },
     limits::Cgroup,
     plan::{Plan, Request},
@@ -39,10 +35,11 @@ use crate::{
         event::Event,
         store::{MAX_AGE, Store},
     },
-    sys::{descriptors::inherited, signals::Inherited},
+    sys::signals::Inherited,
     text::{say, shown},
 };
 pub use ask::confirms;
+pub use begun::Begun;
 use desk::Desk;
 pub use storage::settle;
 use terminal::Terminal;
@@ -123,13 +120,7 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    pub fn run(&self) -> Result<End, RunError> {
-        check_descriptors(self.request.keep_fds)?;
-        let egress = Prepared::new(
-            &self.policy.network,
-            self.plan.kernel.has_own_network,
-            &self.host.variables,
-        )?;
+    pub fn run(&self, begun: Begun) -> Result<End, RunError> {
         let destination = self
             .report
             .map(|path| {
@@ -138,33 +129,30 @@ impl Run<'_> {
             })
             .transpose()?;
         let state = storage::open(self.plan)?;
+        let (began, mut usage) = (Instant::now(), Usage::default());
+        // Init builds the jail while the run is put on record.
+        let prepared = storage::prepare(self, &state);
+        let begun = if prepared.is_ok() { begun.build(self.plan) } else { begun };
         // Before the record, by which others learn of the run. Without it the run cannot be changed.
         let control = control::listen(self.request.id).ok();
         let record = Arc::new(Record::create(&state, self.request.id));
         if self.policy.site.syslog {
             record.copy_to_syslog().step("reach syslog at /dev/log, as this site requires")?;
         }
-        let (began, mut usage) = (Instant::now(), Usage::default());
         record.write(Event::Start(report::start(self)));
-        let outcome =
-            storage::prepare(self, &state).map_err(Into::into).and_then(|(_scratch, notices)| {
-                summary::at_start(self, &notices);
-                let (started, mut guard) =
-                    (SystemTime::now(), Guard::start(self.plan, &state, &record, self.request.id));
-                let is_attended = io::stdin().is_terminal();
-                let outcome = self.launch(
-                    egress,
-                    &record,
-                    &mut guard,
-                    Desk::new(self, &record, control),
-                    &mut usage,
-                );
-                guard.finish(self.policy, |paths| {
-                    is_attended && confirms(&summary::guard_question(paths))
-                });
-                summary::left_in_home(self, &state, started);
-                outcome
+        let outcome = prepared.map_err(Into::into).and_then(|(_scratch, notices)| {
+            summary::at_start(self, &notices);
+            let started = SystemTime::now();
+            let mut guard = Guard::start(self.plan, &state, &record, self.request.id);
+            let is_attended = io::stdin().is_terminal();
+            let desk = Desk::new(self, &record, control);
+            let outcome = self.launch(begun, &record, &mut guard, desk, &mut usage);
+            guard.finish(self.policy, |paths| {
+                is_attended && confirms(&summary::guard_question(paths))
             });
+            summary::left_in_home(self, &state, started);
+            outcome
+        });
         self.cgroup
             .iter()
             .flat_map(|cgroup| cgroup.hits())
@@ -188,29 +176,15 @@ impl Run<'_> {
 
     fn launch(
         &self,
-        egress: Prepared,
+        Begun { jail, egress, terminal, launch }: Begun,
         record: &Arc<Record>,
         guard: &mut Guard,
         desk: Desk,
         usage: &mut Usage,
     ) -> Result<End, RunError> {
-        let signals = Inherited::take_over().step("block signals")?;
-        // Each grant and each connection takes descriptors. The command gets the caller's limit.
-        let open_files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).ok();
-        let terminal = Terminal::find();
-        let wanted = terminal.as_ref().map(Terminal::wanted);
-        let launch = Launch {
-            plan: self.plan,
-            sockets: &egress.sockets,
-            terminal: wanted,
-            signals,
-            open_files,
-        };
-        let (jail, maker) =
-            Jail::start(&launch, |init| self.cgroup.map_or(Ok(()), |cgroup| cgroup.admit(init)))?;
-        let_go_of_streams(self.request.keep_fds).step("hand over the standard streams")?;
-
+        Inherited::take_over().step("block signals")?;
+        let (jail, maker) = jail?;
+        let_go_of_streams(launch.keep_fds).step("hand over the standard streams")?;
         let mut egress = match egress.attach(maker, self.broker.clone(), record.clone()) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 return self.conclude(jail.report().step("build the jail")?.0, false);
@@ -224,6 +198,7 @@ impl Run<'_> {
             self.plan.limits.timeout,
         )
         .step("watch for signals")?;
+        jail.order(&Order::Proceed);
         let report = watch.until_end().step("supervise the jail");
         let terminal = watch.into_terminal();
         // A cgroup can be removed only when init has left it.
@@ -258,17 +233,6 @@ impl Run<'_> {
             }
         }
     }
-}
-
-fn check_descriptors(kept: &[RawFd]) -> Result<(), RunError> {
-    for &number in [0, 1, 2].iter().chain(kept) {
-        let stat =
-            inherited(number).and_then(|fd| fstat(fd).ok()).ok_or(RunError::Closed(number))?;
-        if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
-            return Err(RunError::Directory(number));
-        }
-    }
-    Ok(())
 }
 
 /// Leaves the command the only holder of its streams, so that closing one is felt at its other

@@ -75,8 +75,13 @@ impl<'a, 'r> Watch<'a, 'r> {
         loop {
             let [own, egress, guard, desk] = self.wait()?;
             let services = &mut self.services;
+            let was_watching = self.watcher.fd().is_some();
             if self.watcher.step(services.guard, guard.contains(&true)) {
-                self.jail.order(&Order::Restore).ok();
+                self.jail.order(&Order::Restore);
+                // The last close of a watch takes half as long as a launch.
+                if let Some(watch) = self.watcher.fd().filter(|_| !was_watching) {
+                    self.jail.channel().send(&Order::Hold, Some(watch)).ok();
+                }
             }
             if egress.contains(&true) {
                 services.egress.wake()?;
@@ -87,7 +92,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             if let Some(terminal) = &mut self.terminal
                 && terminal.pump()
             {
-                self.order(&Order::Foreground(true));
+                self.jail.order(&Order::Foreground(true));
             }
             if own[1]
                 && let Some(received) = self.signals.next()
@@ -137,7 +142,7 @@ impl<'a, 'r> Watch<'a, 'r> {
 
     fn end(&mut self) {
         if !std::mem::replace(&mut self.is_ending, true) {
-            self.order(&Order::Terminate);
+            self.jail.order(&Order::Terminate);
             self.deadline = Some(Instant::now() + GRACE);
         }
     }
@@ -163,17 +168,12 @@ impl<'a, 'r> Watch<'a, 'r> {
         Ok(None)
     }
 
-    /// If init cannot be told, its end is the next thing that we hear.
-    fn order(&self, order: &Order) {
-        self.jail.order(order).ok();
-    }
-
     fn relay(&mut self, Received { signal, sender }: Received) {
         match (signal, self.terminal.as_mut()) {
             (libc::SIGCHLD, _) => return,
             (libc::SIGCONT, Some(terminal)) => {
                 let is_in_front = terminal.resume();
-                self.order(&Order::Foreground(is_in_front));
+                self.jail.order(&Order::Foreground(is_in_front));
             }
             (libc::SIGWINCH, Some(terminal)) if terminal.resize() || sender.is_none() => {
                 return;
@@ -187,7 +187,7 @@ impl<'a, 'r> Watch<'a, 'r> {
         // We cannot tell whether we were signalled alone or with our group. These usually go to a group.
         let is_for_group = [libc::SIGINT, libc::SIGQUIT, libc::SIGCONT].contains(&signal);
         let is_hangup = signal == libc::SIGHUP && self.terminal.is_some();
-        self.order(&Order::Signal {
+        self.jail.order(&Order::Signal {
             signal,
             job: stops || is_for_group || is_hangup || sender.is_none(),
         });

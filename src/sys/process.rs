@@ -12,12 +12,17 @@ use rustix::process::Pid;
 
 use super::checked;
 
+fn check_alone() -> io::Result<()> {
+    // The directory has a link for each thread, beside its own two.
+    match rustix::fs::stat("/proc/self/task")?.st_nlink {
+        ..=3 => Ok(()),
+        _ => Err(io::Error::other("cannot fork while other threads run")),
+    }
+}
+
 /// Forks into new `namespaces`. The child runs `child` and exits with what that returns.
 pub fn fork(namespaces: CloneFlags, child: impl FnOnce() -> u8) -> io::Result<Pid> {
-    // The directory has a link for each thread, beside its own two.
-    if rustix::fs::stat("/proc/self/task")?.st_nlink > 3 {
-        return Err(io::Error::other("cannot fork while other threads run"));
-    }
+    check_alone()?;
     let flags = libc::c_long::from(namespaces.bits() | libc::SIGCHLD);
     // SAFETY: With no new stack and no shared memory this is `fork`. There is one thread, so the
     // child's copy of the heap and of every lock is in order.
@@ -27,6 +32,22 @@ pub fn fork(namespaces: CloneFlags, child: impl FnOnce() -> u8) -> io::Result<Pi
         // A panic must not unwind into the copy of the parent's frames.
         None => exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(125)),
     }
+}
+
+/// Runs `child` in a new process, until that execs or ends. Returns what `child` returned, if it
+/// did. Like `vfork`, it borrows our memory meanwhile, which saves copying and undoing every mapping.
+pub fn fork_to_execute<T>(child: impl Fn() -> T) -> io::Result<(Pid, Option<T>)> {
+    check_alone()?;
+    let (mut stack, mut returned) = (vec![0; 1 << 20], None);
+    let run = Box::new(|| {
+        returned = Some(child());
+        125
+    });
+    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+    // SAFETY: Our only thread sleeps for as long as the child has the memory, and no signal handler
+    // of ours runs. The child does not recurse, so the stack is ample. A panic in it aborts.
+    let pid = unsafe { nix::sched::clone(run, &mut stack, flags, Some(libc::SIGCHLD)) }?;
+    Ok((Pid::from_raw(pid.as_raw()).ok_or(io::ErrorKind::InvalidData)?, returned))
 }
 
 /// Ends the process without running anything that the parent registered.

@@ -70,10 +70,15 @@ impl Inherited {
         Ok(Self { blocked: Mask::ALL.apply(libc::SIG_BLOCK)?, child_ignored })
     }
 
+    /// Undoes the blocking alone.
+    pub fn unblock(self) -> io::Result<()> {
+        self.blocked.apply(libc::SIG_SETMASK).map(drop)
+    }
+
     pub fn restore(self) -> io::Result<()> {
         set_ignored(libc::SIGPIPE, PIPE_WAS_IGNORED.load(Ordering::Relaxed));
         set_ignored(libc::SIGCHLD, self.child_ignored);
-        self.blocked.apply(libc::SIG_SETMASK).map(drop)
+        self.unblock()
     }
 }
 

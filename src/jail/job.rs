@@ -1,0 +1,152 @@
+//! What init does while the command runs: it reaps, relays signals and makes sockets.
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    time::Instant,
+};
+
+use rustix::{
+    process::{self, Pid, WaitOptions},
+    termios,
+};
+
+use super::{
+    Blueprint, Init,
+    channel::{Order, Report},
+    init::Supervisor,
+    mounts, network, watchdog,
+};
+use crate::{
+    policy::Layer,
+    sys::signals::{self, Signals},
+};
+
+/// The command, which leads a process group.
+pub struct Job {
+    command: Pid,
+    children: Signals,
+    terminal: Option<OwnedFd>,
+    /// The group that had the terminal when the job went to the background.
+    behind: Option<Pid>,
+}
+
+impl Job {
+    pub fn new(command: Pid, children: Signals, terminal: Option<OwnedFd>) -> Self {
+        Self { command, children, terminal, behind: None }
+    }
+
+    /// Returns how the command ended. `held` gets what [`Order::Hold`] brings.
+    pub fn watch(
+        mut self,
+        Init { supervisor, sockets, .. }: &Init,
+        plan: &Blueprint,
+        held: &mut Vec<OwnedFd>,
+    ) -> io::Result<Report> {
+        let limits = &plan.limits;
+        let interval =
+            limits.memory.or(limits.processes).and_then(|_| watchdog::INTERVAL.try_into().ok());
+        let (mut checked, mut told) = (Instant::now(), None);
+        loop {
+            let watched = [self.children.as_fd(), supervisor.as_fd(), sockets.as_fd()];
+            let [child, order, socket] = crate::sys::wait_for(watched, interval.as_ref())?;
+            if interval.is_some() && checked.elapsed() >= watchdog::INTERVAL {
+                if let Some((limit, is_exceeded)) = watchdog::check(limits) {
+                    is_exceeded.then(|| signals::send(-1, libc::SIGKILL));
+                    if told.replace(limit) != Some(limit) {
+                        supervisor.send(&Report::Hit(limit), None)?;
+                    }
+                }
+                checked = Instant::now();
+            }
+
+            if child && let Some(end) = self.reap(supervisor)? {
+                return Ok(end);
+            }
+            if order {
+                match supervisor.receive()? {
+                    // If that fails the jail ends, rather than go on with a file exposed.
+                    (Order::Restore, _) if plan.kernel.has(Layer::Namespaces) => {
+                        mounts::restore(&plan.view)?
+                    }
+                    (Order::Hold, fd) => held.extend(fd),
+                    (order, _) => self.obey(order),
+                }
+            }
+            if socket {
+                network::deliver(sockets, network::make(sockets.receive()?.0))?;
+            }
+        }
+    }
+
+    /// Reaps orphans too. Returns how the command ended, if it did.
+    fn reap(&self, supervisor: &Supervisor) -> io::Result<Option<Report>> {
+        self.children.next();
+        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
+        {
+            match (status.exit_status(), status.terminating_signal(), status.stopping_signal()) {
+                _ if pid != self.command => {}
+                (Some(code), ..) => return Ok(Some(Report::Exited(code as u8))),
+                (_, Some(signal), _) => return Ok(Some(Report::Killed(signal))),
+                (.., Some(signal)) => supervisor.send(&Report::Stopped(signal), None)?,
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// An order that fails found its target gone, which `reap` reports.
+    fn obey(&mut self, order: Order) {
+        let leader = process::getpgid(Some(self.command)).unwrap_or(self.command);
+        match (order, &self.terminal) {
+            (Order::Signal { signal, job: true }, _) if !is_own(leader) => {
+                signals::send(-leader.as_raw_pid(), signal).ok();
+            }
+            (Order::Signal { signal, .. }, _) => {
+                drop(signals::send(self.command.as_raw_pid(), signal))
+            }
+            (Order::Terminate, _) => {
+                // A stopped process would never act on it.
+                signals::send(-1, libc::SIGTERM)
+                    .and_then(|()| signals::send(-1, libc::SIGCONT))
+                    .ok();
+            }
+            (Order::Foreground(true), Some(terminal))
+                if termios::tcgetpgrp(terminal).is_ok_and(is_own) =>
+            {
+                let group = self.behind.take().unwrap_or(leader);
+                termios::tcsetpgrp(terminal, group)
+                    .or_else(|_| termios::tcsetpgrp(terminal, leader))
+                    .ok();
+            }
+            (Order::Foreground(false), Some(terminal)) => {
+                let group = termios::tcgetpgrp(terminal).ok().filter(|group| !is_own(*group));
+                self.behind = group.or(self.behind);
+                termios::tcsetpgrp(terminal, process::getpid()).ok();
+            }
+            (
+                Order::Foreground(_)
+                | Order::Mapped
+                | Order::Proceed
+                | Order::Hold
+                | Order::Restore,
+                _,
+            ) => {}
+        }
+    }
+}
+
+fn is_own(group: Pid) -> bool {
+    group == process::getpid()
+}
+
+/// Nothing outlives the command. A job exists only where `kill(-1)` is confined to the jail.
+impl Drop for Job {
+    fn drop(&mut self) {
+        while signals::send(-1, libc::SIGKILL).is_ok()
+            && process::wait(WaitOptions::empty()).is_ok()
+        {
+            while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
+        }
+    }
+}

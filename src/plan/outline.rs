@@ -1,0 +1,89 @@
+//! The little that decides on a jail's namespaces. The kernel makes those while the rest is planned.
+
+use super::{PlanError, system, unmounted, view::View};
+use crate::{
+    host::{
+        Host,
+        accounts::{Account, STAND_IN},
+        obstacles::is_switched_off,
+        project::Project,
+    },
+    policy::{Backend, Policy, network::Mode},
+    sys::dir::Owner,
+};
+
+pub struct Outline {
+    pub identity: Identity,
+    pub has_namespaces: bool,
+    pub network: Mode,
+    pub has_own_network: bool,
+    /// The part of the view that the plan will most likely keep.
+    pub foundation: View,
+}
+
+impl Outline {
+    pub fn new(host: &Host, policy: &Policy, project: &Project) -> Result<Self, PlanError> {
+        let has_namespaces = policy.backend.value == Backend::Namespaces;
+        let network = if has_namespaces {
+            policy.network.mode.value
+        } else {
+            unmounted::network(host, policy)?
+        };
+        let has_own_network = has_namespaces
+            && (network == Mode::Allowlist || (network == Mode::None && !is_switched_off("net")));
+        let (identity, foundation) = (Identity::of(host, project), system::foundation(host));
+        Ok(Self { identity, has_namespaces, network, has_own_network, foundation })
+    }
+
+    /// For the jail of the real `srun`: the caller, on the host's network.
+    pub fn for_srun(host: &Host) -> Self {
+        let caller = &host.accounts.caller;
+        let identity = Identity { outside: caller.id, inside: caller.clone(), by_root: false };
+        Self {
+            identity,
+            has_namespaces: true,
+            network: Mode::Host,
+            has_own_network: false,
+            foundation: View::default(),
+        }
+    }
+}
+
+/// Who the command is.
+#[derive(Clone)]
+pub struct Identity {
+    /// To the host.
+    pub outside: Owner,
+    /// To itself.
+    pub inside: Account,
+    /// Whether the caller is root.
+    pub by_root: bool,
+}
+
+impl Identity {
+    /// Root works as the project's owner. If that is root too, it gets another number inside,
+    /// since programs take uid 0 for a licence, and agents refuse it.
+    fn of(host: &Host, project: &Project) -> Self {
+        let caller = &host.accounts.caller;
+        let by_root = caller.id.uid == 0;
+        let (outside, mut inside) = match project.owner {
+            _ if !by_root => (caller.id, caller.clone()),
+            Owner { uid: 0, .. } => {
+                let id = Owner { uid: 1000, gid: 1000 };
+                (caller.id, Account { id, name: STAND_IN.into(), ..caller.clone() })
+            }
+            owner => {
+                // Root's group reads things that an ordinary one does not.
+                let id = Owner { gid: if owner.gid == 0 { owner.uid } else { owner.gid }, ..owner };
+                (id, host.accounts.look_up(id))
+            }
+        };
+        inside.home = host.home.clone();
+        Self { outside, inside, by_root }
+    }
+
+    /// Whom root works for, if for another.
+    pub fn works_for(&self) -> Option<Owner> {
+        Some(self.outside).filter(|owner| self.by_root && owner.uid != 0)
+    }
+}
