@@ -1,7 +1,7 @@
 //! An agent's "always allow" belongs to the jail in which it was given. It is carried from the
 //! project's file, where the agent outside would obey it too, to the agent's private settings.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use serde_json::{Value, json};
 
@@ -32,7 +32,8 @@ pub fn carry_over(
             read => serde_json::from_slice(&read.ok()?).ok()?,
         };
         let mut list = settings.pointer(&approvals.list).and_then(Value::as_array).cloned().unwrap_or_default();
-        list.extend(given.into_iter().filter(|approval| !list.contains(approval)).collect::<Vec<_>>());
+        let mut seen = HashSet::<String>::from_iter(list.iter().map(Value::to_string));
+        list.extend(given.into_iter().filter(|approval| seen.insert(approval.to_string())));
         set_at(&mut settings, &approvals.list, Some(list.into()));
         private.write(target, &serde_json::to_vec_pretty(&settings).ok()?, 0o600).ok()?;
         let moved = quarantine.take(path).ok()?;

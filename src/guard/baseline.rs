@@ -1,10 +1,8 @@
-//! The guarded files as they were at the start, and the duty to compare them at the end.
+//! The guarded files as they were at the start, and what has appeared since.
 
 use std::{
-    collections::BTreeSet,
-    fs::{self, File},
-    io::Write,
-    os::unix::fs::MetadataExt,
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
     path::{Path, PathBuf},
 };
 
@@ -12,26 +10,44 @@ use crate::{
     host::{
         git::{self, config},
         paths::Resolver,
-        survey::{Found, Kind, Scope, hooks_in},
+        survey::{Found, Kind, Scope, Survey, hooks_in},
     },
-    plan::Guarded,
-    state::{Storage, fields::Fields, staged::StagedCache},
+    plan::Plan,
+    policy::files::Access,
+    state::{
+        fields::Fields,
+        staged::{StagedCache, change_stamp},
+    },
     sys::dir::Dir,
-    text::say,
 };
 
+#[derive(Clone)]
 pub struct Baseline {
     scope: Scope,
     files: BTreeSet<PathBuf>,
     /// Each link's path and its text.
-    links: BTreeSet<(PathBuf, PathBuf)>,
+    links: BTreeMap<PathBuf, PathBuf>,
     lifted: Vec<PathBuf>,
+    /// Those of the files and links that a jail beside this one may have made, each with its stamp.
+    /// They are that run's affair only for as long as they stay the same.
+    doubtful: BTreeMap<PathBuf, OsString>,
+    /// What a rule keeps from the jail. Moved aside, it would be out of that rule's reach.
+    pub fixed: Vec<PathBuf>,
 }
 
 impl Baseline {
-    pub fn of(guarded: &Guarded) -> Self {
+    /// `others` are those of the runs whose check is still to come.
+    pub fn of(plan: &Plan, others: impl Iterator<Item = Self>) -> Self {
+        let (guarded, others) = (&plan.guarded, Vec::from_iter(others));
         let found = || guarded.survey.found.iter();
-        Self {
+        let fixed = plan.view.covers().filter(|(path, ..)| {
+            let rule = plan.rules.decide(path);
+            rule.is_some_and(|rule| {
+                rule.access == Access::Hide
+                    || (rule.access == Access::Protect && !rule.source.is_built_in())
+            })
+        });
+        let mut own = Self {
             scope: guarded.scope.clone(),
             files: found()
                 .filter(|found| found.is_exposed)
@@ -42,38 +58,79 @@ impl Baseline {
                 .map(|link| (link.path.clone(), link.target.clone()))
                 .collect(),
             lifted: guarded.lifted.clone(),
+            doubtful: BTreeMap::new(),
+            fixed: fixed.map(|(.., on_host)| on_host).collect(),
+        };
+        for path in own.files.iter().chain(own.links.keys()) {
+            let is_new = |other: &Self| {
+                other.scope.holds(path)
+                    && (!other.knows(path)
+                        || other.doubtful.contains_key(path)
+                        || other.links.get(path) != own.links.get(path))
+            };
+            // One that is gone already was moved by a run that has just ended.
+            match change_stamp(path) {
+                Some(_) if !others.iter().any(is_new) => {}
+                stamp => drop(own.doubtful.insert(path.clone(), stamp.unwrap_or_default())),
+            }
         }
+        own
     }
 
     pub fn knows(&self, path: &Path) -> bool {
         self.files.contains(path)
-            || self.links.iter().any(|(link, _)| link == path)
+            || self.links.contains_key(path)
             || self.lifted.iter().any(|lifted| lifted == path)
     }
 
     /// What is there now, was not before, and would act outside.
     pub fn appeared(&self, staged: &mut StagedCache) -> Vec<PathBuf> {
-        let (paths, asked) =
-            (Resolver::default(), Vec::from_iter(self.files.iter().map(PathBuf::as_path)));
-        let asked: Vec<_> = asked
-            .into_iter()
-            .filter(|path| self.lifted.iter().all(|lifted| lifted != path))
-            .collect();
-        let survey =
-            self.scope.survey(&paths, &mut |git_dir, top| staged.current(git_dir, top, &asked));
+        let mut sure = self.clone();
+        for (path, _) in
+            self.doubtful.iter().filter(|(path, stamp)| change_stamp(path).as_ref() != Some(stamp))
+        {
+            sure.files.remove(path);
+            sure.links.remove(path);
+        }
+        let (paths, survey) = sure.survey(staged);
+        sure.new_in(&paths, &survey, staged)
+    }
+
+    /// Opens the directories that the jail has closed on the way, or it could hide anything there.
+    fn survey(&self, staged: &mut StagedCache) -> (Resolver, Survey) {
+        let asked = self.files.iter().filter(|path| !self.lifted.contains(path));
+        let asked: Vec<_> = asked.map(PathBuf::as_path).collect();
+        loop {
+            let paths = Resolver::default();
+            // New settings that name more are moved aside themselves, and must not have us move that.
+            let obeys = |file: &Path| self.knows(file);
+            let survey = self
+                .scope
+                .survey(&paths, &obeys, &mut |git_dir, top| staged.current(git_dir, top, &asked));
+            let closed = paths.closed(rustix::process::geteuid().as_raw());
+            let closed = closed.iter().filter(|dir| self.scope.holds(dir));
+            if closed
+                .filter(|dir| Dir::real(dir).and_then(|dir| dir.open_up()).unwrap_or(false))
+                .count()
+                == 0
+            {
+                return (paths, survey);
+            }
+        }
+    }
+
+    fn new_in(&self, paths: &Resolver, survey: &Survey, staged: &mut StagedCache) -> Vec<PathBuf> {
         let mut appeared = BTreeSet::from_iter(staged.unreadable.drain(..));
         for found in &survey.found {
-            let new_link = found
-                .links
-                .iter()
-                .find(|link| !self.links.contains(&(link.path.clone(), link.target.clone())));
+            let new_link =
+                found.links.iter().find(|link| self.links.get(&link.path) != Some(&link.target));
             // What lies in a protected directory was put there from outside.
             let is_protected =
                 |path: &Path| path.ancestors().any(|above| self.files.contains(above));
             match new_link.filter(|link| !link.path.parent().is_some_and(is_protected)) {
                 Some(link) => drop(appeared.insert(link.path.clone())),
                 None if found.is_exposed && !is_protected(&found.path) => {
-                    appeared.extend(self.threats_in(&paths, found))
+                    appeared.extend(self.threats_in(paths, found))
                 }
                 None => {}
             }
@@ -110,7 +167,7 @@ impl Baseline {
         Vec::from_iter((!is_harmless).then(|| path.clone()))
     }
 
-    fn encode(&self) -> Fields {
+    pub fn encode(&self) -> Fields {
         let mut fields = Fields::default();
         self.scope.roots.iter().for_each(|path| fields.push(b'r', path));
         self.scope.hooks_path.iter().for_each(|path| fields.push(b'h', path));
@@ -120,80 +177,25 @@ impl Baseline {
             fields.push(b'l', path);
             fields.push(b't', target);
         }
+        self.fixed.iter().for_each(|path| fields.push(b'x', path));
+        for (path, stamp) in &self.doubtful {
+            fields.push(b'd', path);
+            fields.push(b's', stamp);
+        }
         fields.push(b'e', "end");
         fields
     }
 
     /// A file that was cut short is that of a run whose command never started.
-    fn decode(fields: &Fields) -> Option<Self> {
+    pub fn decode(fields: &Fields) -> Option<Self> {
         let all = |kind| fields.all(kind).map(PathBuf::from);
         all(b'e').next().map(|_| Self {
             scope: Scope { roots: all(b'r').collect(), hooks_path: all(b'h').next() },
             files: all(b'f').collect(),
             links: all(b'l').zip(all(b't')).collect(),
             lifted: all(b'w').collect(),
+            doubtful: all(b'd').zip(all(b's').map(Into::into)).collect(),
+            fixed: all(b'x').collect(),
         })
-    }
-}
-
-/// A file that holds a run's baseline until its exit check is done, and is locked while it lives.
-pub struct Duty(Option<(PathBuf, File)>);
-
-impl Duty {
-    pub fn take(state_dir: &Path, storage: &Storage, id: &str, baseline: &Baseline) -> Self {
-        let dir = state_dir.join(storage.duties());
-        let create = || -> std::io::Result<_> {
-            let mut file = loop {
-                let file = Dir::create(&dir)?.create_new(id.as_ref(), 0o600)?;
-                // Where nothing can be locked, nothing is taken for abandoned either.
-                file.lock().ok();
-                // Another launch may have found it first, empty and unlocked.
-                if file.metadata()?.nlink() > 0 {
-                    break file;
-                }
-            };
-            file.write_all(&baseline.encode().0)?;
-            Ok((dir.join(id), file))
-        };
-        Self(
-            create()
-                .inspect_err(|error| {
-                    say(format_args!(
-                        "if this run is killed, the project will go unchecked: {error}"
-                    ))
-                })
-                .ok(),
-        )
-    }
-
-    pub fn abandoned(
-        state_dir: &Path,
-        storage: &Storage,
-    ) -> impl Iterator<Item = (String, Baseline, Self)> {
-        fs::read_dir(state_dir.join(storage.duties())).into_iter().flatten().flatten().filter_map(
-            |entry| {
-                let file = File::options()
-                    .read(true)
-                    .write(true)
-                    .open(entry.path())
-                    .ok()
-                    .filter(|file| file.try_lock().is_ok())?;
-                let Some(baseline) = Baseline::decode(&Fields(fs::read(entry.path()).ok()?)) else {
-                    (file.metadata().ok()?.len() == 0 && file.metadata().ok()?.nlink() > 0)
-                        .then(|| fs::remove_file(entry.path()));
-                    return None;
-                };
-                Some((
-                    entry.file_name().to_string_lossy().into(),
-                    baseline,
-                    Self(Some((entry.path(), file))),
-                ))
-            },
-        )
-    }
-
-    pub fn discharge(self) {
-        // One that stays only has the check made again.
-        self.0.map(|(path, _lock)| fs::remove_file(path));
     }
 }

@@ -5,6 +5,7 @@
 
 mod approvals;
 mod baseline;
+mod duty;
 mod quarantine;
 pub mod watch;
 
@@ -25,8 +26,14 @@ use crate::{
     sys::dir::Dir,
     text::{quoted, say, shown},
 };
-use baseline::{Baseline, Duty};
+use baseline::Baseline;
+use duty::Duty;
 use quarantine::Quarantine;
+
+/// A jail that makes a redirect again and again would have it in place most of the time.
+const MAX_REDIRECTS: usize = 20;
+/// How many moved files are named. The record has the rest.
+const MAX_TOLD: usize = 100;
 
 pub struct Guard<'a> {
     plan: &'a Plan,
@@ -37,14 +44,24 @@ pub struct Guard<'a> {
     quarantine: Quarantine,
     /// What was moved while the terminal was the jail's.
     untold: Vec<String>,
+    redirects_moved: usize,
 }
 
 impl<'a> Guard<'a> {
     pub fn start(plan: &'a Plan, state: &'a Dir, record: &'a Record, id: &str) -> Self {
-        let baseline = Baseline::of(&plan.guarded);
+        let baseline = Baseline::of(plan, Duty::pending(&plan.state_dir, &plan.storage));
         let duty = Duty::take(&plan.state_dir, &plan.storage, id, &baseline);
-        let quarantine = Quarantine::new(&plan.state_dir, &plan.storage, id);
-        Self { plan, state, record, baseline, duty, quarantine, untold: Vec::new() }
+        let quarantine = Quarantine::new(&plan.state_dir, &plan.storage, id, &baseline.fixed);
+        Self {
+            plan,
+            state,
+            record,
+            baseline,
+            duty,
+            quarantine,
+            untold: Vec::new(),
+            redirects_moved: 0,
+        }
     }
 
     /// The names that would redirect one of the project's repositories, and are absent so far.
@@ -60,18 +77,23 @@ impl<'a> Guard<'a> {
         for path in
             self.redirects().filter(|path| path.symlink_metadata().is_ok()).collect::<Vec<_>>()
         {
+            self.redirects_moved += 1;
             self.move_aside(&path);
         }
+    }
+
+    /// Whether the jail must be ended, since moving its files aside does not hold it.
+    pub fn is_defied(&self) -> bool {
+        self.redirects_moved >= MAX_REDIRECTS
     }
 
     fn move_aside(&mut self, path: &Path) {
         let moved = self.quarantine.take(path);
         let moved_to = moved.as_ref().ok().map(|to| to.to_string_lossy().into());
         self.record.write(Event::Guard(Guarded { path: path.to_string_lossy().into(), moved_to }));
-        // A jail can make them without end.
-        if self.untold.len() < 50 {
-            self.untold.push(report(path, moved));
-        }
+        // A failure comes first, so that no number of other files can crowd it out.
+        let place = if moved.is_ok() { self.untold.len() } else { 0 };
+        self.untold.insert(place, report(path, moved));
     }
 
     /// The check at exit. `keeps` asks the user about files that may be their own.
@@ -85,7 +107,13 @@ impl<'a> Guard<'a> {
             appeared.iter().for_each(|path| self.move_aside(path));
         }
         // Said even under --quiet, or a file would just be gone.
-        self.untold.iter().for_each(say);
+        self.untold.iter().take(MAX_TOLD).for_each(say);
+        if let Some(more @ 1..) = self.untold.len().checked_sub(MAX_TOLD) {
+            say(format_args!("and {more} more, which `agent-sandbox jails log` lists"));
+        }
+        if self.is_defied() {
+            say("the command kept making files that redirect git, so it was killed");
+        }
         for path in &staged.unwritten {
             say(format_args!(
                 "git could not update {0}, which is read-only in a jail; see the change with `git diff -R {0}` \
@@ -102,8 +130,12 @@ impl<'a> Guard<'a> {
 /// Makes the exit check of each run in this project that was killed before it could.
 pub fn finish_killed_runs(state_dir: &Path, storage: &Storage) {
     for (id, baseline, duty) in Duty::abandoned(state_dir, storage) {
-        let quarantine =
-            Quarantine::new(&Resolver::default().resolve(state_dir).path, storage, &id);
+        let quarantine = Quarantine::new(
+            &Resolver::default().resolve(state_dir).path,
+            storage,
+            &id,
+            &baseline.fixed,
+        );
         for path in baseline.appeared(&mut StagedCache::default()) {
             say(format_args!(
                 "the last run here was killed; {}",

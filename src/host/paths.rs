@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     ffi::OsString,
     os::unix::ffi::OsStringExt,
     path::{Component, Path, PathBuf},
@@ -64,6 +64,23 @@ impl Resolver {
         });
         self.0.borrow_mut().insert(path.into(), entry);
         entry
+    }
+
+    /// The directories of `owner` whose mode has kept a lookup from its answer. A jail can close
+    /// one to hide what is in it, and open it again later.
+    pub fn closed(&self, owner: u32) -> BTreeSet<PathBuf> {
+        let known = self
+            .0
+            .borrow()
+            .iter()
+            .filter(|(_, entry)| matches!(entry, Err(Errno::ACCESS)))
+            .map(|(path, _)| PathBuf::from(path))
+            .collect::<Vec<_>>();
+        let parents = known.iter().filter_map(|path| path.parent());
+        parents
+            .filter(|dir| self.entry(dir).is_ok_and(|entry| entry.uid == owner))
+            .map(Into::into)
+            .collect()
     }
 
     pub fn exists(&self, path: &Path) -> bool {

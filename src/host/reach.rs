@@ -33,18 +33,15 @@ impl<'a> Reachable<'a> {
     /// The writable grant, or the project of an earlier run, that holds this real path.
     pub fn holder(&self, path: &Path) -> Option<PathBuf> {
         let granted = self.writable.iter().find(|top| path.starts_with(top) && path != *top);
-        granted.cloned().or_else(|| {
-            let caller = self.host.accounts.caller.id.uid;
-            let is_own =
-                |dir: &Path| self.host.paths.entry(dir).is_ok_and(|entry| entry.uid == caller);
-            let was_project = |dir: &&Path| {
-                let storage = self.state_dir.join("projects").join(project_id(dir));
-                self.host.paths.entry(&storage).is_ok()
-            };
-            let mut candidates =
-                path.ancestors().skip(1).filter(|dir| is_own(dir) && dir.parent().is_some());
-            candidates.find(was_project).map(Into::into)
-        })
+        let earlier = || path.ancestors().skip(1).find(|dir| self.was_project(dir));
+        granted.map(PathBuf::as_path).or_else(earlier).map(Into::into)
+    }
+
+    pub fn was_project(&self, dir: &Path) -> bool {
+        let (paths, caller) = (&self.host.paths, self.host.accounts.caller.id.uid);
+        dir.parent().is_some()
+            && paths.entry(dir).is_ok_and(|entry| entry.uid == caller)
+            && paths.entry(&self.state_dir.join("projects").join(project_id(dir))).is_ok()
     }
 
     /// The real path of something that exists, and that no jail could have written or redirected.

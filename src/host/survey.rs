@@ -15,13 +15,15 @@ use super::{
         self,
         config::{self, Setting},
     },
-    paths::{Link, Resolver},
+    paths::{Link, Resolved, Resolver},
 };
 
 include!(concat!(env!("OUT_DIR"), "/guard.rs"));
 
 /// How deep includes, submodules and their names are followed.
 const MAX_DEPTH: usize = 16;
+/// How long a chain of git directories is followed, of which each leads to the next.
+const MAX_CHAIN: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -66,7 +68,9 @@ pub struct Survey {
 struct Surveyor<'a> {
     scope: &'a Scope,
     paths: &'a Resolver,
+    obeys: &'a dyn Fn(&Path) -> bool,
     staged: Staged<'a>,
+    chain: usize,
     trees: BTreeSet<PathBuf>,
     survey: Survey,
 }
@@ -76,11 +80,19 @@ impl Scope {
         self.roots.iter().any(|root| path.starts_with(root))
     }
 
-    pub fn survey(&self, paths: &Resolver, staged: Staged) -> Survey {
+    /// Only the settings files that `obeys` accepts can name hooks and includes.
+    pub fn survey(
+        &self,
+        paths: &Resolver,
+        obeys: &dyn Fn(&Path) -> bool,
+        staged: Staged,
+    ) -> Survey {
         let mut surveyor = Surveyor {
             scope: self,
             paths,
+            obeys,
             staged,
+            chain: 0,
             trees: BTreeSet::new(),
             survey: Survey::default(),
         };
@@ -123,6 +135,12 @@ impl Surveyor<'_> {
         is_exposed.then_some(real.path)
     }
 
+    /// Notes the links to a directory that stays writable.
+    fn note_links(&mut self, real: &Resolved) {
+        let (links, path) = (real.links.clone(), real.path.clone());
+        self.survey.found.push(Found { kind: Kind::Pointer, links, path, is_exposed: false });
+    }
+
     fn tree(&mut self, spelled: &Path) {
         let top = self.paths.resolve(spelled).path;
         let marker = top.join(".git");
@@ -132,13 +150,7 @@ impl Surveyor<'_> {
         }
         let mut real = self.paths.resolve(&marker);
         if real.is(FileType::Directory) && entry.kind == FileType::Symlink {
-            let links = std::mem::take(&mut real.links);
-            self.survey.found.push(Found {
-                kind: Kind::Pointer,
-                links,
-                path: real.path.clone(),
-                is_exposed: false,
-            });
+            self.note_links(&real);
         } else if !real.is(FileType::Directory) {
             let Some(target) = self
                 .note(&marker, Kind::Pointer)
@@ -150,9 +162,6 @@ impl Surveyor<'_> {
         }
         if self.scope.holds(&real.path) {
             self.git_dir(&real.path, Some(&top));
-            for nested in (self.staged)(&real.path, &top) {
-                self.tree(&top.join(nested));
-            }
         }
     }
 
@@ -160,7 +169,28 @@ impl Surveyor<'_> {
         let is_new = self.survey.git_dirs.insert(dir.into());
         if !is_new && top.is_none() {
             return;
+        } else if self.chain == MAX_CHAIN {
+            // No honest layout gets here, so all that leads further is guarded unread.
+            for name in
+                ["commondir", "config", "config.worktree", "hooks", "index", "modules", "worktrees"]
+            {
+                self.note(&dir.join(name), Kind::Plain);
+            }
+            return;
         }
+        self.chain += 1;
+        self.read_git_dir(dir, top, is_new);
+        for nested in top
+            .into_iter()
+            .flat_map(|top| (self.staged)(dir, top).into_iter().map(|path| top.join(path)))
+            .collect::<Vec<_>>()
+        {
+            self.tree(&nested);
+        }
+        self.chain -= 1;
+    }
+
+    fn read_git_dir(&mut self, dir: &Path, top: Option<&Path>, is_new: bool) {
         let common = self
             .note(&dir.join("commondir"), Kind::Redirect)
             .and_then(|file| git::pointed_to(&file, ""));
@@ -204,12 +234,22 @@ impl Surveyor<'_> {
 
     /// A submodule's name may hold slashes.
     fn git_dirs_below(&mut self, dir: &Path, depth: usize) {
-        let is_dir = self.paths.entry(dir).is_ok_and(|entry| entry.kind == FileType::Directory);
-        if is_dir && depth > 0 && self.paths.entry(&dir.join("HEAD")).is_ok() {
+        let real = self.paths.resolve(dir);
+        if !real.links.is_empty() {
+            self.note_links(&real);
+        }
+        let dir = &real.path;
+        if !real.is(FileType::Directory) || !self.scope.holds(dir) {
+            return;
+        }
+        if depth > 0 && self.paths.entry(&dir.join("HEAD")).is_ok() {
             self.git_dir(dir, None);
-        } else if is_dir && depth < MAX_DEPTH {
-            // Git still finds what is in one that cannot be listed, so that is guarded as a whole.
-            let listing = fs::read_dir(dir).inspect_err(|_| drop(self.note(dir, Kind::Plain)));
+        } else if real.links.is_empty() || depth == 0 {
+            // Git still finds what is in one that is not listed, so that is guarded as a whole.
+            let listing = fs::read_dir(dir).ok().filter(|_| depth < MAX_DEPTH);
+            if listing.is_none() {
+                self.note(dir, Kind::Plain);
+            }
             for entry in listing.into_iter().flatten().flatten() {
                 self.git_dirs_below(&entry.path(), depth + 1);
             }
@@ -218,7 +258,11 @@ impl Surveyor<'_> {
 
     fn settings(&mut self, file: &Path, depth: usize) -> Vec<Setting> {
         let real = self.note(file, Kind::GitConfig).filter(|_| depth < MAX_DEPTH);
+        let is_obeyed = real.as_deref().is_some_and(self.obeys);
         let mut settings = real.and_then(|real| config::read(&real)).unwrap_or_default();
+        settings.retain(|setting| {
+            is_obeyed || setting.is_among(HARMLESS_GIT_KEYS) || setting.key == "core.worktree"
+        });
         let includes: Vec<_> = settings
             .iter()
             .filter(|setting| setting.is_among(&["include.path", "includeif.*.path"]))
@@ -250,10 +294,11 @@ impl Surveyor<'_> {
 
 /// `None` if the directory cannot be listed, which does not stop git from running them.
 pub fn hooks_in(dir: &Path) -> Option<Vec<PathBuf>> {
-    let entries = fs::read_dir(dir).ok()?.flatten().map(|entry| entry.path());
-    Some(
-        entries
-            .filter(|path| path.extension().is_none_or(|extension| extension != "sample"))
-            .collect(),
-    )
+    // A directory of such a name could hold a whole repository.
+    let is_sample = |entry: &fs::DirEntry| {
+        entry.file_name().as_encoded_bytes().ends_with(b".sample")
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+    };
+    let entries = fs::read_dir(dir).ok()?.flatten();
+    Some(entries.filter(|entry| !is_sample(entry)).map(|entry| entry.path()).collect())
 }

@@ -5,7 +5,7 @@
 //! jail that runs beside this launch nothing to swap.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     ffi::{CStr, OsStr},
     io::{self, Write},
     os::fd::{AsFd, AsRawFd, OwnedFd},
@@ -118,12 +118,20 @@ pub fn enter(
 
 /// Puts back the mounts that fell off when the host replaced the file under them.
 pub fn restore(view: &View) -> io::Result<()> {
-    let mounted: Vec<_> =
+    // The file may be replaced once more between two steps.
+    let is_raced =
+        |error: &io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINVAL));
+    let mut attempts = (0..100).map(|_| restore_once(view));
+    attempts
+        .find(|attempt| !attempt.as_ref().is_err_and(is_raced))
+        .unwrap_or_else(|| restore_once(view))
+}
+
+fn restore_once(view: &View) -> io::Result<()> {
+    let mounted: HashSet<_> =
         crate::host::mounts::table()?.into_iter().map(|mount| mount.point).collect();
     let root = Dir::open("/".as_ref())?;
-    for (path, node, on_host) in
-        view.covers().filter(|(path, ..)| mounted.iter().all(|point| point != path))
-    {
+    for (path, node, on_host) in view.covers().filter(|(path, ..)| !mounted.contains(*path)) {
         process::chdir("/proc/self/fd")?;
         // What is gone, or has become a link, is left to the check at exit.
         let Ok(target) = root.handle(relative(path)) else { continue };

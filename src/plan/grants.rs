@@ -1,6 +1,6 @@
 //! Gathers every rule on paths, and restates each on real paths.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::{fs::FileType, io::Errno};
 
@@ -30,6 +30,8 @@ pub struct Grants {
     pub notices: Vec<String>,
     /// Said even under `--quiet`.
     pub warnings: Vec<String>,
+    /// Directories that planning was not allowed to list.
+    pub closed: Vec<PathBuf>,
 }
 
 const ENGINE_SOCKETS: [&str; 5] =

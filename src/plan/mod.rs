@@ -209,6 +209,8 @@ impl Plan {
         let arguments = agents::add(&context, &mut view, &mut environment, request.command)?;
         let directory = environment::finish(&context, &mut environment, &mut grants);
         view.lay_out(host, &grants)?;
+        project::check_modes(&context, &grants, &guarded.scope)?;
+        project::note_outer_rules(&context, &mut grants);
         if identity.outside.uid == 0 {
             root::shield_kernel(host, &mut view)?;
         }

@@ -3,15 +3,19 @@
 
 use std::{
     ffi::{OsStr, OsString},
+    io::ErrorKind,
     mem::MaybeUninit,
     os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
 };
 
-use rustix::fs::{FileType, Mode, OFlags, RawDir};
+use rustix::{
+    fs::{FileType, Mode, OFlags, RawDir},
+    io::Errno,
+};
 
 use super::{
-    Context, OWN_DIR,
+    Context, OWN_DIR, PlanError,
     grants::Grants,
     settings::Files,
     view::{Node, View},
@@ -69,13 +73,54 @@ pub(super) fn guard(
     let lifted =
         writable().filter(|path| path.parent().is_some_and(|parent| scope.holds(parent))).collect();
     let mut staged = StagedCache::load(&reachable.state_dir.join(storage.staged()));
-    let survey = scope.survey(&host.paths, &mut |git_dir, top| staged.remembered(git_dir, top));
+    let survey =
+        scope.survey(&host.paths, &|_| true, &mut |git_dir, top| staged.remembered(git_dir, top));
     let exposed = survey.found.iter().filter(|found| found.is_exposed).map(|found| &found.path);
     let source = Source::built_in("the guard, as it runs outside");
     for path in exposed {
         grants.rules.add(FileRule::new(Access::Protect, path, source.clone()));
     }
     Guarded { scope, survey, staged, lifted }
+}
+
+/// Refuses to go on where a directory's mode may have hidden something that needs a mask or a rule.
+pub(super) fn check_modes(
+    context: &Context,
+    grants: &Grants,
+    scope: &Scope,
+) -> Result<(), PlanError> {
+    let (paths, owner) = (&context.host.paths, context.identity.outside.uid);
+    let unlisted =
+        grants.closed.iter().filter(|dir| paths.entry(dir).is_ok_and(|entry| entry.uid == owner));
+    let is_writable = |dir: &PathBuf| {
+        scope.holds(dir) && grants.rules.decide(dir).is_none_or(|rule| rule.access == Access::Write)
+    };
+    match paths.closed(owner).into_iter().chain(unlisted.cloned()).find(is_writable) {
+        Some(dir) => {
+            let problem = format!(
+                "is closed by its mode, so what is in it cannot be checked; run `chmod u+rx {0}`, or add --hide {0}",
+                quoted(&dir)
+            );
+            Err(PlanError::rule(&Source::built_in("the guard"), &dir, problem))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A jail can make a `.git` in a subdirectory, which is then a project of its own.
+pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
+    let outer =
+        context.project.path.ancestors().skip(1).filter(|dir| context.reachable.was_project(dir));
+    let files = outer
+        .map(|dir| dir.join(crate::config::project::NAME))
+        .filter(|file| context.host.paths.entry(file).is_ok());
+    grants.warnings.extend(files.map(|file| {
+        format!(
+            "the rules in {} are NOT in force, as the project is {}; --project-dir chooses another",
+            shown(&file),
+            shown(&context.project.path)
+        )
+    }));
 }
 
 /// Git would prune the repository's other work trees, which it cannot see, so it is shown a stand-in.
@@ -120,7 +165,7 @@ pub(super) fn copy_approvals(context: &Context, view: &mut View, grants: &Grants
 pub(super) fn inspect(context: &Context, view: &mut View, grants: &mut Grants) -> Vec<PathBuf> {
     let top = &context.project.path;
     let (mut budget, mut candidates, mut links) = (BELOW_BUDGET, Vec::new(), Vec::new());
-    let listing = list(top, &mut TOP_BUDGET.clone());
+    let listing = list(top, &mut TOP_BUDGET.clone(), &mut grants.closed);
     for (name, kind) in &listing {
         let path = top.join(name);
         // Some file systems do not tell the kind in a listing.
@@ -133,7 +178,7 @@ pub(super) fn inspect(context: &Context, view: &mut View, grants: &mut Grants) -
             budget = budget.saturating_sub(DIRECTORY_COST);
             let mut share = budget.min(BELOW_BUDGET / 4);
             budget -= share;
-            let names = list(&path, &mut share)
+            let names = list(&path, &mut share, &mut grants.closed)
                 .into_iter()
                 .map(|(name, _)| name)
                 .filter(|name| dotenv::is_named(name));
@@ -174,10 +219,14 @@ pub(super) fn inspect(context: &Context, view: &mut View, grants: &mut Grants) -
 }
 
 /// Reads in small steps, so that a huge directory costs no more than the budget.
-fn list(dir: &Path, budget: &mut usize) -> Vec<(OsString, FileType)> {
+fn list(dir: &Path, budget: &mut usize, closed: &mut Vec<PathBuf>) -> Vec<(OsString, FileType)> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let (mut buffer, mut entries) = ([MaybeUninit::uninit(); 2048], Vec::new());
-    let Ok(fd) = rustix::fs::open(dir, flags, Mode::empty()) else { return entries };
+    let Ok(fd) = rustix::fs::open(dir, flags, Mode::empty())
+        .inspect_err(|error| closed.extend((*error == Errno::ACCESS).then(|| dir.into())))
+    else {
+        return entries;
+    };
     let mut listing = RawDir::new(fd, &mut buffer);
     while *budget > 0
         && let Some(Ok(entry)) = listing.next()
@@ -201,7 +250,13 @@ fn mask(context: &Context, view: &mut View, grants: &Grants, spelled: &Path) -> 
         return None;
     }
     let content = match read_real(&path, 1 << 20) {
-        Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge => Vec::new(),
+        // A jail can take the permission away in one run, and give it back in the next.
+        Err(error)
+            if matches!(error.kind(), ErrorKind::FileTooLarge | ErrorKind::PermissionDenied)
+                && context.host.paths.entry(&path).is_ok_and(|entry| entry.kind.is_file()) =>
+        {
+            Vec::new()
+        }
         read => dotenv::masked(spelled.file_name()?, &String::from_utf8_lossy(&read.ok()?))?.into(),
     };
     view.cover(&path, content);

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::{
-    process::{Rlimit, getrlimit, setrlimit},
+    process::{Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit},
     stdio,
 };
 
@@ -26,7 +26,7 @@ use crate::{
     host::accounts::Accounts,
     jail::channel::Channel,
     records::{Record, event::Event},
-    sys::{dir::Dir, signals::spawn_unblocked},
+    sys::{dir::Dir, signals},
     text::{say, shown},
 };
 
@@ -69,15 +69,16 @@ impl Brokers {
             .stdout(charge.try_clone()?);
         // In a group of its own, so that it gets only the signals that its client relays.
         std::os::unix::process::CommandExt::process_group(&mut broker, 0);
-        self.running.push(spawn_unblocked(
-            broker.stderr(record.share().map_or(Stdio::null(), Into::into)),
-        )?);
+        self.running.push(broker.stderr(record.share().map_or(Stdio::null(), Into::into)).spawn()?);
         Ok(())
     }
 }
 
 /// Its standard streams are the connection, the charge and the record, until the caller's replace them.
 pub fn serve() -> Result<()> {
+    // A client can hand us its own end of the connection, so that alone does not tell that it is gone.
+    set_parent_process_death_signal(Some(Signal::TERM))?;
+    signals::unblock_all()?;
     let server = Server::from(stdio::stdin().try_clone_to_owned()?);
     let charge: Charge = unpack(stdio::stdout())?;
     let record =

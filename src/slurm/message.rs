@@ -20,14 +20,21 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::getopt::Options;
 use crate::{jail::channel::Channel, policy::expand::Variables};
 
-const MAX_PARCEL: u64 = 32 << 20;
+const MAX_PARCEL: u64 = 16 << 20;
 
 /// Bytes, which JSON holds as text where they are that.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Bytes {
     Text(String),
     Raw(Vec<u8>),
+}
+
+// Serde's `untagged` would first hold each byte in thirty.
+impl<'de> Deserialize<'de> for Bytes {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        serde_bytes::deserialize(from).map(|bytes| Self::new(OsString::from_vec(bytes)))
+    }
 }
 
 impl Bytes {

@@ -68,6 +68,7 @@ impl Real {
         }
         Inherited::take_over()?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
+        let supervisor = Signals::watch(Mask::of(libc::SIGTERM))?;
         let (holder, far) = Channel::<(), Environment>::pair()?;
         let mut command = pin.command(&self.name);
         command.args(&self.arguments).envs(self.variables.iter());
@@ -82,8 +83,10 @@ impl Real {
         };
         let mut child = signals::spawn_unblocked(&mut command)?;
         loop {
-            let [has_ended, has_called, has_allocation] =
-                wait_for([children.as_fd(), client.as_fd(), holder.as_fd()], None)?;
+            let [has_ended, has_allocation, has_called, is_orphaned] = wait_for(
+                [children.as_fd(), holder.as_fd(), client.as_fd(), supervisor.as_fd()],
+                None,
+            )?;
             if has_ended
                 && let Some(status) = children.next().and_then(|_| child.try_wait().transpose())
             {
@@ -92,12 +95,10 @@ impl Real {
             if has_allocation {
                 client.send(&Answer::Allocated(holder.receive()?.0), None).ok();
             }
-            match has_called.then(|| client.receive()) {
-                Some(Ok((Call::Signal(signal), _))) => {
-                    drop(signals::send(child.id() as i32, signal))
-                }
-                Some(Ok((Call::Release, _))) => holder.send(&(), None)?,
-                Some(Err(_)) => {
+            match hear(client, has_called, is_orphaned) {
+                Some(Ok(Call::Signal(signal))) => drop(signals::send(child.id() as i32, signal)),
+                Some(Ok(Call::Release)) => holder.send(&(), None)?,
+                Some(Err(())) => {
                     // `salloc` gives up its allocation on this.
                     signals::send(child.id() as i32, libc::SIGHUP)?;
                     holder.send(&(), None)?;
@@ -121,12 +122,12 @@ impl Real {
         Inherited::take_over()?;
         let (jail, _maker) = Jail::build(started, &launch, &plan)?;
         jail.order(&Order::Proceed);
-        let mut has_client = true;
+        let (supervisor, mut has_client) = (Signals::watch(Mask::of(libc::SIGTERM))?, true);
         loop {
-            let [has_report, has_called] = if has_client {
-                wait_for([jail.channel().as_fd(), client.as_fd()], None)?
+            let [has_report, has_called, is_orphaned] = if has_client {
+                wait_for([jail.channel().as_fd(), client.as_fd(), supervisor.as_fd()], None)?
             } else {
-                [true, false]
+                [true, false, false]
             };
             match has_report.then(|| jail.report()).transpose()? {
                 Some((Report::Exited(status), _)) => return Ok(i32::from(status) << 8),
@@ -137,18 +138,28 @@ impl Real {
                 }
                 _ => {}
             }
-            let signal = match has_called.then(|| client.receive()) {
-                // A stopped one would never end.
-                Some(Ok((Call::Signal(signal), _)))
-                    if ![libc::SIGSTOP, libc::SIGTSTP].contains(&signal) =>
-                {
-                    signal
-                }
+            let signal = match hear(client, has_called, is_orphaned) {
+                Some(Ok(Call::Signal(signal))) => signal,
                 // On this it cancels its step.
-                Some(Err(_)) => (has_client = false, libc::SIGTERM).1,
+                Some(Err(())) => (has_client = false, libc::SIGTERM).1,
                 _ => continue,
             };
             jail.order(&Order::Signal { signal, job: false });
         }
+    }
+}
+
+/// What the client wants, if anything, or an error once it or its supervisor is gone.
+fn hear(
+    client: &Server,
+    has_called: bool,
+    is_orphaned: bool,
+) -> Option<std::result::Result<Call, ()>> {
+    const STOPS: [i32; 4] = [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+    match has_called.then(|| client.receive()) {
+        _ if is_orphaned => Some(Err(())),
+        // A stopped command would never end.
+        Some(Ok((Call::Signal(signal), _))) if STOPS.contains(&signal) => None,
+        heard => heard.map(|heard| heard.map(|(call, _)| call).map_err(drop)),
     }
 }

@@ -34,7 +34,11 @@ fn job_of(id: &str) -> Option<u32> {
     let is_plain =
         rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.[]-,%:*".contains(&byte));
     // Only a list in brackets may hold a comma. After any other, Slurm would find a second job.
-    let is_one = items(id).len() == 1 && rest.matches('[').count() == rest.matches(']').count();
+    let outside = rest
+        .strip_prefix("_[")
+        .and_then(|list| list.split_once(']'))
+        .map_or(rest, |(_, after)| after);
+    let is_one = !outside.contains([',', '[', ']']) && rest.matches('[').count() <= 1;
     job.parse().ok().filter(|_| is_plain && is_one && !job.starts_with('+'))
 }
 
@@ -46,6 +50,11 @@ pub fn items(list: &str) -> Vec<&str> {
         c == ',' && !is_inside
     });
     parts.collect()
+}
+
+/// The commands that list jobs split at every comma.
+fn words(list: &str) -> Vec<&str> {
+    list.split(',').collect()
 }
 
 fn listed(ids: impl IntoIterator<Item = impl ToString>) -> String {
@@ -167,14 +176,14 @@ impl Scope<'_> {
             }
             "sstat" => {
                 let named = named.ok_or("name a job with --jobs")?;
-                self.require(&items(&named))?;
+                self.require(&words(&named))?;
                 real.arguments.push(format!("--jobs={named}"));
                 return Ok(Some(real));
             }
             "sacct" => self.accounted(request, named.as_deref())?,
             _ => self.known()?,
         };
-        let chosen = match named.as_deref().map(items) {
+        let chosen = match named.as_deref().map(words) {
             Some(ids) if request.command == "squeue" && ids.len() == 1 && !jobs.has(ids[0]) => {
                 return Err(format!(
                     "Invalid job id specified: {} has ended or is outside `slurm.scope`",
@@ -211,7 +220,7 @@ impl Scope<'_> {
             .collect::<std::result::Result<Vec<_>, _>>()?;
         arguments.extend(
             named.map(|list| {
-                format!("--jobs={}", listed(items(list).into_iter().filter_map(job_of)))
+                format!("--jobs={}", listed(words(list).into_iter().filter_map(job_of)))
             }),
         );
         self.list(

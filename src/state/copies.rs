@@ -22,10 +22,13 @@ pub fn update(dir: &Dir, ledger: &Path, copies: &[(PathBuf, Vec<u8>)]) -> io::Re
         now.push(b'p', path);
         now.push(b'd', digest(content));
     }
-    let before = dir.read(ledger, 1 << 20).map_or_else(|_| Fields::default(), Fields);
-    if before.0 == now.0 {
+    let read = || dir.read(ledger, 1 << 20).map_or_else(|_| Fields::default(), Fields);
+    if read().0 == now.0 {
         return Ok(Vec::new());
     }
+    // A second launch that wrote the same copy would take away what the first is about to mount.
+    let _turn = dir.lock(ledger.with_added_extension("lock").as_os_str())?;
+    let before = read();
     let last: Vec<_> = before.all(b'p').zip(before.all(b'd')).collect();
     let present =
         |path| dir.stat(path).ok().map(|_| digest(&dir.read(path, 1 << 22).unwrap_or_default()));
@@ -33,8 +36,7 @@ pub fn update(dir: &Dir, ledger: &Path, copies: &[(PathBuf, Vec<u8>)]) -> io::Re
         last.iter().filter(|(path, _)| copies.iter().all(|(wanted, _)| wanted != path))
     {
         if present(path).as_deref() == Some(copied) {
-            // A launch beside this one may have been first.
-            dir.remove(path).ok();
+            dir.remove(path)?;
         }
     }
     let mut notices = Vec::new();

@@ -52,7 +52,16 @@ fn prefix() -> String {
 /// Creates and locks the parent. While it is locked, no directory in it lacks its own lock.
 fn take_turn(parent: &Path) -> io::Result<File> {
     loop {
-        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+        match DirBuilder::new().recursive(true).mode(0o700).create(parent) {
+            // The last run to end removed it between the two steps of that.
+            Err(error)
+                if error.kind() == io::ErrorKind::AlreadyExists
+                    && parent.symlink_metadata().ok().is_none_or(|found| found.is_dir()) =>
+            {
+                continue;
+            }
+            created => created?,
+        }
         let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
         let turn = match File::options().read(true).custom_flags(flags).open(parent) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,

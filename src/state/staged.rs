@@ -15,6 +15,17 @@ use crate::{
 };
 
 const MAX_INDEX: u64 = 1 << 30;
+/// An index that names more counts as one that cannot be read.
+const MAX_NESTED: usize = 20_000;
+
+/// Differs after every change to the entry itself. No jail can set the time of a change.
+pub fn change_stamp(path: &Path) -> Option<OsString> {
+    let stat = rustix::fs::lstat(path).ok()?;
+    Some(
+        format!("{} {} {}.{} ", stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec)
+            .into(),
+    )
+}
 
 #[derive(Clone, Default)]
 pub struct StagedCache {
@@ -64,11 +75,15 @@ impl StagedCache {
 
     pub fn current(&mut self, git_dir: &Path, top: &Path, asked: &[&Path]) -> Vec<PathBuf> {
         let file = git_dir.join("index");
-        // No jail can set the time of a change.
-        let stamp = rustix::fs::lstat(&file).map(|stat| {
-            format!("{} {} {}.{}", stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec)
-        });
-        let Ok(stamp) = stamp.map(OsString::from) else { return Vec::new() };
+        let Some(mut stamp) = change_stamp(&file) else { return Vec::new() };
+        // Git opens a shared part by its name, even where the directory cannot be listed.
+        let listing =
+            std::fs::read_dir(git_dir).inspect_err(|_| self.unreadable.push(file.clone()));
+        let shared: Vec<_> = (listing.into_iter().flatten().flatten())
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"sharedindex."))
+            .map(|entry| entry.path())
+            .collect();
+        stamp.extend(shared.iter().filter_map(|part| change_stamp(part)));
         if let Some((_, nested)) = self.known.get(git_dir).filter(|(known, _)| *known == stamp) {
             return nested.clone();
         }
@@ -80,18 +95,14 @@ impl StagedCache {
         let is_long = settings
             .iter()
             .any(|setting| setting.key == "extensions.objectformat" && setting.value == "sha256");
-        // Git opens a shared part by its name, even where the directory cannot be listed.
-        let listing =
-            std::fs::read_dir(git_dir).inspect_err(|_| self.unreadable.push(file.clone()));
-        let shared = listing.into_iter().flatten().flatten();
-        let shared = shared
-            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"sharedindex."))
-            .map(|entry| entry.path());
         let (mut nested, mut has_nameless) = (Vec::new(), false);
         for part in [file].into_iter().chain(shared) {
             let each = |entry: index::Entry| {
                 // In a split index a nameless entry replaces one of the shared part, which may be any.
                 has_nameless |= entry.is_repository && entry.path.as_os_str().is_empty();
+                if nested.len() + self.unwritten.len() > MAX_NESTED {
+                    return;
+                }
                 if entry.is_repository
                     || (has_nameless
                         && top.join(entry.path).join(".git").symlink_metadata().is_ok())
@@ -106,7 +117,7 @@ impl StagedCache {
             let read = read_real(&part, MAX_INDEX)
                 .ok()
                 .and_then(|bytes| index::visit(&bytes, if is_long { 32 } else { 20 }, each));
-            if read.is_none() {
+            if read.is_none() || nested.len() + self.unwritten.len() > MAX_NESTED {
                 self.unreadable.push(part);
             }
         }

@@ -83,6 +83,9 @@ impl<'a, 'r> Watch<'a, 'r> {
                     self.jail.channel().send(&Order::Hold, Some(watch)).ok();
                 }
             }
+            if services.guard.is_defied() {
+                return Ok(Report::Killed(libc::SIGKILL));
+            }
             if egress.contains(&true) {
                 services.egress.wake()?;
             }

@@ -5,7 +5,7 @@ use std::{
     fs::{DirBuilder, File},
     io::{self, Read, Write},
     os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::DirBuilderExt},
     },
     path::{Component, Path},
@@ -139,6 +139,13 @@ impl Dir {
         Ok(fs::renameat(self, name, self, unique_name(name, "moved")?)?)
     }
 
+    /// Gives its owner every right on this directory. Returns whether any was missing.
+    pub fn open_up(&self) -> io::Result<bool> {
+        let mode = Mode::from_raw_mode(fs::fstat(self)?.st_mode);
+        fs::chmod(format!("/proc/self/fd/{}", self.fd.as_raw_fd()), mode | Mode::RWXU)?;
+        Ok(fs::fstat(self)?.st_mode & 0o7777 != mode.as_raw_mode())
+    }
+
     /// Describes an entry itself, be it a link.
     pub fn stat(&self, path: &Path) -> io::Result<Stat> {
         self.in_parent(path, |parent, name| fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW))
@@ -180,6 +187,19 @@ impl Dir {
         written.and_then(|()| Ok(fs::renameat(&parent, &fresh, &parent, name)?)).inspect_err(|_| {
             parent.remove(fresh.as_ref()).ok();
         })
+    }
+
+    /// Waits for other launches. The lock lasts as long as the file is open.
+    pub fn lock(&self, name: &OsStr) -> io::Result<File> {
+        // NFS grants an exclusive lock only on a file that is open for writing.
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = fs::openat(self, name, flags, Mode::RUSR | Mode::WUSR)?;
+        match rustix::io::retry_on_intr(|| fs::flock(&file, fs::FlockOperation::LockExclusive)) {
+            // Some cluster file systems have no locks. There, racing launches each do the same work,
+            // and every write is a rename.
+            Ok(()) | Err(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP) => Ok(file.into()),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Removes anything but a directory.

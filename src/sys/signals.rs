@@ -82,10 +82,14 @@ impl Inherited {
     }
 }
 
+pub fn unblock_all() -> io::Result<()> {
+    Mask(0).apply(libc::SIG_SETMASK).map(drop)
+}
+
 /// Starts a program with no signal blocked. It would otherwise inherit our mask.
 pub fn spawn_unblocked(command: &mut Command) -> io::Result<Child> {
     // SAFETY: The closure makes one system call.
-    unsafe { command.pre_exec(|| Mask(0).apply(libc::SIG_SETMASK).map(drop)) }.spawn()
+    unsafe { command.pre_exec(unblock_all) }.spawn()
 }
 
 /// A signal that was read.

@@ -9,6 +9,15 @@ crate::cases![
     each_guarded_name_is_moved_aside_where_it_appears,
     no_trap_for_git_ever_runs,
     work_trees_cannot_be_hidden_from_the_next_run: [Need::Callers(&[Caller::Ordinary])],
+    a_closed_directory_hides_nothing: [Need::Callers(&[Caller::Ordinary])],
+    a_file_is_not_trusted_because_an_overlapping_run_made_it,
+    a_repository_cannot_be_smuggled_in_as_a_sample_hook,
+    a_link_among_the_submodules_is_moved,
+    a_change_to_a_shared_index_is_noticed,
+    the_guard_cannot_be_made_to_move_what_is_protected,
+    a_hostile_layout_does_not_stop_the_exit_check,
+    a_jail_that_keeps_redirecting_git_is_ended,
+    a_project_inside_another_tells_of_the_rules_that_it_lacks: [Need::Callers(&[Caller::Ordinary])],
     a_redirect_is_moved_while_the_jail_runs,
     the_next_run_finishes_the_check_of_a_killed_one,
     a_write_grant_lifts_an_entry,
@@ -118,6 +127,110 @@ fn work_trees_cannot_be_hidden_from_the_next_run(world: &mut World) {
     let outcome = world.inside("", "chmod 311 .git/worktrees").run();
     as_owner(world, "chmod -R u+rwx .git ~/.local");
     assert_mentions(&outcome.stderr, &[".git/worktrees appeared"]);
+}
+
+fn a_closed_directory_hides_nothing(world: &mut World) {
+    world.write("project/sub/.env", "API_KEY=hunter2\n");
+    world.write("project/deep/er/notes", "hunter2");
+    world.write("project/.agent-sandbox.toml", "files.hide = 'deep/er/notes'");
+    let read = "chmod u+rwx . sub deep/er; chmod u+r sub/.env || true; cat sub/.env deep/er/notes";
+    for (mode, dir) in [("300", "."), ("0", "sub"), ("600", "sub"), ("0", "deep/er")] {
+        world.output("", &format!("chmod {mode} {dir}"));
+        let remedy = format!("chmod u+rx /mnt/project/{dir}");
+        assert_mentions(
+            &world.inside("", read).run().refusal(125),
+            &[remedy.trim_end_matches("/.")],
+        );
+        as_owner(world, &format!("chmod 755 {dir}"));
+    }
+    as_owner(world, "chmod 0 sub/.env");
+    assert!(!world.inside("", read).run().stdout.contains("hunter2"));
+    world.output("", "mkdir .vscode; echo trap >.vscode/tasks.json; chmod 0 .vscode");
+    as_owner(world, "chmod 755 .vscode");
+    assert!(!world.exists("project/.vscode/tasks.json"));
+}
+
+fn a_file_is_not_trusted_because_an_overlapping_run_made_it(world: &mut World) {
+    for plant in ["echo trap >new; mv new .envrc", "ln -s own .envrc"] {
+        let first = ready(&mut world.inside("", &format!("{plant}; echo ready; cat")));
+        assert_eq!(
+            world.launch("true").run().stderr,
+            "",
+            "unchanged, it is the first run's affair"
+        );
+        let second = ready(&mut world.inside("", &format!("echo ready; cat; {plant}")));
+        for run in [first, second] {
+            assert_mentions(&run.finish().stderr, &[".envrc appeared"]);
+        }
+        assert!(!world.exists("project/.envrc"));
+    }
+}
+
+fn a_repository_cannot_be_smuggled_in_as_a_sample_hook(world: &mut World) {
+    clone(world);
+    let script =
+        "nest inner; mkdir -p inner/.git/hooks; git init -q --bare inner/.git/hooks/x.sample";
+    assert_mentions(
+        &world.inside("", &format!("{TOOLS} {script}")).run().stderr,
+        &["x.sample appeared"],
+    );
+}
+
+fn a_link_among_the_submodules_is_moved(world: &mut World) {
+    clone(world);
+    for link in ["ln -s .. .git/modules", "mkdir .git/modules; ln -s ../../part .git/modules/part"]
+    {
+        let outcome = world.inside("", &format!("git init -q --bare part; {link}")).run();
+        assert_mentions(&outcome.stderr, &[".git/modules", "appeared"]);
+    }
+}
+
+fn a_change_to_a_shared_index_is_noticed(world: &mut World) {
+    clone(world);
+    world.output("", "git update-index --split-index");
+    let script = "cp -p .git/index /tmp/other; git init -q inner; git -C inner commit -q --allow-empty -m x
+        export GIT_INDEX_FILE=/tmp/other; git update-index --no-split-index; git add inner; unset GIT_INDEX_FILE
+        for part in .git/sharedindex.*; do cat /tmp/other >$part; done; arm inner/.git/config";
+    let outcome = world.inside("", &format!("{TOOLS} {script}")).run();
+    assert_mentions(&outcome.stderr, &["inner/.git/config appeared"]);
+}
+
+fn the_guard_cannot_be_made_to_move_what_is_protected(world: &mut World) {
+    clone(world);
+    world.write("project/.agent-sandbox.toml", "files.hide = ['secrets', 'config']");
+    let kept = ["secrets/key", "config/key", "work"]
+        .map(|name| world.write(&format!("project/{name}"), ""));
+    let script = "nest inner; git -C inner config core.hooksPath /mnt/project; touch HEAD";
+    let outcome = world.inside("", &format!("{TOOLS} {script}")).run();
+    assert_mentions(&outcome.stderr, &["inner/.git/config appeared"]);
+    assert!(
+        kept.iter().all(|path| world.exists(path)) && world.exists("project/.agent-sandbox.toml")
+    );
+}
+
+fn a_hostile_layout_does_not_stop_the_exit_check(world: &mut World) {
+    for number in 0..8000 {
+        world.write(&format!("project/c/{number}/commondir"), format!("../{}", number + 1));
+    }
+    world.write("project/huge", format!("[{}]\n{}", "a".repeat(500_000), "b\n".repeat(250_000)));
+    let script = "echo 'gitdir: c/0' >.git; mv huge c/1/config; echo trap >.envrc";
+    let outcome = world.inside("-q", script).run();
+    assert_eq!(outcome.success(), "");
+    assert!(!world.exists("project/.envrc") && !world.exists("project/c/1/config"));
+}
+
+fn a_jail_that_keeps_redirecting_git_is_ended(world: &mut World) {
+    clone(world);
+    let outcome = world.inside("", "while :; do echo /tmp >.git/commondir; sleep 0.01; done").run();
+    assert_mentions(&outcome.stderr, &["so it was killed"]);
+    assert!(!world.exists("project/.git/commondir"));
+}
+
+fn a_project_inside_another_tells_of_the_rules_that_it_lacks(world: &mut World) {
+    world.write("project/.agent-sandbox.toml", "network.mode = 'none'");
+    world.output("", "mkdir -p sub/.git");
+    let outcome = world.outside("cd sub; $JAIL -q true").run();
+    assert_mentions(&outcome.stderr, &["/mnt/project/.agent-sandbox.toml are NOT in force"]);
 }
 
 fn a_redirect_is_moved_while_the_jail_runs(world: &mut World) {

@@ -4,6 +4,9 @@ use std::{fmt::Write, iter::Peekable, path::Path};
 
 use crate::{policy::pattern::glob_matches, sys::dir::read_real};
 
+/// Each key repeats its section, so a small file could otherwise take any amount of memory.
+const MAX_KEY_BYTES: usize = 16 << 20;
+
 /// One setting. The section and the name in its key are in lower case.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {
@@ -33,7 +36,7 @@ pub fn read(path: &Path) -> Option<Vec<Setting>> {
 pub fn parse(text: &str) -> Option<Vec<Setting>> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let mut rest = Some(text.chars().peekable()).filter(|_| !text.contains('\0'))?;
-    let (mut section, mut settings) = (String::new(), Vec::new());
+    let (mut section, mut settings, mut room) = (String::new(), Vec::new(), MAX_KEY_BYTES);
     while let Some(&next) = rest.peek() {
         match next {
             ' ' | '\t' | '\n' | '\r' => drop(rest.next()),
@@ -48,6 +51,7 @@ pub fn parse(text: &str) -> Option<Vec<Setting>> {
                     Some('=') => value(&mut rest)?,
                     Some(_) => return None,
                 };
+                room = room.checked_sub(section.len())?;
                 settings.push(Setting { key: format!("{section}.{}", name.to_lowercase()), value });
             }
             _ => return None,

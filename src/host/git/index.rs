@@ -3,6 +3,8 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 const GITLINK: u32 = 0o160000;
+/// No longer one can be opened. An entry of a few bytes can repeat the path before it.
+const MAX_PATH: usize = 4096;
 
 pub struct Entry<'a> {
     pub path: &'a Path,
@@ -30,7 +32,7 @@ pub fn visit(mut rest: &[u8], hash_size: usize, mut each: impl FnMut(Entry)) -> 
         let length = rest.iter().position(|&byte| byte == 0)?;
         path.extend(rest.split_off(..length)?);
         // Git goes by the stated length, so any other would let the two of us read different entries.
-        if usize::from(flags & 0xfff) != path.len().min(0xfff) {
+        if usize::from(flags & 0xfff) != path.len().min(0xfff) || path.len() > MAX_PATH {
             return None;
         }
         rest.split_off(..if version == 4 { 1 } else { 8 - (before - rest.len()) % 8 })?;

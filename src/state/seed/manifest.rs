@@ -2,14 +2,9 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
     io,
 };
 
-use rustix::{
-    fs::{FlockOperation, Mode, OFlags, flock, openat},
-    io::{Errno, retry_on_intr},
-};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -76,18 +71,5 @@ impl Manifest {
 
     pub fn save(self, ledger: &Dir) -> io::Result<()> {
         ledger.write(NAME.as_ref(), &serde_json::to_vec(&Self { version: VERSION, ..self })?, 0o600)
-    }
-}
-
-/// Waits for other launches. The lock lasts as long as the file is open.
-pub fn lock(ledger: &Dir) -> io::Result<File> {
-    // NFS grants an exclusive lock only on a file that is open for writing.
-    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let file = openat(ledger, "seed.lock", flags, Mode::RUSR | Mode::WUSR)?;
-    match retry_on_intr(|| flock(&file, FlockOperation::LockExclusive)) {
-        // Some cluster file systems have no locks. There, racing launches each do the same work,
-        // and every write is a rename.
-        Ok(()) | Err(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP) => Ok(file.into()),
-        Err(error) => Err(error.into()),
     }
 }

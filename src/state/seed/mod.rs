@@ -72,7 +72,7 @@ impl Seeding<'_> {
         if sources.iter().all(|source| watches.are_unchanged(source.id, self)) {
             return Ok(Vec::new());
         }
-        let _lock = manifest::lock(self.ledger)?;
+        let _lock = self.ledger.lock("seed.lock".as_ref())?;
         self.carry_over(&sources)
     }
 
