@@ -3,6 +3,7 @@
 use std::{
     error::Error,
     ffi::OsString,
+    mem::ManuallyDrop,
     os::fd::RawFd,
     path::{Path, PathBuf},
 };
@@ -65,7 +66,7 @@ impl Run {
                     .into(),
             );
         }
-        self.settings.run(&Host::observe()?, &self.command)
+        self.settings.run(&ManuallyDrop::new(Host::observe()?), &self.command)
     }
 }
 
@@ -83,17 +84,18 @@ impl Settings {
             )?;
             return Ok(0);
         }
-        let (project, policy) = policy(host, &self.options, command)?;
+        // The process ends with the run, which frees these sooner than we could.
+        let (project, policy) = &*ManuallyDrop::new(policy(host, &self.options, command)?);
         let voice = match (self.quiet, self.verbose) {
             (true, _) => Voice::Quiet,
             (_, true) => Voice::Verbose,
             _ => Voice::Usual,
         };
-        let keep_fds = &[&self.keep_fd, Jobserver::find(host, &policy).descriptors()].concat();
+        let keep_fds = &[&self.keep_fd, Jobserver::find(host, policy).descriptors()].concat();
         let guest = &Guest::default();
         let wish =
             Wish { command, keep_fds, voice, report: self.report.as_deref(), guest, mark: None };
-        pass_on(launch(host, &policy, &project, &wish)?)
+        pass_on(launch(host, policy, project, &wish)?)
     }
 }
 
@@ -124,7 +126,7 @@ pub fn launch(
     let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
     let id = &guest.id.clone().map_or_else(records::new_id, Ok)?;
     let request = &Request { id, outline, command, stand_ins: &stand_ins, in_cgroup };
-    let plan = &guest.amend(Plan::new(host, policy, project, request)?);
+    let plan = &ManuallyDrop::new(guest.amend(Plan::new(host, policy, project, request)?));
     Ok(supervisor::Run {
         host,
         policy,

@@ -10,6 +10,9 @@ use std::{
 
 use rustix::{fs::FileType, io::Errno};
 
+/// The parents of a longer path are not remembered, as a jail can write one of any length.
+const MAX_REMEMBERED: usize = 256;
+
 /// What is known of one directory entry.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -46,12 +49,16 @@ impl Resolved {
 
 /// Remembers each entry, so that all of one plan sees the same host, and pays for it once.
 #[derive(Default)]
-pub struct Resolver(RefCell<HashMap<OsString, Result<Entry, Errno>>>);
+pub struct Resolver {
+    entries: RefCell<HashMap<OsString, Result<Entry, Errno>>>,
+    /// Directories as they were spelled. Most paths share theirs with many others.
+    parents: RefCell<HashMap<OsString, Resolved>>,
+}
 
 impl Resolver {
     /// Describes the entry itself, be it a link. Its parent must be a real path.
     pub fn entry(&self, path: &Path) -> Result<Entry, Errno> {
-        if let Some(known) = self.0.borrow().get(path.as_os_str()) {
+        if let Some(known) = self.entries.borrow().get(path.as_os_str()) {
             return *known;
         }
         let entry = rustix::fs::lstat(path).map(|stat| Entry {
@@ -62,7 +69,7 @@ impl Resolver {
             is_deleted: stat.st_nlink == 0,
             may_automount: stat.st_size == 0 && rustix::fs::major(stat.st_dev) == 0,
         });
-        self.0.borrow_mut().insert(path.into(), entry);
+        self.entries.borrow_mut().insert(path.into(), entry);
         entry
     }
 
@@ -70,7 +77,7 @@ impl Resolver {
     /// one to hide what is in it, and open it again later.
     pub fn closed(&self, owner: u32) -> BTreeSet<PathBuf> {
         let known = self
-            .0
+            .entries
             .borrow()
             .iter()
             .filter(|(_, entry)| matches!(entry, Err(Errno::ACCESS)))
@@ -89,10 +96,22 @@ impl Resolver {
 
     /// Resolves an absolute path.
     pub fn resolve(&self, path: &Path) -> Resolved {
-        let root = Path::new("/");
-        let mut resolved =
-            Resolved { path: root.into(), entry: self.entry(root), links: Vec::new() };
-        self.walk(path, &mut resolved);
+        let Some((parent, name)) =
+            path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() < MAX_REMEMBERED)
+        else {
+            let root = Path::new("/");
+            let mut resolved =
+                Resolved { path: root.into(), entry: self.entry(root), links: Vec::new() };
+            self.walk(path, &mut resolved);
+            return resolved;
+        };
+        let known = self.parents.borrow().get(parent.as_os_str()).cloned();
+        let mut resolved = known.unwrap_or_else(|| {
+            let resolved = self.resolve(parent);
+            self.parents.borrow_mut().insert(parent.into(), resolved.clone());
+            resolved
+        });
+        self.walk(name.as_ref(), &mut resolved);
         resolved
     }
 

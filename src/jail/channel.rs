@@ -19,8 +19,8 @@ use crate::{plan::view::Service, policy::limits::Limit};
 /// From the supervisor to init.
 #[derive(Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Order {
-    /// The user is mapped, and init is in its cgroup.
-    Mapped,
+    /// Init is in its cgroup, and mapped if root started it.
+    Placed,
     /// Start the command.
     Proceed,
     /// Carries a descriptor that is slow to close, which init is to hold until it ends.
@@ -31,6 +31,8 @@ pub enum Order {
     Foreground(bool),
     /// Put back the mounts that have fallen off.
     Restore,
+    /// The command seems to be staying, so give back what only the launch needed.
+    Shed,
     /// Send SIGTERM to every process.
     Terminate,
 }

@@ -1,11 +1,11 @@
 //! The jail's one user, and the end of its capabilities.
 
-use std::{fs, io};
+use std::{fmt::Display, fs, io};
 
 use rustix::{
     fs::{FileType, fchown, fstat, fstatfs},
     io::Errno,
-    process::{Gid, Pid, Uid},
+    process::{Gid, Uid},
     thread::{self, CapabilitySet, CapabilitySets},
 };
 
@@ -16,8 +16,8 @@ use crate::{
 
 const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
 
-/// Writes init's id maps, from outside.
-pub fn map(init: Pid, identity: &Identity) -> io::Result<()> {
+/// Writes the id maps of `init`, which is a name in `/proc`. Only for root need that be done from outside.
+pub fn map(init: impl Display, identity: &Identity) -> io::Result<()> {
     let (inside, outside) = (identity.inside.id, identity.outside);
     let write = |file, text: &str| fs::write(format!("/proc/{init}/{file}"), text);
     // Root keeps `setgroups`, so that init can shed root's groups.

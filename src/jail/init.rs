@@ -81,6 +81,9 @@ impl Init<'_> {
     /// What needs no plan, and is done while the supervisor makes that.
     fn begin(&self) -> Result<(Vec<io::Result<OwnedFd>>, Option<Foundation<'_>>), StepError> {
         let Launch { outline, sockets, .. } = self.launch;
+        if !outline.identity.by_root {
+            identity::map("self", &outline.identity).step("map the user into the jail")?;
+        }
         enter(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)?;
         if outline.has_own_network {
             enter(CloneFlags::CLONE_NEWNET)?;
@@ -90,7 +93,7 @@ impl Init<'_> {
         // Before the command can take their ports.
         let sockets = sockets.iter().copied().map(network::make).collect();
         mounts::part_from_host()?;
-        self.await_order(Order::Mapped)?;
+        self.await_order(Order::Placed)?;
         enter(CloneFlags::CLONE_NEWCGROUP)?;
         // Root can make no file until it has changed its user, which must wait for the plan.
         let foundation = (!outline.identity.by_root).then(|| Foundation::lay(&outline.foundation));
@@ -101,7 +104,7 @@ impl Init<'_> {
     fn build(&self) -> Result<Blueprint<'static>, StepError> {
         let (outline, supervisor) = (self.launch.outline, &self.supervisor);
         let begun = self.begin();
-        // Even a failure waits for the plan, or the mapping would fail first and hide the cause.
+        // Even a failure waits for the plan, or root's mapping would fail first and hide the cause.
         let (plan, (made, foundation)) = (self.await_plan()?, begun?);
         let foundation = foundation.map_or(Ok(None), |foundation| foundation.keep_for(&plan))?;
         // While we still are the caller, who may reach places that the project's owner cannot, but only

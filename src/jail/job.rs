@@ -19,7 +19,10 @@ use super::{
 };
 use crate::{
     policy::Layer,
-    sys::signals::{self, Signals},
+    sys::{
+        memory,
+        signals::{self, Signals},
+    },
 };
 
 /// The command, which leads a process group.
@@ -105,6 +108,7 @@ impl Job {
             (Order::Signal { signal, .. }, _) => {
                 drop(signals::send(self.command.as_raw_pid(), signal))
             }
+            (Order::Shed, _) => memory::shed(),
             (Order::Terminate, _) => {
                 // A stopped process would never act on it.
                 signals::send(-1, libc::SIGTERM)
@@ -126,7 +130,7 @@ impl Job {
             }
             (
                 Order::Foreground(_)
-                | Order::Mapped
+                | Order::Placed
                 | Order::Proceed
                 | Order::Hold
                 | Order::Restore,

@@ -150,10 +150,10 @@ impl Jail {
         if let Some(file) = &launch.cgroup {
             std::fs::write(file, init.to_string()).step("move the jail into its cgroup")?;
         }
-        if has_namespaces {
+        if has_namespaces && identity.by_root {
             identity::map(init, identity).step("map the user into the jail")?;
         }
-        jail.order(&Order::Mapped);
+        jail.order(&Order::Placed);
         Ok((jail, SocketMaker(maker)))
     }
 

@@ -18,11 +18,17 @@ use crate::{
     },
     policy::limits::Limit,
     records::{Record, event::Event},
-    sys::signals::{self, Mask, Received, Signals},
+    sys::{
+        memory,
+        signals::{self, Mask, Received, Signals},
+    },
 };
 
 /// How long a jail that is told to end may take over it.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// A command that lasts this long is likely to last longer.
+const SETTLING: Duration = Duration::from_millis(500);
 
 /// The supervisor's services for one run.
 pub struct Services<'a, 'r> {
@@ -43,6 +49,8 @@ pub struct Watch<'a, 'r> {
     /// When the time is up or, once the jail was told to end, its grace.
     deadline: Option<Instant>,
     is_ending: bool,
+    /// When to give back the launch's memory.
+    settled: Option<Instant>,
 }
 
 impl<'a, 'r> Watch<'a, 'r> {
@@ -63,6 +71,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             is_stopping: false,
             deadline,
             is_ending: false,
+            settled: Some(Instant::now() + SETTLING),
         })
     }
 
@@ -107,6 +116,10 @@ impl<'a, 'r> Watch<'a, 'r> {
             {
                 return Ok(end);
             }
+            if self.settled.take_if(|settled| *settled <= Instant::now()).is_some() {
+                self.jail.order(&Order::Shed);
+                memory::shed();
+            }
             match self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 true if self.is_ending => return Ok(Report::Killed(libc::SIGKILL)),
                 true => {
@@ -132,8 +145,10 @@ impl<'a, 'r> Watch<'a, 'r> {
             .map(|&fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         fds.extend(self.terminal.iter().flat_map(Terminal::interests));
-        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let times = [left, self.watcher.patience()]
+        let left = |until: Option<Instant>| {
+            until.map(|until| until.saturating_duration_since(Instant::now()))
+        };
+        let times = [left(self.deadline), left(self.settled), self.watcher.patience()]
             .into_iter()
             .flatten()
             .filter_map(|time| time.try_into().ok());

@@ -4,6 +4,7 @@ pub mod cpus;
 pub mod descriptors;
 pub mod dir;
 pub mod kernel;
+pub mod memory;
 pub mod process;
 pub mod signals;
 
