@@ -1,97 +1,147 @@
-//! What a jail costs to start, beside bubblewrap, and what it costs while the command waits.
-//!
-//! `cargo bench --bench launch` needs `bwrap` and `git`. Only root can read init's memory.
+//! What a jail costs to start, beside bubblewrap and whichever other sandboxes are on `PATH`.
 
 mod common;
 
-use std::io::{ErrorKind, Read, Write};
 use std::path::PathBuf;
-use std::process::{Command, ExitCode, Stdio};
-use std::thread::sleep;
-use std::time::Duration;
+use std::process::{Command, ExitCode};
 use std::{env, fs};
 
-use common::{Result, TOOLCHAINS, User, interleave, output};
+use common::{Result, TOOLCHAINS, User, conclude, interleave, output};
 
-const ROUNDS: usize = 200;
-const IDLE: Duration = Duration::from_secs(5);
+const ROUNDS: usize = 300;
+/// For what takes a tenth of a second or more.
+const FEW_ROUNDS: usize = 20;
+const TRUE: &str = "/usr/bin/true";
 
 fn main() -> ExitCode {
-    let outcome =
-        User::new().and_then(|user| [launch, extras, idle].iter().try_for_each(|part| part(&user)));
-    outcome
-        .inspect_err(|error| eprintln!("{error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let parts = [usual, peers, many_grants, large_repository, many_mounts];
+    conclude(User::new().and_then(|user| parts.iter().try_for_each(|part| part(&user))))
 }
 
-fn launch(user: &User) -> Result<()> {
-    let list = ["cat", "/proc/self/mountinfo"];
-    let our_mounts = output(&mut user.jail(&list))?.lines().count();
-    let their_mounts = output(&mut bubblewrap(user, &list)?)?.lines().count();
-    let version = output(user.command("bwrap").arg("--version"))?;
-
-    let [ours, theirs] = interleave(ROUNDS, [user.jail(&["true"]), bubblewrap(user, &["true"])?])?;
-    println!("`true` from spawn to exit, {ROUNDS} interleaved runs");
-    println!("  {:18} {ours}  {our_mounts} mounts", "agent-sandbox");
-    println!("  {:18} {theirs}  {their_mounts} mounts", version.trim());
-    println!("  ratio {:.2} (the aim is at most 1.00)", ours.median() / theirs.median());
+/// Prints each row's time, and its ratio to the first.
+fn compare<const N: usize>(title: &str, rounds: usize, rows: [(&str, Command); N]) -> Result<()> {
+    let titles = rows.each_ref().map(|(title, _)| *title);
+    let timings = interleave(rounds, rows.map(|(_, command)| command))?;
+    println!("{title}, {rounds} interleaved runs");
+    for (title, timing) in titles.iter().zip(&timings) {
+        println!("  {title:26}  {timing}  ratio {:.2}", timing.median() / timings[0].median());
+    }
     Ok(())
 }
 
-/// What a brokered key, an agent's profile, many rules and a huge repository each add.
-fn extras(user: &User) -> Result<()> {
-    let with_key = |arguments: &[&str]| {
-        let mut command = user.jail(arguments);
-        command.env("ANTHROPIC_API_KEY", "dummy-value");
-        command
-    };
-    let rules = user.home.join("rules.toml");
-    fs::write(
-        &rules,
-        format!(
-            "network.allow = {:?}",
-            Vec::from_iter((0..1000).map(|number| format!("host{number}.example")))
+fn jail(user: &User, options: &[&str]) -> Command {
+    let mut command = user.jail(&[options, &[TRUE]].concat());
+    command.env("PATH", user.own_path());
+    command
+}
+
+fn usual(user: &User) -> Result<()> {
+    let list = ["/usr/bin/cat", "/proc/self/mountinfo"];
+    let ours = output(user.jail(&list).env("PATH", user.own_path()))?.lines().count();
+    let theirs = output(&mut bubblewrap(user, &[], &list)?)?.lines().count();
+    let version = output(user.command("bwrap").arg("--version"))?;
+    println!("{} makes {theirs} mounts, and we make {ours}", version.trim());
+    let mut brokered = jail(user, &["-p", "claude"]);
+    brokered.env("ANTHROPIC_API_KEY", "dummy-value");
+    let rules = user.home.join("hosts.toml");
+    let hosts = Vec::from_iter((0..1000).map(|number| format!("host{number}.example")));
+    fs::write(&rules, format!("network.allow = {hosts:?}"))?;
+    let rows = [
+        ("bubblewrap", bubblewrap(user, &[], &[TRUE])?),
+        ("default policy", jail(user, &[])),
+        ("claude profile", jail(user, &["-p", "claude"])),
+        ("and a brokered key", brokered),
+        ("1,000 host rules", jail(user, &["-c", &rules.to_string_lossy()])),
+        (
+            if find("sbatch").is_some() { "Slurm on PATH" } else { "the system's PATH" },
+            user.jail(&["true"]),
         ),
-    )?;
+    ];
+    compare("`true` from spawn to exit", ROUNDS, rows)
+}
+
+/// Each is asked for about what our default gives, as far as it can.
+fn peers(user: &User) -> Result<()> {
+    let firejail = [
+        "--quiet",
+        "--noprofile",
+        "--net=none",
+        "--private-tmp",
+        "--private-dev",
+        "--seccomp",
+        "--caps.drop=all",
+        "--nonewprivs",
+        "--noroot",
+        &format!("--whitelist={}", user.project.display()),
+    ];
+    for (name, options) in [("firejail", &firejail[..]), ("srt", &[])] {
+        let Some(program) = find(name) else {
+            println!("{name} is not on PATH");
+            continue;
+        };
+        let mut peer = user.command(program);
+        peer.args(options).arg(TRUE);
+        let rows = [("bubblewrap", bubblewrap(user, &[], &[TRUE])?), (name, peer)];
+        compare("A peer", FEW_ROUNDS, rows)
+            .unwrap_or_else(|error| println!("{name} does not run here: {error}"));
+    }
+    Ok(())
+}
+
+fn many_grants(user: &User) -> Result<()> {
+    let grants = Vec::from_iter((0..1000).map(|number| user.home.join(format!("data/{number}"))));
+    grants.iter().try_for_each(fs::create_dir_all)?;
+    let rules = user.home.join("grants.toml");
+    fs::write(&rules, format!("files.read = {grants:?}"))?;
+    let ours = jail(user, &["-c", &rules.to_string_lossy()]);
+    compare(
+        "1,000 read grants",
+        FEW_ROUNDS,
+        [("bubblewrap", bubblewrap(user, &grants, &[TRUE])?), ("agent-sandbox", ours)],
+    )
+}
+
+fn large_repository(user: &User) -> Result<()> {
     let large = user.home.join("large");
     for directory in 0..300 {
         fs::create_dir_all(large.join(directory.to_string()))?;
         (0..1000).try_for_each(|file| fs::write(large.join(format!("{directory}/{file}")), ""))?;
     }
     output(user.command("sh").current_dir(&large).args(["-ec", "git init; git add .; sync"]))?;
-    let mut in_large = user.jail(&["true"]);
+    let mut in_large = jail(user, &[]);
     in_large.current_dir(large);
-    let commands = [
-        bubblewrap(user, &["true"])?,
-        user.jail(&["true"]),
-        user.jail(&["-p", "claude", "true"]),
-        with_key(&["-p", "claude", "true"]),
-        user.jail(&["-c", &rules.to_string_lossy(), "true"]),
-        in_large,
-    ];
-    let timings = interleave(ROUNDS, commands)?;
-    let titles = [
-        "bubblewrap",
-        "default policy",
-        "claude profile",
-        "and a brokered key",
-        "1,000 host rules",
-        "300,000 files",
-    ];
-    println!("The same with more");
-    for (title, timing) in titles.iter().zip(&timings) {
-        println!("  {title:18}  {timing}  ratio {:.2}", timing.median() / timings[0].median());
+    compare(
+        "The repository's size",
+        ROUNDS,
+        [("2 files", jail(user, &[])), ("300,000 files", in_large)],
+    )
+}
+
+/// Last, as they stay.
+fn many_mounts(user: &User) -> Result<()> {
+    for number in 0..2000 {
+        user.borrow(
+            &user.home.join(format!("data/{}", number % 1000)),
+            &format!("mounts/{number}"),
+        )?;
     }
-    Ok(())
+    compare(
+        "2,000 host mounts",
+        FEW_ROUNDS,
+        [("bubblewrap", bubblewrap(user, &[], &[TRUE])?), ("agent-sandbox", jail(user, &[]))],
+    )
+}
+
+/// A bare name would make Rust fork and search, where ours gets the cheaper posix_spawn.
+fn find(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|entry| entry.join(name)).find(|at| at.is_file())
 }
 
 /// A view like the default jail's. It has no Landlock, seccomp, network or record, as bubblewrap
 /// gives none by itself.
-fn bubblewrap(user: &User, arguments: &[&str]) -> Result<Command> {
-    // A bare name would make Rust fork and search, where ours gets the cheaper posix_spawn.
-    let path = env::var_os("PATH").unwrap_or_default();
-    let program = env::split_paths(&path).map(|entry| entry.join("bwrap")).find(|at| at.is_file());
-    let mut command = user.command(program.ok_or("bwrap is not on PATH; install bubblewrap")?);
+fn bubblewrap(user: &User, grants: &[PathBuf], arguments: &[&str]) -> Result<Command> {
+    let mut command =
+        user.command(find("bwrap").ok_or("bwrap is not on PATH; install bubblewrap")?);
     command.args(["--unshare-all", "--die-with-parent", "--new-session"]);
     for system in ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/opt", "/etc", "/sys"] {
         match fs::read_link(system) {
@@ -112,81 +162,11 @@ fn bubblewrap(user: &User, arguments: &[&str]) -> Result<Command> {
         bind("--ro-bind", user.home.join(toolchain).join("bin"));
     }
     bind("--ro-bind", user.home.join(".rustup"));
+    grants.iter().for_each(|path| bind("--ro-bind", path.clone()));
     bind("--bind", user.project.clone());
     bind("--bind", user.project.join(".git"));
     bind("--ro-bind", user.project.join(".git/config"));
     bind("--ro-bind-try", user.project.join(".git/hooks"));
     command.args(["--remount-ro", "/"]).args(arguments);
     Ok(command)
-}
-
-fn idle(user: &User) -> Result<()> {
-    let mut jail = user.jail(&["cat"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    // The echo shows that the command runs; the pause lets the supervisor finish its own start.
-    jail.stdin.as_mut().ok_or("no stdin")?.write_all(b"\n")?;
-    jail.stdout.as_mut().ok_or("no stdout")?.read_exact(&mut [0])?;
-    sleep(Duration::from_secs(1));
-
-    let ours = our_processes(jail.id())?;
-    let switches = || ours.iter().map(|&pid| context_switches(pid)).sum::<Result<u64>>();
-    let before = switches()?;
-    sleep(IDLE);
-    println!(
-        "Idle: {} processes of ours, {} wake-ups in {IDLE:?}",
-        ours.len(),
-        switches()? - before
-    );
-
-    let mut sizes = Vec::new();
-    for pid in &ours {
-        match user.with_all_rights(|| fs::read_to_string(format!("/proc/{pid}/smaps_rollup")))? {
-            Ok(text) => sizes.push(field(&text, "Pss:")?),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => break,
-            Err(error) => return Err(error.into()),
-        }
-    }
-    if sizes.len() == ours.len() {
-        let total = sizes.iter().sum::<u64>() as f64 / 1024.0;
-        println!(
-            "  PSS {total:.2} MiB (the aim is at most 6); in KiB, supervisor first: {sizes:?}"
-        );
-    } else {
-        println!("  PSS not measured: only root can read that of an undumpable process");
-    }
-    // `wait` closes the input, which ends `cat`.
-    let status = jail.wait()?;
-    if status.success() { Ok(()) } else { Err(format!("the idle jail ended with {status}").into()) }
-}
-
-/// The launcher and every process below it, but for `cat`.
-fn our_processes(pid: u32) -> Result<Vec<u32>> {
-    if fs::read_to_string(format!("/proc/{pid}/comm"))? == "cat\n" {
-        return Ok(Vec::new());
-    }
-    let mut found = vec![pid];
-    for children in of_each_thread(pid, "children")? {
-        for child in children.split_whitespace() {
-            found.extend(our_processes(child.parse()?)?);
-        }
-    }
-    Ok(found)
-}
-
-fn context_switches(pid: u32) -> Result<u64> {
-    let count = |status: &String| {
-        Ok(field(status, "voluntary_ctxt_switches:")?
-            + field(status, "nonvoluntary_ctxt_switches:")?)
-    };
-    of_each_thread(pid, "status")?.iter().map(count).sum()
-}
-
-fn of_each_thread(pid: u32, file: &str) -> Result<Vec<String>> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"))?;
-    threads.map(|thread| Ok(fs::read_to_string(thread?.path().join(file))?)).collect()
-}
-
-/// The number after `name` in one of the kernel's tables.
-fn field(table: &str, name: &str) -> Result<u64> {
-    let value = table.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
-    Ok(value.ok_or_else(|| format!("the kernel reports no {name}"))?.parse()?)
 }

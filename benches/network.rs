@@ -6,12 +6,12 @@ mod common;
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::time::Instant;
 use std::{env, fs, thread};
 
-use common::{Result, User, output};
-use nix::sched::{CloneFlags, unshare};
+use common::{Result, User, conclude, output};
 
 /// Routed to loopback without being one of its addresses, which no jail may reach.
 const SERVER: &str = "203.0.113.10:7000";
@@ -25,20 +25,17 @@ fn main() -> ExitCode {
         Some("connect") => connect(),
         _ => compare(),
     };
-    outcome
-        .inspect_err(|error| eprintln!("{error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    conclude(outcome)
 }
 
 fn compare() -> Result<()> {
-    unshare(CloneFlags::CLONE_NEWNET)
-        .map_err(|error| format!("this benchmark needs root: {error}"))?;
-    output(
-        Command::new("sh")
-            .args(["-ec", "ip link set lo up; ip route add local 203.0.113.10 dev lo"]),
-    )?;
+    if !nix::unistd::geteuid().is_root() {
+        return Err("this benchmark needs root".into());
+    }
     let program = fs::read(env::current_exe()?)?;
     let user = User::new()?;
+    let route = ["route", "add", "local", "203.0.113.10", "dev", "lo"];
+    user.with_all_rights(|| output(Command::new("ip").uid(0).args(route)))??;
     let client = user.project.join("client");
     fs::write(&client, program)?;
     fs::set_permissions(&client, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;

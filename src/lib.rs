@@ -6,6 +6,10 @@
 #![deny(unsafe_code)]
 
 mod cli;
+#[cfg(fuzzing)]
+pub mod fuzz;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzz;
 
 mod api;
 mod kernels;

@@ -7,7 +7,7 @@ mod user;
 
 use std::error::Error;
 use std::fmt;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ pub use user::{TOOLCHAINS, User};
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// Rounds that fill caches and create state, and are not counted.
-const WARM_UP: usize = 5;
+const WARM_UP: usize = 2;
 
 /// The kernel tears namespaces down after their process has gone. The next run should not pay for that.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -67,6 +67,12 @@ pub fn take_turns<const N: usize>(
         durations.sort();
         Timings(durations)
     }))
+}
+
+pub fn conclude(outcome: Result<()>) -> ExitCode {
+    outcome
+        .inspect_err(|error| eprintln!("{error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 /// Runs a command that must succeed, and returns its stdout.

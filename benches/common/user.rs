@@ -1,23 +1,30 @@
 //! An ordinary user with a lived-in scratch home and a git project in it.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::os::unix::fs::chown;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{Gid, Uid, geteuid, getresuid, seteuid, setgid, setgroups, setresuid};
+use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_bind, mount_change, unmount};
 use tempfile::TempDir;
 
 use super::{Result, output};
 
-/// The uid and gid that root takes. No account is needed.
+/// The uid and gid that root takes.
 const STAND_IN: u32 = 54321;
 
 /// What a jail shows of the home, read-only. Each has a `bin` on `PATH`.
 pub const TOOLCHAINS: [&str; 4] = [".cargo", ".local", ".nvm/versions/node/v22.0.0", ".pyenv"];
 
-const FILES: [(&str, &str); 12] = [
+const FILES: [(&str, &str); 13] = [
+    (
+        ".config/agent-sandbox/config.toml",
+        "network.allow = ['@github', 'example.org']\nenv.pass = 'MY_*'\n",
+    ),
     (".aws/credentials", "[default]\n"),
     (".bashrc", "alias l=ls\n"),
     (".cargo/credentials.toml", ""),
@@ -26,7 +33,7 @@ const FILES: [(&str, &str); 12] = [
     (".config/gh/hosts.yml", ""),
     (".gitconfig", "[user]\nname = Test\nemail = test@example.org\n"),
     (".npmrc", "fund=false\n"),
-    (".rustup/settings.toml", ""),
+    (".rustup/toolchains/stable/version", ""),
     (".ssh/id_ed25519", "dummy\n"),
     ("project/README.md", "# Project\n"),
     ("project/src/main.py", "print()\n"),
@@ -36,6 +43,7 @@ pub struct User {
     pub home: PathBuf,
     pub project: PathBuf,
     launcher: PathBuf,
+    mounts: RefCell<Vec<PathBuf>>,
     _scratch: TempDir,
 }
 
@@ -49,7 +57,9 @@ impl User {
         let built = env::var_os("AGENT_SANDBOX_BIN")
             .map_or_else(|| env!("CARGO_BIN_EXE_agent-sandbox").into(), PathBuf::from);
         fs::copy(&built, &launcher).map_err(|error| format!("{}: {error}", built.display()))?;
+        let home = scratch.path().join("home");
         if geteuid().is_root() {
+            isolate(scratch.path(), &home)?;
             for path in [scratch.path(), &launcher] {
                 chown(path, Some(STAND_IN), Some(STAND_IN))?;
             }
@@ -58,8 +68,13 @@ impl User {
             // The saved uid is for `with_all_rights`. A child loses it at exec.
             setresuid(Uid::from_raw(STAND_IN), Uid::from_raw(STAND_IN), Uid::from_raw(0))?;
         }
-        let home = scratch.path().join("home");
-        let user = Self { project: home.join("project"), home, launcher, _scratch: scratch };
+        let user = Self {
+            project: home.join("project"),
+            home,
+            launcher,
+            mounts: RefCell::default(),
+            _scratch: scratch,
+        };
         user.move_in()?;
         Ok(user)
     }
@@ -79,9 +94,17 @@ impl User {
         Ok(())
     }
 
+    /// Shows a tree of this machine in the home, wherever it is. Only for root.
+    pub fn borrow(&self, tree: &Path, name: &str) -> Result<PathBuf> {
+        let path = self.home.join(name);
+        fs::create_dir_all(&path)?;
+        self.with_all_rights(|| mount_bind(tree, &path))??;
+        self.mounts.borrow_mut().push(path.clone());
+        Ok(path)
+    }
+
     /// A command outside any jail, in the project, with a small environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let own = TOOLCHAINS.map(|name| format!("{}/{name}/bin:", self.home.display()));
         let mut command = Command::new(program);
         command
             .current_dir(&self.project)
@@ -89,8 +112,14 @@ impl User {
             .env_clear()
             .env("HOME", &self.home)
             .env("LANG", "C.UTF-8")
-            .env("PATH", own.concat() + "/usr/local/bin:/usr/bin:/bin");
+            .env("PATH", self.own_path() + ":/usr/bin:/bin");
         command
+    }
+
+    /// `PATH` less the system's directories, where Slurm may be.
+    pub fn own_path(&self) -> String {
+        TOOLCHAINS.map(|name| format!("{}/{name}/bin:", self.home.display())).concat()
+            + "/usr/local/bin"
     }
 
     /// `agent-sandbox ARGUMENTS`: Cargo's build, unless `AGENT_SANDBOX_BIN` names another.
@@ -108,4 +137,32 @@ impl User {
         seteuid(ids.effective)?;
         Ok(result)
     }
+}
+
+impl Drop for User {
+    /// Before the scratch directory is removed, with whatever lies in it.
+    fn drop(&mut self) {
+        let detach = |path: &PathBuf| unmount(path, UnmountFlags::DETACH);
+        if !matches!(
+            self.with_all_rights(|| self.mounts.borrow().iter().try_for_each(detach)),
+            Ok(Ok(()))
+        ) {
+            eprintln!("cannot unmount what was borrowed, so {} is left", self.home.display());
+            std::process::exit(1);
+        }
+    }
+}
+
+/// Enters namespaces that have only a loopback device, and an account for the user.
+fn isolate(scratch: &Path, home: &Path) -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)?;
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    output(Command::new("ip").args(["link", "set", "lo", "up"]))?;
+    let passwd = format!("bench:x:{STAND_IN}:{STAND_IN}::{}:/bin/sh\n", home.display());
+    for (name, entry) in [("passwd", passwd), ("group", format!("bench:x:{STAND_IN}:\n"))] {
+        let (real, copy) = (Path::new("/etc").join(name), scratch.join(name));
+        fs::write(&copy, fs::read_to_string(&real)? + &entry)?;
+        mount_bind(&copy, &real)?;
+    }
+    Ok(())
 }

@@ -76,7 +76,7 @@ fn look_up(gate: &Arc<Gate>, name: HostName) -> Result<Ipv4Addr, RCODE> {
     Ok(address)
 }
 
-fn reply_to(
+pub(super) fn reply_to(
     query: &[u8],
     look_up: impl Fn(HostName) -> Result<Ipv4Addr, RCODE>,
 ) -> Option<Vec<u8>> {

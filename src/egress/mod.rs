@@ -6,6 +6,8 @@
 mod connection;
 mod dial;
 mod dns;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod greeting;
 mod http;
 pub mod ledger;

@@ -12,6 +12,8 @@
 pub mod broker;
 pub mod client;
 mod control;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod getopt;
 pub mod message;
 pub mod payload;

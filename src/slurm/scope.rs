@@ -29,7 +29,7 @@ pub struct Jobs {
 }
 
 /// The number at the start of `12`, `12_3`, `12_[1-5]` or `12.batch`.
-fn job_of(id: &str) -> Option<u32> {
+pub fn job_of(id: &str) -> Option<u32> {
     let (job, rest) = id.split_at(id.find(['_', '.']).unwrap_or(id.len()));
     let is_plain =
         rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.[]-,%:*".contains(&byte));

@@ -13,11 +13,14 @@ use crate::sys::dir::read_real;
 
 /// Where a file of one path leads, such as `.git` or `commondir`. `prefix` stands before the path.
 pub fn pointed_to(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let text = read_real(file, 1 << 20).ok()?;
+    Some(file.parent()?.join(pointer(&read_real(file, 1 << 20).ok()?, prefix)?))
+}
+
+pub fn pointer<'a>(text: &'a [u8], prefix: &str) -> Option<&'a OsStr> {
     let mut path = text.strip_prefix(prefix.as_bytes())?;
     while let [rest @ .., b'\n' | b'\r'] = path {
         path = rest;
     }
     // Git would stop at a NUL, and so go elsewhere.
-    Some(file.parent()?.join(OsStr::from_bytes(path))).filter(|_| !path.contains(&0))
+    Some(OsStr::from_bytes(path)).filter(|_| !path.contains(&0))
 }

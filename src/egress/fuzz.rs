@@ -1,0 +1,27 @@
+//! What must hold for any bytes that a jail sends to our sockets.
+
+use std::net::Ipv4Addr;
+
+use super::{
+    dns::reply_to,
+    greeting::{Greeting, classify},
+};
+
+pub fn dns(query: &[u8]) {
+    if let Some(reply) = reply_to(query, |_| Ok(Ipv4Addr::LOCALHOST)) {
+        assert!(reply[..2] == query[..2] && reply.len() <= 512);
+    }
+}
+
+/// A client can cut its bytes anywhere, so a verdict on TLS must not change when more follow.
+pub fn greeting(bytes: &[u8]) {
+    for is_web in [false, true] {
+        let early = classify(&bytes[..bytes.len() / 2], is_web);
+        let whole = classify(bytes, is_web);
+        assert!(!matches!(early, Greeting::Tls(_) | Greeting::Malformed) || early == whole);
+        assert!(
+            !bytes.starts_with(&[22, 3])
+                || !matches!(whole, Greeting::Other | Greeting::Http | Greeting::Ssh)
+        );
+    }
+}

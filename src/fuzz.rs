@@ -1,0 +1,94 @@
+//! What `fuzz/` feeds: each parser of ours that a jail or a project can reach, with what must hold
+//! for any input. It is not in a release.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+use crate::{
+    egress,
+    explain::Question,
+    host::git::{self, config, index},
+    policy::{dotenv, hosts::HostPattern, secrets},
+    slurm,
+    supervisor::control,
+    text::{plain_json, shown},
+};
+
+pub type Target = fn(&[u8]);
+
+/// Each has its seeds in `fuzz/seeds/NAME`.
+pub const TARGETS: [(&str, Target); 11] = [
+    ("control", control_message),
+    ("dns", egress::fuzz::dns),
+    ("dotenv", dotenv_file),
+    ("git-config", git_config),
+    ("git-index", git_index),
+    ("git-pointer", git_pointer),
+    ("greeting", egress::fuzz::greeting),
+    ("slurm-directives", slurm::fuzz::directives),
+    ("slurm-request", slurm::fuzz::request),
+    ("slurm-words", slurm::fuzz::words),
+    ("text", text),
+];
+
+fn control_message(bytes: &[u8]) {
+    if let Ok(question) = serde_json::from_slice::<Question>(bytes) {
+        assert!(!plain_json(&question).contains(char::is_control));
+    }
+    if let Ok(control::Request::Allow(approval)) = serde_json::from_slice(bytes) {
+        for pattern in approval.hosts {
+            assert_eq!(pattern.to_string().parse::<HostPattern>(), Ok(pattern));
+        }
+    }
+}
+
+fn dotenv_file(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let masked = dotenv::masked(".env".as_ref(), &text);
+    for line in masked.as_deref().unwrap_or(&text).lines() {
+        assert!(!secrets::is_secret_value(line.as_bytes()), "{line:?}");
+    }
+}
+
+/// The jail gets a copy that is written from what was read, so the two must say the same.
+fn git_config(bytes: &[u8]) {
+    if let Some(mut settings) = config::parse(&String::from_utf8_lossy(bytes)) {
+        settings.retain(|setting| !setting.key.starts_with('.'));
+        assert_eq!(config::parse(&config::write(&settings)), Some(settings));
+    }
+}
+
+fn git_index(bytes: &[u8]) {
+    for hash_size in [20, 32] {
+        index::visit(bytes, hash_size, |entry| {
+            assert!(!entry.path.as_os_str().as_bytes().contains(&0))
+        });
+    }
+}
+
+fn git_pointer(bytes: &[u8]) {
+    if let Some(path) = git::pointer(bytes, "gitdir: ").map(OsStr::as_bytes) {
+        assert!(!path.contains(&0) && !path.ends_with(b"\n") && bytes[8..].starts_with(path));
+    }
+}
+
+fn text(bytes: &[u8]) {
+    assert!(!shown(OsStr::from_bytes(bytes)).to_string().contains(char::is_control));
+    let redacted = secrets::redact(bytes);
+    assert!(*redacted == *bytes || secrets::is_secret_value(bytes));
+    if let Some(pattern) =
+        str::from_utf8(bytes).ok().and_then(|text| text.parse::<HostPattern>().ok())
+    {
+        assert_eq!(pattern.to_string().parse(), Ok(pattern));
+    }
+}
+
+/// Whatever the fuzzer has found is kept among the seeds.
+#[test]
+fn every_seed_passes() {
+    for (name, target) in TARGETS {
+        let dir = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(name);
+        for seed in std::fs::read_dir(dir).unwrap() {
+            target(&std::fs::read(seed.unwrap().path()).unwrap());
+        }
+    }
+}

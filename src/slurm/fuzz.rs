@@ -1,0 +1,61 @@
+//! What must hold for any words, script or request that a jail gives to a Slurm command.
+
+use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt, sync::LazyLock};
+
+use super::{getopt, message::Request, scope, table::Table, task};
+
+static TABLES: LazyLock<BTreeMap<&str, Table>> = LazyLock::new(|| {
+    let tables = crate::plan::SLURM_COMMANDS.into_iter();
+    tables.filter_map(|name| Some((name, Table::of(name, &BTreeMap::new())?))).collect()
+});
+
+/// Whatever would be written out must read back as that one option, and an allowed one.
+fn check(table: &Table, options: getopt::Options) {
+    for (name, value) in options {
+        if let Ok(word) = table.argument(&name, value.as_deref()) {
+            assert!(word.starts_with("--") && !word.contains(['\0', '\n']), "{word:?}");
+            assert_eq!(
+                getopt::parse(table, &[word.into()], false),
+                Ok((vec![(name, value)], Vec::new()))
+            );
+        }
+    }
+}
+
+/// The command's name and its arguments, one on each line.
+pub fn words(bytes: &[u8]) {
+    let words = Vec::from_iter(
+        bytes.split(|&byte| byte == b'\n').map(|word| OsString::from_vec(word.into())),
+    );
+    let Some(table) = words[0].to_str().and_then(|name| TABLES.get(name)) else { return };
+    for permutes in [false, true] {
+        check(table, getopt::parse(table, &words[1..], permutes).unwrap_or_default().0);
+    }
+}
+
+pub fn directives(bytes: &[u8]) {
+    let (table, script) = (&TABLES["sbatch"], String::from_utf8_lossy(bytes));
+    check(table, getopt::directives(table, &script, false).unwrap_or_default());
+    task::expand(&script, |name| Some(name.into()));
+}
+
+pub fn request(bytes: &[u8]) {
+    let Ok(request) = serde_json::from_slice::<Request>(bytes) else { return };
+    let Some(table) = TABLES.get(request.command.as_str()) else { return };
+    check(table, request.options);
+    for (name, value) in &request.variables {
+        let is_allowed = table.check_variable(name, value).is_ok();
+        assert!(
+            !is_allowed
+                || !(name.contains(['=', '\0']) || name.starts_with("LD_") || value.contains('\0'))
+        );
+    }
+    for id in request.operands.iter().flat_map(|list| scope::items(list)) {
+        if let Some(job) = scope::job_of(id) {
+            assert!(
+                id.trim_start_matches('0').starts_with(job.to_string().trim_start_matches('0'))
+            );
+            assert!(!id.contains(',') || id.contains("_["), "{id}");
+        }
+    }
+}
