@@ -3,7 +3,6 @@
 use std::{
     error::Error,
     ffi::OsString,
-    fs::File,
     io::IsTerminal,
     os::{
         fd::{AsRawFd, RawFd},
@@ -12,8 +11,6 @@ use std::{
     path::Path,
     process::ExitStatus,
 };
-
-use rustix::stdio;
 
 use super::{
     Outcome,
@@ -24,11 +21,12 @@ use crate::{
     plan::{OWN_DIR, SLURM_COMMANDS},
     slurm::{
         broker, client,
-        message::{pack, unpack},
+        message::pack,
         payload::{Payload, Pin},
-        ranks, shim, task,
+        ranks, reception, shim, task,
     },
     supervisor::{End, Voice},
+    sys::descriptors::inherited,
     text::say,
 };
 
@@ -41,20 +39,17 @@ pub fn run(words: &[OsString]) -> Option<Outcome> {
                 .map_or_else(|error| Ok((say(format_args!("{name}: {error}")), 1).1), end_as),
         );
     }
-    let rest = words.get(2..)?;
+    let (rest, number) = (words.get(2..)?, |word: &OsString| word.to_str()?.parse().ok());
     Some(match (words[1].to_str()?, rest) {
-        ("__slurm", []) => broker::serve().map(|()| 0),
+        ("__slurm", [supervisor]) => reception::serve(number(supervisor)?).map(|()| 0),
         ("__hold", []) => broker::hold().map(|()| 0),
         ("__job", [script]) => std::fs::read_to_string(script)
             .map_err(Into::into)
             .and_then(|text| Payload::from_script(&text))
             .and_then(start_task),
         ("__task", []) => Payload::from_variables().and_then(start_task),
-        ("__holder", [lock]) => hold_jail(lock.as_ref()),
         ("__ranks", []) => ranks::serve().map(|()| 0).map_err(Into::into),
-        ("__exec", numbers) => task::exec(
-            &numbers.iter().filter_map(|number| number.to_str()?.parse().ok()).collect::<Vec<_>>(),
-        ),
+        ("__exec", [parcel]) => task::exec(inherited(number(parcel)?)?, None, None),
         _ => return None,
     })
 }
@@ -67,7 +62,7 @@ fn end_as(status: ExitStatus) -> Outcome {
 
 fn start_task(payload: Payload) -> Outcome {
     if !std::io::stdin().is_terminal() {
-        return end_as(shim::run(payload)?);
+        return end_as(shim::run(payload, |pin| launch_pinned(pin, &["__ranks"], &[]).map(drop))?);
     }
     // A task with a terminal gets a jail to itself, whose supervisor relays that terminal.
     let (pin, task) = shim::unwrap(payload);
@@ -78,15 +73,6 @@ fn start_task(payload: Payload) -> Outcome {
         &["__exec", &parcel.as_raw_fd().to_string()],
         &[parcel.as_raw_fd()],
     )?)
-}
-
-/// Its stdin is the listener for the ranks, and its stdout the pin.
-fn hold_jail(lock: &Path) -> Outcome {
-    let pin = unpack(stdio::stdout())?;
-    stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
-    let lock = File::open(lock)?;
-    lock.lock_shared()?;
-    launch_pinned(&pin, &["__ranks"], &[]).map(|_| 0)
 }
 
 fn launch_pinned(pin: &Pin, words: &[&str], keep_fds: &[RawFd]) -> Result<End, Box<dyn Error>> {

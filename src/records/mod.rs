@@ -57,13 +57,13 @@ impl Record {
     pub fn share(&self) -> Option<File> {
         // Opened anew, so that it does not hold the lock.
         let number = lock(&self.0).file.as_ref().map(std::os::fd::AsRawFd::as_raw_fd)?;
-        let file = File::options().append(true).open(format!("/proc/self/fd/{number}")).ok();
-        file.filter(|file| file.metadata().is_ok_and(|found| found.len() < NETWORK_SIZE as u64))
+        File::options().append(true).open(format!("/proc/self/fd/{number}")).ok()
     }
 
-    /// The other end of [`Self::share`].
+    /// The other end of [`Self::share`]. It adds nothing to a file that is full.
     pub fn join(file: File, copies_to_syslog: bool) -> Self {
-        let record = Self(Mutex::new(Open { file: Some(file), ..Open::default() }));
+        let has_room = file.metadata().is_ok_and(|found| found.len() < NETWORK_SIZE as u64);
+        let record = Self(Mutex::new(Open { file: has_room.then_some(file), ..Open::default() }));
         copies_to_syslog.then(|| record.copy_to_syslog());
         record
     }

@@ -2,98 +2,51 @@
 //!
 //! The request comes from the jail, whose client may be any program.
 
-use std::{
-    fs::File,
-    io,
-    os::fd::{AsFd, OwnedFd},
-    process::{Child, Command, Stdio},
-};
+use std::{os::fd::AsFd, process::Command};
 
 use rustix::{
-    process::{Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit},
+    process::{Rlimit, getrlimit, setrlimit},
     stdio,
 };
 
 use super::{
     Result, control,
-    message::{Answer, Environment, LIMITS, Request, Server, pack, parcel, unpack},
+    message::{Answer, Environment, LIMITS, Request, Server, parcel, unpack},
     payload::{Charge, Payload, Pin, is_node_local},
     real::Real,
     scope::Scope,
     table::Table,
 };
 use crate::{
-    host::accounts::Accounts,
+    host::accounts::Account,
     jail::channel::Channel,
     records::{Record, event::Event},
-    sys::{dir::Dir, signals},
+    sys::dir::Dir,
     text::{say, shown},
 };
 
-/// How many calls a jail may have under way.
-const MAX_CALLS: usize = 512;
 /// With these, Slurm may give each task's cgroup other devices, which only its own children share.
 const PER_TASK_DEVICES: [&str; 5] =
     ["gpus-per-task", "gpu-bind", "ntasks-per-gpu", "tres-per-task", "tres-bind"];
 
-/// The supervisor's part: a broker for each call.
-#[derive(Default)]
-pub struct Brokers {
-    charge: Option<File>,
-    running: Vec<Child>,
-}
-
-impl Brokers {
-    /// A call that cannot be served is hung up on.
-    pub fn start(
-        &mut self,
-        connection: OwnedFd,
-        charge: impl FnOnce() -> Charge,
-        record: &Record,
-    ) -> io::Result<()> {
-        self.running.retain_mut(|broker| matches!(broker.try_wait(), Ok(None)));
-        if self.running.len() >= MAX_CALLS {
-            return Err(io::ErrorKind::QuotaExceeded.into());
-        }
-        let charge = match &mut self.charge {
-            Some(file) => file,
-            none => none.insert(pack(&charge())?),
-        };
-        rustix::io::ioctl_fionbio(&connection, false)?;
-        let mut broker = Command::new("/proc/self/exe");
-        broker
-            .arg("__slurm")
-            .env_clear()
-            .current_dir("/")
-            .stdin(connection)
-            .stdout(charge.try_clone()?);
-        // In a group of its own, so that it gets only the signals that its client relays.
-        std::os::unix::process::CommandExt::process_group(&mut broker, 0);
-        self.running.push(broker.stderr(record.share().map_or(Stdio::null(), Into::into)).spawn()?);
-        Ok(())
-    }
-}
-
-/// Its standard streams are the connection, the charge and the record, until the caller's replace them.
-pub fn serve() -> Result<()> {
-    // A client can hand us its own end of the connection, so that alone does not tell that it is gone.
-    set_parent_process_death_signal(Some(Signal::TERM))?;
-    signals::unblock_all()?;
-    let server = Server::from(stdio::stdin().try_clone_to_owned()?);
-    let charge: Charge = unpack(stdio::stdout())?;
-    let record =
-        Record::join(stdio::stderr().try_clone_to_owned()?.into(), charge.pin.policy.site.syslog);
+/// Our standard streams become the caller's.
+pub(super) fn serve(
+    server: &Server,
+    charge: &Charge,
+    user: &Account,
+    record: &Record,
+) -> Result<()> {
     let (parcel, [input, output, error], for_refusals) = server.opened()?;
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
     let request: Request = unpack(parcel)?;
     let name = format!("{:.20}", shown(&request.command).to_string());
     let options = request.options.iter().take(100).map(|(name, _)| format!(" --{name:.40}"));
     let command = options.fold(name.clone(), |line, option| line + &option);
-    let status = match authorise(&charge, request) {
+    let status = match authorise(charge, user, request) {
         Ok(real) => {
             record.write(Event::Slurm { command, refusal: None });
             real.iter().try_fold(0, |worst, real| {
-                real.run(&charge.pin, &server).map(|status| status.max(worst))
+                real.run(&charge.pin, server).map(|status| status.max(worst))
             })
         }
         Err(refusal) => {
@@ -113,7 +66,7 @@ pub fn serve() -> Result<()> {
 }
 
 /// The real commands that a request comes to.
-fn authorise(charge: &Charge, mut request: Request) -> Result<Vec<Real>> {
+fn authorise(charge: &Charge, user: &Account, mut request: Request) -> Result<Vec<Real>> {
     let pin = &charge.pin;
     let table = Table::of(&request.command, &pin.policy.slurm.options)
         .ok_or("it cannot be used in a jail")?;
@@ -131,7 +84,7 @@ fn authorise(charge: &Charge, mut request: Request) -> Result<Vec<Real>> {
     } else if request.value("mpi") == Some("list") {
         return Ok(vec![Real::new("srun", ["--mpi=list".into()])]);
     }
-    let scope = Scope { pin, user: Accounts::read().caller, table: &table };
+    let scope = Scope { pin, user, table: &table };
     match request.command.as_str() {
         "sbatch" | "srun" | "salloc" => submit(charge, &scope, request).map(|real| vec![real]),
         "scontrol" => control::scontrol(&scope, &request),

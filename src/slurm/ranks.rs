@@ -3,25 +3,28 @@
 use std::{
     collections::HashMap,
     io,
-    os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
-        unix::process::{CommandExt, ExitStatusExt},
-    },
-    process::{Child, Command},
+    os::fd::{AsFd, AsRawFd},
     time::{Duration, Instant},
 };
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    io::{FdFlags, fcntl_setfd},
     net::{SocketFlags, accept_with},
+    process::Pid,
     stdio,
 };
 
-use super::message::{Answer, Call, Server};
+use super::{
+    fork_apart,
+    message::{Answer, Call, Server},
+    task,
+};
 use crate::{
-    plan::OWN_DIR,
-    sys::signals::{self, Inherited, Mask, Signals},
+    sys::{
+        process::reap,
+        signals::{self, Inherited, Mask, Signals},
+    },
+    text::say,
 };
 
 /// Slurm signals either a task's first process, which is the shim, or all of its processes. A
@@ -30,7 +33,7 @@ const ECHO: Duration = Duration::from_millis(100);
 
 struct Rank {
     shim: Server,
-    task: Child,
+    task: Pid,
     /// Signals that the shim got, and when.
     pending: Vec<(i32, Instant)>,
 }
@@ -59,14 +62,15 @@ pub fn serve() -> io::Result<()> {
         for (rank, &has_called) in ranks.iter_mut().zip(&ready[2..]) {
             match has_called.then(|| rank.shim.receive()) {
                 Some(Ok((Call::Signal(signal), _))) => rank.pending.push((signal, Instant::now())),
-                Some(Err(_)) => drop(
-                    signals::send(-(rank.task.id() as i32), libc::SIGKILL).and(rank.task.kill()),
-                ),
+                // It may not have made its group yet.
+                Some(Err(_)) => [-1, 1].into_iter().for_each(|sign| {
+                    signals::send(sign * rank.task.as_raw_pid(), libc::SIGKILL).ok();
+                }),
                 _ => {}
             }
             for (signal, _) in rank.pending.extract_if(.., |(_, time)| time.elapsed() >= ECHO) {
                 if heard.get(&signal).is_none_or(|time: &Instant| time.elapsed() > 3 * ECHO) {
-                    signals::send(rank.task.id() as i32, signal)?;
+                    signals::send(rank.task.as_raw_pid(), signal)?;
                 }
             }
         }
@@ -78,15 +82,10 @@ pub fn serve() -> io::Result<()> {
                     .and_then(|shim| start(shim.into())),
             );
         }
-        while let Some((index, status)) = ranks
-            .iter_mut()
-            .enumerate()
-            .find_map(|(index, rank)| Some((index, rank.task.try_wait().ok()??)))
-        {
-            let rank = ranks.swap_remove(index);
-            rank.shim
-                .send(&Answer::Ended { status: status.into_raw(), is_last: ranks.is_empty() }, None)
-                .ok();
+        while let Some((pid, status)) = reap() {
+            let ended = ranks.extract_if(.., |rank| rank.task == pid).next();
+            let answer = Answer::Ended { status, is_last: ranks.is_empty() };
+            ended.and_then(|rank| rank.shim.send(&answer, None).ok());
         }
         if ranks.is_empty() && (had_ranks || ready[0]) {
             return Ok(());
@@ -97,14 +96,11 @@ pub fn serve() -> io::Result<()> {
 fn start(shim: Server) -> io::Result<Rank> {
     let (parcel, [input, output, error], pmi) = shim.opened()?;
     shim.send(&Answer::Started, None)?;
-    let passed: Vec<OwnedFd> =
-        [parcel, shim.as_fd().try_clone_to_owned()?].into_iter().chain(pmi).collect();
-    passed.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))?;
-    let mut task = Command::new(format!("{OWN_DIR}/bin/agent-sandbox"));
-    task.arg("__exec").args(passed.iter().map(|fd| fd.as_raw_fd().to_string())).process_group(0);
-    Ok(Rank {
-        task: signals::spawn_unblocked(task.stdin(input).stdout(output).stderr(error))?,
-        shim,
-        pending: Vec::new(),
-    })
+    let passed = [&parcel, &input, &output, &error].into_iter().chain(&pmi).map(AsFd::as_fd);
+    let kept = Vec::from_iter(passed.chain([shim.as_fd()]).map(|fd| fd.as_raw_fd()));
+    let task = fork_apart(&kept, || {
+        stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
+        task::exec(parcel.as_fd(), Some(&shim), pmi).inspect_err(|error| say(error))
+    })?;
+    Ok(Rank { task, shim, pending: Vec::new() })
 }

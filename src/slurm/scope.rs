@@ -14,7 +14,7 @@ const NO_JOBS: &str = "2147483646,2147483647";
 
 pub struct Scope<'a> {
     pub pin: &'a Pin,
-    pub user: Account,
+    pub user: &'a Account,
     pub table: &'a Table,
 }
 

@@ -1,6 +1,6 @@
 //! What Slurm starts on a node. It has the node's jail run its task, and stands in for that task.
 //!
-//! The ranks of a step share one jail for each node, as MPI needs. The first to arrive starts a
+//! The ranks of a step share one jail for each node, as MPI needs. The first to arrive forks a
 //! holder, which is that jail's supervisor, and whose command is [`super::ranks`].
 
 use std::{
@@ -8,21 +8,25 @@ use std::{
     fs::{self, DirBuilder, File},
     io::{self, Seek},
     os::{
-        fd::AsFd,
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::{
             fs::{DirBuilderExt, MetadataExt},
-            process::{CommandExt, ExitStatusExt},
+            process::ExitStatusExt,
         },
     },
     path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus},
+    process::ExitStatus,
 };
 
-use rustix::{net::SocketAddrUnix, stdio};
+use rustix::{
+    net::SocketAddrUnix,
+    process::{Pid, WaitOptions, waitpid},
+    stdio,
+};
 
 use super::{
-    Result,
-    message::{Answer, Call, Caller, Environment, pack},
+    Result, fork_apart,
+    message::{Answer, Call, Caller, Environment},
     payload::{Payload, Pin, VARIABLE},
     task::{Task, expand},
 };
@@ -32,10 +36,10 @@ use crate::{
         cpus,
         descriptors::inherited,
         dir::Dir,
-        signals::{Inherited, Mask, Signals, spawn_unblocked},
+        signals::{Inherited, Mask, Signals},
         wait_for,
     },
-    text::shown,
+    text::{say, shown},
 };
 
 /// What a node's jail is planned from, beside the launcher's variables.
@@ -64,13 +68,17 @@ pub fn unwrap(Payload { mut pin, work, base, .. }: Payload) -> (Pin, Task) {
     (pin, task)
 }
 
-pub fn run(payload: Payload) -> Result<ExitStatus> {
+/// Supervises a node's jail to its end. Its stdin is the listener for the ranks.
+pub type Hold = fn(&Pin) -> Result<()>;
+
+pub fn run(payload: Payload, hold: Hold) -> Result<ExitStatus> {
     Inherited::take_over()?;
     let signals = Signals::watch(Mask::ALL)?;
     let place = meeting_place(payload.is_apart)?;
     let (pin, task) = unwrap(payload);
     let mut log = task.work.script.is_some().then(|| Log::new(&pin));
-    let outcome = join(&place, &pin, &task).and_then(|jail| follow(&jail, &signals, &mut log));
+    let outcome =
+        join(&place, &pin, &task, hold).and_then(|jail| follow(&jail, &signals, &mut log));
     if !matches!(outcome, Ok((_, false))) {
         // Slurm would kill the holder in the middle of its check of the project.
         File::open(place.with_extension("lock")).and_then(|lock| lock.lock()).ok();
@@ -115,7 +123,7 @@ fn take_turn(place: &Path) -> io::Result<File> {
 }
 
 /// Hands the task to the jail at `place`, which is started if there is none.
-fn join(place: &Path, pin: &Pin, task: &Task) -> Result<Caller> {
+fn join(place: &Path, pin: &Pin, task: &Task, hold: Hold) -> Result<Caller> {
     let address = SocketAddrUnix::new(place)?;
     let pmi = env::var("PMI_FD").ok().and_then(|number| inherited(number.parse().ok()?));
     let streams: Vec<_> =
@@ -127,19 +135,15 @@ fn join(place: &Path, pin: &Pin, task: &Task) -> Result<Caller> {
             Err(_) => {
                 fs::remove_file(place).ok();
                 let listener = channel::listen(&address)?;
-                (Caller::connect(&address)?, Some(start_holder(listener, pin, place)?))
+                (Caller::connect(&address)?, Some(start_holder(listener, pin, place, hold)?))
             }
         };
         drop(turn);
         match (jail.open(task, &streams).and_then(|()| jail.receive()), holder) {
             (Ok((Answer::Started, _)), _) => return Ok(jail),
-            (_, Some(mut holder)) => {
-                return Err(format!(
-                    "{} cannot build the jail ({})",
-                    crate::host::node_name(),
-                    holder.wait()?
-                )
-                .into());
+            (_, Some(holder)) => {
+                waitpid(Some(holder), WaitOptions::empty())?;
+                return Err(format!("{} cannot build the jail", crate::host::node_name()).into());
             }
             // The jail was just ending with its last rank.
             (_, None) => {}
@@ -147,17 +151,16 @@ fn join(place: &Path, pin: &Pin, task: &Task) -> Result<Caller> {
     }
 }
 
-fn start_holder(listener: std::os::fd::OwnedFd, pin: &Pin, place: &Path) -> io::Result<Child> {
-    File::create(place.with_extension("lock"))?;
-    let mut holder = Command::new("/proc/self/exe");
-    holder
-        .arg("__holder")
-        .arg(place.with_extension("lock"))
-        .env_clear()
-        .process_group(0)
-        .stdin(listener)
-        .stdout(pack(pin)?);
-    spawn_unblocked(&mut holder)
+fn start_holder(listener: OwnedFd, pin: &Pin, place: &Path, hold: Hold) -> io::Result<Pid> {
+    let lock =
+        File::options().read(true).append(true).create(true).open(place.with_extension("lock"))?;
+    lock.lock_shared()?;
+    fork_apart(&[listener.as_raw_fd(), lock.as_raw_fd()], || {
+        // This closes our own, so that the listener ends with the jail's command.
+        stdio::dup2_stdin(listener)?;
+        stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
+        hold(pin).inspect_err(|error| say(error)).map(|()| 0)
+    })
 }
 
 fn leave(place: &Path) -> io::Result<()> {

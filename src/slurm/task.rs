@@ -6,7 +6,7 @@ use std::{
     fs::File,
     io::{self, Write},
     os::{
-        fd::{AsFd, RawFd},
+        fd::{AsRawFd, BorrowedFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::OpenOptionsExt, process::CommandExt},
     },
     path::Path,
@@ -27,7 +27,7 @@ use super::{
 use crate::{
     plan::{MPI_INTERFACE, OWN_DIR},
     policy::expand::Variables,
-    sys::{cpus, descriptors::inherited},
+    sys::cpus,
     text::{say, shown},
 };
 
@@ -41,15 +41,15 @@ pub struct Task {
     pub cpus: Vec<usize>,
 }
 
-/// The descriptors are the task's parcel, then the connection to its shim and PMI's, if it has them.
-/// Returns only the status of a failure to run the program.
-pub fn exec(descriptors: &[RawFd]) -> Result<u8> {
-    let mut own = descriptors.iter().take(2).filter_map(|&number| inherited(number));
-    let (parcel, shim) = (own.next().ok_or("there is no task")?, own.next());
+/// Becomes the task in the parcel. Returns only the status of a failure to run its program.
+pub fn exec(parcel: BorrowedFd, shim: Option<&Server>, pmi: Option<OwnedFd>) -> Result<u8> {
     let task: Task = unpack(parcel)?;
-    [parcel].into_iter().chain(shim).try_for_each(|fd| fcntl_setfd(fd, FdFlags::CLOEXEC))?;
+    fcntl_setfd(parcel, FdFlags::CLOEXEC)?;
     let (work, mut variables) = (&task.work, variables(&task));
-    variables.extend(descriptors.get(2).map(|pmi| ("PMI_FD".into(), pmi.to_string().into())));
+    if let Some(pmi) = &pmi {
+        fcntl_setfd(pmi, FdFlags::empty())?;
+        variables.insert("PMI_FD".into(), pmi.as_raw_fd().to_string().into());
+    }
     cpus::confine_to(&task.cpus)?;
     rustix::process::umask(Mode::from_raw_mode(work.umask));
     env::set_current_dir(&work.directory)
@@ -58,11 +58,7 @@ pub fn exec(descriptors: &[RawFd]) -> Result<u8> {
     let mut arguments = work.arguments.iter().map(|word| word.get());
     let mut program = arguments.next().unwrap_or_default();
     if let Some(script) = &work.script {
-        shim.map(|shim| {
-            Server::from(shim.try_clone_to_owned()?)
-                .send(&Answer::ErrorFile, Some(stdio::stderr().as_fd()))
-        })
-        .transpose()?;
+        shim.map(|shim| shim.send(&Answer::ErrorFile, Some(stdio::stderr()))).transpose()?;
         File::options()
             .write(true)
             .create_new(true)

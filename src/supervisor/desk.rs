@@ -21,7 +21,7 @@ use crate::{
         source::{Source, Sourced},
     },
     records::{Record, event::Event},
-    slurm::{broker::Brokers, payload::Charge},
+    slurm::{payload::Charge, reception::Reception},
 };
 
 /// Past this, the caller that has been silent for longest is dropped.
@@ -36,7 +36,7 @@ pub struct Desk<'a> {
     network: Network,
     listeners: Vec<(Door, OwnedFd)>,
     waiting: VecDeque<(Door, OwnedFd)>,
-    brokers: Brokers,
+    reception: Option<Reception>,
 }
 
 impl<'a> Desk<'a> {
@@ -48,7 +48,7 @@ impl<'a> Desk<'a> {
             network: run.policy.network.clone(),
             listeners,
             waiting: VecDeque::new(),
-            brokers: Brokers::default(),
+            reception: None,
         }
     }
 
@@ -68,23 +68,22 @@ impl<'a> Desk<'a> {
             match caller {
                 _ if !speaks => self.waiting.push_back(caller),
                 (None, fd) => is_stopped |= self.obey(&fd.into(), egress),
-                (Some(Service::Explain), fd) => self.explain(&fd.into()),
-                (Some(Service::Slurm), fd) => {
-                    let Run { host, policy, plan, request, mark, .. } = self.run;
-                    // The client tells the user that it was hung up on.
-                    self.brokers
-                        .start(
-                            fd,
-                            || Charge::new(host, policy, plan, request.id, *mark),
-                            self.record,
-                        )
-                        .ok();
-                }
+                (Some(_), fd) => self.explain(&fd.into()),
             }
         }
         for ((door, listener), _) in
             self.listeners.iter().zip(knocking).filter(|(_, knocks)| **knocks)
         {
+            if *door == Some(Service::Slurm) {
+                let Run { host, policy, plan, request, mark, .. } = self.run;
+                let charge = Charge::new(host, policy, plan, request.id, *mark);
+                self.reception = Reception::open(listener, &charge, self.record).ok();
+                if self.reception.is_none() {
+                    // The client tells the user that it was hung up on.
+                    accept_with(listener, SocketFlags::CLOEXEC).ok();
+                }
+                continue;
+            }
             let caller = accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok();
             self.waiting.extend(
                 caller
@@ -92,6 +91,9 @@ impl<'a> Desk<'a> {
                     .map(|caller| (*door, caller)),
             );
             self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
+        }
+        if self.reception.is_some() {
+            self.listeners.retain(|(door, _)| *door != Some(Service::Slurm));
         }
         is_stopped
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::sched::CloneFlags;
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitOptions, wait};
 
 use super::checked;
 
@@ -20,18 +20,29 @@ fn check_alone() -> io::Result<()> {
     }
 }
 
-/// Forks into new `namespaces`. The child runs `child` and exits with what that returns.
+/// Forks into new `namespaces`. The child runs `child` and exits with what that returns. Only
+/// without any may it start threads, as the C library does not learn of the other kind of fork.
 pub fn fork(namespaces: CloneFlags, child: impl FnOnce() -> u8) -> io::Result<Pid> {
     check_alone()?;
     let flags = libc::c_long::from(namespaces.bits() | libc::SIGCHLD);
-    // SAFETY: With no new stack and no shared memory this is `fork`. There is one thread, so the
+    // SAFETY: With no new stack and no shared memory, `clone` is `fork`. There is one thread, so the
     // child's copy of the heap and of every lock is in order.
-    let pid = checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) })?;
+    let pid = checked(unsafe {
+        match namespaces.is_empty() {
+            true => libc::fork().into(),
+            false => libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0),
+        }
+    })?;
     match Pid::from_raw(pid as i32) {
         Some(pid) => Ok(pid),
         // A panic must not unwind into the copy of the parent's frames.
         None => exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(125)),
     }
+}
+
+/// Reaps a child that has ended, if there is one.
+pub fn reap() -> Option<(Pid, i32)> {
+    wait(WaitOptions::NOHANG).ok().flatten().map(|(pid, status)| (pid, status.as_raw()))
 }
 
 /// Runs `child` in a new process, until that execs or ends. Returns what `child` returned, if it
