@@ -51,6 +51,10 @@ pub fn quoted(word: &(impl AsRef<OsStr> + ?Sized)) -> String {
     }
 }
 
+pub fn command_line(words: &[String]) -> String {
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
 /// Writes a message to stderr under our name. Lines after the first are indented.
 pub fn say(message: impl Display) {
     let coloured = io::stderr().is_terminal()

@@ -36,7 +36,7 @@ use crate::{
         scratch::{Scratch, remove_tree},
     },
     supervisor::control,
-    sys::lock,
+    sys::{dir::paths_in, lock},
 };
 
 /// How long a launcher gets beyond its time limit, or after a request to stop, before it is killed.
@@ -304,11 +304,9 @@ fn internal(error: impl std::fmt::Display) -> Refusal {
 /// Removes the state of the scratch projects of servers that were killed. `Scratch` removes the
 /// projects themselves.
 fn forget_abandoned(state_dir: &Path, own: &Path) {
-    let entries =
-        |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    for server in own.parent().into_iter().flat_map(entries) {
+    for server in own.parent().into_iter().flat_map(paths_in) {
         if File::open(&server).is_ok_and(|dir| dir.try_lock().is_ok()) {
-            entries(&server).for_each(|project| forget(state_dir, &project));
+            paths_in(&server).for_each(|project| forget(state_dir, &project));
         }
     }
 }

@@ -57,7 +57,6 @@ pub struct Broker {
     pub accounts: Vec<Arc<Account>>,
     /// Keys that the user chose to pass in, which are therefore no stranger's.
     passed: Vec<String>,
-    hosts: Vec<HostPattern>,
     authority: Option<authority::Authority>,
     trust: Trust,
     client_config: OnceLock<Arc<ClientConfig>>,
@@ -110,13 +109,12 @@ impl Broker {
                 account => broker.accounts.extend(account.map(Arc::new)),
             }
         }
-        let of_keys = broker.keys.iter().flat_map(|key| key.rule.hosts.iter().cloned());
-        broker.hosts = of_keys
-            .chain(broker.accounts.iter().flat_map(|account| account.hosts.clone()))
-            .collect();
-        if !broker.hosts.is_empty() {
+        let of_keys = broker.keys.iter().flat_map(|key| &key.rule.hosts);
+        let hosts: Vec<_> =
+            of_keys.chain(broker.accounts.iter().flat_map(|account| &account.hosts)).collect();
+        if !hosts.is_empty() {
             let authority =
-                authority::Authority::new(broker.hosts.iter()).map_err(BrokerError::Authority)?;
+                authority::Authority::new(hosts.into_iter()).map_err(BrokerError::Authority)?;
             broker.trust = Trust::find(host, &reachable);
             broker.trust.extend_with(&authority.certificate, &mut stand_ins);
             broker.authority = Some(authority);
@@ -190,7 +188,7 @@ impl Broker {
         Ok(())
     }
 
-    /// Each secret's name, its hosts and the rule's source.
+    /// The rules of the keys that are held.
     pub fn keys(&self) -> impl Iterator<Item = &SecretRule> {
         self.keys.iter().map(|key| &key.rule)
     }

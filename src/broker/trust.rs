@@ -11,6 +11,7 @@ use rustls::{
 use crate::{
     host::{Host, reach::Reachable},
     plan::{OWN_DIR, StandIns, view::Node},
+    sys::dir::paths_in,
 };
 
 include!(concat!(env!("OUT_DIR"), "/trust.rs"));
@@ -67,13 +68,7 @@ impl Trust {
     }
 
     pub fn client_config(&self) -> io::Result<Arc<ClientConfig>> {
-        let listed = self
-            .directories
-            .iter()
-            .flat_map(fs::read_dir)
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
+        let listed = self.directories.iter().flat_map(|dir| paths_in(dir));
         let named = self.named.iter().map(|(_, path)| path);
         let mut roots = RootCertStore::empty();
         for path in self.system.iter().chain(named).cloned().chain(listed) {

@@ -9,7 +9,7 @@ use crate::{
     host::{Host, reach::Reachable},
     policy::credentials::SecretRule,
     sys::dir::read_text,
-    text::{quoted, shown},
+    text::{command_line, shown},
 };
 
 /// The first value that the rule's sources give. With `is_dry`, a command is taken to give one.
@@ -37,9 +37,8 @@ pub fn fetch(
     } else {
         match output_of(host, reachable, &rule.command) {
             Err(_) if rule.optional => String::new(),
-            output => {
-                output.map_err(|error| format!("`{}` failed: {error}", command_line(rule)))?
-            }
+            output => output
+                .map_err(|error| format!("`{}` failed: {error}", command_line(&rule.command)))?,
         }
     };
     match value.trim() {
@@ -50,14 +49,11 @@ pub fn fetch(
     }
 }
 
-fn command_line(rule: &SecretRule) -> String {
-    rule.command.iter().map(quoted).collect::<Vec<_>>().join(" ")
-}
-
 fn sources(rule: &SecretRule) -> String {
     let variables = rule.variables.iter().map(|name| format!("set ${}", shown(name)));
     let file = rule.file.iter().map(|file| format!("put it in {}", shown(file)));
-    let command = rule.command.first().map(|_| format!("make `{}` print it", command_line(rule)));
+    let command =
+        rule.command.first().map(|_| format!("make `{}` print it", command_line(&rule.command)));
     variables.chain(file).chain(command).collect::<Vec<_>>().join(", or ")
 }
 

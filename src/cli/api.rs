@@ -24,15 +24,13 @@ use crate::{
         order::{self, Order},
         runner::Runner,
     },
-    config::{self, options::Options},
+    config::{self, NO_PROJECT, options::Options},
     host::{Host, project::Project, reach::Reachable},
     policy::Policy,
     supervisor::Voice,
+    sys::signals::unblock_all,
     text::{say, shown},
 };
-
-/// Stands for the project while there is none.
-const NO_PROJECT: &str = "/nonexistent";
 
 #[derive(clap::Subcommand)]
 pub enum Api {
@@ -232,7 +230,7 @@ impl Execute {
         }
         // Away from the operator's terminal, and from the signals that the server blocks.
         process::setsid()?;
-        nix::sys::signal::SigSet::empty().thread_set_mask()?;
+        unblock_all()?;
 
         let options = order.options(&self.options, host.directory.clone());
         let project = Project::find(&host, options.project_dir.as_deref())?;

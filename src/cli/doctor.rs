@@ -130,7 +130,8 @@ fn cgroup(host: &Host) -> Result<Check, config::ConfigError> {
         .into_iter()
         .map(|(limit, value)| (limit, Sourced { value, ..Sourced::default() }))
         .collect();
-    let reachable = Reachable::new(host, &config::load_settings(host)?, "/nonexistent".as_ref());
+    let reachable =
+        Reachable::new(host, &config::load_settings(host)?, config::NO_PROJECT.as_ref());
     let held = Cgroup::make(host, &reachable, &limits)
         .map(|cgroup| cgroup.held.clone())
         .unwrap_or_default();

@@ -22,7 +22,7 @@ use crate::{
     },
     state::scratch::remove_tree,
     supervisor::control::{self, Approval, Request},
-    text::{quoted, say, shown},
+    text::{command_line, quoted, say, shown},
 };
 
 const RECENT: usize = 20;
@@ -252,7 +252,7 @@ fn table(runs: &[Summary]) -> Result<String, std::fmt::Error> {
             |status| format!("exit {status}"),
         );
         let refused = run.refused.iter().filter(|refused| !refused.quiet).count();
-        let command = run.start.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
+        let command = command_line(&run.start.command);
         writeln!(
             out,
             "{:<28}{state:<10}{refused:<9}{:<31} {command:.60}",

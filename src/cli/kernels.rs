@@ -27,7 +27,7 @@ use crate::{
     },
     supervisor::Voice,
     sys::dir::Dir,
-    text::{quoted, say, shown, suggestion},
+    text::{command_line, say, shown, suggestion},
 };
 
 #[derive(clap::Subcommand)]
@@ -65,10 +65,6 @@ fn is_twin(dir: &Path) -> bool {
     Spec::read(dir).is_ok_and(|spec| spec.metadata.twin.is_some())
 }
 
-fn words(words: &[String]) -> String {
-    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
-}
-
 fn install(host: &Host, name: &str, jail: &Forwarded) -> Result<(), Box<dyn Error>> {
     let all = specs::all(host);
     let original = all.get(name).ok_or_else(|| {
@@ -89,7 +85,7 @@ fn install(host: &Host, name: &str, jail: &Forwarded) -> Result<(), Box<dyn Erro
         return Err(format!("{} is another kernel; rename or remove it", shown(&dir)).into());
     }
     // A mistake shows now, not as a kernel that dies.
-    let nowhere = Path::new("/nonexistent");
+    let nowhere = Path::new(config::NO_PROJECT);
     let policy = config::load(host, nowhere, None, &jail.options)?;
     // A link on PATH outlasts an upgrade, where the real path may hold a version.
     let program = std::env::current_exe()?;
@@ -100,7 +96,7 @@ fn install(host: &Host, name: &str, jail: &Forwarded) -> Result<(), Box<dyn Erro
         options.collect::<Option<_>>().ok_or("a kernelspec can hold only UTF-8 options")?;
     let spec = spec.jailed(original, &dir, &program, options)?;
     spec.write(&dir, original)?;
-    let command = spec.metadata.twin.map(|twin| words(&twin.command)).unwrap_or_default();
+    let command = spec.metadata.twin.map(|twin| command_line(&twin.command)).unwrap_or_default();
     say(format_args!("installed {name}{SUFFIX} in {}\nit runs {command}", shown(&dir)));
     Ok(())
 }
@@ -111,7 +107,7 @@ fn list(host: &Host) -> Result<(), Box<dyn Error>> {
         let Ok(spec) = Spec::read(&dir).inspect_err(|error| say(error)) else { continue };
         let twin = spec.metadata.twin;
         let jailed = if twin.is_some() { "yes" } else { "no" };
-        let options = twin.map(|twin| words(&twin.options)).unwrap_or_default();
+        let options = twin.map(|twin| command_line(&twin.options)).unwrap_or_default();
         let title = shown(&spec.display_name).to_string();
         writeln!(table, "{}", format!("{name:<27} {jailed:<8}{title:<35} {options}").trim_end())?;
     }

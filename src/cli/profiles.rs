@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{Outcome, print};
 use crate::{
-    config::profiles::Catalogue,
+    config::{profiles::Catalogue, user_dir},
     host::Host,
     text::{shown, suggestion},
 };
@@ -17,7 +17,7 @@ pub struct Profiles {
 
 impl Profiles {
     pub fn run(&self) -> Outcome {
-        let catalogue = Catalogue::read(&Host::observe()?.xdg_dir("XDG_CONFIG_HOME", ".config"))?;
+        let catalogue = Catalogue::read(&user_dir(&Host::observe()?))?;
         let mut out = String::new();
         if let Some(name) = &self.name {
             out = catalogue.text(name).ok_or_else(|| {

@@ -32,6 +32,9 @@ use document::Document;
 use merge::Merger;
 use options::Options;
 
+/// Stands for the project while there is none.
+pub const NO_PROJECT: &str = "/nonexistent";
+
 const SITE_KEYS: &[&str] = &["state_dir", "enforce", "slurm.options", "slurm.binary"];
 const USER_KEYS: &[&str] = &["state_dir", "projects"];
 
@@ -87,7 +90,7 @@ fn merge_layers(
     let catalogue = profiles::Catalogue::read(&user_dir(host))?;
     let site = enforce::read_site()?;
     let mut merger =
-        Merger::new(host, project.unwrap_or("/nonexistent".as_ref()), &catalogue, user_dir(host));
+        Merger::new(host, project.unwrap_or(NO_PROJECT.as_ref()), &catalogue, user_dir(host));
     merger.add_profile("base", &Source::default())?;
     merger.hide_agent_state()?;
     for name in command.iter().flat_map(|command| catalogue.for_command(command)) {

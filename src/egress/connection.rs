@@ -62,7 +62,7 @@ async fn carry(
             Some(server) => tokio::select! {
                 biased;
                 _ = has_data(client) => {}
-                _ = has_data(server) => return Ok(relay(client, &route.dial().await?, Some(sending)).await?),
+                _ = has_data(server) => return Ok(relay(client, &route.dial().await?, sending).await?),
             },
             // Give it time to ask, in case the answer can be an HTTP error that says why.
             None if !is_web && speaks(client, FIRST_WORD).await => {}
@@ -89,12 +89,14 @@ async fn carry(
             if route.is_brokered() {
                 let handshake = TlsAcceptor::from(gate.broker.server_config(&name)?)
                     .accept(replay(client, heard));
-                let client = timeout(GREETING_TIME, handshake).await.map_err(io::Error::from)?.inspect_err(|error| {
-            if error.kind() == io::ErrorKind::InvalidData {
-                let cause = format!("a client must speak HTTP/1.1 and trust $SSL_CERT_FILE to reach it: {error}");
-                gate.ledger.unreachable(&name, route.port, &cause);
-            }
-        })?;
+                let shaken = timeout(GREETING_TIME, handshake).await.map_err(io::Error::from)?;
+                let client = shaken.inspect_err(|error| {
+                    if error.kind() == io::ErrorKind::InvalidData {
+                        let needs = "must speak HTTP/1.1 and trust $SSL_CERT_FILE to reach it";
+                        let cause = format!("a client {needs}: {error}");
+                        gate.ledger.unreachable(&name, route.port, &cause);
+                    }
+                })?;
                 return Ok(http::serve(client, route, Some(name)).await?);
             }
         }
@@ -109,7 +111,7 @@ async fn carry(
     }
     let mut server = route.dial().await?;
     server.write_all(&heard).await?;
-    Ok(relay(client, &server, Some(sending)).await?)
+    Ok(relay(client, &server, sending).await?)
 }
 
 /// The client's stream from its start.

@@ -80,7 +80,7 @@ async fn carry(gate: &Gate, client: &TcpStream, port: u16) -> io::Result<()> {
             TcpSocket::from_std_stream(lock(&gate.maker).make(Socket::Client(address))?.into());
         if let Ok(server) = socket.connect((address, port).into()).await {
             server.set_nodelay(true)?;
-            return relay(&server, client, Some(gate.sending.subscribe())).await;
+            return relay(&server, client, gate.sending.subscribe()).await;
         }
     }
     Err(io::ErrorKind::ConnectionRefused.into())

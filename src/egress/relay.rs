@@ -20,7 +20,7 @@ thread_local! {
 pub async fn relay(
     near: &TcpStream,
     far: &TcpStream,
-    sending: Option<watch::Receiver<()>>,
+    sending: watch::Receiver<()>,
 ) -> io::Result<()> {
     let outward = async {
         let _sending = sending;

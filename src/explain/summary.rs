@@ -125,13 +125,9 @@ impl Explainer<'_> {
                 rules.push(row);
             }
         }
-        rules.extend(network.publish.iter().map(|ports| {
-            Rule::new(
-                "publish",
-                format_args!("{}:{}", ports.value.host_port, ports.value.port),
-                &ports.source,
-            )
-        }));
+        rules.extend(
+            network.publish.iter().map(|ports| Rule::new("publish", ports.value, &ports.source)),
+        );
         rules.extend(
             network.host_ports.iter().map(|port| Rule::new("host port", port.value, &port.source)),
         );

@@ -10,7 +10,7 @@ use std::{
 use super::baseline::Baseline;
 use crate::{
     state::{Storage, fields::Fields},
-    sys::dir::Dir,
+    sys::dir::{Dir, paths_in},
     text::say,
 };
 
@@ -46,35 +46,25 @@ impl Duty {
 
     /// The baselines of the runs whose check is still to come.
     pub fn pending(state_dir: &Path, storage: &Storage) -> impl Iterator<Item = Baseline> {
-        let entries =
-            fs::read_dir(state_dir.join(storage.duties())).into_iter().flatten().flatten();
-        entries.filter_map(|entry| Baseline::decode(&Fields(fs::read(entry.path()).ok()?)))
+        paths_in(&state_dir.join(storage.duties()))
+            .filter_map(|path| Baseline::decode(&Fields(fs::read(path).ok()?)))
     }
 
     pub fn abandoned(
         state_dir: &Path,
         storage: &Storage,
     ) -> impl Iterator<Item = (String, Baseline, Self)> {
-        fs::read_dir(state_dir.join(storage.duties())).into_iter().flatten().flatten().filter_map(
-            |entry| {
-                let file = File::options()
-                    .read(true)
-                    .write(true)
-                    .open(entry.path())
-                    .ok()
-                    .filter(|file| file.try_lock().is_ok())?;
-                let Some(baseline) = Baseline::decode(&Fields(fs::read(entry.path()).ok()?)) else {
-                    (file.metadata().ok()?.len() == 0 && file.metadata().ok()?.nlink() > 0)
-                        .then(|| fs::remove_file(entry.path()));
-                    return None;
-                };
-                Some((
-                    entry.file_name().to_string_lossy().into(),
-                    baseline,
-                    Self(Some((entry.path(), file))),
-                ))
-            },
-        )
+        paths_in(&state_dir.join(storage.duties())).filter_map(|path| {
+            let file = File::options().read(true).write(true).open(&path).ok()?;
+            file.try_lock().ok()?;
+            let Some(baseline) = Baseline::decode(&Fields(fs::read(&path).ok()?)) else {
+                let found = file.metadata().ok()?;
+                (found.len() == 0 && found.nlink() > 0).then(|| fs::remove_file(&path));
+                return None;
+            };
+            let id = path.file_name()?.to_string_lossy().into_owned();
+            Some((id, baseline, Self(Some((path, file)))))
+        })
     }
 
     pub fn discharge(self) {

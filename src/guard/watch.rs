@@ -16,7 +16,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::Guard;
 
-/// Closing a watch costs more than a whole launch, so a command that ends at once gets none.
+/// Closing a watch is slow, so a command that ends at once gets none.
 const DELAY: Duration = Duration::from_millis(15);
 /// How often to look where the user has no watch left.
 const INTERVAL: Duration = Duration::from_millis(100);

@@ -10,7 +10,7 @@ use crate::{
     policy::{
         expand::expand,
         hosts::{HostPattern, Hosts},
-        pattern::glob_matches,
+        pattern::matches_any,
         secrets::{is_secret_name, is_secret_value},
     },
     sys::dir::read_text,
@@ -63,8 +63,7 @@ impl Packages {
 
 /// Whether a variable's value is the URL of a registry.
 pub fn names_registry(variable: &[u8]) -> bool {
-    let upper = variable.to_ascii_uppercase();
-    REGISTRY_VARIABLES.iter().any(|pattern| glob_matches(pattern.as_bytes(), &upper))
+    matches_any(REGISTRY_VARIABLES, variable.to_ascii_uppercase())
 }
 
 /// The hosts of the web URLs in a text.
@@ -115,10 +114,7 @@ fn is_dropped_key(key: &str) -> bool {
     let name = key.trim_matches(['"', '\'']).rsplit('/').next().unwrap_or(key);
     let lower = name.to_ascii_lowercase();
     !KEPT_KEYS.contains(&lower.as_str())
-        && (is_secret_name(name.as_bytes())
-            || DROPPED_KEYS
-                .iter()
-                .any(|pattern| glob_matches(pattern.as_bytes(), lower.as_bytes())))
+        && (is_secret_name(name.as_bytes()) || matches_any(DROPPED_KEYS, &lower))
 }
 
 /// Takes `user:password@`, and conda's `/t/TOKEN`, out of each URL.

@@ -90,6 +90,12 @@ impl Resolver {
             .collect()
     }
 
+    /// For when we have changed the host ourselves.
+    pub fn forget(&self) {
+        self.entries.borrow_mut().clear();
+        self.parents.borrow_mut().clear();
+    }
+
     pub fn exists(&self, path: &Path) -> bool {
         self.resolve(path).entry.is_ok()
     }

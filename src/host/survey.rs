@@ -51,7 +51,7 @@ pub struct Found {
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     /// The real paths of the writable trees.
-    pub roots: Vec<PathBuf>,
+    pub roots: BTreeSet<PathBuf>,
     /// `core.hooksPath` in the user's own settings.
     pub hooks_path: Option<PathBuf>,
 }
@@ -77,7 +77,7 @@ struct Surveyor<'a> {
 
 impl Scope {
     pub fn holds(&self, path: &Path) -> bool {
-        self.roots.iter().any(|root| path.starts_with(root))
+        path.ancestors().any(|dir| self.roots.contains(dir))
     }
 
     /// Only the settings files that `obeys` accepts can name hooks and includes.

@@ -19,7 +19,6 @@ pub struct Blueprint<'a> {
     pub limits: Cow<'a, Limits>,
     pub command: Cow<'a, Command>,
     pub filter: Filter,
-    pub nested: bool,
 }
 
 impl Blueprint<'_> {
@@ -30,7 +29,6 @@ impl Blueprint<'_> {
             limits: Cow::Borrowed(&plan.limits),
             command: Cow::Borrowed(&plan.command),
             filter: plan.filter,
-            nested: plan.nested,
         };
         to.write_all(&postcard::to_stdvec(&blueprint).map_err(io::Error::other)?)
     }

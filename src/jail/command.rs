@@ -69,7 +69,7 @@ fn filter(plan: &Blueprint) -> &'static [u8] {
             include_bytes!(concat!(env!("OUT_DIR"), "/seccomp-", $name, ".bpf"))
         };
     }
-    match (plan.filter, plan.nested) {
+    match (plan.filter, plan.kernel.is_nested) {
         (Filter::Default, false) => compiled!("default"),
         (Filter::Default, true) => compiled!("default-nested"),
         (Filter::Strict, false) => compiled!("strict"),

@@ -123,7 +123,7 @@ impl Init<'_> {
         Ok(plan)
     }
 
-    /// In their place, for the Landlock backend: this process stands in for a PID 1.
+    /// For the Landlock backend, which has no namespaces: this process stands in for a PID 1.
     fn adopt(&self) -> Result<Blueprint<'static>, StepError> {
         let plan = self.await_plan()?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;

@@ -26,7 +26,10 @@ use super::{
 use crate::{
     plan::view::{Node, Service, View},
     policy::files::Access,
-    sys::{dir::Dir, kernel::restrict_mount},
+    sys::{
+        dir::{Dir, relative},
+        kernel::restrict_mount,
+    },
     text::shown,
 };
 
@@ -409,8 +412,4 @@ fn make_private(dir: &OwnedFd) -> io::Result<()> {
 /// A descriptor's name in the current directory, which is `/proc/self/fd`.
 fn name_of(fd: &impl AsFd) -> String {
     fd.as_fd().as_raw_fd().to_string()
-}
-
-fn relative(path: &Path) -> &Path {
-    path.strip_prefix("/").unwrap_or(path)
 }

@@ -9,7 +9,7 @@ use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitp
 use crate::{
     plan::{OWN_DIR, limits::Limits},
     policy::limits::Limit,
-    sys::process::fork,
+    sys::{dir::paths_in, process::fork},
 };
 
 pub const INTERVAL: Duration = Duration::from_millis(20);
@@ -73,11 +73,7 @@ fn in_files() -> u64 {
 }
 
 fn in_memory_files(pid: u32) -> u64 {
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
+    let descriptors = paths_in(format!("/proc/{pid}/fd").as_ref());
     let in_memory = descriptors.filter(|path| {
         fs::read_link(path)
             .is_ok_and(|target| target.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"))

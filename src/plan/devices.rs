@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::Context;
-use crate::policy::{
-    files::{Access, FileRule},
-    network::Mode,
-    pattern::glob_matches,
-    source::Source,
+use crate::{
+    policy::{
+        files::{Access, FileRule},
+        network::Mode,
+        pattern::glob_matches,
+        source::Source,
+    },
+    sys::dir::paths_in,
 };
 
 include!(concat!(env!("OUT_DIR"), "/devices.rs"));
@@ -23,13 +26,8 @@ pub(super) fn present(context: &Context) -> Vec<FileRule> {
         None => vec![PathBuf::from(entry)],
         Some((_, sign)) if host.paths.entry(sign.as_ref()).is_err() => Vec::new(),
         Some((pattern, _)) => {
-            let listed = Path::new(pattern)
-                .parent()
-                .into_iter()
-                .flat_map(std::fs::read_dir)
-                .flatten()
-                .flatten();
-            listed.map(|entry| entry.path()).filter(|path| matches(pattern, path)).collect()
+            let listed = Path::new(pattern).parent().into_iter().flat_map(paths_in);
+            listed.filter(|path| matches(pattern, path)).collect()
         }
     });
     let allowed =

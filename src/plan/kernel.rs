@@ -18,7 +18,7 @@ pub struct Kernel {
     pub has_own_network: bool,
     /// Seccomp programs to load after the main one.
     pub addenda: Vec<Vec<u8>>,
-    is_nested: bool,
+    pub is_nested: bool,
 }
 
 impl Kernel {

@@ -104,7 +104,6 @@ pub struct Plan {
     /// Where Slurm's real commands are, if the jail may use them.
     pub slurm: Option<PathBuf>,
     pub filter: Filter,
-    pub nested: bool,
     pub command: Command,
     pub guarded: Guarded,
     /// Files to keep up to date in the project's storage, relative to it.
@@ -228,7 +227,6 @@ impl Plan {
             made: Vec::new(),
             slurm,
             filter: policy.filter.value,
-            nested: policy.nested.value,
             command,
             guarded,
             copies,

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     host::paths::rebased,
     policy::{expand::Variables, files::Access, pattern::glob_matches},
-    sys::dir::read_text,
+    sys::dir::{paths_in, read_text},
 };
 
 const SHELL_START: &str = include_str!("../../agent-profiles/shellrc.sh");
@@ -121,13 +121,7 @@ fn with_includes(file: &Path, depth: usize) -> String {
             continue;
         }
         for pattern in words.map(|word| Path::new("/etc/ssh").join(word)).filter(|_| depth < 4) {
-            let listed = pattern
-                .parent()
-                .into_iter()
-                .flat_map(fs::read_dir)
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path());
+            let listed = pattern.parent().into_iter().flat_map(paths_in);
             let mut files: Vec<_> = listed
                 .filter(|path| {
                     glob_matches(

@@ -142,7 +142,6 @@ impl Plan {
             made: Vec::new(),
             slurm: None,
             filter: policy.filter.value,
-            nested: false,
             command: Command {
                 arguments: [&moved].into_iter().chain(arguments).map(Into::into).collect(),
                 environment,

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     hosts::{Host, HostPattern, Hosts},
-    pattern::glob_matches,
+    pattern::matches_any,
     secrets::token_prefix,
     source::Source,
 };
@@ -83,8 +83,7 @@ impl Login {
 /// Whether `list` has this request. A path that a server might read as another never matches.
 pub fn lists_request(list: &[String], method: &str, host: &Host, path: &str) -> bool {
     let is_plain = !path.contains(['%', '\\', ';']) && !path.contains("..") && !path.contains("//");
-    let request = format!("{method} {host}{path}");
-    is_plain && list.iter().any(|pattern| glob_matches(pattern.as_bytes(), request.as_bytes()))
+    is_plain && matches_any(list, format!("{method} {host}{path}"))
 }
 
 /// What every placeholder holds. It is no secret: only a supervisor gives it meaning.

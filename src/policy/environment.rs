@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    pattern::glob_matches,
+    pattern::{glob_matches, matches_any},
     secrets::{is_secret_name, is_secret_value},
     source::{Authority, Source, Sourced},
 };
@@ -76,7 +76,7 @@ impl Environment {
             Verdict::SecretName
         } else if is_secret_value(value) {
             Verdict::SecretValue
-        } else if self.clean.value && !MINIMAL.iter().any(|ok| glob_matches(ok.as_bytes(), name)) {
+        } else if self.clean.value && !matches_any(MINIMAL, name) {
             Verdict::NotMinimal
         } else {
             Verdict::Ordinary

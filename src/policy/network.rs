@@ -79,6 +79,12 @@ pub struct Published {
     pub port: u16,
 }
 
+impl fmt::Display for Published {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.host_port, self.port)
+    }
+}
+
 impl FromStr for Published {
     type Err = HostError;
 

@@ -1,4 +1,8 @@
-//! Patterns for variable names, in which `*` stands for any run of characters.
+//! Patterns in which `*` stands for any run of characters.
+
+pub fn matches_any(patterns: &[impl AsRef<str>], text: impl AsRef<[u8]>) -> bool {
+    patterns.iter().any(|pattern| glob_matches(pattern.as_ref().as_bytes(), text.as_ref()))
+}
 
 /// Whether `text` matches `pattern` as a whole.
 pub fn glob_matches(pattern: &[u8], text: &[u8]) -> bool {

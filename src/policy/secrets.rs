@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use super::pattern::glob_matches;
+use super::pattern::matches_any;
 
 include!(concat!(env!("OUT_DIR"), "/secrets.rs"));
 
@@ -19,7 +19,7 @@ pub fn is_secret_name(name: &[u8]) -> bool {
     // Both cuts are needed: `apiKey` has two words, and `PassWord` one.
     let has_word = |text: &[u8]| text.split(|byte| !byte.is_ascii_alphabetic()).any(is_secret);
     (has_word(&upper) || (upper != name && has_word(&cut_camel_case(name))))
-        && !HARMLESS_NAMES.iter().any(|pattern| glob_matches(pattern.as_bytes(), &upper))
+        && !matches_any(HARMLESS_NAMES, &upper)
 }
 
 fn cut_camel_case(name: &[u8]) -> Vec<u8> {

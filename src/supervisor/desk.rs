@@ -170,10 +170,7 @@ impl<'a> Desk<'a> {
         egress.amend(&network)?;
         self.network = network;
         let hosts = approval.hosts.iter().map(|host| format!("allow {host}"));
-        let publish = approval
-            .publish
-            .iter()
-            .map(|ports| format!("publish {}:{}", ports.host_port, ports.port));
+        let publish = approval.publish.iter().map(|ports| format!("publish {ports}"));
         let rules = hosts
             .chain(publish)
             .chain(approval.host_ports.iter().map(|port| format!("host-port {port}")))

@@ -36,14 +36,12 @@ pub fn start(run: &Run) -> Start {
         add(if rule.blocks { "block" } else { "pass" }, rule.pattern.clone());
     }
     policy.network.host_ports.iter().for_each(|port| add("host_ports", port.value.to_string()));
-    policy.network.publish.iter().for_each(|ports| {
-        add("publish", format!("{}:{}", ports.value.host_port, ports.value.port))
-    });
+    policy.network.publish.iter().for_each(|ports| add("publish", ports.value.to_string()));
     policy.limits.iter().for_each(|(limit, amount)| {
         add("limits", format!("{limit}={}", limit.describe(amount.value)))
     });
     run.broker.keys().for_each(|rule| add("secrets", rule.name.clone()));
-    for (name, _) in [("learn", policy.network.learn), ("nested", plan.nested)]
+    for (name, _) in [("learn", policy.network.learn), ("nested", plan.kernel.is_nested)]
         .into_iter()
         .filter(|(_, is_on)| *is_on)
     {
@@ -93,7 +91,7 @@ pub enum Destination {
 impl Destination {
     pub fn open(run: &Run, spelled: &Path) -> io::Result<Self> {
         let spelled = run.host.directory.join(spelled);
-        if spelled.starts_with("/dev") {
+        if spelled.starts_with("/dev") && !spelled.starts_with("/dev/shm") {
             return File::options().append(true).open(spelled).map(Self::Stream);
         }
         let (parent, name) =

@@ -17,19 +17,20 @@ use crate::{
 /// What must be done on the host before it is planned for.
 pub fn settle(host: &Host, policy: &Policy, project: &Project) -> Result<(), StepError> {
     finish_killed_runs(&policy.state_dir, &storage_for(host, policy, project));
-    reserve(policy, &project.path)
+    reserve(&host.paths, policy, &project.path)
 }
 
 /// Creates our own directories if the jail could otherwise create them: only what exists can be
 /// covered.
-fn reserve(policy: &Policy, project: &Path) -> Result<(), StepError> {
-    let paths = Resolver::default();
+fn reserve(paths: &Resolver, policy: &Policy, project: &Path) -> Result<(), StepError> {
     let grants = policy.files.iter().filter(|rule| rule.access == Access::Write);
     let writable: Vec<_> =
         grants.map(|rule| paths.resolve(&rule.path).path).chain([project.into()]).collect();
     for own in [&policy.config_dir, &policy.state_dir].map(|dir| paths.resolve(dir)) {
         if own.entry.is_err() && writable.iter().any(|top| own.path.starts_with(top)) {
             Dir::create(&own.path).step(format_args!("create {}", shown(&own.path)))?;
+            // Or the plan would still take it for missing, and leave it uncovered.
+            paths.forget();
         }
     }
     Ok(())

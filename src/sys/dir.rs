@@ -8,7 +8,7 @@ use std::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::DirBuilderExt},
     },
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use rustix::{
@@ -303,6 +303,11 @@ pub fn read_text(path: &Path) -> io::Result<String> {
         .map_err(|_| io::Error::other("it is not UTF-8 text; save it in that encoding"))
 }
 
+/// The paths in a directory at a trusted path, as far as it can be listed.
+pub fn paths_in(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 /// Reads to the end, or fails once there is more than `limit`.
 pub fn read_bounded(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut content = Vec::with_capacity(4096);
@@ -313,6 +318,11 @@ pub fn read_bounded(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
         ));
     }
     Ok(content)
+}
+
+/// An absolute path as a handle on the root takes it.
+pub fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
 }
 
 fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {

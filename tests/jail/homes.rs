@@ -9,6 +9,7 @@ crate::cases![
     each_project_has_its_own_home,
     running_jails_of_one_project_share_the_home,
     the_state_directory_follows_xdg_and_is_closed_to_others,
+    a_new_state_directory_in_a_writable_grant_is_covered,
     toolchains_lie_on_the_home_read_only,
     a_temporary_home_is_gone_at_exit,
     a_readable_home_is_the_real_one_read_only,
@@ -59,6 +60,13 @@ fn the_state_directory_follows_xdg_and_is_closed_to_others(world: &mut World) {
     assert!(stored.iter().any(|name| name.ends_with("/home/made")), "{stored:?}");
     assert!(!world.exists(STATE));
     assert_eq!(world.outside("stat -c %a ~/state/agent-sandbox").run().success(), "700");
+}
+
+fn a_new_state_directory_in_a_writable_grant_is_covered(world: &mut World) {
+    world.mkdir("data");
+    let script = "probe write /mnt/data/agent-sandbox/planted; probe write /mnt/data/other";
+    let mut jail = world.inside("--write /mnt/data", script);
+    assert_eq!(jail.env("XDG_STATE_HOME", "/mnt/data").run().success(), "EROFS\nok");
 }
 
 fn toolchains_lie_on_the_home_read_only(world: &mut World) {

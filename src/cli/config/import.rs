@@ -13,7 +13,7 @@ use crate::{
     config::{self, import::Tool},
     host::{Host, project::Project},
     policy::expand::expand,
-    sys::dir::read_text,
+    sys::dir::{paths_in, read_text},
     text::{say, shown},
 };
 
@@ -70,12 +70,7 @@ impl Import {
                 .left
                 .push("reading everything by default: grant what you need with files.read".into()),
             Tool::AgentSandbox => {
-                let mut parts: Vec<_> = std::fs::read_dir(file.with_file_name("conf.d"))
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .map(|entry| entry.path())
-                    .collect();
+                let mut parts: Vec<_> = paths_in(&file.with_file_name("conf.d")).collect();
                 parts.retain(|part| part.extension().is_some_and(|extension| extension == "conf"));
                 parts.sort();
                 conversion.left.extend(parts.iter().map(|part| {

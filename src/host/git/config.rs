@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, iter::Peekable, path::Path};
 
-use crate::{policy::pattern::glob_matches, sys::dir::read_real};
+use crate::{policy::pattern::matches_any, sys::dir::read_real};
 
 /// Each key repeats its section, so a small file could otherwise take any amount of memory.
 const MAX_KEY_BYTES: usize = 16 << 20;
@@ -20,7 +20,7 @@ impl Setting {
     }
 
     pub fn is_among(&self, patterns: &[&str]) -> bool {
-        patterns.iter().any(|pattern| glob_matches(pattern.as_bytes(), self.key.as_bytes()))
+        matches_any(patterns, &self.key)
     }
 
     pub fn is_on(&self) -> bool {

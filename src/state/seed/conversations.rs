@@ -14,10 +14,13 @@ use serde_json::Value;
 use super::{
     document::Format,
     hash,
-    walk::{Entry, Walk, join, matches},
+    walk::{Entry, Walk, join},
 };
 use crate::{
-    policy::seed::{Conversations, Layout},
+    policy::{
+        pattern::matches_any,
+        seed::{Conversations, Layout},
+    },
     sys::dir::read_bounded,
 };
 
@@ -49,7 +52,7 @@ impl Walk<'_> {
     fn dated(&mut self, directory: &Entry, is_latest: bool, rules: &Conversations) {
         let (dates, files): (Vec<_>, Vec<_>) = (self.names(directory).into_iter())
             .partition(|name| name.bytes().all(|byte| byte.is_ascii_digit()));
-        for name in files.iter().filter(|name| matches(&[&rules.file], name)) {
+        for name in files.iter().filter(|name| matches_any(&[&rules.file], name)) {
             self.conversation(&join(&directory.path, name), rules);
         }
         for name in dates.iter().filter(|_| directory.path.matches('/').count() < 2) {
@@ -79,7 +82,8 @@ impl Walk<'_> {
             others.retain(|other| other != inner);
             others.extend(self.names(&entry).iter().map(|file| join(inner, file)));
         }
-        let files: Vec<_> = others.extract_if(.., |path| matches(&[&rules.file], path)).collect();
+        let files: Vec<_> =
+            others.extract_if(.., |path| matches_any(&[&rules.file], path)).collect();
         let owners: Vec<_> =
             files.iter().map(|file| self.conversation(&join(name, file), rules)).collect();
         let is_ours = owners.contains(&Owner::Ours) || projects.iter().any(|ours| ours == name);

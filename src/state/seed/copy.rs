@@ -17,7 +17,10 @@ use super::{
     walk::{Entry, Walk},
     watch::{MISSING, Stamp, UNSETTLED},
 };
-use crate::sys::dir::{Dir, read_bounded};
+use crate::{
+    sys::dir::{Dir, read_bounded},
+    text::hex,
+};
 
 const LARGEST_SETTINGS: u64 = 128 << 20;
 /// Parsed, a crafted file takes many times its size.
@@ -253,5 +256,5 @@ fn withdraw_settings(state: &Dir, to: &str, format: Format, base: &Value) -> io:
 }
 
 fn digest(content: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(content))
+    hex(&Sha256::digest(content))
 }

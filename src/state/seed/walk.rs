@@ -16,7 +16,10 @@ use super::{
     report::Report,
     watch::{self, List, Stamp},
 };
-use crate::{policy::pattern::glob_matches, sys::dir::Dir};
+use crate::{
+    policy::pattern::matches_any,
+    sys::dir::{Dir, relative},
+};
 
 include!(concat!(env!("OUT_DIR"), "/seeding.rs"));
 
@@ -79,7 +82,7 @@ impl<'a> Walk<'a> {
         if names.len() < only.len()
             && let Some(top) = self.find("")
         {
-            names.extend(self.names(&top).into_iter().filter(|name| matches(only, name)));
+            names.extend(self.names(&top).into_iter().filter(|name| matches_any(only, name)));
         }
         names.sort();
         names.dedup();
@@ -103,7 +106,7 @@ impl<'a> Walk<'a> {
 
     pub fn tree(&mut self, entry: &Entry) {
         let format = self.format(&entry.path);
-        match format.filter(|_| matches(&self.source.seed.settings, &entry.path)) {
+        match format.filter(|_| matches_any(&self.source.seed.settings, &entry.path)) {
             _ if entry.metadata.is_dir() => self.directory(entry),
             _ if !entry.metadata.is_file() => {}
             Some(format) => self.copy_settings(&entry.path, Some(entry), format),
@@ -116,7 +119,7 @@ impl<'a> Walk<'a> {
             return self.skip(&entry.path, "a link leads back to a directory above it");
         }
         self.ancestors.push(entry.real.clone());
-        for name in self.names(entry).iter().filter(|name| !matches(IGNORED, name)) {
+        for name in self.names(entry).iter().filter(|name| !matches_any(IGNORED, name)) {
             self.entries += 1;
             if self.entries > MOST_ENTRIES {
                 self.skip(&entry.path, format_args!("a seed holds at most {MOST_ENTRIES} files"));
@@ -136,7 +139,7 @@ impl<'a> Walk<'a> {
 
     /// Looks a path up. Later launches check it only if it gave nothing.
     pub fn look(&mut self, path: &str) -> Option<Entry> {
-        if matches(&self.source.seed.except, path) {
+        if matches_any(&self.source.seed.except, path) {
             return None;
         }
         let host = self.host_path(path);
@@ -157,7 +160,7 @@ impl<'a> Walk<'a> {
         };
         let stamp = watch::stamp(&metadata);
         let is_credential = |path: &Path| {
-            path.file_name().is_some_and(|name| matches(CREDENTIALS, &name.to_string_lossy()))
+            path.file_name().is_some_and(|name| matches_any(CREDENTIALS, name.as_encoded_bytes()))
         };
         if metadata.is_file() && (is_credential(&host) || is_credential(&real)) {
             self.skip(path, "a file of this name holds credentials");
@@ -168,7 +171,8 @@ impl<'a> Walk<'a> {
     }
 
     pub fn watch(&mut self, path: &str, stamp: Stamp) {
-        let is_unwatched = matches(UNWATCHED, path) || matches(&self.source.seed.unwatched, path);
+        let is_unwatched =
+            matches_any(UNWATCHED, path) || matches_any(&self.source.seed.unwatched, path);
         if !is_unwatched {
             self.watched.push(&self.host_path(path), stamp);
         }
@@ -177,7 +181,7 @@ impl<'a> Walk<'a> {
     /// A directory's names, in order.
     pub fn names(&mut self, directory: &Entry) -> Vec<String> {
         let list = || -> io::Result<Vec<_>> {
-            self.root.dir(below_root(&directory.real))?.entries()?.collect()
+            self.root.dir(relative(&directory.real))?.entries()?.collect()
         };
         let entries = list().unwrap_or_else(|error| {
             self.skip(&directory.path, error);
@@ -199,7 +203,7 @@ impl<'a> Walk<'a> {
 
     /// Follows no link, so a path that was changed since it was resolved leads nowhere.
     pub fn open(&self, entry: &Entry) -> io::Result<File> {
-        self.root.file(below_root(&entry.real))
+        self.root.file(relative(&entry.real))
     }
 
     pub fn skip(&mut self, path: &str, cause: impl Display) {
@@ -234,12 +238,4 @@ impl<'a> Walk<'a> {
 pub fn join(directory: &str, name: &str) -> String {
     let slash = if directory.is_empty() || name.is_empty() { "" } else { "/" };
     format!("{directory}{slash}{name}")
-}
-
-pub fn matches(patterns: &[impl AsRef<str>], text: &str) -> bool {
-    patterns.iter().any(|pattern| glob_matches(pattern.as_ref().as_bytes(), text.as_bytes()))
-}
-
-fn below_root(path: &Path) -> &Path {
-    path.strip_prefix("/").unwrap_or(path)
 }
