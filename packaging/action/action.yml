@@ -6,7 +6,7 @@ inputs:
     description: The script, for `bash -eo pipefail`
     required: true
   allow:
-    description: Network rules, apart by spaces, commas or lines
+    description: Network rules, separated by spaces, commas or lines
     default: ""
   secrets:
     description: Variables of the step to keep outside the jail, one `NAME=HOST[,HOST]` a line

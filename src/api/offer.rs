@@ -83,7 +83,7 @@ impl Offer {
         if let Some(name) = chosen.iter().find(|name| !languages.contains_key(*name)) {
             let known = || languages.keys().map(String::as_str);
             let (list, hint) = (known().collect::<Vec<_>>().join(", "), suggestion(name, known()));
-            return Err(format!("--language: `{}` is none of {list}{hint}", shown(name)).into());
+            return Err(format!("--language: `{}` is not one of {list}{hint}", shown(name)).into());
         }
         languages.retain(|name, language| {
             chosen.contains(name) || (chosen.is_empty() && language.agent.is_none())

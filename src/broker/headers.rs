@@ -195,15 +195,17 @@ impl Dresser<'_> {
                     &login.access
                 }
                 _ => {
-                    let reason =
-                        format!("your {} login is not for {method} {path:.200}", account.name);
+                    let reason = format!(
+                        "a jail may not use your {} login for {method} {path:.200}",
+                        account.name
+                    );
                     let is_quiet = lists_request(&login.quiet, method.as_str(), server.host, path);
                     return Err(Rejection { reason, is_quiet });
                 }
             };
-            let real = account
-                .current(field)
-                .ok_or_else(|| format!("{} is logged out on the host", account.name))?;
+            let real = account.current(field).ok_or_else(|| {
+                format!("{} is logged out on the host; log in there", account.name)
+            })?;
             return Ok(Some(Used {
                 name: format!("{} login", account.name),
                 real,
@@ -223,7 +225,7 @@ impl Dresser<'_> {
         }
         let key = self.broker.keys.iter().find(|key| self.server.is_among(&key.rule.hosts));
         let remedy = key.map_or_else(
-            || "a login that was just made here counts from the next start".into(),
+            || "after a login inside the jail, start it again".into(),
             |key| format!("--env {} turns this check off", key.rule.name),
         );
         Err(format!(

@@ -48,7 +48,7 @@ impl Locks {
         };
         timeout(STALE + TOUCH * 5, all)
             .await
-            .map_err(|_| io::Error::other("the login stays locked"))??;
+            .map_err(|_| io::Error::other("another process keeps the login locked"))??;
         Ok(locks)
     }
 

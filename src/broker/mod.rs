@@ -165,7 +165,7 @@ impl Broker {
         let Some(real) = fetch()?.filter(|_| !rule.hosts.is_empty()) else { return Ok(()) };
         if policy.network.mode.value == Mode::Host {
             let problem = format!(
-                "it cannot be brokered on the host's network; to let the jail read it, use --env {}",
+                "it cannot be kept outside a jail that has the host's network; to let the jail read it, use --env {}",
                 shown(&rule.name)
             );
             if !rule.source.is_built_in() {

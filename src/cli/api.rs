@@ -32,11 +32,17 @@ use crate::{
     text::{say, shown},
 };
 
+/// The help of the shared options gives the defaults of an ordinary run.
+const DEFAULTS: &str = "Here the defaults are those of the `strict` profile, which has no network and tight \
+    limits; see `agent-sandbox profiles strict`. --project-dir, --learn and --publish do not apply.";
+
 #[derive(clap::Subcommand)]
 pub enum Api {
     /// Serve HTTP, in the foreground
+    #[command(after_help = DEFAULTS)]
     Http(Http),
     /// Serve the Model Context Protocol on the standard streams
+    #[command(after_help = DEFAULTS)]
     Mcp(Terms),
 }
 
@@ -60,7 +66,7 @@ pub struct Http {
 
 #[derive(clap::Args)]
 pub struct Terms {
-    /// Offer only these languages [default: all but the agents]
+    /// Offer only these: bash, python, node, typescript, go, claude [default: all but claude]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     language: Vec<String>,
     /// Let a request name this directory, or one in it, as its `work_dir`
@@ -175,7 +181,9 @@ impl Terms {
     fn roots(&self, host: &Host) -> Result<Vec<PathBuf>, String> {
         let real = |root: &PathBuf| {
             let real = host.locate(root).canonicalize().ok().filter(|real| real.is_dir());
-            real.ok_or_else(|| format!("--work-root: {} is no directory; create it", shown(root)))
+            real.ok_or_else(|| {
+                format!("--work-root: {} is not a directory; create it", shown(root))
+            })
         };
         self.work_root.iter().map(real).collect()
     }

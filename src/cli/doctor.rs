@@ -110,8 +110,8 @@ impl Doctor {
 fn landlock() -> [Check; 3] {
     let abi = landlock_abi();
     let remedy = |linux| match abi {
-        0 => format!("It takes Linux {linux}, with `landlock` in the boot option lsm=."),
-        _ => format!("It takes Linux {linux}."),
+        0 => format!("It needs Linux {linux}, with `landlock` in the boot option lsm=."),
+        _ => format!("It needs Linux {linux}."),
     };
     [
         ("landlock-files", 2, "5.19", "a file that is given as stdin can be reopened for writing, and the mounts have no second layer"),
@@ -151,7 +151,7 @@ fn cgroup(host: &Host) -> Result<Check, config::ConfigError> {
             status: Status::Lacks,
             detail: format!(
                 "Limits on {} are held by a watchdog or a CPU set, which are less exact.\n\
-                 A cgroup takes cgroup v2 and a systemd login, with `Delegate=memory pids cpu` for user@.service.",
+                 A cgroup needs cgroup v2 and a systemd login, with `Delegate=memory pids cpu` for user@.service.",
                 missing.join(", ")
             ),
         },

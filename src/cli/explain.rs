@@ -21,13 +21,13 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Explain {
-    /// Give the verdict on a path (exit status 0: allowed, 1: not)
+    /// Say whether the jail gets this path, and why (exit status 0: yes, 1: no)
     #[arg(long, group = "subject")]
     path: Option<PathBuf>,
-    /// Give the verdict on a host
+    /// The same for a host [default port: 443]
     #[arg(long, value_name = "HOST[:PORT]", group = "subject")]
     host: Option<String>,
-    /// Give the verdict on a variable
+    /// The same for an environment variable
     #[arg(long, value_name = "NAME", group = "subject")]
     var: Option<String>,
     /// Print JSON

@@ -30,7 +30,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Subcommand)]
 pub enum Jails {
-    /// List the running jails, and the latest that have ended
+    /// List the running jails and the last 20 runs
     List {
         /// List every run that is on record
         #[arg(short, long, conflicts_with = "running")]
@@ -44,41 +44,41 @@ pub enum Jails {
     },
     /// Print a run's record
     Log {
-        /// The run, or the start or end of its id [default: this project's latest]
+        /// The run's id, or the start or end of it [default: this project's latest]
         id: Option<String>,
-        /// Go on until the run ends
+        /// Keep printing until the run ends
         #[arg(short, long)]
         follow: bool,
         /// Print JSON Lines
         #[arg(long)]
         json: bool,
     },
-    /// End a jail: SIGTERM, then SIGKILL
+    /// End a jail: SIGTERM, then SIGKILL after 3 seconds
     Stop {
-        /// The jail [default: the one that runs in this project]
+        /// The jail's id [default: the one that runs in this project]
         id: Option<String>,
     },
     /// Open a host or a port for a running jail, until it ends
     Allow {
-        /// Network rules, after the jail's id if several run in this project
+        /// Hosts, written as for --allow. Put the jail's id first if several run in this project
         #[arg(value_name = "[ID] HOST", required_unless_present_any = ["publish", "host_port"])]
         words: Vec<String>,
-        /// The jail [default: the one that runs in this project]
+        /// The jail's id [default: the one that runs in this project]
         #[arg(long, value_name = "ID")]
         jail: Option<String>,
-        /// Show a port of the jail on the host's loopback
+        /// Make a server in the jail reachable on the host's localhost, by your user alone
         #[arg(long, value_name = "[HOST_PORT:]PORT")]
         publish: Vec<Published>,
-        /// Show a port of the host's loopback in the jail
+        /// Let the jail reach this port of the host's localhost
         #[arg(long, value_name = "PORT", value_parser = parse_port)]
         host_port: Vec<u16>,
     },
-    /// Remove old records. Private homes and agents' history stay, unless they are named
+    /// Remove old records, and with --project that project's private state
     Prune {
         /// Remove the records older than this [default: 30d]
         #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
         older_than: Option<Duration>,
-        /// Also remove this project's private home, caches and agents' history
+        /// Also remove the private home, caches and agents' history of the project in DIR
         #[arg(long, value_name = "DIR")]
         project: Option<PathBuf>,
     },
@@ -152,7 +152,7 @@ impl Jails {
                 if let Some(path) = project {
                     let path = host.paths.resolve(&host.locate(path)).path;
                     if store.running().any(|run| Path::new(&run.start.project) == path) {
-                        return Err("a jail runs in that project; stop it first".into());
+                        return Err("a jail runs in that project; stop it first with `agent-sandbox jails stop`".into());
                     }
                     let owner = Project::find(&host, Some(&path))
                         .map_or(host.accounts.caller.id, |project| project.owner);

@@ -34,6 +34,7 @@ use crate::{
 pub enum Kernels {
     /// Add KERNEL-sandboxed, which runs KERNEL in a jail with these options
     Install {
+        /// The kernel to jail, as `kernels list` names it
         #[arg(default_value = "python3")]
         kernel: String,
         #[command(flatten)]
@@ -43,6 +44,7 @@ pub enum Kernels {
     List,
     /// Remove a jailed kernel
     Remove {
+        /// The kernel, with or without `-sandboxed`
         #[arg(default_value = "python3")]
         kernel: String,
     },
@@ -148,7 +150,7 @@ impl Kernel {
         let twin = Spec::read(&self.spec)?
             .metadata
             .twin
-            .ok_or("this is no jailed kernel; install it again")?;
+            .ok_or("this is not a jailed kernel; install it again")?;
         let project = self.project(host)?;
         // No profile by the command's name, which a jail may have chosen.
         let load = |options: &Options| config::load(host, &project.path, None, options);

@@ -39,7 +39,7 @@ const RESERVED: &[&str] = &["changes", "images"];
     subcommand_help_heading = "Subcommands",
     disable_help_subcommand = true,
     args_conflicts_with_subcommands = true,
-    after_help = "Exit status: the command's own; 124 time limit, 125 our failure, 126 not executable, 127 not found."
+    after_help = "Exit status: the command's own; 124 time limit, 125 agent-sandbox failed, 126 not executable, 127 not found."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -56,9 +56,9 @@ enum Action {
     Run(run::Run),
     /// Run $SHELL in a jail
     Shell(run::Settings),
-    /// Show the policy, each rule with its source
+    /// Show what a jail allows and why, or check one path, host or variable
     Explain(explain::Explain),
-    /// Show what this host can enforce, with the remedy for each lack
+    /// Check what this host can enforce, and how to add what it lacks
     Doctor(doctor::Doctor),
     /// Create, check, trust, extend and import configuration files
     #[command(subcommand)]
@@ -77,8 +77,11 @@ enum Action {
     #[command(name = "__execute", hide = true)]
     Execute(api::Execute),
     /// Print the completion script for a shell
-    Completions { shell: clap_complete::Shell },
-    /// List the profiles, or print one
+    Completions {
+        /// The shell that will load the script
+        shell: clap_complete::Shell,
+    },
+    /// List the profiles and network presets, or print one profile
     Profiles(profiles::Profiles),
     /// Write the man pages into a directory, for packagers
     #[command(name = "__man", hide = true)]
@@ -156,6 +159,9 @@ fn parse(mut words: Vec<OsString>) -> Result<Action, clap::Error> {
 /// Clap's message and tips, without its usage text.
 fn usage_message(error: &clap::Error) -> String {
     let text = error.to_string();
+    if error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        return format!("a subcommand is needed\n{text}");
+    }
     let lines = text
         .lines()
         .map(str::trim)

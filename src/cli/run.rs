@@ -37,19 +37,19 @@ pub struct Run {
 pub struct Settings {
     #[command(flatten)]
     options: Options,
-    /// Let a descriptor in, beside 0, 1 and 2
+    /// Pass in an open file descriptor, besides 0, 1 and 2
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(RawFd).range(0..), help_heading = "Run")]
     keep_fd: Vec<RawFd>,
     /// Write a summary of the run to this file, as JSON
     #[arg(long, value_name = "FILE", help_heading = "Run")]
     report: Option<PathBuf>,
-    /// Print the plan, and run nothing
+    /// Print the policy, as `explain` does, and run nothing
     #[arg(long, help_heading = "Run")]
     dry_run: bool,
-    /// Print only errors
+    /// Print only errors, warnings, and files that were moved aside
     #[arg(short, long, overrides_with = "verbose", help_heading = "Run")]
     quiet: bool,
-    /// Print the summary without a terminal too, with the run's id and layers
+    /// Print the opening summary even without a terminal, and add the run's id and kernel layers
     #[arg(short, long, help_heading = "Run")]
     verbose: bool,
 }

@@ -38,7 +38,7 @@ pub fn read_site() -> Result<Option<Document>, ConfigError> {
         let found = about(part)?;
         if ![0, root].contains(&found.uid()) || found.mode() & 0o022 != 0 {
             let problem = format!(
-                "only root may be able to change it; as root, run: chown root {0} && chmod go-w {0}",
+                "it must be writable by root alone; as root, run: chown root {0} && chmod go-w {0}",
                 shown(part)
             );
             return Err(ConfigError::at(&document.source, problem));

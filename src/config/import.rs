@@ -165,7 +165,9 @@ impl Conversion {
                 "limits.cpus",
                 Limit::Cpus
                     .describe(
-                        item.as_u64().filter(|&quota| quota >= 1000).ok_or("it is no CPU quota")?
+                        item.as_u64()
+                            .filter(|&quota| quota >= 1000)
+                            .ok_or("it is not a CPU quota")?
                             / 100,
                     )
                     .into(),

@@ -125,7 +125,7 @@ fn merge_layers(
         network.mode.value == Mode::Host && !rule.allows() && !rule.source.is_built_in()
     }) {
         policy.notices.push(format!(
-            "on the host's network nothing is denied, not even `{}` ({})",
+            "on the host's network nothing is denied, not even `{}` ({}); to enforce it, use --network allowlist",
             rule.pattern, rule.source
         ));
     }

@@ -18,23 +18,23 @@ use crate::policy::{
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 pub struct Options {
-    /// Add a profile to the one that the command's name picks
+    /// Add a profile to the one that the command's name picks; `agent-sandbox profiles` lists them
     #[arg(short, long, value_name = "NAME", help_heading = "Policy")]
     pub profile: Vec<String>,
-    /// Add the rules in a file
+    /// Add the settings in a TOML file, after the usual configuration files
     #[arg(short, long, value_name = "FILE", help_heading = "Policy")]
     pub config: Vec<PathBuf>,
 
-    /// The directory to work in [default: the enclosing git work tree, or the current directory]
+    /// The project, which is writable [default: the enclosing git work tree, or the current directory]
     #[arg(long, value_name = "DIR", help_heading = "Files")]
     pub project_dir: Option<PathBuf>,
-    /// Show a path, read-only
+    /// Let the command read a file or directory
     #[arg(short, long, value_name = "PATH", help_heading = "Files")]
     pub read: Vec<PathBuf>,
-    /// Show a path, writable
+    /// Let the command read and write a file or directory
     #[arg(short, long, value_name = "PATH", help_heading = "Files")]
     pub write: Vec<PathBuf>,
-    /// Keep a path out
+    /// Hide a path, even within the project or a granted directory
     #[arg(long, value_name = "PATH", help_heading = "Files")]
     pub hide: Vec<PathBuf>,
     /// Make a path read-only inside a writable one
@@ -43,59 +43,59 @@ pub struct Options {
     /// Allow connecting to a Unix socket of the host
     #[arg(long, value_name = "PATH", help_heading = "Files")]
     pub socket: Vec<PathBuf>,
-    /// Show a device
+    /// Let the command use a character device, such as /dev/kvm
     #[arg(long, value_name = "PATH", help_heading = "Files")]
     pub device: Vec<PathBuf>,
 
-    /// Pass a variable in, even if it looks secret, or set it
+    /// Pass a variable in, even if it looks secret; with =VALUE, set it
     #[arg(short, long, value_name = "NAME[=VALUE]", help_heading = "Environment")]
     pub env: Vec<OsString>,
-    /// Keep a variable's value outside, and put it into requests to these hosts only
+    /// Give the command a placeholder for a variable; allow these hosts, and send them the real value
     #[arg(long, value_name = "NAME=HOST[,HOST]", help_heading = "Environment")]
     pub secret: Vec<String>,
 
-    /// What the network is [default: allowlist]
+    /// What the command can reach [default: allowlist]
     #[arg(long, value_name = "MODE", help_heading = "Network")]
     pub network: Option<Mode>,
     /// Allow a host: name, *.name, address, CIDR, * or @preset, with :PORT unless it is 80 or 443
     #[arg(long, value_name = "RULE", help_heading = "Network")]
     pub allow: Vec<String>,
-    /// Refuse a host
+    /// Refuse a host, written as for --allow; without :PORT, on every port
     #[arg(long, value_name = "RULE", help_heading = "Network")]
     pub deny: Vec<String>,
-    /// Open all public hosts for this run, then print the rules that it needed
+    /// Open public hosts on ports 22, 80 and 443 for this run, then print the rules that it needed
     #[arg(long, help_heading = "Network")]
     pub learn: bool,
-    /// Show a port of the jail on the host's loopback, to you alone
+    /// Make a server in the jail reachable on the host's localhost, by your user alone
     #[arg(long, value_name = "[HOST_PORT:]PORT", help_heading = "Network")]
     pub publish: Vec<Published>,
-    /// Show a port of the host's loopback in the jail
+    /// Let the command reach this port of the host's localhost
     #[arg(long, value_name = "PORT", value_parser = parse_port, help_heading = "Network")]
     pub host_port: Vec<u16>,
 
-    /// End the command after this time, with status 124
+    /// End the command after this time, such as 90s or 2h, with status 124 [default: no limit]
     #[arg(long, value_name = "TIME", help_heading = "Limits")]
     pub timeout: Option<String>,
-    /// The most memory, as in 4G
+    /// Limit the jail's memory, such as 512M or 4G [default: no limit]
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub memory: Option<String>,
-    /// The most CPUs
+    /// Limit the jail to this many CPUs; a fraction needs a cgroup [default: no limit]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     pub cpus: Option<String>,
-    /// The most processes and threads
+    /// Limit the number of processes and threads [default: no limit]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     pub processes: Option<String>,
-    /// The size of /tmp and the other directories in memory, together
+    /// Limit /tmp and the other directories in memory, together [default: half the host's memory]
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     pub tmp: Option<String>,
 
     /// How the jail is made [default: namespaces]
     #[arg(long, help_heading = "System calls")]
     pub backend: Option<Backend>,
-    /// The system call filter. A file in Docker's format narrows the default one
+    /// The system call filter; a file in Docker's format narrows the default one [default: default]
     #[arg(long, value_name = "default|strict|FILE", help_heading = "System calls")]
     pub seccomp: Option<String>,
-    /// Allow user namespaces inside, for sandboxes of the command's own
+    /// Allow user namespaces inside, for the command's own sandbox; this weakens the jail
     #[arg(long, help_heading = "System calls")]
     pub nested: bool,
 }

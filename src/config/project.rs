@@ -55,7 +55,7 @@ impl ProjectFile {
         let text = match read_real(&path, 1 << 20) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(_) if path.is_symlink() => {
-                Err(io::Error::other("it is a link, which a jail could bend; make it a file"))
+                Err(io::Error::other("it is a link, which a jail could redirect; make it a file"))
             }
             read => read.and_then(|bytes| {
                 String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))

@@ -95,7 +95,7 @@ impl Merger<'_> {
     ) -> Result<(), ConfigError> {
         let pattern: HostPattern = host.parse().map_err(|error| ConfigError::at(&source, error))?;
         let problem = match &pattern.hosts {
-            Hosts::Any => Some("a secret cannot go to every host; name its own"),
+            Hosts::Any => Some("a secret cannot go to every host; name those that need it"),
             Hosts::Network(range) if range.prefix_len() != range.max_prefix_len() => {
                 Some("a secret cannot go to a range of addresses; name its host")
             }

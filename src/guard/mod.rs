@@ -149,7 +149,7 @@ pub fn finish_killed_runs(state_dir: &Path, storage: &Storage) {
 fn report(path: &Path, moved: io::Result<PathBuf>) -> String {
     match moved {
         Ok(to) => format!(
-            "{} appeared during the run and would act outside the jail, so it was moved aside\nread it, and restore it with: mv {} {}",
+            "{} appeared during the run and would act outside the jail, so it was moved aside\nread it, and if it is safe, restore it with: mv {} {}",
             shown(path),
             quoted(&to),
             quoted(path)

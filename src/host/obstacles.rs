@@ -54,7 +54,9 @@ pub fn diagnose(step: &str, errno: i32) -> Option<String> {
             )
         }
         None if is_first && setting("/proc/self/status").contains("Seccomp:\t2") => {
-            format!("A seccomp profile, as of a container, forbids namespaces.\n{DOCKER}\n{WEAKER}")
+            format!(
+                "A seccomp profile, such as a container's, forbids namespaces.\n{DOCKER}\n{WEAKER}"
+            )
         }
         None if profile.starts_with("docker-") || profile.starts_with("cri-") => {
             format!("The container's AppArmor profile forbids mounts.\n{DOCKER}\n{WEAKER}")

@@ -44,7 +44,7 @@ impl Connection {
         let file = out_of_reach(spelled, "set JUPYTER_RUNTIME_DIR to a directory")?;
         let text = read_text(&file).map_err(failed("read", &file))?;
         let wrong =
-            |problem: &str| unusable(&file, format_args!("it is no connection file: {problem}"));
+            |problem: &str| unusable(&file, format_args!("it is not a connection file: {problem}"));
         let mut content: Value =
             serde_json::from_str(&text).map_err(|error| wrong(&error.to_string()))?;
         let port = |name| u16::try_from(content[name].as_u64()?).ok().filter(|&port| port != 0);

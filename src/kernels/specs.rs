@@ -97,7 +97,7 @@ impl Spec {
         let path = dir.join("kernel.json");
         let text = read_text(&path).map_err(failed("read", &path))?;
         let spec: Self = serde_json::from_str(&text)
-            .map_err(|error| unusable(&path, format_args!("it is no kernelspec: {error}")))?;
+            .map_err(|error| unusable(&path, format_args!("it is not a kernelspec: {error}")))?;
         if spec.argv.is_empty() {
             Err(unusable(path, "its `argv` is empty; install that kernel again"))
         } else if spec.metadata.twin.as_ref().is_some_and(|twin| twin.version > VERSION) {

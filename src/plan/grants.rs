@@ -273,7 +273,7 @@ fn misfit(access: Access, resolved: &Resolved) -> Option<&'static str> {
             Some("is a FIFO, which cannot be made read-only; use --write")
         }
         (Access::Write, _) if resolved.path.parent().is_none() => {
-            Some("is everything; name what is needed")
+            Some("is the whole file system; name only what is needed")
         }
         _ => None,
     }

@@ -91,9 +91,11 @@ impl Kernel {
     /// What this jail lacks of the usual layers.
     pub fn weakness(&self) -> Option<&'static str> {
         match self.abi {
-            0 => Some("this kernel has no Landlock; namespaces and seccomp are in force"),
+            0 => Some(
+                "this kernel has no Landlock; namespaces and seccomp are in force (see `agent-sandbox doctor`)",
+            ),
             1 => Some(
-                "this kernel's Landlock is too old to use; namespaces and seccomp are in force",
+                "this kernel's Landlock is too old to use; namespaces and seccomp are in force (see `agent-sandbox doctor`)",
             ),
             _ if self.is_nested => Some(
                 "--nested gives up Landlock's file rules, exposes more of the kernel, and lets a determined command \

@@ -98,7 +98,7 @@ pub(super) fn check_modes(
     match paths.closed(owner).into_iter().chain(unlisted.cloned()).find(is_writable) {
         Some(dir) => {
             let problem = format!(
-                "is closed by its mode, so what is in it cannot be checked; run `chmod u+rx {0}`, or add --hide {0}",
+                "has permissions that keep its contents from being checked; run `chmod u+rx {0}`, or add --hide {0}",
                 quoted(&dir)
             );
             Err(PlanError::rule(&Source::built_in("the guard"), &dir, problem))

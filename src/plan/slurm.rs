@@ -42,7 +42,9 @@ pub(super) fn add(context: &Context, view: &mut View) -> Result<Option<PathBuf>,
     let found = places.find(|path| host.paths.exists(path) && reachable.trusted(path).is_some());
     let obstacle = match () {
         _ if found.is_none() => Some("no sbatch is on PATH"),
-        _ if identity.by_root => Some("Slurm would take the jail for an administrator"),
+        _ if identity.by_root => {
+            Some("root's jail would be an administrator; run as an ordinary user")
+        }
         _ => (policy.backend.value == Backend::Landlock)
             .then_some("the Landlock backend cannot offer it"),
     };

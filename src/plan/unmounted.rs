@@ -35,11 +35,9 @@ pub(super) fn network(host: &Host, policy: &Policy) -> Result<Mode, PlanError> {
         || !network.mode.source.is_built_in();
     match network.mode.value {
         _ if host.accounts.caller.id.uid == 0 => {
-            refuse("cannot hold root, who owns the system's files; run it as an ordinary user")
+            refuse("cannot confine root, who owns the system's files; run it as an ordinary user")
         }
-        _ if policy.nested.value => {
-            refuse("is nothing but the rules that --nested gives up; leave one out")
-        }
+        _ if policy.nested.value => refuse("cannot be combined with --nested; leave one out"),
         Mode::Allowlist if wants_hosts => {
             refuse("has no allowlist; choose --network none or --network host")
         }
@@ -136,7 +134,7 @@ pub(super) fn restate(
     plan.notices.retain(|notice| !notice.contains("are masked"));
     plan.warnings.push(LACKS.into());
     plan.warnings.extend((!unmasked.is_empty()).then(|| {
-        format!("these are readable as they are, with any secrets: {}", unmasked.join(", "))
+        format!("the jail can read these, with any secrets in them: {}", unmasked.join(", "))
     }));
     (plan.view, plan.made, plan.scratch) = (view, made, Some(scratch));
     Ok(())

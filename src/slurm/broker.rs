@@ -117,11 +117,10 @@ fn submit(Charge { pin, passed }: &Charge, scope: &Scope, mut request: Request) 
     }
     let (binary, mut real) = (pin.binary()?, scope.real(&request)?);
     Dir::create(&pin.mark)?;
-    let mark = pin
-        .mark
-        .to_str()
-        .filter(|mark| !mark.contains(['%', '\\']))
-        .ok_or("Slurm would misread the name of `state_dir`; choose a plainer one")?;
+    let mark =
+        pin.mark.to_str().filter(|mark| !mark.contains(['%', '\\'])).ok_or(
+            "Slurm would misread `state_dir`; choose a UTF-8 path with no `%` or backslash",
+        )?;
     real.arguments.push(format!("--chdir={mark}"));
     if request.command == "salloc" {
         real.holds = !request.has("no-shell");
@@ -131,7 +130,7 @@ fn submit(Charge { pin, passed }: &Charge, scope: &Scope, mut request: Request) 
         return Ok(real);
     } else if is_node_local(&pin.project) {
         say(format_args!(
-            "{} is this node's own, so a job on another will not find the project",
+            "{} is local to this node, so a job on another will not find the project; use shared storage",
             shown(&pin.project)
         ));
     }
@@ -142,7 +141,9 @@ fn submit(Charge { pin, passed }: &Charge, scope: &Scope, mut request: Request) 
         .extract_if(.., |(_, value)| passed.contains(value))
         .map(|(name, _)| shown(name.get()).to_string());
     if let Some(names) = secret.reduce(|names, name| format!("{names}, {name}")) {
-        say(format_args!("the job does not get {names}, since Slurm would store the secret"));
+        say(format_args!(
+            "the job does not get {names}, since Slurm would store the secret; give it a `file` or a `command` under [secrets]"
+        ));
     }
     if is_step && !pin.has_host_network() && needs_host_network(&request, &work) {
         return Err("this MPI step needs the nodes' own network; the user can set `slurm.job_network = \"host\"`".into());

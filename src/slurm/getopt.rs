@@ -110,7 +110,7 @@ pub fn directives(table: &Table, script: &str, ignores_pbs: bool) -> Result<Opti
         (Some(word), ..) if word == "hetjob" || word == "packjob" || word == ":" => {
             Err("heterogeneous jobs are not supported in a jail".into())
         }
-        (Some(word), ..) => Err(format!("`{}` in a directive is no option", shown(word))),
+        (Some(word), ..) => Err(format!("`{}` in a directive is not an option", shown(word))),
         (_, Some(line), _) => Err(format!(
             "`{}` is another scheduler's; write it as #SBATCH, or add --ignore-pbs",
             shown(line)

@@ -163,7 +163,7 @@ impl Pin {
                 Ok(path.clone())
             } else {
                 Err(format!(
-                    "`slurm.binary` is {}, which is missing or a jail could rewrite",
+                    "`slurm.binary` is {}, which is missing or writable by a jail; ask your administrator",
                     shown(path)
                 )
                 .into())

@@ -163,7 +163,7 @@ impl Scope<'_> {
         if request.command == "scancel" {
             return self.cancel(request, names_user);
         } else if let Some(word) = request.operands.first() {
-            return Err(format!("`{}` is no option", shown(word)).into());
+            return Err(format!("`{}` is not an option", shown(word)).into());
         }
         let steps = request.value("steps").map(String::from);
         let named = request.take("jobs").or(operand).or(steps);

@@ -100,7 +100,7 @@ fn meeting_place(is_apart: bool) -> Result<PathBuf> {
         .is_ok_and(|found| found.is_dir() && found.uid() == uid && found.mode() & 0o077 == 0)
     {
         return Err(format!(
-            "{} is not a private directory of yours; have it removed",
+            "{} is not a private directory of yours; remove it, or ask your administrator to",
             shown(&dir)
         )
         .into());

@@ -142,7 +142,7 @@ impl<'a> Desk<'a> {
             }
             Mode::Host => return Err("it has the host's network already".into()),
             _ if !self.run.plan.kernel.has_own_network => {
-                return Err("it has no network namespace".into());
+                return Err("it has no network of its own; see `agent-sandbox doctor`".into());
             }
             Mode::None if !approval.hosts.is_empty() => {
                 return Err(

@@ -54,11 +54,11 @@ pub enum RunError {
     #[error("descriptor {0} is not open; open it, as with {0}<FILE, or leave --keep-fd out")]
     Closed(RawFd),
     #[error(
-        "descriptor {0} is a directory, through which the jail could be left; grant it with --read"
+        "descriptor {0} is a directory, which would be a way out of the jail; grant it with --read instead"
     )]
     Directory(RawFd),
     #[error(
-        "{0}: command not found in the jail; check its spelling and PATH, or show where it is installed with --read"
+        "{0}: command not found in the jail; check its spelling and PATH, or grant its directory with --read"
     )]
     NotFound(String),
     #[error("{0}: cannot be executed: {1}")]

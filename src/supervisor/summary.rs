@@ -104,7 +104,7 @@ pub fn left_in_home(run: &Run, state: &Dir, started: SystemTime) {
         .map(|name| format!("\n{}", shown(&stored.join(name))))
         .collect();
     if !lines.is_empty() {
-        say(format_args!("the jail has a home of its own, and left there:{lines}"));
+        say(format_args!("these were written to the jail's own home, not to yours:{lines}"));
     }
 }
 

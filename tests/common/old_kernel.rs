@@ -27,8 +27,7 @@ pub fn filter() -> Option<&'static BpfProgram> {
 
 /// Output less the line that every run prints on a kernel without Landlock. One test expects it.
 pub fn without_notice(output: String) -> String {
-    const NOTICE: &str =
-        "agent-sandbox: this kernel has no Landlock; namespaces and seccomp are in force\n";
+    const NOTICE: &str = "agent-sandbox: this kernel has no Landlock; namespaces and seccomp are in force (see `agent-sandbox doctor`)\n";
     if super::landlock_abi() == 0 { output.replace(NOTICE, "") } else { output }
 }
 

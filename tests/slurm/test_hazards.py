@@ -301,7 +301,7 @@ def test_a_binary_that_nodes_cannot_reach_or_a_jail_could_rewrite_is_reported(us
     root(
         f"mkdir /etc/agent-sandbox; echo 'slurm.binary = \"{user.project}/own\"' >/etc/agent-sandbox/config.toml"
     )
-    assert "could rewrite" in user.refusal("sbatch mark")
+    assert "writable by a jail" in user.refusal("sbatch mark")
 
 
 def test_a_site_install_with_options_of_its_own(user):

@@ -55,7 +55,7 @@ def test_two_jails_refresh_at_once_and_the_host_stays_logged_in(
     assert issuer.access in host_file(issuer) and issuer.refresh in host_file(issuer)
     assert model.prompts[-1].headers["Authorization"] == f"Bearer {issuer.access}"
     assert not world.leaks(*issuer.issued)
-    assert "login is not for" not in "".join(messages)
+    assert "a jail may not use your" not in "".join(messages)
 
     world.host(*agent.command("Hello."))
     assert model.prompts[-1].mentions("Hello.")
@@ -73,7 +73,7 @@ def test_a_token_goes_only_to_the_listed_paths(world, internet):
     ).splitlines()
 
     assert answers[0] == "served"
-    assert all("login is not for POST" in answer for answer in answers[1:])
+    assert all("login for POST" in answer for answer in answers[1:])
     assert [request.headers["Authorization"] for request in internet.requests] == [
         f"Bearer {issuer.access}"
     ]

@@ -148,7 +148,7 @@ def test_a_broken_or_writable_site_file_stops_the_run(world):
     world.site("[enforce]\nhidde = []")
     assert "config.toml:2" in (message := world.refusal("true")) and "`hide`" in message
     world.site("").chmod(0o666)
-    assert "only root" in world.refusal("true")
+    assert "root alone" in world.refusal("true")
     world.site("").chmod(0o644)
     world.config("[enforce]\nlearn = true")
     assert "belongs in the site's" in world.refusal("true")

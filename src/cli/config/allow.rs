@@ -30,22 +30,22 @@ const OFFERED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Allow {
-    /// Network rules. A word that starts with / ~ or . is a path to show read-only
+    /// Hosts, written as for --allow. A word that starts with / ~ or . is a path, as for --read
     #[arg(value_name = "HOST|PATH", required_unless_present_any = ["refused", "read", "write"])]
     subjects: Vec<String>,
-    /// Show a path, read-only
+    /// Let jails read a file or directory
     #[arg(short, long, value_name = "PATH")]
     read: Vec<PathBuf>,
-    /// Show a path, writable
+    /// Let jails read and write a file or directory
     #[arg(short, long, value_name = "PATH")]
     write: Vec<PathBuf>,
-    /// Offer the hosts that this project's latest runs were refused
+    /// Offer the hosts that were refused in this project's last ten runs
     #[arg(long)]
     refused: bool,
-    /// Save it for this project only
+    /// Save it for this project only, not for all projects
     #[arg(long)]
     project: bool,
-    /// Do not ask
+    /// Accept what --refused offers without asking
     #[arg(short, long)]
     yes: bool,
 }
@@ -102,7 +102,7 @@ impl Allow {
         say(format_args!(
             "saved in {}{}",
             shown(&file),
-            if additions.len() > rules.len() { "; a path counts from the next start" } else { "" }
+            if additions.len() > rules.len() { "; restart a jail to add a path" } else { "" }
         ));
         let request = Request::Allow(Approval { hosts, host_ports, publish: Vec::new() });
         for run in store.running().filter(|run| {
@@ -140,7 +140,7 @@ impl Allow {
         let mut offered: BTreeSet<HostPattern> =
             refused.filter(is_shut).collect::<BTreeSet<_>>().into_iter().take(OFFERED).collect();
         if offered.is_empty() {
-            say("nothing was refused lately that is not allowed by now");
+            say("nothing to allow: the latest runs were refused no host that is still closed");
             return Err(0);
         }
         let mut text: String = offered.iter().map(|pattern| format!("\n{pattern}")).collect();
@@ -154,12 +154,12 @@ impl Allow {
             );
             offered.extend(registries);
         }
-        say(format_args!("refused lately (a jail chooses what it asks for, so read each):{text}"));
+        say(format_args!("refused lately (the jailed command chose these, so check each):{text}"));
         match self.yes || (is_attended() && confirms("allow these from now on? [y/N]")) {
             true => Ok(offered.iter().map(ToString::to_string).collect()),
             false => {
                 say(
-                    "nothing was changed; --yes allows them all, and `agent-sandbox config allow HOST` one",
+                    "nothing was changed; --yes allows them all, and `agent-sandbox config allow HOST` allows one",
                 );
                 Err(1)
             }

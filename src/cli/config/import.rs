@@ -103,8 +103,12 @@ impl Import {
             format!("# Not carried over, or not exactly:{}\n", left.replace('\n', "\n#   "))
         };
         let result = format!("{heading}version = 1\n\n{}", toml::to_string(&conversion.config)?);
-        if self.save {
-            write_new(&config::user_file(host), &result)?
+        let own = config::user_file(host);
+        if self.save && own.symlink_metadata().is_ok() {
+            let remedy = "leave --save out, and copy what you need into it";
+            return Err(format!("{} exists already; {remedy}", shown(&own)).into());
+        } else if self.save {
+            write_new(&own, &result)?
         } else {
             print(&result)?
         }

@@ -26,17 +26,20 @@ const TEMPLATE: &str = include_str!("../../../agent-profiles/data/config.templat
 
 #[derive(clap::Subcommand)]
 pub enum Config {
-    /// Write a short, commented configuration file
+    /// Write a short, commented config.toml, by default in ~/.config/agent-sandbox
     Init {
         /// Allow the registries that your package managers report, without asking
         #[arg(short, long)]
         yes: bool,
     },
-    /// Check every layer, and these files too, without running anything
-    Validate { files: Vec<PathBuf> },
+    /// Check the site's, your own and the project's configuration, without running anything
+    Validate {
+        /// Further files to check
+        files: Vec<PathBuf>,
+    },
     /// Show what the project's .agent-sandbox.toml grants, and accept it until it is edited
     Trust {
-        /// Do not ask
+        /// Do not ask; without a terminal it never does
         #[arg(short, long)]
         yes: bool,
         /// Stop trusting it
@@ -128,7 +131,7 @@ fn trust(host: &Host, yes: bool, revoke: bool) -> Outcome {
     outside_only("config trust")?;
     let project = Project::find(host, None)?;
     let file = ProjectFile::read(&project.path)?
-        .ok_or_else(|| format!("{} has no {NAME}", shown(&project.path)))?;
+        .ok_or_else(|| format!("{} has no {NAME} to trust", shown(&project.path)))?;
     let state_dir = config::load_settings(host)?.state_dir;
     if !revoke {
         file.parse(Authority::User)?.forbid_all_but(&[])?;
@@ -153,6 +156,7 @@ fn trust(host: &Host, yes: bool, revoke: bool) -> Outcome {
     }
     file.set_trusted(&state_dir, !revoke)
         .map_err(|error| format!("cannot write in {}: {error}", shown(&state_dir)))?;
-    say(if revoke { "it is no longer trusted" } else { "it is trusted, until it is edited" });
+    let state = if revoke { "no longer trusted" } else { "trusted, until it is edited" };
+    say(format_args!("{NAME} is {state}"));
     Ok(0)
 }
