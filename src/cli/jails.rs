@@ -166,6 +166,7 @@ impl Jails {
                             .project,
                         ),
                     )?;
+                    say("removed that project's private home, caches and agents' history");
                 }
                 say(format_args!("removed {} records", store.prune(older_than.unwrap_or(MAX_AGE))));
             }

@@ -17,7 +17,7 @@ use std::{error::Error, ffi::OsString, io::Write, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use crate::{
-    supervisor::RunError,
+    supervisor::{RunError, sentry},
     text::{say, shown},
 };
 
@@ -76,6 +76,8 @@ enum Action {
     Kernel(kernels::Kernel),
     #[command(name = "__execute", hide = true)]
     Execute(api::Execute),
+    #[command(name = "__sentry", hide = true)]
+    Sentry { supervisor: i32 },
     /// Print the completion script for a shell
     Completions {
         /// The shell that will load the script
@@ -110,6 +112,7 @@ fn dispatch(words: Vec<OsString>) -> Outcome {
         Ok(Action::Api(api)) => api.run(),
         Ok(Action::Kernel(kernel)) => kernel.run(),
         Ok(Action::Execute(execute)) => execute.run(),
+        Ok(Action::Sentry { supervisor }) => Ok(sentry::serve(supervisor)?),
         Ok(Action::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "agent-sandbox", &mut script);

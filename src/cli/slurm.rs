@@ -18,10 +18,10 @@ use super::{
 };
 use crate::{
     host::{Host, project::Project},
+    jail::parcel::pack,
     plan::{OWN_DIR, SLURM_COMMANDS},
     slurm::{
         broker, client,
-        message::pack,
         payload::{Payload, Pin},
         ranks, reception, shim, task,
     },

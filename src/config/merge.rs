@@ -470,6 +470,7 @@ fn has_setup(document: &Document) -> bool {
     lists.iter().any(|list| !list.is_empty())
         || !(agent.links.is_empty() && agent.files.is_empty() && agent.seed.is_empty())
         || agent.login.is_some()
+        || agent.approvals.is_some()
 }
 
 pub(super) fn check_variable_name(name: &str, source: &Source) -> Result<(), ConfigError> {

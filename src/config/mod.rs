@@ -129,6 +129,12 @@ fn merge_layers(
             rule.pattern, rule.source
         ));
     }
+    if network.mode.value == Mode::None && !options.allow.is_empty() {
+        policy.notices.push(format!(
+            "--allow has no effect, as the network is off ({}); add --network allowlist",
+            network.mode.source
+        ));
+    }
     Ok(policy)
 }
 

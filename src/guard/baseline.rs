@@ -171,6 +171,7 @@ impl Baseline {
         let mut fields = Fields::default();
         self.scope.roots.iter().for_each(|path| fields.push(b'r', path));
         self.scope.hooks_path.iter().for_each(|path| fields.push(b'h', path));
+        fields.push(b'~', &self.scope.home);
         self.files.iter().for_each(|path| fields.push(b'f', path));
         self.lifted.iter().for_each(|path| fields.push(b'w', path));
         for (path, target) in &self.links {
@@ -190,7 +191,11 @@ impl Baseline {
     pub fn decode(fields: &Fields) -> Option<Self> {
         let all = |kind| fields.all(kind).map(PathBuf::from);
         all(b'e').next().map(|_| Self {
-            scope: Scope { roots: all(b'r').collect(), hooks_path: all(b'h').next() },
+            scope: Scope {
+                roots: all(b'r').collect(),
+                hooks_path: all(b'h').next(),
+                home: all(b'~').next().unwrap_or_default(),
+            },
             files: all(b'f').collect(),
             links: all(b'l').zip(all(b't')).collect(),
             lifted: all(b'w').collect(),

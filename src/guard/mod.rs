@@ -65,7 +65,7 @@ impl<'a> Guard<'a> {
     }
 
     /// The names that would redirect one of the project's repositories, and are absent so far.
-    fn redirects(&self) -> impl Iterator<Item = PathBuf> {
+    pub fn redirects(&self) -> impl Iterator<Item = PathBuf> {
         let dirs = self.plan.guarded.survey.git_dirs.iter();
         let names = dirs.flat_map(|dir| {
             ["commondir", "config.worktree", "config", "hooks"].map(|name| dir.join(name))
@@ -73,7 +73,12 @@ impl<'a> Guard<'a> {
         names.filter(|path| !self.baseline.knows(path))
     }
 
-    fn remove_redirects(&mut self) {
+    /// Those, and the mounts that could fall off.
+    pub fn watched(&self) -> Vec<PathBuf> {
+        self.plan.view.covers().map(|(_, _, on_host)| on_host).chain(self.redirects()).collect()
+    }
+
+    pub fn remove_redirects(&mut self) {
         for path in
             self.redirects().filter(|path| path.symlink_metadata().is_ok()).collect::<Vec<_>>()
         {

@@ -14,10 +14,6 @@ use std::{
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::Guard;
-
-/// Closing a watch is slow, so a command that ends at once gets none.
-const DELAY: Duration = Duration::from_millis(15);
 /// How often to look where the user has no watch left.
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -29,20 +25,12 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(guard: &Guard) -> Self {
-        let paths: Vec<_> = guard
-            .plan
-            .view
-            .covers()
-            .map(|(_, _, on_host)| on_host)
-            .chain(guard.redirects())
-            .collect();
+    pub fn new(paths: Vec<PathBuf>) -> Self {
         Self { due: None, paths, inotify: None }
     }
 
-    /// The command is about to run.
-    pub fn start(&mut self) {
-        self.due = (!self.paths.is_empty()).then(|| Instant::now() + DELAY);
+    pub fn start(&mut self, delay: Duration) {
+        self.due = (!self.paths.is_empty()).then(|| Instant::now() + delay);
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -53,14 +41,13 @@ impl Watcher {
         self.due.map(|due| due.saturating_duration_since(Instant::now()))
     }
 
-    /// Deals with what has happened. Returns whether a mount may have fallen off.
-    pub fn step(&mut self, guard: &mut Guard, is_ready: bool) -> bool {
+    /// Whether a mount may have fallen off, or a name appeared.
+    pub fn step(&mut self, is_ready: bool) -> bool {
         if !(is_ready && self.heard_of_a_path()) && self.patience() != Some(Duration::ZERO) {
             return false;
         }
         // Again each time, as a directory may have been replaced.
         self.due = self.watch().is_err().then(|| Instant::now() + INTERVAL);
-        guard.remove_redirects();
         true
     }
 

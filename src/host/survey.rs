@@ -54,6 +54,8 @@ pub struct Scope {
     pub roots: BTreeSet<PathBuf>,
     /// `core.hooksPath` in the user's own settings.
     pub hooks_path: Option<PathBuf>,
+    /// What `~/` means in git's settings.
+    pub home: PathBuf,
 }
 
 /// The nested repositories that are staged in a git directory, relative to its work tree.
@@ -63,6 +65,8 @@ pub type Staged<'a> = &'a mut dyn FnMut(&Path, &Path) -> Vec<PathBuf>;
 pub struct Survey {
     pub found: Vec<Found>,
     pub git_dirs: BTreeSet<PathBuf>,
+    /// Settings that we cannot read, although git might.
+    pub unreadable: BTreeSet<PathBuf>,
 }
 
 struct Surveyor<'a> {
@@ -200,11 +204,12 @@ impl Surveyor<'_> {
         let common = common.as_deref().unwrap_or(dir);
         let mut settings = self.settings(&common.join("config"), 0);
         settings.extend(self.settings(&dir.join("config.worktree"), 0));
+        let home = &self.scope.home;
         let named = |key| {
             settings
                 .iter()
                 .filter(move |setting| setting.key == key)
-                .map(|setting| PathBuf::from(&setting.value))
+                .map(|setting| setting.path(home))
         };
         let elsewhere = named("core.hookspath")
             .chain(self.scope.hooks_path.clone())
@@ -259,7 +264,9 @@ impl Surveyor<'_> {
     fn settings(&mut self, file: &Path, depth: usize) -> Vec<Setting> {
         let real = self.note(file, Kind::GitConfig).filter(|_| depth < MAX_DEPTH);
         let is_obeyed = real.as_deref().is_some_and(self.obeys);
-        let mut settings = real.and_then(|real| config::read(&real)).unwrap_or_default();
+        let settings = real.as_deref().and_then(config::read);
+        self.survey.unreadable.extend(real.filter(|_| settings.is_none()));
+        let mut settings = settings.unwrap_or_default();
         settings.retain(|setting| {
             is_obeyed || setting.is_among(HARMLESS_GIT_KEYS) || setting.key == "core.worktree"
         });
@@ -269,7 +276,7 @@ impl Surveyor<'_> {
             .cloned()
             .collect();
         for include in includes {
-            let path = file.with_file_name(include.value);
+            let path = file.with_file_name(include.path(&self.scope.home));
             let real = self.paths.resolve(&path).path;
             if self.survey.found.iter().all(|found| found.path != real) {
                 settings.extend(self.settings(&path, depth + 1));

@@ -9,6 +9,7 @@ mod job;
 mod landlock;
 mod mounts;
 pub mod network;
+pub mod parcel;
 pub mod pty;
 mod store;
 mod watchdog;

@@ -97,8 +97,12 @@ fn with_includes(context: &Context, file: &Path, git_dir: &Path, depth: usize) -
             .strip_prefix("includeif.gitdir")
             .and_then(|key| key.strip_suffix(".path")?.split_once(':'));
         let applies = condition.is_some_and(|(_, pattern)| {
-            let mut real =
-                context.host.paths.resolve(&in_home(context, pattern)).path.into_os_string();
+            let mut real = context
+                .host
+                .paths
+                .resolve(&config::in_home(pattern, &context.host.home))
+                .path
+                .into_os_string();
             real.push(if pattern.ends_with('/') { "/*" } else { "" });
             let anywhere = format!("*/{pattern}{}", if pattern.ends_with('/') { "*" } else { "" });
             let pattern = if pattern.starts_with(['/', '~']) {
@@ -111,7 +115,7 @@ fn with_includes(context: &Context, file: &Path, git_dir: &Path, depth: usize) -
         if applies || setting.key == "include.path" {
             all.extend(with_includes(
                 context,
-                &file.with_file_name(in_home(context, &setting.value)),
+                &file.with_file_name(setting.path(&context.host.home)),
                 git_dir,
                 depth + 1,
             ));
@@ -120,10 +124,6 @@ fn with_includes(context: &Context, file: &Path, git_dir: &Path, depth: usize) -
         }
     }
     all
-}
-
-pub(super) fn in_home(context: &Context, path: &str) -> PathBuf {
-    path.strip_prefix("~/").map_or_else(|| path.into(), |rest| context.host.home.join(rest))
 }
 
 /// Dotfiles often lie in a repository that has been a project. They are read unless a link leads out of it.
@@ -173,7 +173,7 @@ pub(super) fn configure(
     let excludes = settings
         .iter()
         .rfind(|setting| setting.key == "core.excludesfile")
-        .map(|setting| in_home(context, &setting.value));
+        .map(|setting| setting.path(&context.host.home));
     let excludes = excludes.or_else(|| {
         expand("${XDG_CONFIG_HOME:-~/.config}/git/ignore", &context.host.variables).ok()
     });

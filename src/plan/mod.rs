@@ -187,7 +187,7 @@ impl Plan {
         let guarded = project::guard(
             &context,
             &mut grants,
-            hooks_path.map(|setting| git::in_home(&context, &setting.value)),
+            hooks_path.map(|setting| setting.path(&host.home)),
         );
         grants.restrict_aliases(&context)?;
         project::keep_work_trees(&context, &mut view, &guarded);

@@ -41,6 +41,8 @@ const BELOW_BUDGET: usize = 384;
 /// What opening a directory counts as.
 const DIRECTORY_COST: usize = 8;
 const NAMED_LINKS: usize = 5;
+/// Marks the notice, which a backend without masks withdraws.
+pub(super) const ARE_MASKED: &str = "are masked";
 
 /// What the guard starts from.
 #[derive(Default)]
@@ -69,7 +71,8 @@ pub(super) fn guard(
     let is_dir = |path: &PathBuf| {
         host.paths.entry(path).is_ok_and(|entry| entry.kind == FileType::Directory)
     };
-    let scope = Scope { roots: writable().filter(is_dir).collect(), hooks_path };
+    let scope =
+        Scope { roots: writable().filter(is_dir).collect(), hooks_path, home: host.home.clone() };
     let lifted =
         writable().filter(|path| path.parent().is_some_and(|parent| scope.holds(parent))).collect();
     let mut staged = StagedCache::load(&reachable.state_dir.join(storage.staged()));
@@ -79,6 +82,13 @@ pub(super) fn guard(
     let source = Source::built_in("the guard, as it runs outside");
     for path in exposed {
         grants.rules.add(FileRule::new(Access::Protect, path, source.clone()));
+    }
+    // Taken out, or the check at exit would blame the jail for them.
+    for file in staged.unreadable.drain(..).chain(survey.unreadable.iter().cloned()) {
+        grants.warnings.push(format!(
+            "{} cannot be parsed, so the hooks and repositories that it names are NOT guarded, and no secret in it is masked; see whether git can read it",
+            shown(&file)
+        ));
     }
     Guarded { scope, survey, staged, lifted }
 }
@@ -210,7 +220,7 @@ pub(super) fn inspect(context: &Context, view: &mut View, grants: &mut Grants) -
             .collect();
         let first = first.strip_prefix(&context.host.directory).unwrap_or(first);
         grants.notices.push(format!(
-            "the secrets in {} are masked; --read {} would show them",
+            "the secrets in {} {ARE_MASKED}; --read {} would show them",
             names.join(", "),
             quoted(first)
         ));

@@ -131,7 +131,7 @@ pub(super) fn restate(
         .iter_mut()
         .for_each(|word| *word = bytes_to_word(relocated(word.as_encoded_bytes())));
     // The notices about masks would now be false.
-    plan.notices.retain(|notice| !notice.contains("are masked"));
+    plan.notices.retain(|notice| !notice.contains(super::project::ARE_MASKED));
     plan.warnings.push(LACKS.into());
     plan.warnings.extend((!unmasked.is_empty()).then(|| {
         format!("the jail can read these, with any secrets in them: {}", unmasked.join(", "))

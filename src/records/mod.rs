@@ -23,6 +23,8 @@ use event::{Event, Line, Summary, VERSION};
 const NETWORK_SIZE: usize = 8 << 20;
 const MAX_SIZE: usize = 10 << 20;
 
+const SYSLOG: &str = "/dev/log";
+
 /// A name for a new run. Names sort by time.
 pub fn new_id() -> io::Result<String> {
     let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
@@ -40,6 +42,7 @@ struct Open {
     has_failed: bool,
     size: usize,
     syslog: Option<UnixDatagram>,
+    syslog_has_failed: bool,
     summary: Summary,
 }
 
@@ -61,16 +64,15 @@ impl Record {
     }
 
     /// The other end of [`Self::share`]. It adds nothing to a file that is full.
-    pub fn join(file: File, copies_to_syslog: bool) -> Self {
+    pub fn join(file: File, copies_to_syslog: bool) -> io::Result<Self> {
         let has_room = file.metadata().is_ok_and(|found| found.len() < NETWORK_SIZE as u64);
         let record = Self(Mutex::new(Open { file: has_room.then_some(file), ..Open::default() }));
-        copies_to_syslog.then(|| record.copy_to_syslog());
-        record
+        copies_to_syslog.then(|| record.copy_to_syslog()).transpose().map(|_| record)
     }
 
     pub fn copy_to_syslog(&self) -> io::Result<()> {
         let socket = UnixDatagram::unbound()?;
-        socket.connect("/dev/log")?;
+        socket.connect(SYSLOG)?;
         socket.set_write_timeout(Some(Duration::from_secs(1)))?;
         lock(&self.0).syslog = Some(socket);
         Ok(())
@@ -124,12 +126,15 @@ impl Open {
                 &self.summary.start.id
             };
             // The priority is authpriv.info.
-            syslog
-                .send(
-                    format!("<86>agent-sandbox[{}]: {id} {text:.60000}", std::process::id())
-                        .as_bytes(),
-                )
-                .ok();
+            let entry = format!("<86>agent-sandbox[{}]: {id} {text:.60000}", std::process::id());
+            // A logger that was restarted has a new socket.
+            let send = || syslog.send(entry.as_bytes());
+            let sent = send().or_else(|_| syslog.connect(SYSLOG).and_then(|()| send()));
+            if let Err(error) = sent
+                && !std::mem::replace(&mut self.syslog_has_failed, true)
+            {
+                say(format_args!("syslog, which this site requires, is missing events: {error}"));
+            }
         }
         if let Some(mut file) = self.file.as_ref().filter(|_| !self.has_failed) {
             self.has_failed = file.write_all((text + "\n").as_bytes()).inspect_err(warn).is_err();

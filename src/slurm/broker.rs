@@ -11,7 +11,7 @@ use rustix::{
 
 use super::{
     Result, control,
-    message::{Answer, Environment, LIMITS, Request, Server, parcel, unpack},
+    message::{Answer, Environment, LIMITS, Request, Server},
     payload::{Charge, Payload, Pin, is_node_local},
     real::Real,
     scope::Scope,
@@ -19,7 +19,10 @@ use super::{
 };
 use crate::{
     host::accounts::Account,
-    jail::channel::Channel,
+    jail::{
+        channel::Channel,
+        parcel::{parcel, unpack},
+    },
     records::{Record, event::Event},
     sys::dir::Dir,
     text::{say, shown},

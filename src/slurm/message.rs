@@ -3,24 +3,20 @@
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
-    fs::File,
-    io::{self, Seek, Write},
+    io,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::{
-            ffi::{OsStrExt, OsStringExt},
-            fs::FileExt,
-        },
+        unix::ffi::{OsStrExt, OsStringExt},
     },
 };
 
-use rustix::fs::{MemfdFlags, memfd_create};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use super::getopt::Options;
-use crate::{jail::channel::Channel, policy::expand::Variables};
-
-const MAX_PARCEL: u64 = 16 << 20;
+use crate::{
+    jail::{channel::Channel, parcel::pack},
+    policy::expand::Variables,
+};
 
 /// Bytes, which JSON holds as text where they are that.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -164,28 +160,6 @@ pub enum Answer {
 
 pub type Caller = Channel<Call, Answer>;
 pub type Server = Channel<Answer, Call>;
-
-/// A file in memory, for what is too large for a message.
-pub fn parcel(content: &[u8]) -> io::Result<File> {
-    let mut file = File::from(memfd_create("parcel", MemfdFlags::CLOEXEC)?);
-    file.write_all(content)?;
-    file.rewind().map(|()| file)
-}
-
-pub fn pack(value: &impl Serialize) -> io::Result<File> {
-    parcel(&serde_json::to_vec(value)?)
-}
-
-/// Reads by position, so that a pipe in its place is an error and not a wait.
-pub fn unpack<T: DeserializeOwned>(parcel: impl AsFd) -> io::Result<T> {
-    let file = File::from(parcel.as_fd().try_clone_to_owned()?);
-    let size = Some(file.metadata()?.len())
-        .filter(|&size| size <= MAX_PARCEL)
-        .ok_or(io::ErrorKind::FileTooLarge)?;
-    let mut text = vec![0; size as usize];
-    file.read_exact_at(&mut text, 0)?;
-    Ok(serde_json::from_slice(&text)?)
-}
 
 impl Caller {
     pub fn open(&self, value: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {

@@ -6,28 +6,23 @@
 use std::{
     fs::File,
     io,
-    os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
-        unix::process::CommandExt,
-    },
-    process::{Child, Command, Stdio},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    process::Stdio,
 };
 
 use rustix::{
     net::{SocketFlags, accept_with},
-    process::{Signal, getpid, getppid, set_parent_process_death_signal},
+    process::{Signal, getpid},
     stdio,
 };
 
-use super::{
-    Result, broker, fork_apart,
-    message::{pack, unpack},
-    payload::Charge,
-};
+use super::{Result, broker, fork_apart, payload::Charge};
 use crate::{
     host::accounts::Accounts,
+    jail::parcel::{pack, unpack},
     records::Record,
     sys::{
+        helper::{Helper, end_with},
         process::reap,
         signals::{Inherited, Mask, Signals},
         wait_for,
@@ -37,28 +32,9 @@ use crate::{
 /// How many calls a jail may have under way.
 const MAX_CALLS: usize = 512;
 
-/// The supervisor's hold on the process.
-pub struct Reception(Child);
-
-impl Reception {
-    pub fn open(listener: &OwnedFd, charge: &Charge, record: &Record) -> io::Result<Self> {
-        Command::new("/proc/self/exe")
-            .args(["__slurm", &std::process::id().to_string()])
-            .env_clear()
-            .current_dir("/")
-            .process_group(0)
-            .stdin(listener.try_clone()?)
-            .stdout(pack(charge)?)
-            .stderr(record.share().map_or(Stdio::null(), Into::into))
-            .spawn()
-            .map(Self)
-    }
-}
-
-impl Drop for Reception {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
-    }
+pub fn open(listener: &OwnedFd, charge: &Charge, record: &Record) -> io::Result<Helper> {
+    let record = record.share().map_or(Stdio::null(), Into::into);
+    Helper::start("__slurm", [listener.try_clone()?.into(), pack(charge)?.into(), record])
 }
 
 /// Its standard streams are the listener, the charge and the record. A call that cannot be served
@@ -79,18 +55,9 @@ pub fn serve(supervisor: i32) -> Result<()> {
             // A client can hand us its own end of the connection, so that alone does not tell that it is gone.
             end_with(own, Signal::TERM)?;
             let record = File::from(stdio::stderr().try_clone_to_owned()?);
-            let record = Record::join(record, charge.pin.policy.site.syslog);
+            let record = Record::join(record, charge.pin.policy.site.syslog)?;
             broker::serve(&call.try_clone()?.into(), &charge, &user, &record).map(|()| 0)
         });
         running += usize::from(started.is_ok());
-    }
-}
-
-fn end_with(parent: i32, signal: Signal) -> io::Result<()> {
-    set_parent_process_death_signal(Some(signal))?;
-    // It may have ended before we asked.
-    match getppid().is_some_and(|found| found.as_raw_pid() == parent) {
-        true => Ok(()),
-        false => Err(io::ErrorKind::ConnectionAborted.into()),
     }
 }

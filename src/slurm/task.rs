@@ -22,9 +22,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Result,
-    message::{Answer, Environment, Server, Work, unpack},
+    message::{Answer, Environment, Server, Work},
 };
 use crate::{
+    jail::parcel::unpack,
     plan::{MPI_INTERFACE, OWN_DIR},
     policy::expand::Variables,
     sys::cpus,

@@ -21,7 +21,8 @@ use crate::{
         source::{Source, Sourced},
     },
     records::{Record, event::Event},
-    slurm::{payload::Charge, reception::Reception},
+    slurm::{payload::Charge, reception},
+    sys::helper::Helper,
 };
 
 /// Past this, the caller that has been silent for longest is dropped.
@@ -36,7 +37,7 @@ pub struct Desk<'a> {
     network: Network,
     listeners: Vec<(Door, OwnedFd)>,
     waiting: VecDeque<(Door, OwnedFd)>,
-    reception: Option<Reception>,
+    reception: Option<Helper>,
 }
 
 impl<'a> Desk<'a> {
@@ -77,7 +78,7 @@ impl<'a> Desk<'a> {
             if *door == Some(Service::Slurm) {
                 let Run { host, policy, plan, request, mark, .. } = self.run;
                 let charge = Charge::new(host, policy, plan, request.id, *mark);
-                self.reception = Reception::open(listener, &charge, self.record).ok();
+                self.reception = reception::open(listener, &charge, self.record).ok();
                 if self.reception.is_none() {
                     // The client tells the user that it was hung up on.
                     accept_with(listener, SocketFlags::CLOEXEC).ok();

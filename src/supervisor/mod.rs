@@ -5,6 +5,7 @@ mod begun;
 pub mod control;
 mod desk;
 mod report;
+pub mod sentry;
 mod storage;
 mod summary;
 mod terminal;

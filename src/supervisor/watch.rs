@@ -8,7 +8,11 @@ use std::{
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::{desk::Desk, terminal::Terminal};
+use super::{
+    desk::Desk,
+    sentry::{self, time_until},
+    terminal::Terminal,
+};
 use crate::{
     egress::Egress,
     guard::{Guard, watch::Watcher},
@@ -26,6 +30,9 @@ use crate::{
 
 /// How long a jail that is told to end may take over it.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// Closing a watch is slow, so a command that ends at once gets none.
+const WATCH_DELAY: Duration = Duration::from_millis(15);
 
 /// A command that lasts this long is likely to last longer.
 const SETTLING: Duration = Duration::from_millis(500);
@@ -60,8 +67,10 @@ impl<'a, 'r> Watch<'a, 'r> {
         services: Services<'a, 'r>,
         timeout: Option<Duration>,
     ) -> io::Result<Self> {
-        let (watcher, deadline) =
-            (Watcher::new(services.guard), timeout.map(|timeout| Instant::now() + timeout));
+        let (watcher, deadline) = (
+            Watcher::new(services.guard.watched()),
+            timeout.map(|timeout| Instant::now() + timeout),
+        );
         Ok(Self {
             jail,
             terminal,
@@ -85,7 +94,8 @@ impl<'a, 'r> Watch<'a, 'r> {
             let [own, egress, guard, desk] = self.wait()?;
             let services = &mut self.services;
             let was_watching = self.watcher.fd().is_some();
-            if self.watcher.step(services.guard, guard.contains(&true)) {
+            if self.watcher.step(guard.contains(&true)) {
+                services.guard.remove_redirects();
                 self.jail.order(&Order::Restore);
                 // The last close of a watch takes half as long as a launch.
                 if let Some(watch) = self.watcher.fd().filter(|_| !was_watching) {
@@ -145,13 +155,11 @@ impl<'a, 'r> Watch<'a, 'r> {
             .map(|&fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         fds.extend(self.terminal.iter().flat_map(Terminal::interests));
-        let left = |until: Option<Instant>| {
-            until.map(|until| until.saturating_duration_since(Instant::now()))
-        };
-        let times = [left(self.deadline), left(self.settled), self.watcher.patience()]
-            .into_iter()
-            .flatten()
-            .filter_map(|time| time.try_into().ok());
+        let times =
+            [self.deadline.map(time_until), self.settled.map(time_until), self.watcher.patience()]
+                .into_iter()
+                .flatten()
+                .filter_map(|time| time.try_into().ok());
         let timeout = times.chain(self.terminal.as_ref().and_then(Terminal::patience)).min();
         rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
         let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
@@ -173,7 +181,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             Ok((Report::Service(service), Some(listener))) => {
                 self.services.desk.open(service, listener)
             }
-            Ok((Report::Built, _)) => self.watcher.start(),
+            Ok((Report::Built, _)) => self.watcher.start(WATCH_DELAY),
             Ok((Report::Hit(limit), _)) => self.services.record.write(Event::Limit { limit }),
             Ok((Report::Stopped(signal), _)) => self.follow_stop(signal)?,
             Ok((end, _)) => return Ok(Some(end)),
@@ -217,12 +225,16 @@ impl<'a, 'r> Watch<'a, 'r> {
         let was_asked = std::mem::take(&mut self.is_stopping);
         let wants_terminal = [libc::SIGTTIN, libc::SIGTTOU].contains(&signal) && !was_asked;
         let has_terminal = wants_terminal && self.terminal.as_mut().is_some_and(Terminal::want);
-        match &mut self.terminal {
-            Some(_) if has_terminal => {}
-            Some(terminal) => signals::suffer(if terminal.pause() { 0 } else { own }, signal)?,
-            None if was_asked => signals::suffer(own, signal)?,
-            // Nobody would continue us, and whoever stopped it inside may continue it.
-            None => return Ok(()),
+        // Nobody would continue us, and whoever stopped it inside may continue it.
+        if self.terminal.is_none() && !was_asked {
+            return Ok(());
+        }
+        // Without a sentry we stay awake, and so does the command.
+        let post = || sentry::post(self.jail, self.services.guard, self.deadline).ok();
+        let sentry = (!has_terminal).then(post).flatten();
+        if sentry.is_some() {
+            let with_group = self.terminal.as_mut().is_some_and(Terminal::pause);
+            signals::suffer(if with_group { 0 } else { own }, signal)?;
         }
         // At once, as a further Ctrl-Z would wipe out a pending SIGCONT. There is none if the stop was ignored.
         Signals::watch(Mask::of(libc::SIGCONT))?.next();

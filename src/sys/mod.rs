@@ -3,6 +3,7 @@
 pub mod cpus;
 pub mod descriptors;
 pub mod dir;
+pub mod helper;
 pub mod kernel;
 pub mod memory;
 pub mod process;

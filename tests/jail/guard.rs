@@ -19,6 +19,10 @@ crate::cases![
     a_jail_that_keeps_redirecting_git_is_ended,
     a_project_inside_another_tells_of_the_rules_that_it_lacks: [Need::Callers(&[Caller::Ordinary])],
     a_redirect_is_moved_while_the_jail_runs,
+    a_jail_that_stops_itself_is_still_watched,
+    a_mount_is_put_back_while_the_run_is_stopped,
+    what_git_left_unreadable_is_warned_of_and_stays,
+    a_hooks_path_from_the_home_is_guarded,
     the_next_run_finishes_the_check_of_a_killed_one,
     a_write_grant_lifts_an_entry,
     a_user_on_a_terminal_is_asked_first,
@@ -237,6 +241,54 @@ fn a_redirect_is_moved_while_the_jail_runs(world: &mut World) {
     clone(world);
     let script = "for turn in 1 2; do echo /tmp >.git/commondir; while [ -e .git/commondir ]; do sleep 0.01; done; done";
     assert_mentions(&world.inside("", script).run().stderr, &["commondir appeared"]);
+}
+
+/// A terminal on which the command has stopped, and `script` waits in the jail for a file `go`.
+fn stopped(world: &World, options: &str, script: &str) -> Terminal {
+    let waiting = format!("(until [ -e go ]; do sleep 0.01; done; {script}) &");
+    world.script("project/stop", &format!("{waiting} kill -STOP $$; exec sleep 600"));
+    let mut terminal = Terminal::open(world);
+    assert_mentions(&terminal.run(&format!("agent-sandbox -q {options} ./stop")), &["Stopped"]);
+    terminal
+}
+
+fn a_jail_that_stops_itself_is_still_watched(world: &mut World) {
+    clone(world);
+    let terminal = stopped(world, "", "echo . >.git/commondir; touch planted");
+    world.write("project/go", "");
+    wait_until("the redirect is moved", || {
+        world.exists("project/planted") && !world.exists("project/.git/commondir")
+    });
+    drop(terminal);
+    world.script("project/stop", "kill -STOP $$; exec sleep 600");
+    let mut terminal = Terminal::open(world);
+    terminal.enter("agent-sandbox --timeout 1s ./stop");
+    terminal.expect("was hit");
+}
+
+fn a_mount_is_put_back_while_the_run_is_stopped(world: &mut World) {
+    clone(world);
+    let check = "while [ -w .git/config ]; do sleep 0.01; done; touch covered";
+    let mut terminal = stopped(world, "", check);
+    as_owner(world, "git config user.name Other; touch go");
+    wait_until("the mount is back", || world.exists("project/covered"));
+    assert_mentions(&terminal.run("jobs"), &["Stopped"]);
+}
+
+fn what_git_left_unreadable_is_warned_of_and_stays(world: &mut World) {
+    clone(world);
+    as_owner(world, ": >.git/index; echo '[broken' >>.git/config");
+    let stderr = world.inside("-q", "true").run().stderr;
+    assert_mentions(&stderr, &[".git/index cannot be parsed", ".git/config cannot be parsed"]);
+    assert!(world.exists("project/.git/index"));
+}
+
+fn a_hooks_path_from_the_home_is_guarded(world: &mut World) {
+    clone(world);
+    as_owner(world, "mkdir own; touch team; git config core.hooksPath '~/../project/own'");
+    as_owner(world, "git config include.path '~/../project/team'");
+    let script = "probe write own/pre-commit; probe write team; probe write other";
+    assert_eq!(world.output("", script), "EROFS\nEROFS\nok");
 }
 
 fn the_next_run_finishes_the_check_of_a_killed_one(world: &mut World) {

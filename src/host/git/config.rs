@@ -1,6 +1,10 @@
 //! Git's configuration format.
 
-use std::{fmt::Write, iter::Peekable, path::Path};
+use std::{
+    fmt::Write,
+    iter::Peekable,
+    path::{Path, PathBuf},
+};
 
 use crate::{policy::pattern::matches_any, sys::dir::read_real};
 
@@ -23,9 +27,17 @@ impl Setting {
         matches_any(patterns, &self.key)
     }
 
+    pub fn path(&self, home: &Path) -> PathBuf {
+        in_home(&self.value, home)
+    }
+
     pub fn is_on(&self) -> bool {
         !["false", "no", "off", "0", ""].contains(&self.value.to_lowercase().as_str())
     }
+}
+
+pub fn in_home(path: &str, home: &Path) -> PathBuf {
+    path.strip_prefix("~/").map_or_else(|| path.into(), |rest| home.join(rest))
 }
 
 /// The settings in the file at a real path. `None` if git might read it in another way.
