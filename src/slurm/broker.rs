@@ -2,7 +2,7 @@
 //!
 //! The request comes from the jail, whose client may be any program.
 
-use std::{os::fd::AsFd, process::Command};
+use std::{fs::File, io::Write, os::fd::AsFd, process::Command};
 
 use rustix::{
     process::{Rlimit, getrlimit, setrlimit},
@@ -14,7 +14,7 @@ use super::{
     message::{Answer, Environment, LIMITS, Request, Server},
     payload::{Charge, Payload, Pin, is_node_local},
     real::Real,
-    scope::Scope,
+    scope::{Memory, Scope},
     table::Table,
 };
 use crate::{
@@ -32,24 +32,27 @@ use crate::{
 const PER_TASK_DEVICES: [&str; 5] =
     ["gpus-per-task", "gpu-bind", "ntasks-per-gpu", "tres-per-task", "tres-bind"];
 
+/// What the brokers of one jail share.
+pub(super) struct Shared {
+    pub charge: Charge,
+    pub user: Account,
+    pub memory: Memory,
+}
+
 /// Our standard streams become the caller's.
-pub(super) fn serve(
-    server: &Server,
-    charge: &Charge,
-    user: &Account,
-    record: &Record,
-) -> Result<()> {
+pub(super) fn serve(server: &Server, shared: &Shared, record: &Record) -> Result<()> {
     let (parcel, [input, output, error], for_refusals) = server.opened()?;
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
     let request: Request = unpack(parcel)?;
     let name = format!("{:.20}", shown(&request.command).to_string());
     let options = request.options.iter().take(100).map(|(name, _)| format!(" --{name:.40}"));
     let command = options.fold(name.clone(), |line, option| line + &option);
-    let status = match authorise(charge, user, request) {
+    let mut spent = None;
+    let status = match authorise(shared, request) {
         Ok(real) => {
             record.write(Event::Slurm { command, refusal: None });
-            real.iter().try_fold(0, |worst, real| {
-                real.run(&charge.pin, server).map(|status| status.max(worst))
+            real.into_iter().try_fold(0, |worst, real| {
+                real.run(&shared.charge.pin, server, &mut spent).map(|status| status.max(worst))
             })
         }
         Err(refusal) => {
@@ -63,13 +66,17 @@ pub(super) fn serve(
     };
     // Slurm's commands fail with 1, which is what their callers expect.
     let status = status.inspect_err(|error| say(format_args!("{name}: {error}"))).unwrap_or(1 << 8);
+    // The caller may be waiting for the end of its pipes, and need not wait for ours.
+    std::io::stdout().flush().ok();
+    let null = File::options().write(true).open("/dev/null")?;
+    stdio::dup2_stdout(&null).and(stdio::dup2_stderr(&null))?;
     // The client may have been killed.
     server.send(&Answer::Ended { status, is_last: true }, None).ok();
     Ok(())
 }
 
 /// The real commands that a request comes to.
-fn authorise(charge: &Charge, user: &Account, mut request: Request) -> Result<Vec<Real>> {
+fn authorise(Shared { charge, user, memory }: &Shared, mut request: Request) -> Result<Vec<Real>> {
     let pin = &charge.pin;
     let table = Table::of(&request.command, &pin.policy.slurm.options)
         .ok_or("it cannot be used in a jail")?;
@@ -87,7 +94,7 @@ fn authorise(charge: &Charge, user: &Account, mut request: Request) -> Result<Ve
     } else if request.value("mpi") == Some("list") {
         return Ok(vec![Real::new("srun", ["--mpi=list".into()])]);
     }
-    let scope = Scope { pin, user, table: &table };
+    let scope = Scope { pin, user, memory, table: &table };
     match request.command.as_str() {
         "sbatch" | "srun" | "salloc" => submit(charge, &scope, request).map(|real| vec![real]),
         "scontrol" => control::scontrol(&scope, &request),

@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io::{self, Write},
     os::{fd::AsFd, unix::process::ExitStatusExt},
-    process::Stdio,
+    process::{Child, Command, Stdio},
 };
 
 use super::{
@@ -38,6 +38,8 @@ pub struct Real {
     pub rewrite: Option<Rewrite>,
     /// Whether its command holds an allocation for the client.
     pub holds: bool,
+    /// The command, if [`Self::start_early`] has started it.
+    pub started: Option<Child>,
 }
 
 impl Real {
@@ -45,33 +47,52 @@ impl Real {
         Self { name: name.into(), arguments: arguments.into_iter().collect(), ..Self::default() }
     }
 
+    fn command(&self, pin: &Pin) -> Command {
+        let mut command = pin.command(&self.name);
+        command.args(&self.arguments).envs(self.variables.iter());
+        command
+    }
+
+    /// Starts it with further arguments. What it prints is held back, until it is run as `started`.
+    pub fn start_early(&self, pin: &Pin, more: &[String]) -> io::Result<Child> {
+        let mut command = self.command(pin);
+        command
+            .args(more)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+    }
+
     /// Its status and what it prints. Its errors go to the client.
     pub fn capture(&self, pin: &Pin) -> Result<(i32, String)> {
-        let output = pin
-            .command(&self.name)
-            .args(&self.arguments)
-            .envs(self.variables.iter())
-            .stderr(Stdio::inherit())
-            .output()?;
+        let output = self.command(pin).stderr(Stdio::inherit()).output()?;
         Ok((output.status.into_raw(), String::from_utf8_lossy(&output.stdout).into()))
     }
 
-    /// Returns the status as `wait` gives it.
-    pub fn run(&self, pin: &Pin, client: &Server) -> Result<i32> {
-        if let Some(rewrite) = &self.rewrite {
+    /// Returns the status as `wait` gives it. A jail that it has used is left in `spent`, since
+    /// taking that apart can wait.
+    pub fn run(mut self, pin: &Pin, client: &Server, spent: &mut Option<Jail>) -> Result<i32> {
+        if let Some(child) = self.started.take() {
+            let output = child.wait_with_output()?;
+            io::stderr().write_all(&output.stderr)?;
+            return match io::stdout().write_all(&output.stdout) {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(libc::SIGPIPE),
+                written => Ok(written.map(|()| output.status.into_raw())?),
+            };
+        } else if let Some(rewrite) = &self.rewrite {
             let (status, text) = self.capture(pin)?;
             io::stdout()
                 .write_all(if text.is_empty() { text } else { rewrite(text)? }.as_bytes())?;
             return Ok(status);
         } else if self.name == "srun" {
-            return self.run_jailed(pin, client);
+            return self.run_jailed(pin, client, spent);
         }
         Inherited::take_over()?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
         let supervisor = Signals::watch(Mask::of(libc::SIGTERM))?;
         let (holder, far) = Channel::<(), Environment>::pair()?;
-        let mut command = pin.command(&self.name);
-        command.args(&self.arguments).envs(self.variables.iter());
+        let mut command = self.command(pin);
         if self.name == "salloc" && pin.mark.exists() {
             // It tells the controller where it runs, whatever --chdir says.
             command.current_dir(&pin.mark);
@@ -110,7 +131,7 @@ impl Real {
     }
 
     /// Tasks talk to `srun`, and can ask it to start another. So it runs where there is none.
-    fn run_jailed(&self, pin: &Pin, client: &Server) -> Result<i32> {
+    fn run_jailed(&self, pin: &Pin, client: &Server, spent: &mut Option<Jail>) -> Result<i32> {
         let mut variables = pin.base().to_map();
         variables.extend(self.variables.to_map());
         let host = Host::observe()?;
@@ -121,6 +142,7 @@ impl Real {
             Plan::for_srun(&host, outline, &pin.policy, &pin.clients, &self.arguments, variables)?;
         Inherited::take_over()?;
         let (jail, _maker) = Jail::build(started, &launch, &plan)?;
+        let jail = spent.insert(jail);
         jail.order(&Order::Proceed);
         let (supervisor, mut has_client) = (Signals::watch(Mask::of(libc::SIGTERM))?, true);
         loop {

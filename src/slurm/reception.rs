@@ -16,7 +16,13 @@ use rustix::{
     stdio,
 };
 
-use super::{Result, broker, fork_apart, payload::Charge};
+use super::{
+    Result,
+    broker::{self, Shared},
+    fork_apart,
+    payload::Charge,
+    scope::Memory,
+};
 use crate::{
     host::accounts::Accounts,
     jail::parcel::{pack, unpack},
@@ -43,20 +49,21 @@ pub fn serve(supervisor: i32) -> Result<()> {
     end_with(supervisor, Signal::KILL)?;
     Inherited::take_over()?;
     let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
-    let charge: Charge = unpack(stdio::stdout())?;
-    let (user, own, mut running) = (Accounts::read().caller, getpid().as_raw_pid(), 0);
+    let (charge, user) = (unpack(stdio::stdout())?, Accounts::read().caller);
+    let shared = Shared { charge, user, memory: Memory::new()? };
+    let (own, mut running) = (getpid().as_raw_pid(), 0);
     loop {
         let [knocks, _] = wait_for([stdio::stdin(), children.as_fd()], None)?;
         children.next();
         running -= std::iter::from_fn(reap).count();
         let call = knocks.then(|| accept_with(stdio::stdin(), SocketFlags::CLOEXEC).ok());
         let Some(call) = call.flatten().filter(|_| running < MAX_CALLS) else { continue };
-        let started = fork_apart(&[call.as_raw_fd()], || {
+        let started = fork_apart(&[call.as_raw_fd(), shared.memory.0.as_raw_fd()], || {
             // A client can hand us its own end of the connection, so that alone does not tell that it is gone.
             end_with(own, Signal::TERM)?;
             let record = File::from(stdio::stderr().try_clone_to_owned()?);
-            let record = Record::join(record, charge.pin.policy.site.syslog)?;
-            broker::serve(&call.try_clone()?.into(), &charge, &user, &record).map(|()| 0)
+            let record = Record::join(record, shared.charge.pin.policy.site.syslog)?;
+            broker::serve(&call.try_clone()?.into(), &shared, &record).map(|()| 0)
         });
         running += usize::from(started.is_ok());
     }

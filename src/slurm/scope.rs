@@ -1,10 +1,11 @@
 //! Which jobs a jail may see and change, and the commands that take a list of them.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeSet, fs::File, io, os::unix::fs::FileExt, path::Path};
 
 use super::{Result, message::Request, payload::Pin, real::Real, table::Table};
 use crate::{
     host::accounts::Account,
+    jail::parcel::{parcel, unpack},
     policy::slurm,
     text::{say, shown},
 };
@@ -15,7 +16,28 @@ const NO_JOBS: &str = "2147483646,2147483647";
 pub struct Scope<'a> {
     pub pin: &'a Pin,
     pub user: &'a Account,
+    pub memory: &'a Memory,
     pub table: &'a Table,
+}
+
+/// The arguments that confined the jail's last `squeue`, which the next one most likely gets too.
+/// That then runs beside the question of its scope, and is shown only if the answer bears it out.
+pub struct Memory(pub File);
+
+impl Memory {
+    pub fn new() -> io::Result<Self> {
+        parcel(&[]).map(Self)
+    }
+
+    /// Brokers write without taking turns, so it may be garbled.
+    fn recall(&self) -> Option<[String; 2]> {
+        unpack(&self.0).ok()
+    }
+
+    fn keep(&self, arguments: &[String; 2]) -> io::Result<()> {
+        self.0.set_len(0)?;
+        self.0.write_all_at(&serde_json::to_vec(arguments)?, 0)
+    }
 }
 
 #[derive(Default)]
@@ -168,6 +190,12 @@ impl Scope<'_> {
         let steps = request.value("steps").map(String::from);
         let named = request.take("jobs").or(operand).or(steps);
         let mut real = self.real(request)?;
+        let is_plain =
+            request.command == "squeue" && !request.has("iterate") && !request.has("json");
+        let early = is_plain
+            .then(|| self.memory.recall())
+            .flatten()
+            .and_then(|guess| Some((real.start_early(self.pin, &guess).ok()?, guess)));
         let jobs = match request.command.as_str() {
             "sinfo" => return Ok(Some(real)),
             "sshare" => {
@@ -197,7 +225,15 @@ impl Scope<'_> {
         if jobs.outside > 0 && named.is_none() {
             say(format_args!("{} more of your jobs are outside `slurm.scope`", jobs.outside));
         }
-        real.arguments.extend([format!("--user={}", self.user.name), format!("--jobs={chosen}")]);
+        let confining = [format!("--user={}", self.user.name), format!("--jobs={chosen}")];
+        match early {
+            Some((child, guess)) if guess == confining => real.started = Some(child),
+            early => {
+                early.and_then(|(mut child, _)| child.kill().and_then(|()| child.wait()).ok());
+                is_plain.then(|| self.memory.keep(&confining));
+            }
+        }
+        real.arguments.extend(confining);
         if request.has("json") {
             real.rewrite = Some(only_in_json(
                 items(&chosen)

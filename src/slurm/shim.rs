@@ -159,7 +159,8 @@ fn start_holder(listener: OwnedFd, pin: &Pin, place: &Path, hold: Hold) -> io::R
         // This closes our own, so that the listener ends with the jail's command.
         stdio::dup2_stdin(listener)?;
         stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
-        hold(pin).inspect_err(|error| say(error)).map(|()| 0)
+        hold(pin).inspect_err(|error| say(error))?;
+        Ok(lock.unlock().map(|()| 0)?)
     })
 }
 

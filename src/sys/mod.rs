@@ -27,6 +27,13 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
+/// For SQLite, which would otherwise have every launch load the C library's mathematics for this alone.
+// SAFETY: It has the signature and the meaning of the function that it replaces.
+#[unsafe(no_mangle)]
+extern "C" fn log(number: f64) -> f64 {
+    libm::log(number)
+}
+
 /// Turns the -1 of a failed call into its error.
 fn checked(result: impl Into<i64>) -> io::Result<i64> {
     match result.into() {

@@ -4,7 +4,7 @@ from statistics import median
 
 from cluster import LAUNCHER
 
-COMMANDS = {"squeue": 200, "sbatch -H --wrap true": 100, "srun true": 30}
+COMMANDS = {"squeue": 200, "sbatch -H --wrap true": 100, "srun true": 150}
 # Times each line that it is given, in nanoseconds.
 TIMER = """
 import subprocess, sys, time

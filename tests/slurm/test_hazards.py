@@ -255,6 +255,24 @@ def test_listings_hold_only_the_scope(user, jobs, scope, seen):
     )
 
 
+def test_a_repeated_listing_follows_the_scope(user, jobs):
+    listings = user.jailed(f"""
+        list() {{ for _ in 1 2 3; do squeue -ho %j --sort=i "$@" | xargs; done; }}
+        list; sbatch -QH -J new --wrap true >/dev/null; list; list -j {jobs["bob"]},{jobs["own"]}
+        scancel {jobs["own"]}; list; squeue -j {jobs["bob"]} 2>&1 | grep -c slurm.scope
+    """).stdout.splitlines()
+    assert listings == [
+        *(names for names in ("own", "own new", "own", "new") for _ in range(3)),
+        "1",
+    ]
+
+
+def test_brokers_end_with_their_jail(user):
+    user.jailed("srun sh -c 'touch began; exec sleep 600' & until [ -e began ]; do sleep 0.1; done")
+    wait_until(lambda: not root("squeue --noheader", check=False).stdout)
+    wait_until(lambda: root("pgrep -u ada -f __slurm", check=False).returncode == 1)
+
+
 def test_only_jobs_in_scope_can_be_changed(user, jobs):
     own = jobs.pop("own")
     for job in jobs.values():
