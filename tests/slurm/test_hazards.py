@@ -268,7 +268,9 @@ def test_a_repeated_listing_follows_the_scope(user, jobs):
 
 
 def test_brokers_end_with_their_jail(user):
-    user.jailed("srun sh -c 'touch began; exec sleep 600' & until [ -e began ]; do sleep 0.1; done")
+    user.jailed(
+        "srun sh -c 'touch began; exec sleep 600' & until [ -e began ]; do sleep 0.1; done"
+    )
     wait_until(lambda: not root("squeue --noheader", check=False).stdout)
     wait_until(lambda: root("pgrep -u ada -f __slurm", check=False).returncode == 1)
 

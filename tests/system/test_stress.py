@@ -1,55 +1,74 @@
 """Many launches at once, in one project and one home. `STRESS_LAUNCHES=10000` gives the full size."""
 
+import json
 import os
 import random
 import signal
+import socket
+import struct
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import pytest
+from isolation import system
 from world import HOME, LAUNCHER, PATIENCE, STATE, wait_until
 
 LAUNCHES = int(os.environ.get("STRESS_LAUNCHES", "192"))
 AT_ONCE = 64
+OPTIONS = [
+    "-p",
+    "claude",
+    "-r",
+    HOME / "data",
+    *(f"--allow=flaky.example:{port}" for port in (7000, 7001)),
+]
 
 
-def launch_all(world, script: str, signals: list[int | None]) -> list[tuple[int, str]]:
-    """Each launch gets its signal, if it has one, at a seeded moment."""
-    world.environment |= {
-        "TMPDIR": str(world.directory("data/tmp")),
-        "ANTHROPIC_API_KEY": "dummy-value",
-    }
-    world.write(".claude/settings.json", "{}")
+class Crowd:
+    def __init__(self, world):
+        self.world = world
+        world.environment |= {
+            "TMPDIR": str(world.directory("data/tmp")),
+            "ANTHROPIC_API_KEY": "dummy-value",
+            "WORKER": str(os.getpid()),
+        }
+        world.write(".claude/settings.json", "{}")
+        world.scratch(world.directory(STATE))
 
-    def launch(number: int):
-        command = [
-            *world.as_user,
-            LAUNCHER,
-            "-p",
-            "claude",
-            "-r",
-            HOME / "data",
-            "sh",
-            "-c",
-            script,
-        ]
+    def launch(self, script: str, number=0, kill=None) -> tuple[int, str]:
+        """The status, and all that it printed. The signal comes at a seeded moment."""
+        command = [*self.world.as_user, LAUNCHER, *OPTIONS, "bash", "-c", script]
         with subprocess.Popen(
-            command,
-            cwd=world.project,
-            env=world.environment,
+            [*command, str(number)],
+            cwd=self.world.project,
+            env=self.world.environment,
             stdin=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             text=True,
         ) as jail:
-            if signals[number]:
+            if kill:
                 time.sleep(random.Random(number).expovariate(2))
-                jail.send_signal(signals[number])
-            messages = jail.communicate(timeout=PATIENCE)[1]
-        return jail.returncode, messages
+                jail.send_signal(kill)
+            output = jail.communicate(timeout=PATIENCE)[0]
+        return jail.returncode, output
 
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        return list(pool.map(launch, range(len(signals))))
+    def launch_all(self, script: str, signals=None) -> list[tuple[int, str]]:
+        """The script has the launch's number in $0."""
+        signals = signals or [None] * LAUNCHES
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            return list(
+                pool.map(self.launch, [script] * LAUNCHES, range(LAUNCHES), signals)
+            )
+
+    def traces(self):
+        """The mounts, and every file but the records. Only a process could hold a descriptor."""
+        files = {path for path in HOME.rglob("*") if path.parent != STATE / "records"}
+        mounts = Path("/proc/self/mountinfo").read_text().splitlines()
+        return [line.split()[4] for line in mounts], files
 
 
 def survivors() -> list[Path]:
@@ -66,29 +85,64 @@ def survivors() -> list[Path]:
     return list(filter(is_ours, Path("/proc").glob("[0-9]*")))
 
 
-def assert_nothing_is_left(world, listing):
+@pytest.fixture
+def crowd(world):
+    """Afterwards, all is as one launch in a new home left it."""
+    crowd = Crowd(world)
+    assert crowd.launch("true") == (0, "")
+    before = crowd.traces()
+    yield crowd
     wait_until(lambda: not survivors())
-    assert sorted(world.project.rglob("*")) == listing
-    assert not list(STATE.glob("projects/*/duties/*")) and not list(
-        (HOME / "data/tmp").iterdir()
-    )
-
-
-def test_no_launch_fails_and_nothing_is_left(world):
-    world.environment["WORKER"] = str(os.getpid())
-    listing = sorted(world.project.rglob("*"))
-    assert set(
-        launch_all(world, "touch $TMPDIR/file; sleep 600 &", [None] * LAUNCHES)
-    ) == {(0, "")}
-    assert_nothing_is_left(world, listing)
-
-
-def test_the_same_with_signals_at_random_moments(world):
-    world.environment["WORKER"] = str(os.getpid())
-    listing = sorted(world.project.rglob("*"))
-    signals = random.Random(1).choices([signal.SIGTERM, signal.SIGKILL], k=LAUNCHES)
-    outcomes = launch_all(world, "touch $TMPDIR/file; exec sleep 600", signals)
-    assert [status for status, _ in outcomes] == [-number for number in signals]
     # It clears up after those that were killed.
-    assert launch_all(world, "true", [None]) == [(0, "")]
-    assert_nothing_is_left(world, listing)
+    assert crowd.launch("true") == (0, "")
+    assert crowd.traces() == before
+    assert json.loads(world.jail("jails", "list", "--running", "--json").stdout) == []
+
+
+def test_no_launch_fails_and_nothing_is_left(world, crowd):
+    system("find", STATE, "-mindepth", "1", "-delete")
+    assert set(crowd.launch_all("touch $TMPDIR/file; sleep 600 &")) == {(0, "")}
+    assert len(world.events("end")) == LAUNCHES
+
+
+def test_with_signals_at_random_moments(crowd):
+    kinds = [signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGKILL]
+    signals = random.Random(1).choices(kinds, k=LAUNCHES)
+    outcomes = crowd.launch_all("touch $TMPDIR/file; exec sleep 600", signals)
+    assert [status for status, _ in outcomes] == [-number for number in signals]
+
+
+def test_with_a_flaky_upstream(internet, crowd):
+    expected = {"answers": "whole", "hangs up": "half", "resets": "", "stalls": "late"}
+    moods = random.Random(2).choices(list(expected), k=LAUNCHES)
+
+    def serve(client: socket.socket):
+        mood = moods[int(client.makefile().readline())]
+        if mood == "resets":
+            client.setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+            )
+            client.close()
+            return
+        client.sendall(expected[mood].encode() + b"\n" * (mood != "hangs up"))
+        if mood == "stalls":
+            client.recv(1)
+
+    internet.serve(7000, serve)
+    outcomes = crowd.launch_all("""
+        exec 2>&-; cat </dev/tcp/flaky.example/7001
+        exec 3<>/dev/tcp/flaky.example/7000; echo $0 >&3; read -r word <&3; printf %s $word
+    """)
+    assert outcomes == [(0, expected[mood]) for mood in moods]
+
+
+def test_with_a_full_state_disk(crowd):
+    system("mount", "-o", "remount,size=1M", STATE)
+    with suppress(OSError), open(STATE / "filler", "wb", buffering=0) as filler:
+        for _ in range(1024):
+            filler.write(bytes(4096))
+    outcomes = set(crowd.launch_all("echo ran"))
+    (STATE / "filler").unlink()
+    for status, output in outcomes:
+        assert status == 0 and output.endswith("ran\n")
+        assert "not being recorded: No space left" in output
