@@ -130,9 +130,9 @@ impl Broker {
         fetch: impl Fn() -> Result<Option<String>, String>,
         stand_ins: &mut StandIns,
     ) -> Result<(), String> {
-        let name = OsString::from(&rule.name);
+        let (name, judge) = (OsString::from(&rule.name), policy.env.judge());
         let own_rule =
-            policy.env.rule_for(name.as_encoded_bytes()).filter(|rule| !rule.source.is_built_in());
+            judge.rule_for(name.as_encoded_bytes()).filter(|rule| !rule.source.is_built_in());
         let set = policy
             .env
             .settings()
@@ -140,7 +140,7 @@ impl Broker {
             .map(|(_, setting)| setting.value.as_os_str());
         let passed = set.or(own_rule.and_then(|_| host.variable(&rule.name)));
         let blocks = |name: &String| {
-            policy.env.rule_for(name.as_bytes()).filter(|rule| rule.blocks && rule.source.binds())
+            judge.rule_for(name.as_bytes()).filter(|rule| rule.blocks && rule.source.binds())
         };
         if let Some(block) =
             own_rule.filter(|rule| rule.blocks).or_else(|| rule.variables.iter().find_map(blocks))
@@ -177,8 +177,7 @@ impl Broker {
         let key = Key { rule: rule.clone(), placeholder: placeholder(&rule.name, &real), real };
         let copies = host.variables.iter().filter(|(name, value)| {
             key.is_in(value)
-                && policy
-                    .env
+                && judge
                     .rule_for(name.as_encoded_bytes())
                     .is_none_or(|rule| rule.source.is_built_in())
         });

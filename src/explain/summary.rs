@@ -156,9 +156,10 @@ impl Explainer<'_> {
         let decided = host.variables.iter().filter(|(name, _)| {
             self.inside.is_none() && broker.keys().all(|rule| **name != *rule.name)
         });
+        let judge = policy.env.judge();
         let decided = decided.filter(|(name, value)| {
             !matches!(
-                policy.env.decide(name.as_encoded_bytes(), value.as_encoded_bytes()),
+                judge.decide(name.as_encoded_bytes(), value.as_encoded_bytes()),
                 Verdict::Ordinary
             )
         });

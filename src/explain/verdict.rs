@@ -193,6 +193,7 @@ impl Explainer<'_> {
             |reason| pass(Verdict::new(false, Rule::because("block", &subject, reason)), None);
         match policy
             .env
+            .judge()
             .decide(name.as_bytes(), value.map_or(&[], |value| value.as_encoded_bytes()))
         {
             ByRule(rule) if rule.blocks && !is_present => pass(

@@ -28,7 +28,7 @@ impl Jobserver {
     /// It is absent unless `MAKEFLAGS` enters the jail, and names what a jobserver is made of.
     pub fn find(host: &Host, policy: &Policy) -> Self {
         let flags = host.variable("MAKEFLAGS").map(OsStr::as_bytes);
-        let flags = flags.filter(|flags| policy.env.decide(b"MAKEFLAGS", flags).passes());
+        let flags = flags.filter(|flags| policy.env.judge().decide(b"MAKEFLAGS", flags).passes());
         // After `--` come the user's variables.
         let words = flags.unwrap_or_default().split(|&byte| byte == b' ');
         let named = words.take_while(|word| word != b"--").filter_map(|word| {

@@ -197,19 +197,20 @@ impl Jail {
     }
 
     /// Ends the jail. Taking its namespaces apart is a tenth of a short run, so that is not waited
-    /// for unless `waits`, or unless we are in a container, whose PID 1 may never reap ours.
-    pub fn finish(self, waits: bool) -> Usage {
+    /// for unless `waits`. A container's PID 1 may never reap init, so there the jail is returned,
+    /// for the caller to drop when it has nothing else to do.
+    pub fn finish(self, waits: bool) -> (Usage, Option<Self>) {
         const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
-        let usage = self.usage.get();
-        if usage.is_some()
-            && !waits
-            && rustix::fs::stat("/proc/self/ns/pid")
-                .is_ok_and(|found| found.st_ino == HOSTS_PID_NAMESPACE)
-        {
-            self.hang_up();
+        let Some(usage) = self.usage.get().filter(|_| !waits) else {
+            return (self.usage.get().unwrap_or_default(), None);
+        };
+        self.hang_up();
+        let namespace = rustix::fs::stat("/proc/self/ns/pid");
+        if namespace.is_ok_and(|found| found.st_ino == HOSTS_PID_NAMESPACE) {
             std::mem::forget(self);
+            return (usage, None);
         }
-        usage.unwrap_or_default()
+        (usage, Some(self))
     }
 
     fn hang_up(&self) {

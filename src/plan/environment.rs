@@ -15,7 +15,7 @@ pub const MPI_INTERFACE: &str = "OMPI_MCA_oob_tcp_if_include";
 
 /// The host's variables that may enter, and those that the policy sets.
 pub(super) fn inherit(context: &Context) -> Variables {
-    let env = &context.policy.env;
+    let (env, judge) = (&context.policy.env, context.policy.env.judge());
     let mut variables = Variables::new();
     for (name, value) in
         context.host.variables.iter().filter(|(name, _)| !context.stand_ins.withheld.contains(name))
@@ -23,11 +23,11 @@ pub(super) fn inherit(context: &Context) -> Variables {
         let (bytes, mut value) = (name.as_encoded_bytes(), value.clone());
         // A mirror's address is still of use without its login.
         if packages::names_registry(bytes)
-            && !matches!(env.decide(bytes, value.as_encoded_bytes()), Verdict::ByRule(_))
+            && !matches!(judge.decide(bytes, value.as_encoded_bytes()), Verdict::ByRule(_))
         {
             value = packages::without_logins(&value.to_string_lossy()).into();
         }
-        if env.decide(bytes, value.as_encoded_bytes()).passes() {
+        if judge.decide(bytes, value.as_encoded_bytes()).passes() {
             variables.insert(name.clone(), value);
         }
     }

@@ -1,6 +1,6 @@
 //! Decides which variables enter a jail.
 
-use std::{collections::BTreeMap, ffi::OsString};
+use std::{cell::LazyCell, collections::BTreeMap, ffi::OsString};
 
 use serde::{Deserialize, Serialize};
 
@@ -64,31 +64,51 @@ impl VariableRule {
     }
 }
 
-impl Environment {
-    pub fn rule_for(&self, name: &[u8]) -> Option<&VariableRule> {
-        self.rules.iter().filter(|rule| rule.matches(name)).max_by_key(|rule| rule.rank())
+/// The rules, arranged so that a name is compared only with the patterns and with its own.
+pub struct Judge<'a> {
+    environment: &'a Environment,
+    by_name: BTreeMap<Vec<u8>, Vec<(usize, &'a VariableRule)>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn rule_for(&self, name: &[u8]) -> Option<&'a VariableRule> {
+        let keys = [&name.to_ascii_uppercase()[..], b"*"].map(|key| self.by_name.get(key));
+        let rules = keys.into_iter().flatten().flatten().filter(|(_, rule)| rule.matches(name));
+        rules.max_by_key(|(place, rule)| (rule.rank(), *place)).map(|(_, rule)| *rule)
     }
 
-    pub fn decide(&self, name: &[u8], value: &[u8]) -> Verdict<'_> {
+    pub fn decide(&self, name: &[u8], value: &[u8]) -> Verdict<'a> {
         if let Some(rule) = self.rule_for(name) {
             Verdict::ByRule(rule)
         } else if is_secret_name(name) {
             Verdict::SecretName
         } else if is_secret_value(value) {
             Verdict::SecretValue
-        } else if self.clean.value && !matches_any(MINIMAL, name) {
+        } else if self.environment.clean.value && !matches_any(MINIMAL, name) {
             Verdict::NotMinimal
         } else {
             Verdict::Ordinary
         }
     }
+}
+
+impl Environment {
+    pub fn judge(&self) -> Judge<'_> {
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for (place, rule) in self.rules.iter().enumerate() {
+            let key = if rule.pattern.contains('*') { "*" } else { &rule.pattern };
+            by_name.entry(key.as_bytes().to_ascii_uppercase()).or_default().push((place, rule));
+        }
+        Judge { environment: self, by_name }
+    }
 
     /// What `set` gives, less what a rule with at least as much say blocks.
     pub fn settings(&self) -> impl Iterator<Item = (&OsString, &Sourced<OsString>)> {
-        self.set.iter().filter(|(name, setting)| {
+        let judge = LazyCell::new(|| self.judge());
+        self.set.iter().filter(move |(name, setting)| {
             let name = name.as_encoded_bytes();
             let own = setting.source.rank(false, (true, name.len()));
-            !self.rule_for(name).is_some_and(|rule| {
+            !judge.rule_for(name).is_some_and(|rule| {
                 rule.blocks
                     && rule.source.authority != Authority::BuiltIn
                     && rule.source.rank(true, (!rule.pattern.contains('*'), name.len())) > own
@@ -116,7 +136,7 @@ mod tests {
             rule("DISPLAY", false, Source::user("")),
         ];
         let environment = Environment { rules, ..Environment::default() };
-        let passes = |name: &str| environment.decide(name.as_bytes(), b"x").passes();
+        let passes = |name: &str| environment.judge().decide(name.as_bytes(), b"x").passes();
         assert!(passes("APP_TOKEN") && passes("DISPLAY") && passes("EDITOR"));
         assert!(!passes("APP_INNER_X") && !passes("APP_SOCKET") && !passes("OTHER_TOKEN"));
     }

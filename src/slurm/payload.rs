@@ -31,6 +31,7 @@ use crate::{
 
 const VERSION: u32 = 1;
 pub const VARIABLE: &str = "AGENT_SANDBOX_PAYLOAD_";
+const COMPRESSED: &str = "lz4:";
 /// The kernel takes no variable of more than 128 KiB.
 const PIECE: usize = 100_000;
 /// What of the launcher's environment the real commands get.
@@ -198,13 +199,18 @@ pub fn is_node_local(path: &Path) -> bool {
 }
 
 impl Payload {
-    fn encode(mut self) -> io::Result<String> {
+    fn encode(mut self) -> io::Result<Vec<u8>> {
         self.version = VERSION;
-        Ok(BASE64_STANDARD.encode(serde_json::to_vec(&self)?))
+        Ok(serde_json::to_vec(&self)?)
     }
 
     fn decode(text: &str) -> Result<Self> {
-        let payload: Self = serde_json::from_slice(&BASE64_STANDARD.decode(text.trim())?)?;
+        let json = match text.strip_prefix(COMPRESSED) {
+            Some(text) => lz4_flex::decompress_size_prepended(&BASE64_STANDARD.decode(text)?)
+                .map_err(|error| format!("the payload is damaged: {error}"))?,
+            None => BASE64_STANDARD.decode(text.trim())?,
+        };
+        let payload: Self = serde_json::from_slice(&json)?;
         if payload.version != VERSION {
             return Err(
                 "a newer agent-sandbox submitted this job; upgrade the one on this node".into()
@@ -219,7 +225,7 @@ impl Payload {
             b"#!",
             binary.as_os_str().as_encoded_bytes(),
             b" __job\n",
-            self.encode()?.as_bytes(),
+            BASE64_STANDARD.encode(self.encode()?).as_bytes(),
             b"\n",
         ]
         .concat())
@@ -229,8 +235,10 @@ impl Payload {
         Self::decode(script.lines().nth(1).unwrap_or_default())
     }
 
+    /// Compressed, since Slurm is slow with a large environment.
     pub fn into_variables(self) -> io::Result<Environment> {
-        let text = self.encode()?;
+        let packed = lz4_flex::compress_prepend_size(&self.encode()?);
+        let text = format!("{COMPRESSED}{}", BASE64_STANDARD.encode(packed));
         Ok(text
             .as_bytes()
             .chunks(PIECE)
@@ -247,5 +255,21 @@ impl Payload {
                 .map_while(|index| std::env::var(format!("{VARIABLE}{index}")).ok())
                 .collect::<String>(),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_steps_payload_is_read_with_or_without_compression() {
+        let payload = || Payload { is_apart: true, ..Payload::default() };
+        let pieces = payload().into_variables().unwrap();
+        let packed: String = pieces.iter().filter_map(|(_, piece)| piece.to_str()).collect();
+        for text in [&packed, &BASE64_STANDARD.encode(payload().encode().unwrap())] {
+            assert!(Payload::decode(text).unwrap().is_apart);
+        }
+        assert!(Payload::decode(&packed[..40]).is_err());
     }
 }

@@ -47,7 +47,7 @@ const FROM_NODE: [&str; 3] = ["SLURM_JOB_ID", "SLURM_CONF", "TMPDIR"];
 
 /// The task as its jail is to run it, and the pin with what this node adds.
 pub fn unwrap(Payload { mut pin, work, base, .. }: Payload) -> (Pin, Task) {
-    let added = Environment::added_to(&base);
+    let (added, judge) = (Environment::added_to(&base), pin.policy.env.judge());
     let passes = |(name, value): &(&std::ffi::OsStr, &std::ffi::OsStr)| {
         let name = name.as_encoded_bytes();
         // Slurm's own hold no secret, although some have a name like one.
@@ -55,7 +55,7 @@ pub fn unwrap(Payload { mut pin, work, base, .. }: Payload) -> (Pin, Task) {
             name.starts_with(b"SLURM_") && name != b"SLURM_JWT" || name.starts_with(b"PMI");
         !name.starts_with(VARIABLE.as_bytes())
             && name != b"PWD"
-            && (is_slurms || pin.policy.env.decide(name, value.as_encoded_bytes()).passes())
+            && (is_slurms || judge.decide(name, value.as_encoded_bytes()).passes())
     };
     let task = Task {
         work,

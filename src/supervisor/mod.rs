@@ -25,7 +25,7 @@ use crate::{
     guard::Guard,
     host::{Host, obstacles},
     jail::{
-        Step, StepError,
+        Jail, Step, StepError,
         channel::{Order, Report, Usage},
     },
     limits::Cgroup,
@@ -58,9 +58,11 @@ pub enum RunError {
         "descriptor {0} is a directory, which would be a way out of the jail; grant it with --read instead"
     )]
     Directory(RawFd),
-    #[error(
-        "{0}: command not found in the jail; check its spelling and PATH, or grant its directory with --read"
-    )]
+    #[error("{}: command not found in the jail; {}", .0, if .0 == "help" {
+        "see agent-sandbox --help"
+    } else {
+        "check its spelling and PATH, or grant its directory with --read"
+    })]
     NotFound(String),
     #[error("{0}: cannot be executed: {1}")]
     NotExecutable(String, io::Error),
@@ -130,7 +132,7 @@ impl Run<'_> {
             })
             .transpose()?;
         let state = storage::open(self.plan)?;
-        let (began, mut usage) = (Instant::now(), Usage::default());
+        let (began, mut remains) = (Instant::now(), (Usage::default(), None));
         // Init builds the jail while the run is put on record.
         let prepared = storage::prepare(self, &state);
         let begun = if prepared.is_ok() { begun.build(self.plan) } else { begun };
@@ -147,7 +149,7 @@ impl Run<'_> {
             let mut guard = Guard::start(self.plan, &state, &record, self.request.id);
             let is_attended = io::stdin().is_terminal();
             let desk = Desk::new(self, &record, control);
-            let outcome = self.launch(begun, &record, &mut guard, desk, &mut usage);
+            let outcome = self.launch(begun, &record, &mut guard, desk, &mut remains);
             guard.finish(self.policy, |paths| {
                 is_attended && confirms(&summary::guard_question(paths))
             });
@@ -162,7 +164,7 @@ impl Run<'_> {
         summary::limits_hit(self, &hits);
         let outcome =
             outcome.map(|end| if hits.contains(&Limit::Timeout) { End::Exited(124) } else { end });
-        record.write(Event::End(report::end(&outcome, began.elapsed(), usage)));
+        record.write(Event::End(report::end(&outcome, began.elapsed(), remains.0)));
         if let Some(Err(error)) =
             destination.map(|destination| destination.write(&record.summary()))
         {
@@ -181,7 +183,7 @@ impl Run<'_> {
         record: &Arc<Record>,
         guard: &mut Guard,
         desk: Desk,
-        usage: &mut Usage,
+        remains: &mut (Usage, Option<Jail>),
     ) -> Result<End, RunError> {
         Inherited::take_over().step("block signals")?;
         let (jail, maker) = jail?;
@@ -203,7 +205,7 @@ impl Run<'_> {
         let report = watch.until_end().step("supervise the jail");
         let terminal = watch.into_terminal();
         // A cgroup can be removed only when init has left it.
-        *usage = jail.finish(self.cgroup.is_some());
+        *remains = jail.finish(self.cgroup.is_some());
         let typed = terminal.is_some_and(Terminal::finish);
         egress.finish().step("close the jail's connections")?;
         summary::at_end(self, &egress.ledger);
