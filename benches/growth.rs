@@ -47,23 +47,12 @@ fn main() -> ExitCode {
 fn grow(user: &User, &(title, usual, load): &(&str, usize, Load)) -> Result<()> {
     let sizes = [usual, 10 * usual, 100 * usual];
     let commands = [load(user, sizes[0])?, load(user, sizes[1])?, load(user, sizes[2])?];
-    let peaks = commands.iter().map(|command| peak(user, command)).collect::<Result<Vec<_>>>()?;
+    let peaks = commands.iter().map(|command| user.peak(command)).collect::<Result<Vec<_>>>()?;
     println!("{title}");
     for ((size, timing), peak) in sizes.iter().zip(interleave(15, commands)?).zip(peaks) {
-        println!("  {size:6}  {timing}  peak {:.1} MiB", peak / 1024.0);
+        println!("  {size:6}  {timing}  peak {peak:.1} MiB");
     }
     Ok(())
-}
-
-/// The launcher's largest resident size, in KiB.
-fn peak(user: &User, command: &Command) -> Result<f64> {
-    let mut timed = user.command("/usr/bin/time");
-    timed
-        .args(["--format=%M", "--output=../peak"])
-        .arg(command.get_program())
-        .args(command.get_args());
-    output(timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?)))))?;
-    Ok(fs::read_to_string(user.home.join("peak"))?.trim().parse()?)
 }
 
 fn configured(user: &User, count: usize, text: String) -> Result<Command> {

@@ -11,7 +11,7 @@ use std::process::{Command, ExitCode};
 use std::time::Instant;
 use std::{env, fs, thread};
 
-use common::{Result, User, conclude, output};
+use common::{Result, User, conclude, interleave, output};
 
 /// Routed to loopback without being one of its addresses, which no jail may reach.
 const SERVER: &str = "203.0.113.10:7000";
@@ -23,6 +23,7 @@ fn main() -> ExitCode {
     let outcome = match env::args().nth(1).as_deref() {
         Some("download") => download(),
         Some("connect") => connect(),
+        Some("hold") => hold(),
         _ => compare(),
     };
     conclude(outcome)
@@ -40,7 +41,10 @@ fn compare() -> Result<()> {
     fs::write(&client, program)?;
     fs::set_permissions(&client, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     let listener = TcpListener::bind(SERVER)?;
-    thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(serve(client))));
+    thread::spawn(move || {
+        let mut held = Vec::new();
+        listener.incoming().flatten().for_each(|client| drop(serve(client, &mut held)))
+    });
     for (task, unit, aim) in [("download", "MiB/s", "at least 0.6"), ("connect", "µs", "at most 3")]
     {
         let mut figures = [Vec::new(), Vec::new()];
@@ -57,14 +61,28 @@ fn compare() -> Result<()> {
             jailed / direct
         );
     }
+    println!("connections open at once");
+    for count in ["40", "400", "4000"] {
+        let jail = user.jail(&["--allow", SERVER, "./client", "hold", count]);
+        let peak = user.peak(&jail)?;
+        let [timing] = interleave(5, [jail])?;
+        println!("  {count:>6}  {timing}  peak {peak:.1} MiB");
+    }
     Ok(())
 }
 
-fn serve(mut client: TcpStream) -> std::io::Result<()> {
+/// The client's first byte asks for an echo (0), a download (1), or an echo and a lasting connection (2).
+fn serve(mut client: TcpStream, held: &mut Vec<TcpStream>) -> std::io::Result<()> {
     let mut wish = [0];
     client.read_exact(&mut wish)?;
-    if wish == [0] {
-        return client.write_all(&wish);
+    if wish != [1] {
+        client.write_all(&wish)?;
+        if wish == [2] {
+            held.push(client)
+        } else {
+            held.clear()
+        }
+        return Ok(());
     }
     let block = vec![0; 1 << 20];
     (0..BYTES / block.len()).try_for_each(|_| client.write_all(&block))
@@ -79,14 +97,22 @@ fn download() -> Result<()> {
     Ok(())
 }
 
-/// Each connection carries a byte there and back.
+fn echo(wish: u8) -> Result<TcpStream> {
+    let mut server = TcpStream::connect(SERVER)?;
+    server.write_all(&[wish])?;
+    server.read_exact(&mut [0])?;
+    Ok(server)
+}
+
+fn hold() -> Result<()> {
+    let count: usize = env::args().nth(2).ok_or("no count")?.parse()?;
+    let _held = (0..count).map(|_| echo(2)).collect::<Result<Vec<_>>>()?;
+    echo(0).map(drop)
+}
+
 fn connect() -> Result<()> {
     let start = Instant::now();
-    for _ in 0..CONNECTIONS {
-        let mut server = TcpStream::connect(SERVER)?;
-        server.write_all(&[0])?;
-        server.read_exact(&mut [0])?;
-    }
+    (0..CONNECTIONS).try_for_each(|_| echo(0).map(drop))?;
     println!("{}", start.elapsed().as_secs_f64() * 1e6 / CONNECTIONS as f64);
     Ok(())
 }

@@ -129,6 +129,15 @@ impl User {
         command
     }
 
+    /// The largest resident size of a command's processes, in MiB.
+    pub fn peak(&self, command: &Command) -> Result<f64> {
+        let mut timed = self.command("/usr/bin/time");
+        timed.args(["--format=%M", "--output=../peak"]).arg(command.get_program());
+        timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        output(timed.args(command.get_args()))?;
+        Ok(fs::read_to_string(self.home.join("peak"))?.trim().parse::<f64>()? / 1024.0)
+    }
+
     /// Does something with the rights that the benchmark was started with.
     pub fn with_all_rights<T>(&self, action: impl FnOnce() -> T) -> Result<T> {
         let ids = getresuid()?;

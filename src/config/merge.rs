@@ -213,8 +213,10 @@ impl<'a> Merger<'a> {
         }
         let agent = &layer.agent;
         if self.extending.is_empty() && (!agent.commands.is_empty() || has_setup(document)) {
-            let problem =
-                "only a profile describes an agent; move `[agent]` to a file in profiles/";
+            let problem = format!(
+                "only a profile describes an agent; move the file to {}",
+                shown(&self.policy.config_dir.join("profiles"))
+            );
             return Err(ConfigError::at(&document.source, problem));
         }
         // A jail that could write a file of rules would widen the next one.

@@ -11,7 +11,7 @@ use std::{
 
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
-use super::{Gate, connection, dns, lock, relay::reset};
+use super::{Gate, MAX_CONNECTIONS, connection, dns, lock, relay::reset};
 use crate::{
     jail::network::{OWN_ADDRESS, Socket},
     policy::{
@@ -150,6 +150,11 @@ pub fn accept<F: Future<Output = ()> + Send + 'static>(
                 continue;
             };
             let Ok(slot) = gate.slots.clone().try_acquire_owned() else {
+                if let Ok(wanted) = client.local_addr() {
+                    let reason = format!("a jail may have {MAX_CONNECTIONS} connections at once");
+                    let host = lock(&gate.names).host_at(wanted.ip());
+                    gate.ledger.rejected(&host, wanted.port(), &reason, false);
+                }
                 reset(&client);
                 continue;
             };

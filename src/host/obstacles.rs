@@ -31,6 +31,9 @@ pub fn diagnose(step: &str, errno: i32) -> Option<String> {
         _ if is_denied && std::env::var_os("SANDBOX_PROJECT_DIR").is_some() => {
             "This is a jail already. To start another in it, give the outer one --nested.".into()
         }
+        _ if errno == libc::EMFILE => {
+            "Each granted or hidden path takes a descriptor. Name their parent instead, or raise `ulimit -Hn`.".into()
+        }
         Some("net") => format!(
             "Network namespaces are switched off. {}\nWithout them, --network none and --network host still work.",
             sysctl("user.max_net_namespaces", 15000)

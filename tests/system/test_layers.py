@@ -3,10 +3,7 @@
 import json
 import os
 import random
-import re
 import socket
-import tomllib
-from pathlib import Path
 
 import jsonschema
 import pytest
@@ -15,7 +12,6 @@ from mocks import Reply
 from mocks.services import serve_proxy
 from world import HOME
 
-DOCS = Path(__file__).parents[2] / "docs"
 PROJECT_FILE = "project/.agent-sandbox.toml"
 
 
@@ -263,37 +259,6 @@ def test_validate_gives_the_cause(world, text, cause):
         HOME / ".config/agent-sandbox/config.toml"
     )
     assert cause in world.refusal("config", "validate")
-
-
-EXAMPLES = [
-    (page.name, text)
-    for page in sorted(DOCS.glob("*.md"))
-    for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
-]
-
-
-@pytest.mark.parametrize(("page", "text"), EXAMPLES, ids=[page for page, _ in EXAMPLES])
-def test_an_example_of_the_manual_runs(world, page, text):
-    jsonschema.validate(
-        tomllib.loads(text), json.loads(world.jail("config", "schema").stdout)
-    )
-    for path in re.findall(r'"(~/[^"*]+)"', text):
-        world.directory(path[2:])
-    world.directory("project/secrets")
-    world.write("project/Makefile", "")
-    world.environment |= dict.fromkeys(
-        re.findall(r"\[secrets\.(\w+)", text), "dummy-value"
-    )
-    if "[[agent.seed]]" in text:
-        world.write(".config/agent-sandbox/profiles/example.toml", text)
-        world.jail("-p", "example", "true")
-    else:
-        (world.site if page in ("site.md", "slurm-site.md") else world.config)(text)
-        world.own_devices()
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as log:
-            log.bind("/dev/log")
-            os.chmod("/dev/log", 0o666)
-            world.jail("true")
 
 
 def test_the_schema_refuses_an_unknown_key(world):

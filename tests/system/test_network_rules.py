@@ -209,3 +209,17 @@ def test_many_connections_stalled_clients_and_garbage_leave_it_working(world, in
     """
     options = "--allow good.example,good.example:7000 --secret KEY=api.example"
     assert world.python(options, program).split() == ["2000", "hello", "hello"]
+
+
+def test_a_connection_past_the_limit_is_refused_with_the_reason(world):
+    program = """
+import resource, socket
+resource.setrlimit(resource.RLIMIT_NOFILE, (5000, 5000))
+held = [socket.create_connection(("good.example", 80)) for _ in range(4096)]
+try:
+    socket.create_connection(("good.example", 80)).recv(1)
+except ConnectionResetError:
+    print("reset")
+"""
+    result = world.jail("--allow", "good.example", "python3", "-c", program)
+    assert result.stdout == "reset\n" and "4096 connections at once" in result.stderr

@@ -139,10 +139,18 @@ def test_with_a_flaky_upstream(internet, crowd):
 def test_with_a_full_state_disk(crowd):
     system("mount", "-o", "remount,size=1M", STATE)
     with suppress(OSError), open(STATE / "filler", "wb", buffering=0) as filler:
-        for _ in range(1024):
-            filler.write(bytes(4096))
+        filler.writelines(bytes(4096) for _ in range(1024))
     outcomes = set(crowd.launch_all("echo ran"))
     (STATE / "filler").unlink()
     for status, output in outcomes:
         assert status == 0 and output.endswith("ran\n")
         assert "not being recorded: No space left" in output
+
+
+def test_more_paths_than_descriptors_are_refused_with_the_remedy(world):
+    grants = [f"--read={world.directory(f'data/{number}')}" for number in range(300)]
+    result = world.host(
+        "prlimit", "--nofile=256", LAUNCHER, *grants, "true", check=False
+    )
+    assert result.returncode == 125 and "ulimit -Hn" in result.stderr
+    world.host("prlimit", "--nofile=256:1024", LAUNCHER, *grants, "true")
