@@ -2,10 +2,10 @@
 
 use std::{
     borrow::Cow,
-    io::{self, PipeReader, PipeWriter, Read, Write},
+    io::{self, PipeWriter, Read, Write},
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     plan::{Command, Kernel, Plan, limits::Limits, view::View},
@@ -30,13 +30,17 @@ impl Blueprint<'_> {
             command: Cow::Borrowed(&plan.command),
             filter: plan.filter,
         };
-        to.write_all(&postcard::to_stdvec(&blueprint).map_err(io::Error::other)?)
+        to.write_all(&encode(&blueprint)?)
     }
+}
 
-    /// One that was cut short is an error, as every field is required.
-    pub fn receive(mut from: &PipeReader) -> io::Result<Self> {
-        let mut bytes = Vec::with_capacity(16 << 10);
-        from.read_to_end(&mut bytes)?;
-        postcard::from_bytes(&bytes).map_err(io::Error::other)
-    }
+pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(io::Error::other)
+}
+
+/// One that was cut short is an error, as every field is required.
+pub fn receive<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
+    let mut bytes = Vec::with_capacity(16 << 10);
+    from.read_to_end(&mut bytes)?;
+    postcard::from_bytes(&bytes).map_err(io::Error::other)
 }

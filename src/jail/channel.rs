@@ -21,6 +21,10 @@ use crate::{plan::view::Service, policy::limits::Limit};
 pub enum Order {
     /// Init is in its cgroup, and mapped if root started it.
     Placed,
+    /// Carries the command's standard stream of this number, in place of the inherited one.
+    Stream(i32),
+    /// Carries a command, in place of the planned one. It gets the limits that init has now.
+    Command,
     /// Start the command.
     Proceed,
     /// Carries a descriptor that is slow to close, which init is to hold until it ends.

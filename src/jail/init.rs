@@ -1,6 +1,7 @@
 //! PID 1 of the jail: the set-up in its order, from the namespaces to the command.
 
 use std::{
+    fs::File,
     io::{self, PipeReader},
     os::fd::{AsFd, AsRawFd, OwnedFd, RawFd},
 };
@@ -18,7 +19,7 @@ use rustix::{
 };
 
 use super::{
-    Blueprint, Launch, Step, StepError,
+    Blueprint, Launch, Step, StepError, blueprint,
     channel::{Channel, Order, Report, Usage},
     command, identity,
     job::Job,
@@ -30,7 +31,7 @@ use super::{
 use crate::{
     policy::limits::Limit,
     sys::{
-        descriptors::close_all_but,
+        descriptors::{close_all_but, replace},
         signals::{Inherited, Mask, Signals},
     },
 };
@@ -67,8 +68,9 @@ impl Init<'_> {
             &[&[0, 1, 2, self.blueprint.as_raw_fd()], self.launch.keep_fds].concat(),
         )?;
         Inherited::take_over().step("block signals")?;
-        let plan = if self.launch.outline.has_namespaces { self.build()? } else { self.adopt()? };
-        let end = match self.start(&plan)? {
+        let mut plan =
+            if self.launch.outline.has_namespaces { self.build()? } else { self.adopt()? };
+        let end = match self.start(&mut plan)? {
             Ok(job) => job.watch(self, &plan, held).step("watch the command")?,
             Err(errno) => Report::CannotExecute(errno),
         };
@@ -93,7 +95,7 @@ impl Init<'_> {
         // Before the command can take their ports.
         let sockets = sockets.iter().copied().map(network::make).collect();
         mounts::part_from_host()?;
-        self.await_order(Order::Placed)?;
+        while self.supervisor.receive().step("wait for the supervisor")?.0 != Order::Placed {}
         enter(CloneFlags::CLONE_NEWCGROUP)?;
         // Root can make no file until it has changed its user, which must wait for the plan.
         let foundation = (!outline.identity.by_root).then(|| Foundation::lay(&outline.foundation));
@@ -133,7 +135,7 @@ impl Init<'_> {
     }
 
     /// The rest, for either backend. The inner error is the errno of `exec`.
-    fn start(&self, plan: &Blueprint) -> Result<Result<Job, i32>, StepError> {
+    fn start(&self, plan: &mut Blueprint) -> Result<Result<Job, i32>, StepError> {
         let (launch, supervisor) = (self.launch, &self.supervisor);
         // Whoever shares a session shares its terminal and its process groups, in any PID namespace.
         process::setsid().step("leave the caller's session")?;
@@ -148,7 +150,7 @@ impl Init<'_> {
         identity::drop_capabilities(kept).step("drop capabilities")?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD)).step("watch for children")?;
         // Not before the run is on record, and its exit check is owed.
-        self.await_order(Order::Proceed)?;
+        self.await_start(plan).step("wait for the supervisor")?;
         supervisor.send(&Report::Built, None).step("report to the supervisor")?;
         let started = command::spawn(launch, plan, terminal.as_ref())?;
         // A pipe ends only when its last holder lets go.
@@ -158,13 +160,22 @@ impl Init<'_> {
         Ok(started.map(|command| Job::new(command, children, terminal)))
     }
 
-    fn await_order(&self, wanted: Order) -> Result<(), StepError> {
-        while self.supervisor.receive().step("wait for the supervisor")?.0 != wanted {}
-        Ok(())
+    fn await_start(&self, plan: &mut Blueprint) -> io::Result<()> {
+        loop {
+            match self.supervisor.receive()? {
+                (Order::Proceed, _) => return Ok(()),
+                (Order::Stream(number), Some(stream)) => replace(number, stream)?,
+                (Order::Command, Some(parcel)) => {
+                    plan.command = blueprint::receive(File::from(parcel))?;
+                    self.launch.open_files.set(process::getrlimit(process::Resource::Nofile));
+                }
+                _ => {}
+            }
+        }
     }
 
     fn await_plan(&self) -> Result<Blueprint<'static>, StepError> {
-        Blueprint::receive(&self.blueprint).step("receive the plan")
+        blueprint::receive(&self.blueprint).step("receive the plan")
     }
 
     /// The channels stay too.

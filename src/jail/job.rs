@@ -131,6 +131,8 @@ impl Job {
             (
                 Order::Foreground(_)
                 | Order::Placed
+                | Order::Stream(_)
+                | Order::Command
                 | Order::Proceed
                 | Order::Hold
                 | Order::Restore,

@@ -18,21 +18,24 @@ use std::{
     cell::Cell,
     fmt::Display,
     io::{self, PipeWriter},
-    os::fd::{OwnedFd, RawFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd, RawFd},
     path::PathBuf,
     time::Duration,
 };
 
 use nix::sched::CloneFlags;
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
+use rustix::{
+    process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, waitpid},
+    stdio,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     host::mounts::Changes,
-    plan::{Outline, Plan},
+    plan::{Command, Outline, Plan},
     sys::{
         cpus,
-        process::fork,
+        process::{fork, set_soft_limit},
         signals::{self, Inherited},
     },
 };
@@ -76,14 +79,14 @@ pub struct Launch<'a> {
     pub cgroup: Option<PathBuf>,
     /// What the command inherits of the caller's own state, which the supervisor changes.
     signals: Inherited,
-    open_files: Rlimit,
+    open_files: Cell<Rlimit>,
 }
 
 impl<'a> Launch<'a> {
     pub fn new(outline: &'a Outline) -> Result<Self, StepError> {
         // Each grant and each connection takes descriptors.
         let open_files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).ok();
+        set_soft_limit(None, Resource::Nofile, open_files.maximum);
         // Planning may wait for a secret's command or a slow disk, and the user may interrupt that.
         let signals =
             Inherited::take_over().and_then(|signals| signals.unblock().map(|()| signals));
@@ -95,7 +98,7 @@ impl<'a> Launch<'a> {
             keep_fds,
             cgroup,
             signals: signals.step("read the signal mask")?,
-            open_files,
+            open_files: open_files.into(),
         })
     }
 }
@@ -178,6 +181,27 @@ impl Jail {
             sent => sent.step("send the plan")?,
         }
         Ok((jail, maker))
+    }
+
+    /// Gives a jail that has yet to proceed another command, these soft limits, and our streams.
+    pub fn recast(
+        &self,
+        command: &Command,
+        limits: impl Iterator<Item = (Resource, Option<u64>)>,
+    ) -> Result<(), StepError> {
+        limits.for_each(|(resource, limit)| set_soft_limit(Some(self.init), resource, limit));
+        let command = blueprint::encode(command).and_then(|bytes| parcel::parcel(&bytes));
+        let command = command.step("send the command")?;
+        let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()]
+            .map(|fd| (Order::Stream(fd.as_raw_fd()), fd));
+        for (order, fd) in streams.into_iter().chain([(Order::Command, command.as_fd())]) {
+            match self.channel.send(&order, Some(fd)) {
+                // Init is gone already, and its report says why.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+                sent => sent.step("send the command")?,
+            }
+        }
+        Ok(())
     }
 
     /// If init cannot be told, its end is the next thing that is heard of it.

@@ -83,7 +83,6 @@ impl Plan {
         outline: &Outline,
         users: &Policy,
         clients: &Path,
-        arguments: &[String],
         environment: Variables,
     ) -> Result<Self, PlanError> {
         let (policy, limits, mut view) = (Policy::default(), Limits::default(), View::default());
@@ -145,7 +144,7 @@ impl Plan {
             slurm: None,
             filter: policy.filter.value,
             command: Command {
-                arguments: [&moved].into_iter().chain(arguments).map(Into::into).collect(),
+                arguments: vec![moved.into()],
                 environment,
                 directory: "/tmp".into(),
             },

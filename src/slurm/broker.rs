@@ -4,14 +4,13 @@
 
 use std::{fs::File, io::Write, os::fd::AsFd, process::Command};
 
-use rustix::{
-    process::{Rlimit, getrlimit, setrlimit},
-    stdio,
-};
+use rustix::stdio;
 
 use super::{
-    Result, control,
-    message::{Answer, Environment, LIMITS, Request, Server},
+    Result,
+    cell::Cell,
+    control,
+    message::{Answer, Environment, Request, Server},
     payload::{Charge, Payload, Pin, is_node_local},
     real::Real,
     scope::{Memory, Scope},
@@ -39,20 +38,24 @@ pub(super) struct Shared {
     pub memory: Memory,
 }
 
-/// Our standard streams become the caller's.
-pub(super) fn serve(server: &Server, shared: &Shared, record: &Record) -> Result<()> {
+/// Our standard streams become the caller's. A cell is taken apart only after the answer.
+pub(super) fn serve(
+    server: &Server,
+    shared: &Shared,
+    record: &Record,
+    mut cell: Option<Cell>,
+) -> Result<()> {
     let (parcel, [input, output, error], for_refusals) = server.opened()?;
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
     let request: Request = unpack(parcel)?;
     let name = format!("{:.20}", shown(&request.command).to_string());
     let options = request.options.iter().take(100).map(|(name, _)| format!(" --{name:.40}"));
     let command = options.fold(name.clone(), |line, option| line + &option);
-    let mut spent = None;
     let status = match authorise(shared, request) {
         Ok(real) => {
             record.write(Event::Slurm { command, refusal: None });
             real.into_iter().try_fold(0, |worst, real| {
-                real.run(&shared.charge.pin, server, &mut spent).map(|status| status.max(worst))
+                real.run(&shared.charge.pin, server, &mut cell).map(|status| status.max(worst))
             })
         }
         Err(refusal) => {
@@ -121,11 +124,8 @@ fn submit(Charge { pin, passed }: &Charge, scope: &Scope, mut request: Request) 
     if !is_step && ["output", "error", "input"].iter().any(|name| request.has(name)) {
         return Err("a batch job's streams are not for Slurm to open".into());
     }
-    for (limit, current) in LIMITS.into_iter().zip(request.limits) {
-        // One above the hard limit is refused, and ours stays.
-        setrlimit(limit, Rlimit { current, ..getrlimit(limit) }).ok();
-    }
     let (binary, mut real) = (pin.binary()?, scope.real(&request)?);
+    real.limits = Some(request.limits);
     Dir::create(&pin.mark)?;
     let mark =
         pin.mark.to_str().filter(|mark| !mark.contains(['%', '\\'])).ok_or(

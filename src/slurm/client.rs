@@ -11,7 +11,7 @@ use rustix::{net::SocketAddrUnix, stdio};
 
 use super::{
     Result, getopt,
-    message::{Answer, Call, Caller, LIMITS, Request},
+    message::{Answer, Call, Caller, Request, own_limits},
     submission,
     table::{Table, is_display_variable, is_local},
 };
@@ -31,12 +31,8 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
         .ok_or("it cannot be used in a jail, as it would act outside")?;
     let submits = ["sbatch", "srun", "salloc"].contains(&command);
     let (options, operands) = getopt::parse(&table, words, !submits)?;
-    let mut request = Request {
-        command: command.into(),
-        options,
-        limits: LIMITS.map(|limit| rustix::process::getrlimit(limit).current),
-        ..Request::default()
-    };
+    let mut request =
+        Request { command: command.into(), options, limits: own_limits(), ..Request::default() };
     read_variables(&table, &mut request)?;
     let mut files = [None, None, None];
     if submits

@@ -110,14 +110,20 @@ pub struct Request {
     pub variables: BTreeMap<String, String>,
     pub operands: Vec<String>,
     pub work: Option<Work>,
-    /// The caller's soft limits, in the order of [`LIMITS`], which Slurm hands on to tasks.
-    pub limits: [Option<u64>; 4],
+    pub limits: Limits,
 }
+
+/// The caller's soft limits, in the order of [`LIMITS`], which Slurm hands on to tasks.
+pub type Limits = [Option<u64>; 4];
 
 pub const LIMITS: [rustix::process::Resource; 4] = {
     use rustix::process::Resource::*;
     [Stack, Core, Nofile, Memlock]
 };
+
+pub fn own_limits() -> Limits {
+    LIMITS.map(|limit| rustix::process::getrlimit(limit).current)
+}
 
 impl Request {
     pub fn has(&self, name: &str) -> bool {

@@ -9,17 +9,15 @@ use std::{
 
 use super::{
     Result,
-    message::{Answer, Call, Environment, Server},
+    cell::Cell,
+    message::{Answer, Call, Environment, LIMITS, Limits, Server, own_limits},
     payload::Pin,
+    reception,
 };
 use crate::{
-    host::Host,
-    jail::{
-        Jail, Launch,
-        channel::{Channel, Order, Report},
-    },
-    plan::{Outline, Plan},
+    jail::channel::{Channel, Order, Report},
     sys::{
+        process::set_soft_limit,
         signals::{self, Inherited, Mask, Signals},
         wait_for,
     },
@@ -38,6 +36,7 @@ pub struct Real {
     pub rewrite: Option<Rewrite>,
     /// Whether its command holds an allocation for the client.
     pub holds: bool,
+    pub limits: Option<Limits>,
     /// The command, if [`Self::start_early`] has started it.
     pub started: Option<Child>,
 }
@@ -70,9 +69,8 @@ impl Real {
         Ok((output.status.into_raw(), String::from_utf8_lossy(&output.stdout).into()))
     }
 
-    /// Returns the status as `wait` gives it. A jail that it has used is left in `spent`, since
-    /// taking that apart can wait.
-    pub fn run(mut self, pin: &Pin, client: &Server, spent: &mut Option<Jail>) -> Result<i32> {
+    /// Returns the status as `wait` gives it.
+    pub fn run(mut self, pin: &Pin, client: &Server, cell: &mut Option<Cell>) -> Result<i32> {
         if let Some(child) = self.started.take() {
             let output = child.wait_with_output()?;
             io::stderr().write_all(&output.stderr)?;
@@ -86,7 +84,11 @@ impl Real {
                 .write_all(if text.is_empty() { text } else { rewrite(text)? }.as_bytes())?;
             return Ok(status);
         } else if self.name == "srun" {
-            return self.run_jailed(pin, client, spent);
+            let built = cell.take().map_or_else(|| Cell::build(pin), Ok)?;
+            return self.run_in(cell.insert(built), client);
+        }
+        for (resource, current) in LIMITS.into_iter().zip(self.limits.into_iter().flatten()) {
+            set_soft_limit(None, resource, current);
         }
         Inherited::take_over()?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
@@ -130,20 +132,11 @@ impl Real {
         }
     }
 
-    /// Tasks talk to `srun`, and can ask it to start another. So it runs where there is none.
-    fn run_jailed(&self, pin: &Pin, client: &Server, spent: &mut Option<Jail>) -> Result<i32> {
-        let mut variables = pin.base().to_map();
-        variables.extend(self.variables.to_map());
-        let host = Host::observe()?;
-        let outline = &Outline::for_srun(&host);
-        let launch = Launch::new(outline)?;
-        let started = Jail::start(&launch)?;
-        let plan =
-            Plan::for_srun(&host, outline, &pin.policy, &pin.clients, &self.arguments, variables)?;
+    fn run_in(self, cell: &Cell, client: &Server) -> Result<i32> {
         Inherited::take_over()?;
-        let (jail, _maker) = Jail::build(started, &launch, &plan)?;
-        let jail = spent.insert(jail);
-        jail.order(&Order::Proceed);
+        cell.start(&self.arguments, &self.variables, self.limits.unwrap_or_else(own_limits))?;
+        reception::expect_a_step();
+        let jail = &cell.jail;
         let (supervisor, mut has_client) = (Signals::watch(Mask::of(libc::SIGTERM))?, true);
         loop {
             let [has_report, has_called, is_orphaned] = if has_client {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::sched::CloneFlags;
-use rustix::process::{Pid, WaitOptions, wait};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, prlimit, wait};
 
 use super::checked;
 
@@ -38,6 +38,11 @@ pub fn fork(namespaces: CloneFlags, child: impl FnOnce() -> u8) -> io::Result<Pi
         // A panic must not unwind into the copy of the parent's frames.
         None => exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(125)),
     }
+}
+
+/// For us, or a child with our hard limits. One above those is refused, and the old one stays.
+pub fn set_soft_limit(process: Option<Pid>, resource: Resource, current: Option<u64>) {
+    prlimit(process, resource, Rlimit { current, ..getrlimit(resource) }).ok();
 }
 
 /// Reaps a child that has ended, if there is one.

@@ -280,3 +280,13 @@ def test_doctor_probes_a_node(user):
         r"ok +compute node +a jailed task ran on n\d",
         user.run(LAUNCHER, "doctor", "--slurm").stdout,
     )
+
+
+def test_steps_in_a_row_each_get_their_own_streams_and_limits(user):
+    script = """
+        for size in 1024 2048 4096; do
+            (ulimit -Ss $size -Sn $size; echo $size | srun sh -c 'cat; ulimit -s; ulimit -n; echo aside >&2' 2>aside | xargs; cat aside)
+            [ $size != 2048 ] || squeue >/dev/null
+        done"""
+    assert user.jailed(script).stdout == user.native(script).stdout
+    assert user.jailed("srun true; sleep 6; srun echo later").stdout == "later"
