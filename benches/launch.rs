@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use common::{Result, TOOLCHAINS, User, conclude, interleave, output};
 
-const ROUNDS: usize = 300;
+const ROUNDS: usize = 400;
 /// For what takes a tenth of a second or more.
 const FEW_ROUNDS: usize = 20;
 const TRUE: &str = "/usr/bin/true";
@@ -41,23 +41,31 @@ fn usual(user: &User) -> Result<()> {
     let theirs = output(&mut bubblewrap(user, &[], &list)?)?.lines().count();
     let version = output(user.command("bwrap").arg("--version"))?;
     println!("{} makes {theirs} mounts, and we make {ours}", version.trim());
-    let mut brokered = jail(user, &["-p", "claude"]);
-    brokered.env("ANTHROPIC_API_KEY", "dummy-value");
+    // The name picks the profile.
+    std::os::unix::fs::symlink(TRUE, user.home.join(".local/bin/claude"))?;
+    let claude = |key: Option<&str>| {
+        let mut command = user.jail(&["claude"]);
+        command.env("PATH", user.own_path()).envs(key.map(|key| ("ANTHROPIC_API_KEY", key)));
+        command
+    };
     let rules = user.home.join("hosts.toml");
     let hosts = Vec::from_iter((0..1000).map(|number| format!("host{number}.example")));
     fs::write(&rules, format!("network.allow = {hosts:?}"))?;
-    let rows = [
-        ("bubblewrap", bubblewrap(user, &[], &[TRUE])?),
+    let on_path = if find("sbatch").is_some() { "Slurm on PATH" } else { "the system's PATH" };
+    // In pairs, or our binary would have the warmer caches.
+    for row in [
         ("default policy", jail(user, &[])),
-        ("claude profile", jail(user, &["-p", "claude"])),
-        ("and a brokered key", brokered),
+        ("claude, with a key", claude(Some("dummy-value"))),
         ("1,000 host rules", jail(user, &["-c", &rules.to_string_lossy()])),
-        (
-            if find("sbatch").is_some() { "Slurm on PATH" } else { "the system's PATH" },
-            user.jail(&["true"]),
-        ),
-    ];
-    compare("`true` from spawn to exit", ROUNDS, rows)
+        (on_path, user.jail(&["true"])),
+    ] {
+        compare("`true`", ROUNDS, [("bubblewrap", bubblewrap(user, &[], &[TRUE])?), row])?;
+    }
+    compare(
+        "Brokering",
+        ROUNDS,
+        [("claude", claude(None)), ("with a key", claude(Some("dummy-value")))],
+    )
 }
 
 /// Each is asked for about what our default gives, as far as it can.
