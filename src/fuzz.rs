@@ -45,6 +45,8 @@ fn dotenv_file(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let masked = dotenv::masked(".env".as_ref(), &text);
     for line in masked.as_deref().unwrap_or(&text).lines() {
+        // After a secret's name, the marker looks like one itself.
+        let line = line.strip_suffix(dotenv::MARKER).unwrap_or(line);
         assert!(!secrets::is_secret_value(line.as_bytes()), "{line:?}");
     }
 }

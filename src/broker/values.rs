@@ -64,6 +64,8 @@ fn output_of(host: &Host, reachable: &Reachable, words: &[String]) -> io::Result
         io::Error::other("it is not installed, or only where a jail could have written")
     })?;
     let mut command = Command::new(program);
+    // On a node, ours would be the task's.
+    command.env_clear().envs(&host.variables);
     command.args(&words[1..]).env("PATH", std::env::join_paths(path).map_err(io::Error::other)?);
     let output = command.current_dir("/").stdin(Stdio::null()).stderr(Stdio::inherit()).output()?;
     if !output.status.success() {

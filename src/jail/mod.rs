@@ -128,6 +128,14 @@ fn make_namespaces<T>(make: impl Fn() -> io::Result<T>) -> Result<T, StepError> 
     made.step("create the jail's namespaces")
 }
 
+/// If init is gone already, its report says why.
+fn unless_gone(sent: io::Result<()>) -> io::Result<()> {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset};
+    sent.or_else(|error| {
+        if matches!(error.kind(), BrokenPipe | ConnectionReset) { Ok(()) } else { Err(error) }
+    })
+}
+
 impl Jail {
     /// Starts init, which makes the namespaces and then waits for [`Self::build`].
     pub fn start(launch: &Launch) -> Result<(Self, SocketMaker), StepError> {
@@ -175,11 +183,8 @@ impl Jail {
         } else {
             started
         };
-        match jail.blueprint.take().map_or(Ok(()), |pipe| Blueprint::send(plan, pipe)) {
-            // Init is gone already, and its report says why.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            sent => sent.step("send the plan")?,
-        }
+        let sent = jail.blueprint.take().map_or(Ok(()), |pipe| Blueprint::send(plan, pipe));
+        unless_gone(sent).step("send the plan")?;
         Ok((jail, maker))
     }
 
@@ -195,11 +200,7 @@ impl Jail {
         let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()]
             .map(|fd| (Order::Stream(fd.as_raw_fd()), fd));
         for (order, fd) in streams.into_iter().chain([(Order::Command, command.as_fd())]) {
-            match self.channel.send(&order, Some(fd)) {
-                // Init is gone already, and its report says why.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-                sent => sent.step("send the command")?,
-            }
+            unless_gone(self.channel.send(&order, Some(fd))).step("send the command")?;
         }
         Ok(())
     }

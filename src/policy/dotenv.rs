@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use super::secrets::{is_secret_name, is_secret_value};
 
-const MARKER: &str = "secret-hidden-by-agent-sandbox";
+pub const MARKER: &str = "secret-hidden-by-agent-sandbox";
 /// In files with these endings a secret's name holds an example, and only the value counts.
 const EXAMPLES: [&str; 4] = [".example", ".sample", ".template", ".dist"];
 

@@ -10,10 +10,11 @@ use super::{
     Result,
     cell::Cell,
     control,
+    early::Memory,
     message::{Answer, Environment, Request, Server},
     payload::{Charge, Payload, Pin, is_node_local},
     real::Real,
-    scope::{Memory, Scope},
+    scope::Scope,
     table::Table,
 };
 use crate::{

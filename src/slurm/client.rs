@@ -59,7 +59,8 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
     request.options.retain(|(name, value)| {
         !is_local(name) || value.as_deref().is_some_and(super::table::names_tasks)
     });
-    let broker = Caller::connect(&SocketAddrUnix::new(Service::Slurm.path())?)?;
+    let broker = Caller::connect(&SocketAddrUnix::new(Service::Slurm.path())?)
+        .map_err(|error| format!("cannot reach the broker: {error}; start the jail again"))?;
     let own = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
     let streams = [0, 1, 2].map(|index| files[index].as_ref().map_or(own[index], AsFd::as_fd));
     // `mpirun` throws our errors away, so a refusal goes where its own do.

@@ -4,12 +4,13 @@ use std::{
     fs::File,
     io::{self, Write},
     os::{fd::AsFd, unix::process::ExitStatusExt},
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
 };
 
 use super::{
     Result,
     cell::Cell,
+    early::Early,
     message::{Answer, Call, Environment, LIMITS, Limits, Server, own_limits},
     payload::Pin,
     reception,
@@ -37,8 +38,8 @@ pub struct Real {
     /// Whether its command holds an allocation for the client.
     pub holds: bool,
     pub limits: Option<Limits>,
-    /// The command, if [`Self::start_early`] has started it.
-    pub started: Option<Child>,
+    /// The command, if it runs already.
+    pub early: Option<Early>,
 }
 
 impl Real {
@@ -46,21 +47,10 @@ impl Real {
         Self { name: name.into(), arguments: arguments.into_iter().collect(), ..Self::default() }
     }
 
-    fn command(&self, pin: &Pin) -> Command {
+    pub fn command(&self, pin: &Pin) -> Command {
         let mut command = pin.command(&self.name);
         command.args(&self.arguments).envs(self.variables.iter());
         command
-    }
-
-    /// Starts it with further arguments. What it prints is held back, until it is run as `started`.
-    pub fn start_early(&self, pin: &Pin, more: &[String]) -> io::Result<Child> {
-        let mut command = self.command(pin);
-        command
-            .args(more)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
     }
 
     /// Its status and what it prints. Its errors go to the client.
@@ -71,13 +61,8 @@ impl Real {
 
     /// Returns the status as `wait` gives it.
     pub fn run(mut self, pin: &Pin, client: &Server, cell: &mut Option<Cell>) -> Result<i32> {
-        if let Some(child) = self.started.take() {
-            let output = child.wait_with_output()?;
-            io::stderr().write_all(&output.stderr)?;
-            return match io::stdout().write_all(&output.stdout) {
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(libc::SIGPIPE),
-                written => Ok(written.map(|()| output.status.into_raw())?),
-            };
+        if let Some(early) = self.early.take() {
+            return Ok(early.show(client)?);
         } else if let Some(rewrite) = &self.rewrite {
             let (status, text) = self.capture(pin)?;
             io::stdout()
@@ -87,6 +72,8 @@ impl Real {
             let built = cell.take().map_or_else(|| Cell::build(pin), Ok)?;
             return self.run_in(cell.insert(built), client);
         }
+        // This may take hours.
+        *cell = None;
         for (resource, current) in LIMITS.into_iter().zip(self.limits.into_iter().flatten()) {
             set_soft_limit(None, resource, current);
         }
@@ -170,11 +157,10 @@ fn hear(
     has_called: bool,
     is_orphaned: bool,
 ) -> Option<std::result::Result<Call, ()>> {
-    const STOPS: [i32; 4] = [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
     match has_called.then(|| client.receive()) {
         _ if is_orphaned => Some(Err(())),
         // A stopped command would never end.
-        Some(Ok((Call::Signal(signal), _))) if STOPS.contains(&signal) => None,
+        Some(Ok((Call::Signal(signal), _))) if signals::stops(signal) => None,
         heard => heard.map(|heard| heard.map(|(call, _)| call).map_err(drop)),
     }
 }

@@ -5,15 +5,18 @@
 
 use std::{
     fs::File,
-    io::{self, PipeReader},
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     process::Stdio,
 };
 
 use rustix::{
     event::Timespec,
     net::{SocketFlags, accept_with},
-    process::{Signal, getpid, getppid, kill_process},
+    process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, waitpid},
     stdio,
 };
 
@@ -21,9 +24,9 @@ use super::{
     Result,
     broker::{self, Shared},
     cell::Cell,
+    early::Memory,
     fork_apart,
     payload::Charge,
-    scope::Memory,
 };
 use crate::{
     host::accounts::Accounts,
@@ -60,50 +63,75 @@ pub fn serve(supervisor: i32) -> Result<()> {
     let signals = Signals::watch(Mask::ALL)?;
     let (charge, user) = (unpack(stdio::stdout())?, Accounts::read().caller);
     let shared = &Shared { charge, user, memory: Memory::new()? };
-    // A spare broker has the listener to itself until it closes this pipe.
-    let (mut running, mut spare) = (0, None::<PipeReader>);
+    let [listener, record] = [stdio::stdin(), stdio::stderr()].map(|fd| fd.try_clone_to_owned());
+    let (listener, record) = (listener?, record?);
+    // A cell inherits these, and no message of ours belongs in the record.
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null))?;
+    let reception = Reception { shared, listener, record };
+    // A spare broker has the listener to itself until one of us hangs up on the other.
+    let (mut running, mut spare) = (0, None::<(UnixStream, Pid)>);
     loop {
-        let door = spare.as_ref().map_or(stdio::stdin(), AsFd::as_fd);
+        let door = spare.as_ref().map_or(reception.listener.as_fd(), |(link, _)| link.as_fd());
         let [knocks, _] = wait_for([door, signals.as_fd()], None)?;
-        let expects_step = signals.next().is_some_and(|heard| heard.signal == libc::SIGURG);
+        let heard = signals.next().map(|heard| heard.signal);
         running -= std::iter::from_fn(reap).count();
+        let has_room = running < MAX_CALLS;
         if knocks && spare.take().is_none() {
-            let call = accept_with(stdio::stdin(), SocketFlags::CLOEXEC).ok();
-            let call = call.filter(|_| running < MAX_CALLS);
-            running += call.map_or(0, |call| fork_broker(shared, call, |call| Ok((call, None))));
-        } else if expects_step && spare.is_none() && running < MAX_CALLS {
-            let (reader, writer) = io::pipe()?;
-            running += fork_broker(shared, writer.into(), |_pipe| await_call(shared));
-            spare = Some(reader);
+            let call =
+                accept_with(&reception.listener, SocketFlags::CLOEXEC).ok().filter(|_| has_room);
+            let broker = call.and_then(|call| reception.fork(call, |call| Ok((call, None))));
+            running += usize::from(broker.is_some());
+        } else if heard == Some(libc::SIGURG) && spare.is_none() && has_room {
+            spare = UnixStream::pair().ok().and_then(|(link, far)| {
+                Some((link, reception.fork(far.into(), |link| reception.await_call(link))?))
+            });
+            running += usize::from(spare.is_some());
+        }
+        if heard == Some(libc::SIGTERM) {
+            // A container's PID 1 may never reap it.
+            if let Some((link, broker)) = spare {
+                drop(link);
+                waitpid(Some(broker), WaitOptions::empty()).ok();
+            }
+            return Ok(());
         }
     }
 }
 
-/// `take` makes a call of `given`, in the broker. Returns how many brokers were started.
-fn fork_broker(
-    shared: &Shared,
-    given: OwnedFd,
-    take: impl FnOnce(OwnedFd) -> Result<(OwnedFd, Option<Cell>)>,
-) -> usize {
-    let reception = getpid().as_raw_pid();
-    let started = fork_apart(&[given.as_raw_fd(), shared.memory.0.as_raw_fd()], || {
-        // A client can hand us its own end of the connection, so that alone does not tell that it is gone.
-        end_with(reception, Signal::TERM)?;
-        let record = File::from(stdio::stderr().try_clone_to_owned()?);
-        let (call, cell) = take(given)?;
-        let record = Record::join(record, shared.charge.pin.policy.site.syslog)?;
-        broker::serve(&call.into(), shared, &record, cell).map(|()| 0)
-    });
-    started.is_ok().into()
+struct Reception<'a> {
+    shared: &'a Shared,
+    listener: OwnedFd,
+    record: OwnedFd,
 }
 
-/// For a spare broker: builds a cell, and waits a while for a call.
-fn await_call(shared: &Shared) -> Result<(OwnedFd, Option<Cell>)> {
-    let listener = stdio::stdin().try_clone_to_owned()?;
-    // The cell inherits these.
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null))?;
-    let cell = Cell::build(&shared.charge.pin)?;
-    wait_for([listener.as_fd()], Some(&SPARE_LIFE))?;
-    Ok((accept_with(&listener, SocketFlags::CLOEXEC)?, Some(cell)))
+impl Reception<'_> {
+    /// Starts a broker, in which `take` makes a call of `given`.
+    fn fork(
+        &self,
+        given: OwnedFd,
+        take: impl FnOnce(OwnedFd) -> Result<(OwnedFd, Option<Cell>)>,
+    ) -> Option<Pid> {
+        let Self { shared, listener, record } = self;
+        let own = getpid().as_raw_pid();
+        let kept = [given.as_fd(), listener.as_fd(), record.as_fd(), shared.memory.0.as_fd()];
+        let started = fork_apart(&kept.map(|fd| fd.as_raw_fd()), || {
+            // A client can hand us its own end of the connection, so that alone does not tell that it is gone.
+            end_with(own, Signal::TERM)?;
+            let (call, cell) = take(given)?;
+            let record =
+                Record::join(record.try_clone()?.into(), shared.charge.pin.policy.site.syslog)?;
+            broker::serve(&call.into(), shared, &record, cell).map(|()| 0)
+        });
+        started.ok()
+    }
+
+    /// For a spare broker: builds a cell, and waits a while for a call.
+    fn await_call(&self, link: OwnedFd) -> Result<(OwnedFd, Option<Cell>)> {
+        let cell = Cell::build(&self.shared.charge.pin)?;
+        match wait_for([self.listener.as_fd(), link.as_fd()], Some(&SPARE_LIFE))? {
+            [true, false] => Ok((accept_with(&self.listener, SocketFlags::CLOEXEC)?, Some(cell))),
+            _ => Err("it was not needed".into()),
+        }
+    }
 }

@@ -1,11 +1,10 @@
 //! Which jobs a jail may see and change, and the commands that take a list of them.
 
-use std::{collections::BTreeSet, fs::File, io, os::unix::fs::FileExt, path::Path};
+use std::{collections::BTreeSet, path::Path};
 
-use super::{Result, message::Request, payload::Pin, real::Real, table::Table};
+use super::{Result, early::Memory, message::Request, payload::Pin, real::Real, table::Table};
 use crate::{
     host::accounts::Account,
-    jail::parcel::{parcel, unpack},
     policy::slurm,
     text::{say, shown},
 };
@@ -18,26 +17,6 @@ pub struct Scope<'a> {
     pub user: &'a Account,
     pub memory: &'a Memory,
     pub table: &'a Table,
-}
-
-/// The arguments that confined the jail's last `squeue`, which the next one most likely gets too.
-/// That then runs beside the question of its scope, and is shown only if the answer bears it out.
-pub struct Memory(pub File);
-
-impl Memory {
-    pub fn new() -> io::Result<Self> {
-        parcel(&[]).map(Self)
-    }
-
-    /// Brokers write without taking turns, so it may be garbled.
-    fn recall(&self) -> Option<[String; 2]> {
-        unpack(&self.0).ok()
-    }
-
-    fn keep(&self, arguments: &[String; 2]) -> io::Result<()> {
-        self.0.set_len(0)?;
-        self.0.write_all_at(&serde_json::to_vec(arguments)?, 0)
-    }
 }
 
 #[derive(Default)]
@@ -192,10 +171,7 @@ impl Scope<'_> {
         let mut real = self.real(request)?;
         let is_plain =
             request.command == "squeue" && !request.has("iterate") && !request.has("json");
-        let early = is_plain
-            .then(|| self.memory.recall())
-            .flatten()
-            .and_then(|guess| Some((real.start_early(self.pin, &guess).ok()?, guess)));
+        let early = is_plain.then(|| self.memory.start(real.command(self.pin))).flatten();
         let jobs = match request.command.as_str() {
             "sinfo" => return Ok(Some(real)),
             "sshare" => {
@@ -226,13 +202,8 @@ impl Scope<'_> {
             say(format_args!("{} more of your jobs are outside `slurm.scope`", jobs.outside));
         }
         let confining = [format!("--user={}", self.user.name), format!("--jobs={chosen}")];
-        match early {
-            Some((child, guess)) if guess == confining => real.started = Some(child),
-            early => {
-                early.and_then(|(mut child, _)| child.kill().and_then(|()| child.wait()).ok());
-                is_plain.then(|| self.memory.keep(&confining));
-            }
-        }
+        real.early = early.filter(|early| early.guess == confining);
+        (is_plain && real.early.is_none()).then(|| self.memory.keep(&confining));
         real.arguments.extend(confining);
         if request.has("json") {
             real.rewrite = Some(only_in_json(

@@ -50,6 +50,7 @@ pub(super) fn post(jail: &Jail, guard: &Guard, deadline: Option<Instant>) -> io:
 /// Its stdin is the brief, and its stdout the channel to init. The supervisor ends it.
 pub fn serve(supervisor: i32) -> io::Result<u8> {
     end_with(supervisor, Signal::KILL)?;
+    signals::unblock_all()?;
     // If the watch fails, the supervisor must take it up again too.
     watch().ok();
     loop {

@@ -208,7 +208,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             (libc::SIGPIPE | libc::SIGXFSZ, _) if sender == Some(std::process::id()) => return,
             _ => {}
         }
-        let stops = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&signal);
+        let stops = signals::stops(signal);
         self.is_stopping |= stops;
         // We cannot tell whether we were signalled alone or with our group. These usually go to a group.
         let is_for_group = [libc::SIGINT, libc::SIGQUIT, libc::SIGCONT].contains(&signal);

@@ -8,7 +8,9 @@ use std::{
 
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
 
-/// Dropping it ends the process.
+use super::signals;
+
+/// Dropping it sends SIGTERM, and waits for the end.
 pub struct Helper(Child);
 
 impl Helper {
@@ -22,7 +24,7 @@ impl Helper {
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
+        signals::send(self.0.id() as i32, libc::SIGTERM).and_then(|()| self.0.wait()).ok();
     }
 }
 

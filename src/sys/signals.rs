@@ -82,6 +82,11 @@ impl Inherited {
     }
 }
 
+/// Whether its default action is to stop a process.
+pub fn stops(signal: i32) -> bool {
+    [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&signal)
+}
+
 pub fn unblock_all() -> io::Result<()> {
     Mask(0).apply(libc::SIG_SETMASK).map(drop)
 }

@@ -9,6 +9,7 @@ crate::cases![
     a_write_grant_reaches_the_host,
     a_single_file_can_be_granted,
     a_grant_can_be_relative_or_through_a_link,
+    a_link_that_a_jail_made_earns_no_grant,
     a_grant_can_have_any_bytes_in_its_name,
     a_grant_can_appear_at_another_path,
     hidden_paths_stay_hidden_where_a_grant_is_moved,
@@ -99,6 +100,16 @@ fn a_grant_can_be_relative_or_through_a_link(world: &mut World) {
         "--read /mnt/alias",
         &[("read /mnt/alias/file", "ok"), ("write /mnt/alias/file", "EROFS")],
     );
+}
+
+fn a_link_that_a_jail_made_earns_no_grant(world: &mut World) {
+    world.write("data/diary", "private");
+    world.output("", "ln -s /mnt/data inputs");
+    let outcome = world.inside("--read inputs", "cat inputs/diary").run();
+    assert!(
+        outcome.stdout.is_empty() && outcome.stderr.contains("a link that a jail could have made")
+    );
+    assert_eq!(world.output("--read /mnt/data", "cat inputs/diary"), "private");
 }
 
 fn a_grant_can_have_any_bytes_in_its_name(world: &mut World) {

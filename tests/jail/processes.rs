@@ -61,6 +61,12 @@ fn init_cannot_be_inspected(world: &mut World) {
             ("open-for-reading /proc/1/fd/0", "EACCES|ENOENT"),
         ],
     );
+    // Its capabilities and Landlock would each refuse those too. This shows that it is undumpable.
+    if world.caller_ids().0 != 0 {
+        let owners =
+            "for process in $$ 1; do [ -O /proc/$process/mem ] && echo own || echo not; done";
+        assert_eq!(world.output("", owners), "own\nnot");
+    }
 }
 
 fn signalling_its_group_spares_the_caller(world: &mut World) {

@@ -267,12 +267,33 @@ def test_a_repeated_listing_follows_the_scope(user, jobs):
     ]
 
 
-def test_brokers_end_with_their_jail(user):
-    user.jailed(
-        "srun sh -c 'touch began; exec sleep 600' & until [ -e began ]; do sleep 0.1; done"
+def test_nothing_of_the_brokers_outlives_their_jail(user):
+    user.jailed("""
+        squeue; squeue -j 1 || true
+        srun sh -c 'touch began; exec sleep 600' & until [ -e began ]; do sleep 0.1; done""")
+    wait_until(lambda: not user.native("squeue --noheader").stdout)
+    wait_until(lambda: root("pgrep -u ada", check=False).returncode == 1)
+
+
+def test_a_repeated_listing_streams_and_can_be_interrupted(user, jobs):
+    wide = f"squeue -h -j {jobs['own']} -o {'%100i' * 3000}"
+    sizes = f"for _ in 1 2; do {wide} | wc -c; done"
+    assert user.jailed(sizes).stdout == user.native(sizes).stdout == "300001\n300001"
+    stall = f"mkfifo stalled; exec 3<>stalled; {wide} >&3 & head -c1 <&3 >/dev/null"
+    script = f"{wide} >/dev/null; {stall}; kill $!; wait $! || echo $?"
+    assert user.jailed(script).stdout == "143"
+
+
+def test_a_secrets_command_on_a_node_gets_none_of_the_jobs_variables(user):
+    user.write(
+        "/home/ada/fetch",
+        '#!/bin/sh\necho "$SLURM_JOB_NAME" >>/home/ada/fetched; echo dummy',
     )
-    wait_until(lambda: not root("squeue --noheader", check=False).stdout)
-    wait_until(lambda: root("pgrep -u ada -f __slurm", check=False).returncode == 1)
+    option = user.configured(
+        'secrets.KEY = { hosts = "api.example", command = "/home/ada/fetch" }'
+    )
+    user.jailed("srun -J chosen true", option)
+    assert Path("/home/ada/fetched").read_text() == "\n\n"
 
 
 def test_only_jobs_in_scope_can_be_changed(user, jobs):

@@ -289,4 +289,19 @@ def test_steps_in_a_row_each_get_their_own_streams_and_limits(user):
             [ $size != 2048 ] || squeue >/dev/null
         done"""
     assert user.jailed(script).stdout == user.native(script).stdout
-    assert user.jailed("srun true; sleep 6; srun echo later").stdout == "later"
+
+
+def test_a_spare_jail_for_srun_is_kept_only_for_a_while(user):
+    def helpers() -> int:
+        return int(
+            root("pgrep -cu ada -f '^/proc/self/exe __slurm'", check=False).stdout
+        )
+
+    script = "srun sh -c 'read _; echo first'; read _; srun echo later"
+    jail = user.start(LAUNCHER, "sh", "-ec", script)
+    # The reception, and a broker and an init each for this step and for the next.
+    wait_until(lambda: helpers() == 5)
+    print(file=jail.stdin, flush=True)
+    assert jail.stdout.readline() == "first\n"
+    wait_until(lambda: helpers() == 1)
+    assert jail.communicate("\n")[0] == "later\n"
