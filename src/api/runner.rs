@@ -36,7 +36,7 @@ use crate::{
         scratch::{Scratch, remove_tree},
     },
     supervisor::control,
-    sys::{dir::paths_in, lock},
+    sys::{lock, read::paths_in},
 };
 
 /// How long a launcher gets beyond its time limit, or after a request to stop, before it is killed.

@@ -31,10 +31,7 @@ use crate::{
         secrets::redact,
         source::Authority,
     },
-    sys::{
-        dir::{Dir, read_text},
-        lock, random,
-    },
+    sys::{dir::Dir, lock, random, read::read_text},
     text::{hex, say, shown},
 };
 

@@ -11,7 +11,7 @@ use rustls::{
 use crate::{
     host::{Host, reach::Reachable},
     plan::{OWN_DIR, StandIns, view::Node},
-    sys::dir::paths_in,
+    sys::read::paths_in,
 };
 
 include!(concat!(env!("OUT_DIR"), "/trust.rs"));

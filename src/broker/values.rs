@@ -8,7 +8,7 @@ use std::{
 use crate::{
     host::{Host, reach::Reachable},
     policy::credentials::SecretRule,
-    sys::dir::read_text,
+    sys::read::read_text,
     text::{command_line, shown},
 };
 

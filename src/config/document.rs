@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::{ConfigError, schema::Layer};
 use crate::{
     policy::source::{Authority, Source, Sourced},
-    sys::dir::read_text,
+    sys::read::read_text,
     text::suggestion,
 };
 

@@ -7,7 +7,7 @@ use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
 use super::{ConfigError, document::Document};
 use crate::{
     policy::source::Source,
-    sys::dir::{Dir, read_text},
+    sys::{dir::Dir, read::read_text},
 };
 
 /// Each addition is a table's name, a list's key, and an item.

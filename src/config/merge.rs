@@ -26,7 +26,7 @@ use crate::{
         network::{Effect, HostRule},
         source::{Source, Sourced},
     },
-    sys::dir::read_text,
+    sys::read::read_text,
     text::{shown, suggestion},
 };
 

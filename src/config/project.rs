@@ -20,7 +20,7 @@ use crate::{
         source::{Authority, Source, Sourced},
     },
     state::project_id,
-    sys::dir::{Dir, read_real},
+    sys::{dir::Dir, read::read_real},
     text::{hex, shown},
 };
 

@@ -9,7 +9,7 @@ use super::quarantine::Quarantine;
 use crate::{
     plan::Plan,
     policy::{Policy, json::set_at},
-    sys::dir::{Dir, read_real},
+    sys::{dir::Dir, read::read_real},
     text::{quoted, say},
 };
 

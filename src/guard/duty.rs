@@ -10,7 +10,7 @@ use std::{
 use super::baseline::Baseline;
 use crate::{
     state::{Storage, fields::Fields},
-    sys::dir::{Dir, paths_in},
+    sys::{dir::Dir, read::paths_in},
     text::say,
 };
 

@@ -40,7 +40,7 @@ impl Changes {
 /// This process's mounts, in the order in which they were made.
 pub fn table() -> io::Result<Vec<Mount>> {
     let file = File::open(TABLE)?;
-    Ok(parse(&crate::sys::dir::read_bounded(file, u64::from(u32::MAX))?))
+    Ok(parse(&crate::sys::read::read_bounded(file, u64::from(u32::MAX))?))
 }
 
 fn parse(text: &[u8]) -> Vec<Mount> {

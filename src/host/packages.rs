@@ -13,7 +13,7 @@ use crate::{
         pattern::matches_any,
         secrets::{is_secret_name, is_secret_value},
     },
-    sys::dir::read_text,
+    sys::read::read_text,
 };
 
 include!(concat!(env!("OUT_DIR"), "/packages.rs"));

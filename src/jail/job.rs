@@ -15,7 +15,9 @@ use super::{
     Blueprint, Init,
     channel::{Order, Report},
     init::Supervisor,
-    mounts, network, watchdog,
+    network,
+    restore::restore,
+    watchdog,
 };
 use crate::{
     policy::Layer,
@@ -70,7 +72,7 @@ impl Job {
                 match supervisor.receive()? {
                     // If that fails the jail ends, rather than go on with a file exposed.
                     (Order::Restore, _) if plan.kernel.has(Layer::Namespaces) => {
-                        mounts::restore(&plan.view)?
+                        restore(&plan.view)?
                     }
                     (Order::Hold, fd) => held.extend(fd),
                     (order, _) => self.obey(order),

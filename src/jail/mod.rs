@@ -11,6 +11,7 @@ mod mounts;
 pub mod network;
 pub mod parcel;
 pub mod pty;
+mod restore;
 mod store;
 mod watchdog;
 

@@ -5,7 +5,7 @@
 //! jail that runs beside this launch nothing to swap.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::VecDeque,
     ffi::{CStr, OsStr},
     io::{self, Write},
     os::fd::{AsFd, AsRawFd, OwnedFd},
@@ -34,7 +34,7 @@ use crate::{
 };
 
 const WRITABLE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
-const READ_ONLY: MountFlags = WRITABLE.union(MountFlags::RDONLY);
+pub(super) const READ_ONLY: MountFlags = WRITABLE.union(MountFlags::RDONLY);
 
 /// The host's side of each node that has one, in the view's order. `None` for one that is gone.
 pub struct Sources(VecDeque<Option<OwnedFd>>);
@@ -117,45 +117,6 @@ pub fn enter(
         .and_then(|()| process::chdir("/"))
         .step("change to the jail's root")?;
     Ok(services)
-}
-
-/// Puts back the mounts that fell off when the host replaced the file under them.
-pub fn restore(view: &View) -> io::Result<()> {
-    // The file may be replaced once more between two steps.
-    let is_raced =
-        |error: &io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINVAL));
-    let mut attempts = (0..100).map(|_| restore_once(view));
-    attempts
-        .find(|attempt| !attempt.as_ref().is_err_and(is_raced))
-        .unwrap_or_else(|| restore_once(view))
-}
-
-fn restore_once(view: &View) -> io::Result<()> {
-    let mounted: HashSet<_> =
-        crate::host::mounts::table()?.into_iter().map(|mount| mount.point).collect();
-    let root = Dir::open("/".as_ref())?;
-    for (path, node, on_host) in view.covers().filter(|(path, ..)| !mounted.contains(*path)) {
-        process::chdir("/proc/self/fd")?;
-        // What is gone, or has become a link, is left to the check at exit.
-        let Ok(target) = root.handle(relative(path)) else { continue };
-        let is_dir = FileType::from_raw_mode(fs::fstat(&target)?.st_mode) == FileType::Directory;
-        match node {
-            Node::Host { .. } => mount::mount_bind_recursive(name_of(&target), name_of(&target))?,
-            _ if is_dir => {
-                mount::mount("tmpfs", name_of(&target), "tmpfs", READ_ONLY, c"mode=0755")?
-            }
-            _ => {
-                let spare = root
-                    .handle(relative(&View::spare(path)))
-                    .or_else(|_| root.handle("dev/null".as_ref()))?;
-                mount::mount_bind(name_of(&spare), name_of(&target))?;
-            }
-        }
-        if !matches!(node, Node::Host { source, access: Access::Write } if *source == on_host) {
-            restrict(&root.handle(relative(path))?, MountFlags::RDONLY | MountFlags::NOSUID, true)?;
-        }
-    }
-    Ok(())
 }
 
 /// A mount that later nodes may lie in.
@@ -364,7 +325,7 @@ fn restrictions(node: &Node) -> Option<MountFlags> {
 }
 
 /// Adds flags to a mount. Returns whether the kernel could do so for those below it too.
-fn restrict(mounted: &OwnedFd, flags: MountFlags, recursive: bool) -> io::Result<bool> {
+pub(super) fn restrict(mounted: &OwnedFd, flags: MountFlags, recursive: bool) -> io::Result<bool> {
     // These three flags have the same values in both calls.
     match restrict_mount(mounted, flags.bits().into(), recursive) {
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
@@ -410,6 +371,6 @@ fn make_private(dir: &OwnedFd) -> io::Result<()> {
 }
 
 /// A descriptor's name in the current directory, which is `/proc/self/fd`.
-fn name_of(fd: &impl AsFd) -> String {
+pub(super) fn name_of(fd: &impl AsFd) -> String {
     fd.as_fd().as_raw_fd().to_string()
 }

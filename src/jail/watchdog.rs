@@ -9,7 +9,7 @@ use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitp
 use crate::{
     plan::{OWN_DIR, limits::Limits},
     policy::limits::Limit,
-    sys::{dir::paths_in, process::fork},
+    sys::{process::fork, read::paths_in},
 };
 
 pub const INTERVAL: Duration = Duration::from_millis(20);

@@ -16,7 +16,7 @@ use crate::{
     host::{Host, reach::Reachable},
     policy::network::Published,
     state::scratch::remove_tree,
-    sys::dir::read_text,
+    sys::read::read_text,
 };
 
 const CHANNELS: [&str; 5] = ["shell_port", "iopub_port", "stdin_port", "control_port", "hb_port"];

@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use super::{KernelError, failed, unusable};
 use crate::{
     host::Host,
-    sys::dir::{Dir, read_text},
+    sys::{dir::Dir, read::read_text},
 };
 
 pub const SUFFIX: &str = "-sandboxed";

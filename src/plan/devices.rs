@@ -10,7 +10,7 @@ use crate::{
         pattern::glob_matches,
         source::Source,
     },
-    sys::dir::paths_in,
+    sys::read::paths_in,
 };
 
 include!(concat!(env!("OUT_DIR"), "/devices.rs"));

@@ -26,7 +26,7 @@ use crate::{
         secrets::is_secret_value,
         source::Source,
     },
-    sys::dir::read_text,
+    sys::read::read_text,
     text::{quoted, shown},
 };
 

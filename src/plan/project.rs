@@ -31,7 +31,7 @@ use crate::{
         source::Source,
     },
     state::staged::StagedCache,
-    sys::dir::read_real,
+    sys::read::read_real,
     text::{quoted, shown},
 };
 

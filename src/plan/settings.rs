@@ -13,7 +13,7 @@ use super::{
 use crate::{
     host::paths::rebased,
     policy::{expand::Variables, files::Access, pattern::glob_matches},
-    sys::dir::{paths_in, read_text},
+    sys::read::{paths_in, read_text},
 };
 
 const SHELL_START: &str = include_str!("../../agent-profiles/shellrc.sh");

@@ -11,7 +11,7 @@ use std::{
 use super::fields::Fields;
 use crate::{
     host::git::{config, index},
-    sys::dir::{Dir, read_real},
+    sys::{dir::Dir, read::read_real},
 };
 
 const MAX_INDEX: u64 = 1 << 30;

@@ -3,14 +3,15 @@
 use std::{
     ffi::{OsStr, OsString},
     fs::{DirBuilder, File},
-    io::{self, Read, Write},
+    io::{self, Write},
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::DirBuilderExt},
     },
-    path::{Component, Path, PathBuf},
+    path::{Component, Path},
 };
 
+use super::read::read_bounded;
 use rustix::{
     fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Stat, Uid},
     io::Errno,
@@ -285,39 +286,6 @@ impl AsFd for Dir {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
-}
-
-/// Reads a regular file at an absolute path that must hold no link.
-pub fn read_real(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    Dir::open("/".as_ref())?.read(path.strip_prefix("/").map_err(|_| Errno::INVAL)?, limit)
-}
-
-/// Reads a regular file of at most 1 MiB at a trusted path, without waiting on a FIFO.
-pub fn read_text(path: &Path) -> io::Result<String> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(fs::open(path, flags, Mode::empty())?);
-    if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    String::from_utf8(read_bounded(file, 1 << 20)?)
-        .map_err(|_| io::Error::other("it is not UTF-8 text; save it in that encoding"))
-}
-
-/// The paths in a directory at a trusted path, as far as it can be listed.
-pub fn paths_in(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// Reads to the end, or fails once there is more than `limit`.
-pub fn read_bounded(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
-    let mut content = Vec::with_capacity(4096);
-    if source.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
-        return Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("larger than {limit} bytes"),
-        ));
-    }
-    Ok(content)
 }
 
 /// An absolute path as a handle on the root takes it.

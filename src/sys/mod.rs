@@ -7,6 +7,7 @@ pub mod helper;
 pub mod kernel;
 pub mod memory;
 pub mod process;
+pub mod read;
 pub mod signals;
 
 use std::{

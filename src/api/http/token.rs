@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     api::{Kind, Refusal},
-    sys::{dir::read_text, random},
+    sys::{random, read::read_text},
     text::hex,
 };
 

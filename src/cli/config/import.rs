@@ -13,7 +13,7 @@ use crate::{
     config::{self, import::Tool},
     host::{Host, project::Project},
     policy::expand::expand,
-    sys::dir::{paths_in, read_text},
+    sys::read::{paths_in, read_text},
     text::{say, shown},
 };
 

@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::sys::dir::read_real;
+use crate::sys::read::read_real;
 
 /// Where a file of one path leads, such as `.git` or `commondir`. `prefix` stands before the path.
 pub fn pointed_to(file: &Path, prefix: &str) -> Option<PathBuf> {

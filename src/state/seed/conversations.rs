@@ -21,7 +21,7 @@ use crate::{
         pattern::matches_any,
         seed::{Conversations, Layout},
     },
-    sys::dir::read_bounded,
+    sys::read::read_bounded,
 };
 
 /// How far into a file its directory is looked for. A first message can hold images.

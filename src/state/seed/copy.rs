@@ -18,7 +18,7 @@ use super::{
     watch::{MISSING, Stamp, UNSETTLED},
 };
 use crate::{
-    sys::dir::{Dir, read_bounded},
+    sys::{dir::Dir, read::read_bounded},
     text::hex,
 };
 

@@ -1,0 +1,54 @@
+//! Puts back the mounts that fell off when the host replaced the file under them.
+
+use std::{collections::HashSet, io};
+
+use rustix::{
+    fs::{self, FileType},
+    mount::{self, MountFlags},
+    process,
+};
+
+use super::mounts::{READ_ONLY, name_of, restrict};
+use crate::{
+    plan::view::{Node, View},
+    policy::files::Access,
+    sys::dir::{Dir, relative},
+};
+
+pub fn restore(view: &View) -> io::Result<()> {
+    // The file may be replaced once more between two steps.
+    let is_raced =
+        |error: &io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINVAL));
+    let mut attempts = (0..100).map(|_| restore_once(view));
+    attempts
+        .find(|attempt| !attempt.as_ref().is_err_and(is_raced))
+        .unwrap_or_else(|| restore_once(view))
+}
+
+fn restore_once(view: &View) -> io::Result<()> {
+    let mounted: HashSet<_> =
+        crate::host::mounts::table()?.into_iter().map(|mount| mount.point).collect();
+    let root = Dir::open("/".as_ref())?;
+    for (path, node, on_host) in view.covers().filter(|(path, ..)| !mounted.contains(*path)) {
+        process::chdir("/proc/self/fd")?;
+        // What is gone, or has become a link, is left to the check at exit.
+        let Ok(target) = root.handle(relative(path)) else { continue };
+        let is_dir = FileType::from_raw_mode(fs::fstat(&target)?.st_mode) == FileType::Directory;
+        match node {
+            Node::Host { .. } => mount::mount_bind_recursive(name_of(&target), name_of(&target))?,
+            _ if is_dir => {
+                mount::mount("tmpfs", name_of(&target), "tmpfs", READ_ONLY, c"mode=0755")?
+            }
+            _ => {
+                let spare = root
+                    .handle(relative(&View::spare(path)))
+                    .or_else(|_| root.handle("dev/null".as_ref()))?;
+                mount::mount_bind(name_of(&spare), name_of(&target))?;
+            }
+        }
+        if !matches!(node, Node::Host { source, access: Access::Write } if *source == on_host) {
+            restrict(&root.handle(relative(path))?, MountFlags::RDONLY | MountFlags::NOSUID, true)?;
+        }
+    }
+    Ok(())
+}
