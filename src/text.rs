@@ -72,7 +72,11 @@ pub fn say(message: impl Display) {
 /// `; did you mean …?` for the candidate nearest to `word`, or nothing if none is near.
 pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let word = word.to_lowercase();
-    let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(&word, name), name));
+    let scored = candidates.into_iter().map(|name| {
+        // In a short word, two swapped letters would count for too much.
+        let slip = if word.len() > 2 && strsim::osa_distance(&word, name) == 1 { 0.8 } else { 0.0 };
+        (strsim::jaro_winkler(&word, name).max(slip), name)
+    });
     scored
         .filter(|(score, _)| *score > 0.75)
         .max_by(|left, right| left.0.total_cmp(&right.0))

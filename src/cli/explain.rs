@@ -60,6 +60,13 @@ impl Explain {
         } else {
             answer.to_string()
         })?;
+        if let ([word], Answer::Summary(_), false) = (&self.command[..], &answer, self.json)
+            && (word.as_encoded_bytes().contains(&b'.') || host.locate(word.as_ref()).exists())
+        {
+            crate::text::say(
+                "that word was taken for a command; --path or --host asks about one thing",
+            );
+        }
         Ok(matches!(answer, Answer::Verdict(verdict) if !verdict.allowed).into())
     }
 }

@@ -6,6 +6,7 @@ mod doctor;
 mod errand;
 mod explain;
 mod front;
+mod hints;
 mod jails;
 mod kernels;
 mod profiles;
@@ -95,7 +96,8 @@ pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     let outcome = slurm::run(&words).unwrap_or_else(|| dispatch(words));
     ExitCode::from(outcome.unwrap_or_else(|error| {
-        say(&error);
+        let hint = hints::on_error(&*error).map(|hint| format!("; {hint}"));
+        say(format_args!("{error}{}", hint.unwrap_or_default()));
         error.downcast_ref().map_or(FAILURE, RunError::status)
     }))
 }

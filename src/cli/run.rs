@@ -3,6 +3,7 @@
 use std::{
     error::Error,
     ffi::OsString,
+    io::IsTerminal,
     mem::ManuallyDrop,
     os::fd::RawFd,
     path::{Path, PathBuf},
@@ -10,7 +11,7 @@ use std::{
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
-use super::{Outcome, explain, front::Guest, print};
+use super::{Outcome, explain, front::Guest, hints, print};
 use crate::{
     broker::Broker,
     config::{self, options::Options},
@@ -22,6 +23,7 @@ use crate::{
     records,
     supervisor::{self, End, Voice},
     sys::signals,
+    text::say,
 };
 
 #[derive(clap::Args)]
@@ -95,7 +97,11 @@ impl Settings {
         let guest = &Guest::default();
         let wish =
             Wish { command, keep_fds, voice, report: self.report.as_deref(), guest, mark: None };
-        pass_on(launch(host, policy, project, &wish)?)
+        let end = launch(host, policy, project, &wish)?;
+        if matches!(end, End::Exited(1..)) && !self.quiet && std::io::stderr().is_terminal() {
+            hints::on_failure(command).into_iter().for_each(say);
+        }
+        pass_on(end)
     }
 }
 

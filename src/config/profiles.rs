@@ -11,7 +11,7 @@ use crate::policy::source::{Authority, Source};
 
 pub struct BuiltIn {
     pub name: &'static str,
-    commands: &'static [&'static str],
+    pub commands: &'static [&'static str],
     pub host_state: &'static [&'static str],
     pub text: &'static str,
 }

@@ -112,7 +112,7 @@ impl Ledger {
             write!(text, "\nand more, which are in the run's record").ok()?;
         }
         if !remedies.is_empty() {
-            write!(text, "\nto allow that, run again with{}\nor once and for all: agent-sandbox config allow --refused", String::from_iter(remedies)).ok()?;
+            write!(text, "\nto allow that, put{} before the command\nor once and for all: agent-sandbox config allow --refused", String::from_iter(remedies)).ok()?;
         }
         Some(text).filter(|_| !refused.is_empty())
     }

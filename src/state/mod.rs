@@ -2,6 +2,7 @@
 
 pub mod copies;
 pub mod fields;
+pub mod points;
 pub mod scratch;
 pub mod seed;
 pub mod staged;

@@ -58,11 +58,7 @@ pub enum RunError {
         "descriptor {0} is a directory, which would be a way out of the jail; grant it with --read instead"
     )]
     Directory(RawFd),
-    #[error("{}: command not found in the jail; {}", .0, if .0 == "help" {
-        "see agent-sandbox --help"
-    } else {
-        "check its spelling and PATH, or grant its directory with --read"
-    })]
+    #[error("{0}: command not found in the jail")]
     NotFound(String),
     #[error("{0}: cannot be executed: {1}")]
     NotExecutable(String, io::Error),
@@ -143,7 +139,7 @@ impl Run<'_> {
             record.copy_to_syslog().step("reach syslog at /dev/log, as this site requires")?;
         }
         record.write(Event::Start(report::start(self)));
-        let outcome = prepared.map_err(Into::into).and_then(|(_scratch, notices)| {
+        let outcome = prepared.map_err(Into::into).and_then(|(_held, notices)| {
             summary::at_start(self, &notices);
             let started = SystemTime::now();
             let mut guard = Guard::start(self.plan, &state, &record, self.request.id);

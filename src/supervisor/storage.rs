@@ -1,6 +1,6 @@
 //! Makes the directories that a plan mounts from the state directory, and seeds agents' state.
 
-use std::{io, path::Path};
+use std::{fs::File, io, path::Path};
 
 use super::Run;
 use crate::{
@@ -9,8 +9,8 @@ use crate::{
     jail::{Step, StepError},
     plan::{Plan, storage_for, view::Node},
     policy::{Policy, files::Access},
-    state::{LAYOUT, copies, project_id, scratch::Scratch, seed::Seeding},
-    sys::dir::Dir,
+    state::{LAYOUT, copies, points, project_id, scratch::Scratch, seed::Seeding},
+    sys::{dir::Dir, read::paths_in},
     text::shown,
 };
 
@@ -64,8 +64,14 @@ pub fn open(plan: &Plan) -> Result<Dir, StepError> {
     ))
 }
 
-/// Returns the stand-in for `$TMPDIR`, which lasts until it is dropped, and what to tell the user.
-pub fn prepare(run: &Run, state: &Dir) -> Result<(Option<Scratch>, Vec<String>), StepError> {
+/// What a run has until it is dropped.
+pub struct Held {
+    _scratch: Option<Scratch>,
+    _points: Option<File>,
+}
+
+/// Also returns what to tell the user.
+pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError> {
     let Run { plan, policy, .. } = run;
     let owner = plan.identity.works_for();
     let make = |path: &Path| {
@@ -87,6 +93,7 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Option<Scratch>, Vec<String>),
             make(relative)?;
         }
     }
+    let _points = claim_points(plan, state, &own);
     let mut notices =
         copies::update(&own, "copied".as_ref(), &plan.copies).step("bring in your settings")?;
     for agent in policy.agents.iter().filter(|agent| !agent.seeds.is_empty()) {
@@ -115,7 +122,20 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Option<Scratch>, Vec<String>),
     for (path, node) in &plan.made {
         make_in_place(path, node).step(format_args!("create {}", shown(path)))?;
     }
-    Ok((scratch, notices))
+    Ok((Held { _scratch: scratch, _points }, notices))
+}
+
+fn claim_points(plan: &Plan, state: &Dir, own: &Dir) -> Option<File> {
+    let private = Node::Private { source: plan.state_dir.join(plan.storage.home()) };
+    let (home, _) = plan.view.iter().find(|(_, node)| **node == private)?;
+    let below = plan
+        .view
+        .iter()
+        .filter_map(|(path, _)| Some((path.strip_prefix(home).ok()?, path.parent()?)));
+    let needed =
+        below.filter(|(_, parent)| plan.view.holder(parent).0 == home).map(|(path, _)| path);
+    let is_alone = || paths_in(&plan.state_dir.join(plan.storage.duties())).next().is_none();
+    points::claim(own, &state.dir(&plan.storage.home()).ok()?, &needed.collect(), is_alone).ok()
 }
 
 /// A link that a jail left on the way is moved aside, never followed.

@@ -11,6 +11,7 @@ use super::{Run, Voice};
 use crate::{
     egress::ledger::Ledger,
     policy::{files::Home, limits::Limit, network::Mode},
+    state::points::is_bare,
     sys::dir::Dir,
     text::{say, shown},
 };
@@ -95,6 +96,8 @@ pub fn left_in_home(run: &Run, state: &Dir, started: SystemTime) {
             })
             && !plan.view.iter().any(|(path, _)| path.starts_with(real_home.join(name)))
             && name != "go"
+            // A jail beside this one may have made a mount point.
+            && !is_bare(&home, name.as_ref())
     };
     let names = home.entries().into_iter().flatten().flatten().take(1000).map(|(name, _)| name);
     let stored = plan.state_dir.join(plan.storage.home());

@@ -190,15 +190,20 @@ impl Dir {
         })
     }
 
+    /// Opens or creates a file for reading and appending. NFS grants every lock on such a one.
+    pub fn append(&self, name: &OsStr) -> io::Result<File> {
+        let flags =
+            OFlags::RDWR | OFlags::APPEND | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(fs::openat(self, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
     /// Waits for other launches. The lock lasts as long as the file is open.
     pub fn lock(&self, name: &OsStr) -> io::Result<File> {
-        // NFS grants an exclusive lock only on a file that is open for writing.
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = fs::openat(self, name, flags, Mode::RUSR | Mode::WUSR)?;
+        let file = self.append(name)?;
         match rustix::io::retry_on_intr(|| fs::flock(&file, fs::FlockOperation::LockExclusive)) {
             // Some cluster file systems have no locks. There, racing launches each do the same work,
             // and every write is a rename.
-            Ok(()) | Err(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP) => Ok(file.into()),
+            Ok(()) | Err(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP) => Ok(file),
             Err(error) => Err(error.into()),
         }
     }
@@ -206,6 +211,11 @@ impl Dir {
     /// Removes anything but a directory.
     pub fn remove(&self, path: &Path) -> io::Result<()> {
         self.in_parent(path, |parent, name| fs::unlinkat(parent, name, AtFlags::empty()))
+    }
+
+    /// Only if it is empty.
+    pub fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        self.in_parent(path, |parent, name| fs::unlinkat(parent, name, AtFlags::REMOVEDIR))
     }
 
     /// The entries' names and, where the file system tells, their kinds.

@@ -10,6 +10,7 @@ crate::cases![
     running_jails_of_one_project_share_the_home,
     the_state_directory_follows_xdg_and_is_closed_to_others,
     a_new_state_directory_in_a_writable_grant_is_covered,
+    a_grant_leaves_no_trace_for_a_later_jail,
     toolchains_lie_on_the_home_read_only,
     a_temporary_home_is_gone_at_exit,
     a_readable_home_is_the_real_one_read_only,
@@ -67,6 +68,19 @@ fn a_new_state_directory_in_a_writable_grant_is_covered(world: &mut World) {
     let script = "probe write /mnt/data/agent-sandbox/planted; probe write /mnt/data/other";
     let mut jail = world.inside("--write /mnt/data", script);
     assert_eq!(jail.env("XDG_STATE_HOME", "/mnt/data").run().success(), "EROFS\nok");
+}
+
+fn a_grant_leaves_no_trace_for_a_later_jail(world: &mut World) {
+    world.write("~/data/set/file", "data");
+    world.write("~/note", "note");
+    let grants = "-q --read ~/data/set --read ~/note";
+    let mut first =
+        ready(&mut world.inside(grants, "echo ready; read _; cat ~/data/set/file ~/note"));
+    // While the first one runs, its mount points must stay.
+    assert_eq!(world.output("-q", "mkdir ~/own; ls ~"), "data\nnote\nown");
+    first.send("\n");
+    assert!(first.finish().success().ends_with("datanote"));
+    assert_eq!(world.output("-q", "ls ~"), "own");
 }
 
 fn toolchains_lie_on_the_home_read_only(world: &mut World) {

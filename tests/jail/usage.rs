@@ -1,6 +1,6 @@
 //! A mistake gives one clear message, the documented status, and no run.
 
-use crate::common::{Run, World};
+use crate::common::{Run, Terminal, World};
 use crate::site::{Site, assert_mentions};
 
 crate::cases![
@@ -15,6 +15,7 @@ crate::cases![
     profiles_that_extend_each_other_do_not_hang,
     the_home_and_wider_directories_are_never_projects,
     credential_and_state_directories_are_never_projects,
+    a_slip_gets_a_hint,
 ];
 
 /// Asserts that the options stop the run, with a message that has these words.
@@ -135,5 +136,23 @@ fn credential_and_state_directories_are_never_projects(world: &mut World) {
         world.mkdir(directory);
         let entered = world.outside(&format!("cd {directory} && $JAIL echo ran")).run();
         assert_mentions(&entered.refusal(125), &["project"]);
+    }
+}
+
+fn a_slip_gets_a_hint(world: &mut World) {
+    world.script("elsewhere/tool", "true");
+    let mut terminal = Terminal::open(world);
+    for (line, hint) in [
+        ("docter", "did you mean `doctor`?"),
+        ("cluade", "did you mean `claude`?"),
+        ("'make test'", "sh -c"),
+        ("--hide /mnt/elsewhere /mnt/elsewhere/tool", "grant its directory with --read"),
+        ("no-such-tool", "not found outside either"),
+        ("--read /etc /usr true", "takes one path each"),
+        ("false --allow example.org", "put it first"),
+        ("explain example.org", "--path or --host"),
+        ("config allow /mnt/project/../elsewhere", "read /mnt/elsewhere,"),
+    ] {
+        assert_mentions(&terminal.run(&format!("agent-sandbox {line}")), &[hint]);
     }
 }

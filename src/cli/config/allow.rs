@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     error::Error,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use super::{is_attended, registries};
@@ -66,6 +66,14 @@ impl Allow {
         }
         let (hosts, host_ports) = config::parse_rules(host, &rules)?;
         let read: Vec<_> = paths.iter().map(PathBuf::from).chain(self.read.clone()).collect();
+        let mut additions = Vec::new();
+        for (key, path) in read
+            .iter()
+            .map(|path| ("read", path))
+            .chain(self.write.iter().map(|path| ("write", path)))
+        {
+            additions.push(("files", key, written(&host.locate(path))?));
+        }
         if here.is_some() && !(read.is_empty() && self.write.is_empty()) {
             // What a launch would refuse is not saved.
             work_out(
@@ -74,14 +82,6 @@ impl Allow {
                 &[],
                 &Question::Summary,
             )?;
-        }
-        let mut additions = Vec::new();
-        for (key, path) in read
-            .iter()
-            .map(|path| ("read", path))
-            .chain(self.write.iter().map(|path| ("write", path)))
-        {
-            additions.push(("files", key, written(&host.locate(path))?));
         }
         for rule in &rules {
             let pattern = rule.parse::<HostPattern>().ok();
@@ -99,11 +99,18 @@ impl Allow {
         }
         let (file, scope) = (config::user_file(host), here.filter(|_| self.project));
         edit::add(&file, scope.as_deref().map(written).transpose()?.as_deref(), &additions)?;
-        say(format_args!(
-            "saved in {}{}",
-            shown(&file),
-            if additions.len() > rules.len() { "; restart a jail to add a path" } else { "" }
-        ));
+        let whom = if self.project { "this project" } else { "all projects" };
+        let saved: String = additions
+            .iter()
+            .map(|(table, key, value)| match *table {
+                "files" => format!("\n{key} {}, from a jail's next start", shown(value)),
+                _ if host.locate(value.as_ref()).exists() => {
+                    format!("\n{key} the HOST {0}; for the path, write ./{0}", shown(value))
+                }
+                _ => format!("\n{key} {}", shown(value)),
+            })
+            .collect();
+        say(format_args!("saved for {whom} in {}:{saved}", shown(&file)));
         let request = Request::Allow(Approval { hosts, host_ports, publish: Vec::new() });
         for run in store.running().filter(|run| {
             !rules.is_empty()
@@ -172,7 +179,9 @@ fn written(path: &Path) -> Result<String, Box<dyn Error>> {
     if !path.exists() {
         return Err(format!("{} does not exist", shown(path)).into());
     }
-    let path: PathBuf = path.components().collect();
+    // With `..` in it, it would depend on the directory that it was typed in.
+    let climbs = path.components().any(|part| part == Component::ParentDir);
+    let path: PathBuf = if climbs { path.canonicalize()? } else { path.components().collect() };
     Ok(path
         .to_str()
         .ok_or_else(|| format!("{} is not UTF-8, so no TOML file can name it", shown(&path)))?

@@ -1,0 +1,45 @@
+//! What the user most likely meant, when a run has failed.
+
+use std::{error::Error, ffi::OsString, path::Path};
+
+use clap::CommandFactory;
+
+use super::Cli;
+use crate::{config::profiles::BUILT_IN, supervisor::RunError, text::shown};
+
+/// For a command that could not be started.
+pub fn on_error(error: &(dyn Error + 'static)) -> Option<String> {
+    let name = match error.downcast_ref()? {
+        RunError::NotFound(name) => name,
+        RunError::NotExecutable(name, _) if Path::new(name).is_dir() => {
+            return Some("it is a directory; an option such as --read takes one path each".into());
+        }
+        _ => return None,
+    };
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let outside =
+        std::env::split_paths(&path).map(|dir| dir.join(name)).find(|path| path.is_file());
+    let cli = Cli::command();
+    let subcommands =
+        cli.get_subcommands().filter(|one| !one.is_hide_set()).map(|one| one.get_name());
+    let mut known =
+        subcommands.chain(BUILT_IN.iter().flat_map(|profile| profile.commands).copied());
+    Some(match (outside, known.find(|known| strsim::osa_distance(name, known) == 1)) {
+        (Some(path), _) => {
+            format!("outside it is {}; grant its directory with --read", shown(&path))
+        }
+        _ if name == "help" => "see agent-sandbox --help".into(),
+        _ if name.contains([' ', '=']) => {
+            "no shell reads the command; use sh -c '...', or --env NAME=VALUE".into()
+        }
+        (None, Some(known)) => format!("did you mean `{known}`?"),
+        (None, None) => "it is not found outside either; check its spelling and PATH".into(),
+    })
+}
+
+/// For a command that has failed.
+pub fn on_failure(command: &[OsString]) -> Option<String> {
+    let is_ours = |word: &&OsString| ["--allow", "--read", "--learn"].iter().any(|own| word == own);
+    let word = command.iter().find(is_ours)?;
+    Some(format!("{} went to the command; if it was meant for the jail, put it first", shown(word)))
+}

@@ -1,0 +1,61 @@
+//! Removes the mount points that earlier runs left in a private home. A later jail would take one
+//! for the directory that was granted then, and find it empty.
+//!
+//! Removing one takes its mount from a jail that is running, so each run holds a lock on the list.
+
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{self, Seek, Write},
+    path::Path,
+};
+
+use rustix::fs::FileType;
+
+use super::fields::Fields;
+use crate::sys::{dir::Dir, read::read_bounded};
+
+/// Adds `needed`, which are relative to `home`, to the list in `own`. Returns the lock.
+/// `is_alone` speaks for the nodes that a lock may not reach.
+pub fn claim(
+    own: &Dir,
+    home: &Dir,
+    needed: &BTreeSet<&Path>,
+    is_alone: impl FnOnce() -> bool,
+) -> io::Result<File> {
+    let mut list = own.append("points".as_ref())?;
+    let read =
+        |mut list: &File| list.rewind().and_then(|()| read_bounded(list, 64 << 20)).map(Fields);
+    let has_stale = read(&list)?.all(b'p').any(|path| !needed.contains(path));
+    if has_stale && list.try_lock().is_ok() && is_alone() {
+        read(&list)?
+            .all(b'p')
+            .filter(|path| !needed.contains(path))
+            .for_each(|path| remove(home, path));
+        list.set_len(0)?;
+    }
+    list.lock_shared()?;
+    let (listed, mut new) = (read(&list)?, Fields::default());
+    needed.difference(&listed.all(b'p').collect()).for_each(|path| new.push(b'p', path));
+    if new.iter().next().is_some() {
+        // With a full disk they only stay.
+        list.write_all(&new.0).ok();
+    }
+    Ok(list)
+}
+
+/// Whether it is an empty file or directory, as a mount point is.
+pub fn is_bare(home: &Dir, path: &Path) -> bool {
+    home.stat(path).is_ok_and(|stat| match FileType::from_raw_mode(stat.st_mode) {
+        FileType::RegularFile => stat.st_size == 0,
+        _ => home.dir(path).and_then(|dir| dir.entries()).is_ok_and(|mut all| all.next().is_none()),
+    })
+}
+
+/// With the directories that held nothing else.
+fn remove(home: &Dir, point: &Path) {
+    for path in point.ancestors().take_while(|path| path.parent().is_some() && is_bare(home, path))
+    {
+        home.remove_dir(path).or_else(|_| home.remove(path)).ok();
+    }
+}
