@@ -401,11 +401,17 @@ impl<'a> Merger<'a> {
     /// Parses the network rules, now that every preset is known.
     pub fn finish(&mut self) -> Result<(), ConfigError> {
         self.policy.profiles.retain(|name| name != "base");
+        let in_presets = self.presets.values().flatten().map(|(rule, _)| rule);
+        let mut rules = self.hosts.iter().map(|(rule, ..)| rule).chain(in_presets);
+        // If not, the settings are read later, while the namespaces are made.
+        let is_used = rules.any(|rule| rule.to_lowercase() == "@packages");
         let registries = self.presets.entry("packages".into()).or_default();
-        let source = Source::built_in("your package managers' settings");
-        let reachable = Reachable::new(self.host, &self.policy, self.project);
-        let found = self.host.packages(&reachable).registries.iter();
-        registries.extend(found.map(|registry| (registry.to_string(), source.clone())));
+        if is_used {
+            let source = Source::built_in("your package managers' settings");
+            let reachable = Reachable::new(self.host, &self.policy, self.project);
+            let found = self.host.packages(&reachable).registries.iter();
+            registries.extend(found.map(|registry| (registry.to_string(), source.clone())));
+        }
         let network = &mut self.policy.network;
         for (rule, effect, source) in &self.hosts {
             let mut pending = vec![(rule, source)];

@@ -2,17 +2,24 @@
 
 use std::{env, io, sync::OnceLock};
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
 
 /// Every call since Linux 5.1 has one of these numbers, on all architectures.
 const NEWER: std::ops::Range<i64> = 424..512;
+/// Before Linux 6.4 a process reads that from `/proc`, which an undumpable one cannot.
+const PR_GET_AUXV: u64 = 0x4155_5856;
 
 pub fn filter() -> Option<&'static BpfProgram> {
     static FILTER: OnceLock<BpfProgram> = OnceLock::new();
     env::var_os("AGENT_SANDBOX_TEST_OLD_KERNEL")?;
     Some(FILTER.get_or_init(|| {
+        let auxv = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, PR_GET_AUXV);
+        let prctl = (libc::SYS_prctl, vec![SeccompRule::new(vec![auxv.unwrap()]).unwrap()]);
         let (calls, missing) = (
-            NEWER.map(|call| (call, Vec::new())).collect(),
+            NEWER.map(|call| (call, Vec::new())).chain([prctl]).collect(),
             SeccompAction::Errno(libc::ENOSYS as u32),
         );
         let filter = SeccompFilter::new(

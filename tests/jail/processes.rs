@@ -12,6 +12,7 @@ crate::cases![
     init_cannot_be_inspected,
     signalling_its_group_spares_the_caller,
     orphans_are_reaped,
+    a_jail_works_after_it_has_given_back_the_launchs_memory,
     nothing_survives_the_command,
     nothing_survives_a_killed_launcher,
     nothing_is_left_in_the_project,
@@ -67,6 +68,11 @@ fn init_cannot_be_inspected(world: &mut World) {
             "for process in $$ 1; do [ -O /proc/$process/mem ] && echo own || echo not; done";
         assert_eq!(world.output("", owners), "own\nnot");
     }
+}
+
+fn a_jail_works_after_it_has_given_back_the_launchs_memory(world: &mut World) {
+    let script = "sleep 1; agent-sandbox explain --path /usr >/dev/null; echo alive";
+    assert_eq!(world.output("", script), "alive");
 }
 
 fn signalling_its_group_spares_the_caller(world: &mut World) {
