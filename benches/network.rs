@@ -37,6 +37,8 @@ fn compare() -> Result<()> {
     let user = User::new()?;
     let route = ["route", "add", "local", "203.0.113.10", "dev", "lo"];
     user.with_all_rights(|| output(Command::new("ip").uid(0).args(route)))??;
+    // In our own namespace. Earlier rounds would otherwise use up the ports to the one server.
+    user.with_all_rights(|| fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0"))??;
     let client = user.project.join("client");
     fs::write(&client, program)?;
     fs::set_permissions(&client, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;

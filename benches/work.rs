@@ -39,7 +39,7 @@ fn compare() -> Result<()> {
         output(user.command("find").args(["cargo/registry/src", "-type", "f"]))?.lines().count();
     let search = format!("`grep -r` over {files} cached files");
     for (title, script, rounds, aim) in
-        [("Building toml_edit", BUILD, 15, 1.02), (&search, SEARCH, 40, 1.10)]
+        [("Building toml_edit", BUILD, 41, 1.02), (&search, SEARCH, 40, 1.10)]
     {
         let mut commands = [user.command("/bin/sh"), user.jail(&["/bin/sh"])];
         for command in &mut commands {
