@@ -65,7 +65,10 @@ fn with_paths(user: &User, key: &str, parent: &str, count: usize) -> Result<Comm
     let paths =
         Vec::from_iter((0..count).map(|number| user.home.join(format!("{parent}/{number}"))));
     paths.iter().try_for_each(fs::create_dir_all)?;
-    configured(user, count, format!("files.{key} = {paths:?}"))
+    let mut command = configured(user, count, format!("files.{key} = {paths:?}"))?;
+    // Or each size would clear away the mount points of the one before.
+    command.env("XDG_STATE_HOME", user.home.join(format!("state-{key}-{count}")));
+    Ok(command)
 }
 
 fn with_records(user: &User, count: usize, arguments: &[&str]) -> Result<Command> {
