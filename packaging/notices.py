@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-users = defaultdict(list)
+users: dict[str, list[str]] = defaultdict(list)
 for crate in json.load(sys.stdin)["packages"]:
     files = sorted(
         path

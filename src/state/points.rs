@@ -28,10 +28,7 @@ pub fn claim(
         |mut list: &File| list.rewind().and_then(|()| read_bounded(list, 64 << 20)).map(Fields);
     let has_stale = read(&list)?.all(b'p').any(|path| !needed.contains(path));
     if has_stale && list.try_lock().is_ok() && is_alone() {
-        read(&list)?
-            .all(b'p')
-            .filter(|path| !needed.contains(path))
-            .for_each(|path| remove(home, path));
+        read(&list)?.all(b'p').for_each(|path| remove(home, path, needed));
         list.set_len(0)?;
     }
     list.lock_shared()?;
@@ -53,9 +50,9 @@ pub fn is_bare(home: &Dir, path: &Path) -> bool {
 }
 
 /// With the directories that held nothing else.
-fn remove(home: &Dir, point: &Path) {
-    for path in point.ancestors().take_while(|path| path.parent().is_some() && is_bare(home, path))
-    {
+fn remove(home: &Dir, point: &Path, needed: &BTreeSet<&Path>) {
+    let is_stale = |path: &&Path| path.parent().is_some() && !needed.contains(path);
+    for path in point.ancestors().take_while(is_stale).take_while(|path| is_bare(home, path)) {
         home.remove_dir(path).or_else(|_| home.remove(path)).ok();
     }
 }
