@@ -18,12 +18,18 @@ mod harness;
 mod homes;
 mod identity;
 mod landlock;
+mod network;
+mod patterns;
 mod processes;
 mod records;
+mod release;
+mod secrets;
 mod signals;
 mod sockets;
 mod streams;
+mod supervisor;
 mod syscalls;
+mod taint;
 mod terminal;
 mod usage;
 mod view;
@@ -44,12 +50,18 @@ fn main() -> std::process::ExitCode {
             homes::CASES,
             identity::CASES,
             landlock::CASES,
+            network::CASES,
+            patterns::CASES,
             processes::CASES,
             records::CASES,
+            release::CASES,
+            secrets::CASES,
             signals::CASES,
             sockets::CASES,
             streams::CASES,
+            supervisor::CASES,
             syscalls::CASES,
+            taint::CASES,
             terminal::CASES,
             usage::CASES,
             view::CASES,

@@ -1,0 +1,3 @@
+//! The supervisor keeps working, whatever its peers do.
+
+pub const CASES: &[crate::common::Case] = &[];
