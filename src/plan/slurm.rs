@@ -83,6 +83,7 @@ impl Plan {
         outline: &Outline,
         users: &Policy,
         clients: &Path,
+        arguments: &[String],
         environment: Variables,
     ) -> Result<Self, PlanError> {
         let (policy, limits, mut view) = (Policy::default(), Limits::default(), View::default());
@@ -144,7 +145,7 @@ impl Plan {
             slurm: None,
             filter: policy.filter.value,
             command: Command {
-                arguments: vec![moved.into()],
+                arguments: [&moved].into_iter().chain(arguments).map(Into::into).collect(),
                 environment,
                 directory: "/tmp".into(),
             },

@@ -7,10 +7,7 @@ use std::{fs::File, io::Write, os::fd::AsFd, process::Command};
 use rustix::stdio;
 
 use super::{
-    Result,
-    cell::Cell,
-    control,
-    early::Memory,
+    Result, control,
     message::{Answer, Environment, Request, Server},
     payload::{Charge, Payload, Pin, is_node_local},
     real::Real,
@@ -36,16 +33,10 @@ const PER_TASK_DEVICES: [&str; 5] =
 pub(super) struct Shared {
     pub charge: Charge,
     pub user: Account,
-    pub memory: Memory,
 }
 
-/// Our standard streams become the caller's. A cell is taken apart only after the answer.
-pub(super) fn serve(
-    server: &Server,
-    shared: &Shared,
-    record: &Record,
-    mut cell: Option<Cell>,
-) -> Result<()> {
+/// Our standard streams become the caller's.
+pub(super) fn serve(server: &Server, shared: &Shared, record: &Record) -> Result<()> {
     let (parcel, [input, output, error], for_refusals) = server.opened()?;
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
     let request: Request = unpack(parcel)?;
@@ -56,7 +47,7 @@ pub(super) fn serve(
         Ok(real) => {
             record.write(Event::Slurm { command, refusal: None });
             real.into_iter().try_fold(0, |worst, real| {
-                real.run(&shared.charge.pin, server, &mut cell).map(|status| status.max(worst))
+                real.run(&shared.charge.pin, server).map(|status| status.max(worst))
             })
         }
         Err(refusal) => {
@@ -80,7 +71,7 @@ pub(super) fn serve(
 }
 
 /// The real commands that a request comes to.
-fn authorise(Shared { charge, user, memory }: &Shared, mut request: Request) -> Result<Vec<Real>> {
+fn authorise(Shared { charge, user }: &Shared, mut request: Request) -> Result<Vec<Real>> {
     let pin = &charge.pin;
     let table = Table::of(&request.command, &pin.policy.slurm.options)
         .ok_or("it cannot be used in a jail")?;
@@ -98,7 +89,7 @@ fn authorise(Shared { charge, user, memory }: &Shared, mut request: Request) -> 
     } else if request.value("mpi") == Some("list") {
         return Ok(vec![Real::new("srun", ["--mpi=list".into()])]);
     }
-    let scope = Scope { pin, user, memory, table: &table };
+    let scope = Scope { pin, user, table: &table };
     match request.command.as_str() {
         "sbatch" | "srun" | "salloc" => submit(charge, &scope, request).map(|real| vec![real]),
         "scontrol" => control::scontrol(&scope, &request),

@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | In the jail | [`client`], `getopt`, `submission` | All parsing of untrusted words |
 //! | Outside, per jail | [`reception`] | Takes the calls |
-//! | Outside, per call | [`broker`], `scope`, `control`, `real`, `early`, `cell` | Checks the typed request, and runs the real command |
+//! | Outside, per call | [`broker`], `scope`, `control`, `real`, `cell` | Checks the typed request, and runs the real command |
 //! | On a node, outside | [`shim`] | What Slurm starts. Finds or starts the node's jail |
 //! | On a node, inside | [`ranks`], [`task`] | Starts each rank, and opens its files |
 
@@ -14,7 +14,6 @@ pub mod broker;
 mod cell;
 pub mod client;
 mod control;
-mod early;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod getopt;

@@ -10,10 +10,8 @@ use std::{
 use super::{
     Result,
     cell::Cell,
-    early::Early,
-    message::{Answer, Call, Environment, LIMITS, Limits, Server, own_limits},
+    message::{Answer, Call, Environment, LIMITS, Limits, Server},
     payload::Pin,
-    reception,
 };
 use crate::{
     jail::channel::{Channel, Order, Report},
@@ -38,8 +36,6 @@ pub struct Real {
     /// Whether its command holds an allocation for the client.
     pub holds: bool,
     pub limits: Option<Limits>,
-    /// The command, if it runs already.
-    pub early: Option<Early>,
 }
 
 impl Real {
@@ -47,7 +43,7 @@ impl Real {
         Self { name: name.into(), arguments: arguments.into_iter().collect(), ..Self::default() }
     }
 
-    pub fn command(&self, pin: &Pin) -> Command {
+    fn command(&self, pin: &Pin) -> Command {
         let mut command = pin.command(&self.name);
         command.args(&self.arguments).envs(self.variables.iter());
         command
@@ -60,22 +56,18 @@ impl Real {
     }
 
     /// Returns the status as `wait` gives it.
-    pub fn run(mut self, pin: &Pin, client: &Server, cell: &mut Option<Cell>) -> Result<i32> {
-        if let Some(early) = self.early.take() {
-            return Ok(early.show(client)?);
-        } else if let Some(rewrite) = &self.rewrite {
+    pub fn run(self, pin: &Pin, client: &Server) -> Result<i32> {
+        if let Some(rewrite) = &self.rewrite {
             let (status, text) = self.capture(pin)?;
             io::stdout()
                 .write_all(if text.is_empty() { text } else { rewrite(text)? }.as_bytes())?;
             return Ok(status);
-        } else if self.name == "srun" {
-            let built = cell.take().map_or_else(|| Cell::build(pin), Ok)?;
-            return self.run_in(cell.insert(built), client);
         }
-        // This may take hours.
-        *cell = None;
         for (resource, current) in LIMITS.into_iter().zip(self.limits.into_iter().flatten()) {
             set_soft_limit(None, resource, current);
+        }
+        if self.name == "srun" {
+            return self.run_jailed(pin, client);
         }
         Inherited::take_over()?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
@@ -119,10 +111,9 @@ impl Real {
         }
     }
 
-    fn run_in(self, cell: &Cell, client: &Server) -> Result<i32> {
+    fn run_jailed(self, pin: &Pin, client: &Server) -> Result<i32> {
+        let cell = Cell::start(pin, &self.arguments, &self.variables)?;
         Inherited::take_over()?;
-        cell.start(&self.arguments, &self.variables, self.limits.unwrap_or_else(own_limits))?;
-        reception::expect_a_step();
         let jail = &cell.jail;
         let (supervisor, mut has_client) = (Signals::watch(Mask::of(libc::SIGTERM))?, true);
         loop {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use super::{Result, early::Memory, message::Request, payload::Pin, real::Real, table::Table};
+use super::{Result, message::Request, payload::Pin, real::Real, table::Table};
 use crate::{
     host::accounts::Account,
     policy::slurm,
@@ -15,7 +15,6 @@ const NO_JOBS: &str = "2147483646,2147483647";
 pub struct Scope<'a> {
     pub pin: &'a Pin,
     pub user: &'a Account,
-    pub memory: &'a Memory,
     pub table: &'a Table,
 }
 
@@ -169,9 +168,6 @@ impl Scope<'_> {
         let steps = request.value("steps").map(String::from);
         let named = request.take("jobs").or(operand).or(steps);
         let mut real = self.real(request)?;
-        let is_plain =
-            request.command == "squeue" && !request.has("iterate") && !request.has("json");
-        let early = is_plain.then(|| self.memory.start(real.command(self.pin))).flatten();
         let jobs = match request.command.as_str() {
             "sinfo" => return Ok(Some(real)),
             "sshare" => {
@@ -201,10 +197,7 @@ impl Scope<'_> {
         if jobs.outside > 0 && named.is_none() {
             say(format_args!("{} more of your jobs are outside `slurm.scope`", jobs.outside));
         }
-        let confining = [format!("--user={}", self.user.name), format!("--jobs={chosen}")];
-        real.early = early.filter(|early| early.guess == confining);
-        (is_plain && real.early.is_none()).then(|| self.memory.keep(&confining));
-        real.arguments.extend(confining);
+        real.arguments.extend([format!("--user={}", self.user.name), format!("--jobs={chosen}")]);
         if request.has("json") {
             real.rewrite = Some(only_in_json(
                 items(&chosen)

@@ -291,17 +291,18 @@ def test_steps_in_a_row_each_get_their_own_streams_and_limits(user):
     assert user.jailed(script).stdout == user.native(script).stdout
 
 
-def test_a_spare_jail_for_srun_is_kept_only_for_a_while(user):
+def test_each_srun_has_one_jail_which_ends_with_it(user):
     def helpers() -> int:
         return int(
             root("pgrep -cu ada -f '^/proc/self/exe __slurm'", check=False).stdout
         )
 
-    script = "srun sh -c 'read _; echo first'; read _; srun echo later"
+    script = "srun -u sh -c 'echo running; read _'; echo ended; read _"
     jail = user.start(LAUNCHER, "sh", "-ec", script)
-    # The reception, and a broker and an init each for this step and for the next.
-    wait_until(lambda: helpers() == 5)
+    assert jail.stdout.readline() == "running\n"
+    # The listener, this call's broker, and the init of srun's jail.
+    assert helpers() == 3
     print(file=jail.stdin, flush=True)
-    assert jail.stdout.readline() == "first\n"
+    assert jail.stdout.readline() == "ended\n"
     wait_until(lambda: helpers() == 1)
-    assert jail.communicate("\n")[0] == "later\n"
+    jail.communicate("\n")
