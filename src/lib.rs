@@ -32,6 +32,7 @@ mod config;
 mod host;
 mod records;
 mod state;
+mod workspace;
 
 mod policy;
 #[allow(unsafe_code)]

@@ -1,10 +1,6 @@
 //! The site's `[enforce]` table, which binds every later layer.
 
-use std::{
-    fmt::Debug,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{fmt::Debug, os::unix::fs::MetadataExt, path::Path};
 
 use super::{
     ConfigError,
@@ -13,8 +9,7 @@ use super::{
 };
 use crate::{
     policy::{
-        expand::{Variables, expand},
-        files::{Access, FileRule},
+        files::Access,
         hosts::Host,
         network::{Effect, Mode, Refusal},
         pattern::glob_matches,
@@ -80,29 +75,13 @@ fn cap<T: Ord + Copy + Debug>(
 }
 
 impl Merger<'_> {
-    /// Expands with the user database alone, so that no variable moves a rule.
-    fn site_path(&self, text: &str, source: &Source) -> Result<PathBuf, ConfigError> {
-        let caller = &self.host.accounts.caller;
-        let known = Variables::from([
-            ("HOME".into(), caller.home.clone().into()),
-            ("USER".into(), caller.name.clone().into()),
-        ]);
-        let path = expand(text, &known)
-            .map_err(|_| ConfigError::at(source, "`[enforce]` knows only `~`, $HOME and $USER"))?;
-        Ok(self.project.join(path))
-    }
-
     pub(super) fn add_enforced_rules(&mut self, site: &Document) -> Result<(), ConfigError> {
         let Some(enforce) = site.layer.enforce.as_ref().map(|table| table.get_ref()) else {
             return Ok(());
         };
         for (access, list) in [(Access::Hide, &enforce.hide), (Access::Protect, &enforce.protect)] {
-            for (text, source) in site.items(list) {
-                self.policy.files.push(FileRule::new(
-                    access,
-                    self.site_path(text, &source)?,
-                    binding(source),
-                ));
+            for (path, source) in site.items(list) {
+                self.add_written_path(access, path.into(), binding(source))?;
             }
         }
         for (pattern, source) in site.items(&enforce.block) {
@@ -207,13 +186,15 @@ impl Merger<'_> {
         enforce: &super::schema::Enforce,
     ) -> Result<(), ConfigError> {
         let real = |path: &Path| self.host.paths.resolve(path).path;
-        let places = |list| {
+        let places = |key, list| {
             site.items(list)
-                .map(|(text, source): (&String, _)| Ok(real(&self.site_path(text, &source)?)))
+                .map(|(text, source): (&String, _)| {
+                    Ok(real(&self.locate_literal(key, text, &binding(source))?))
+                })
                 .collect::<Result<Vec<_>, ConfigError>>()
         };
         if let Some(list) = &enforce.project_parents
-            && !places(&enforce.project_parents)?
+            && !places("project_parents", &enforce.project_parents)?
                 .iter()
                 .any(|parent| self.project.starts_with(parent))
         {
@@ -226,7 +207,7 @@ impl Merger<'_> {
             );
             return Err(ConfigError::at(&site.source_of(list), problem));
         }
-        let sockets = places(&enforce.sockets)?;
+        let sockets = places("sockets", &enforce.sockets)?;
         for rule in self
             .policy
             .files

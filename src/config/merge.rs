@@ -9,14 +9,14 @@ use std::{
 use super::{
     ConfigError,
     document::Document,
-    loose::TextOr,
+    paths::WrittenPath,
     profiles::{BUILT_IN, BuiltIn, Catalogue},
-    schema::{self, Layer, Moved},
+    schema::{self, Layer},
 };
 use crate::{
-    host::{Host, paths::rebased, reach::Reachable},
+    host::{Host, reach::Reachable},
     policy::{
-        Policy,
+        Draft,
         agent::Agent,
         environment::VariableRule,
         expand::{ExpandError, expand},
@@ -31,7 +31,7 @@ use crate::{
 };
 
 pub struct Merger<'a> {
-    pub policy: Policy,
+    pub policy: Draft,
     pub host: &'a Host,
     pub project: &'a Path,
     catalogue: &'a Catalogue,
@@ -41,6 +41,8 @@ pub struct Merger<'a> {
     presets: BTreeMap<String, Vec<(String, Source)>>,
     /// Network rules as written. A preset may be defined after it is used.
     hosts: Vec<(String, Effect, Source)>,
+    /// Whether the preset `packages` has the user's registries in it yet.
+    has_registries: bool,
 }
 
 impl<'a> Merger<'a> {
@@ -51,9 +53,19 @@ impl<'a> Merger<'a> {
         config_dir: PathBuf,
     ) -> Self {
         let state_dir = host.xdg_dir("XDG_STATE_HOME", ".local/state");
-        let policy = Policy { config_dir, state_dir, ..Policy::default() };
+        let policy = Draft { config_dir, state_dir, ..Draft::default() };
         let (extending, added, presets, hosts) = Default::default();
-        Self { policy, host, project, catalogue, extending, added, presets, hosts }
+        Self {
+            policy,
+            host,
+            project,
+            catalogue,
+            extending,
+            added,
+            presets,
+            hosts,
+            has_registries: false,
+        }
     }
 
     /// Adds a profile, after those that it extends, unless it was added before.
@@ -89,13 +101,13 @@ impl<'a> Merger<'a> {
         for profile in BUILT_IN {
             let source = profile.source();
             for path in profile.host_state {
-                self.add_written_path(Access::Hide, path, None, source.clone())?;
+                self.add_written_path(Access::Hide, (*path).into(), source.clone())?;
             }
         }
         for profile in self.catalogue.own.values() {
             let source = Source::built_in(&profile.source.origin);
             for path in &profile.layer.agent.host_state {
-                self.add_written_path(Access::Hide, path, None, source.clone())?;
+                self.add_written_path(Access::Hide, path.as_str().into(), source.clone())?;
             }
         }
         Ok(())
@@ -122,6 +134,14 @@ impl<'a> Merger<'a> {
                     &document.source_of(table),
                     "a project's path must start with `/` or `~`",
                 ));
+            }
+            if written.contains(['*', '?']) {
+                self.refuse_pattern(
+                    "projects",
+                    written.as_ref(),
+                    &path,
+                    &document.source_of(table),
+                )?;
             }
             // Only a name that could match is looked up: another project may lie on a stalled mount.
             let is_likely = self.project.iter().any(|part| Some(part) == path.file_name())
@@ -181,10 +201,8 @@ impl<'a> Merger<'a> {
 
     fn add_slurm(&mut self, document: &Document, slurm: &schema::Slurm) -> Result<(), ConfigError> {
         for (path, source) in document.items(&slurm.client_paths) {
-            self.policy
-                .slurm
-                .client_paths
-                .push(self.locate(path).map_err(|error| ConfigError::at(&source, error))?);
+            let path = self.locate_literal("slurm.client_paths", path, &source)?;
+            self.policy.slurm.client_paths.push(path);
         }
         let own = &mut self.policy.slurm;
         if let Some((value, source)) = document.value(&slurm.enabled) {
@@ -252,12 +270,7 @@ impl<'a> Merger<'a> {
             .or(self.policy.gpus.take());
         for (access, list) in [(Access::Read, &files.read), (Access::Write, &files.write)] {
             for (grant, source) in document.items(list) {
-                match grant {
-                    TextOr::Text(path) => self.add_written_path(access, path, None, source)?,
-                    TextOr::Table(Moved { from, at }) => {
-                        self.add_written_path(access, from, Some(at), source)?
-                    }
-                }
+                self.add_written_path(access, WrittenPath::of_grant(grant, &source)?, source)?;
             }
         }
         for (access, list) in [
@@ -267,43 +280,15 @@ impl<'a> Merger<'a> {
             (Access::Device, &files.devices),
         ] {
             for (path, source) in document.items(list) {
-                self.add_written_path(access, path, None, source)?;
+                self.add_written_path(access, path.into(), source)?;
             }
         }
         Ok(())
     }
 
+    /// For the keys that only a trusted file has. It knows every variable.
     pub(super) fn locate(&self, text: &str) -> Result<PathBuf, ExpandError> {
         expand(text, &self.host.variables).map(|path| self.project.join(path))
-    }
-
-    pub(super) fn add_written_path(
-        &mut self,
-        access: Access,
-        text: &str,
-        at: Option<&str>,
-        source: Source,
-    ) -> Result<(), ConfigError> {
-        let locate = |text: &str| self.locate(text);
-        if text.is_empty() || at == Some("") {
-            return Err(ConfigError::at(&source, "the path is empty; write `.` for the project"));
-        }
-        let (path, at) = match (locate(text), at.map(locate).transpose()) {
-            (Ok(path), Ok(at)) => (path, at),
-            (Err(ExpandError::Unset(_)), _) if source.is_built_in() => return Ok(()),
-            (Err(error), _) | (_, Err(error)) => return Err(ConfigError::at(&source, error)),
-        };
-        // Pointing `$HOME` elsewhere does not uncover the credentials in the real home.
-        if access == Access::Hide && source.is_built_in() && text.starts_with('~') {
-            for home in self.host.homes().skip(1) {
-                let other = rebased(&path, &self.host.home, home);
-                self.policy
-                    .files
-                    .extend(other.map(|path| FileRule::new(access, path, source.clone())));
-            }
-        }
-        self.policy.files.push(FileRule { at, ..FileRule::new(access, path, source) });
-        Ok(())
     }
 
     fn add_env(&mut self, document: &Document, layer: &Layer) -> Result<(), ConfigError> {
@@ -398,7 +383,7 @@ impl<'a> Merger<'a> {
         agent.login = table.login.clone().or(agent.login.take());
     }
 
-    /// Parses the network rules, now that every preset is known.
+    /// Parses the network rules that were added since the last call, now that every preset is known.
     pub fn finish(&mut self) -> Result<(), ConfigError> {
         self.policy.profiles.retain(|name| name != "base");
         let in_presets = self.presets.values().flatten().map(|(rule, _)| rule);
@@ -406,14 +391,15 @@ impl<'a> Merger<'a> {
         // If not, the settings are read later, while the namespaces are made.
         let is_used = rules.any(|rule| rule.to_lowercase() == "@packages");
         let registries = self.presets.entry("packages".into()).or_default();
-        if is_used {
+        if is_used && !self.has_registries {
+            self.has_registries = true;
             let source = Source::built_in("your package managers' settings");
             let reachable = Reachable::new(self.host, &self.policy, self.project);
             let found = self.host.packages(&reachable).registries.iter();
             registries.extend(found.map(|registry| (registry.to_string(), source.clone())));
         }
         let network = &mut self.policy.network;
-        for (rule, effect, source) in &self.hosts {
+        for (rule, effect, source) in &std::mem::take(&mut self.hosts) {
             let mut pending = vec![(rule, source)];
             let mut seen = Vec::new();
             while let Some((rule, written_at)) = pending.pop() {

@@ -8,6 +8,7 @@ pub mod import;
 mod loose;
 mod merge;
 pub mod options;
+mod paths;
 pub mod profiles;
 pub mod project;
 mod schema;
@@ -19,11 +20,11 @@ use std::{
 };
 
 use crate::{
-    host::Host,
+    host::{Host, jobserver::Jobserver},
     policy::{
-        Policy,
+        Draft, Policy,
         hosts::HostPattern,
-        network::Mode,
+        network::{Effect, Mode},
         source::{Authority, Source},
     },
     text::shown,
@@ -66,6 +67,34 @@ pub fn json_schema() -> schemars::Schema {
     schemars::schema_for!(schema::Layer)
 }
 
+/// What a front end changes in a policy, beyond what options can say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Adjustments {
+    /// Grant the jobserver of a `make` that started us.
+    pub share_jobserver: bool,
+    /// Leave out every published port.
+    pub drop_published: bool,
+    /// Leave out the hosts and host ports that are allowed, except those of built-in profiles.
+    pub drop_allowed_hosts: bool,
+}
+
+impl Adjustments {
+    fn apply(self, host: &Host, policy: &mut Draft) {
+        if self.share_jobserver {
+            let grant = Jobserver::find(host, policy).grant();
+            policy.files.extend(grant);
+        }
+        let network = &mut policy.network;
+        if self.drop_published {
+            network.publish.clear();
+        }
+        if self.drop_allowed_hosts {
+            network.rules.retain(|rule| !rule.allows() || rule.source.is_built_in());
+            network.host_ports.retain(|port| port.source.is_built_in());
+        }
+    }
+}
+
 /// The policy for running a command of this base name in `project`.
 pub fn load(
     host: &Host,
@@ -73,24 +102,40 @@ pub fn load(
     command: Option<&str>,
     options: &Options,
 ) -> Result<Policy, ConfigError> {
-    merge_layers(host, Some(project), command, options)
+    load_adjusted(host, project, command, options, Adjustments::default())
+}
+
+/// As [`load`], with a front end's adjustments.
+pub fn load_adjusted(
+    host: &Host,
+    project: &Path,
+    command: Option<&str>,
+    options: &Options,
+    adjustments: Adjustments,
+) -> Result<Policy, ConfigError> {
+    let catalogue = profiles::Catalogue::read(&user_dir(host))?;
+    let mut policy = merge_layers(host, &catalogue, Some(project), command, options)?.policy;
+    policy.notices.extend(idle_network_rules(&policy, options));
+    adjustments.apply(host, &mut policy);
+    Ok(policy.finish())
 }
 
 /// What the site and the user say, whatever the project.
 pub fn load_settings(host: &Host) -> Result<Policy, ConfigError> {
-    merge_layers(host, None, None, &Options::default())
+    let catalogue = profiles::Catalogue::read(&user_dir(host))?;
+    Ok(merge_layers(host, &catalogue, None, None, &Options::default())?.policy.finish())
 }
 
-fn merge_layers(
-    host: &Host,
-    project: Option<&Path>,
+fn merge_layers<'a>(
+    host: &'a Host,
+    catalogue: &'a profiles::Catalogue,
+    project: Option<&'a Path>,
     command: Option<&str>,
     options: &Options,
-) -> Result<Policy, ConfigError> {
-    let catalogue = profiles::Catalogue::read(&user_dir(host))?;
+) -> Result<Merger<'a>, ConfigError> {
     let site = enforce::read_site()?;
     let mut merger =
-        Merger::new(host, project.unwrap_or(NO_PROJECT.as_ref()), &catalogue, user_dir(host));
+        Merger::new(host, project.unwrap_or(NO_PROJECT.as_ref()), catalogue, user_dir(host));
     merger.add_profile("base", &Source::default())?;
     merger.hide_agent_state()?;
     for name in command.iter().flat_map(|command| catalogue.for_command(command)) {
@@ -119,23 +164,27 @@ fn merge_layers(
     options.apply(&mut merger)?;
     merger.finish()?;
     site.iter().filter(|_| project.is_some()).try_for_each(|site| merger.enforce(site))?;
-    let mut policy = merger.policy;
-    let network = &policy.network;
+    Ok(merger)
+}
+
+/// Notices for the rules that the network's mode leaves without effect.
+fn idle_network_rules(policy: &Draft, options: &Options) -> Vec<String> {
+    let (network, mut notices) = (&policy.network, Vec::new());
     if let Some(rule) = network.rules.iter().find(|rule| {
         network.mode.value == Mode::Host && !rule.allows() && !rule.source.is_built_in()
     }) {
-        policy.notices.push(format!(
+        notices.push(format!(
             "on the host's network nothing is denied, not even `{}` ({}); to enforce it, use --network allowlist",
             rule.pattern, rule.source
         ));
     }
     if network.mode.value == Mode::None && !options.allow.is_empty() {
-        policy.notices.push(format!(
+        notices.push(format!(
             "--allow has no effect, as the network is off ({}); add --network allowlist",
             network.mode.source
         ));
     }
-    Ok(policy)
+    notices
 }
 
 /// The hosts and the host ports that these rules allow, with the user's presets.
@@ -143,21 +192,17 @@ pub fn parse_rules(
     host: &Host,
     rules: &[String],
 ) -> Result<(Vec<HostPattern>, Vec<u16>), ConfigError> {
-    let network =
-        merge_layers(host, None, None, &Options { allow: rules.into(), ..Options::default() })?
-            .network;
-    let is_asked = |source: &Source| *source.origin == *"--allow";
-    let hosts =
-        network.rules.into_iter().filter(|rule| is_asked(&rule.source)).map(|rule| rule.pattern);
-    Ok((
-        hosts.collect(),
-        network
-            .host_ports
-            .iter()
-            .filter(|port| is_asked(&port.source))
-            .map(|port| port.value)
-            .collect(),
-    ))
+    let catalogue = profiles::Catalogue::read(&user_dir(host))?;
+    let mut merger = merge_layers(host, &catalogue, None, None, &Options::default())?;
+    // Of the layers only the presets are wanted.
+    merger.policy.network = Default::default();
+    for rule in rules.iter().flat_map(|rules| rules.split(',')) {
+        merger.add_host_rule(rule, Effect::Allow, Source::user("--allow"));
+    }
+    merger.finish()?;
+    let network = merger.policy.network;
+    let hosts = network.rules.into_iter().map(|rule| rule.pattern);
+    Ok((hosts.collect(), network.host_ports.iter().map(|port| port.value).collect()))
 }
 
 /// Checks what a launch in `project` would pass over: other projects' tables, and an untrusted

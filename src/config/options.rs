@@ -9,7 +9,7 @@ use std::{
 use super::{ConfigError, merge::Merger};
 use crate::policy::{
     Backend,
-    files::{Access, FileRule},
+    files::Access,
     hosts::parse_port,
     limits::Limit,
     network::{Effect, Mode, Published},
@@ -34,10 +34,10 @@ pub struct Options {
     /// Let the command read and write a file or directory
     #[arg(short, long, value_name = "PATH", help_heading = "Files")]
     pub write: Vec<PathBuf>,
-    /// Hide a path, even within the project or a granted directory
+    /// Hide a path, or the matches of a pattern such as '*.pem', even within the project or a granted directory
     #[arg(long, value_name = "PATH", help_heading = "Files")]
     pub hide: Vec<PathBuf>,
-    /// Make a path read-only inside a writable one
+    /// Make a path, or the matches of a pattern, read-only inside a writable one
     #[arg(long, value_name = "PATH", help_heading = "Files")]
     pub protect: Vec<PathBuf>,
     /// Allow connecting to a Unix socket of the host
@@ -106,7 +106,7 @@ fn by<T>(option: &str, value: T) -> Sourced<T> {
 
 impl Options {
     pub(super) fn apply(&self, merger: &mut Merger) -> Result<(), ConfigError> {
-        self.apply_files(merger);
+        self.apply_files(merger)?;
         for word in &self.env {
             let source = Source::user("--env");
             let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
@@ -177,8 +177,7 @@ impl Options {
         Ok(())
     }
 
-    fn apply_files(&self, merger: &mut Merger) {
-        let host = merger.host;
+    fn apply_files(&self, merger: &mut Merger) -> Result<(), ConfigError> {
         for (access, paths) in [
             (Access::Read, &self.read),
             (Access::Write, &self.write),
@@ -187,11 +186,8 @@ impl Options {
             (Access::Socket, &self.socket),
             (Access::Device, &self.device),
         ] {
-            for path in paths {
-                let path = host.locate(path);
-                let source = Source::user(&format!("--{}", access.word()));
-                merger.policy.files.push(FileRule::new(access, path, source));
-            }
+            paths.iter().try_for_each(|path| merger.add_option_path(access, path))?;
         }
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ use super::{
     ConfigError,
     document::Document,
     merge::{Merger, limits_of},
+    paths::private_variable,
 };
 use crate::{
     policy::{
@@ -20,16 +21,20 @@ use crate::{
         source::{Authority, Source, Sourced},
     },
     state::project_id,
-    sys::{dir::Dir, read::read_real},
+    sys::{
+        dir::Dir,
+        read::{read_real, read_text},
+    },
     text::{hex, shown},
 };
 
 pub const NAME: &str = ".agent-sandbox.toml";
 const TRUST_VERSION: &str = "1";
 
+/// Keys that only tighten, but can name variables.
+const PATH_KEYS: [&str; 2] = ["files.hide", "files.protect"];
 /// Keys that tighten whatever they hold, and values that do.
-const TIGHT_KEYS: [&str; 6] =
-    ["version", "description", "files.hide", "files.protect", "env.block", "network.deny"];
+const TIGHT_KEYS: [&str; 4] = ["version", "description", "env.block", "network.deny"];
 const TIGHT_VALUES: [&str; 9] = [
     "env.clean = true",
     "files.home = \"temporary\"",
@@ -69,9 +74,21 @@ impl ProjectFile {
         format!("{TRUST_VERSION} {}\n", hex(&Sha256::digest(&self.text)))
     }
 
-    pub fn is_trusted(&self, state_dir: &Path) -> bool {
-        std::fs::read_to_string(state_dir.join(&self.trust_record))
-            .is_ok_and(|record| record == self.seal())
+    /// Fails if there is a record of trust that cannot be understood. An empty one is revoked.
+    fn is_trusted(&self, state_dir: &Path) -> io::Result<bool> {
+        let path = state_dir.join(&self.trust_record);
+        let record = match read_text(&path) {
+            Err(_) if path.symlink_metadata().is_err() => return Ok(false),
+            record => record?,
+        };
+        let digest = record.strip_prefix(TRUST_VERSION).and_then(|rest| rest.strip_prefix(' '));
+        let is_whole = digest.and_then(|rest| rest.strip_suffix('\n')).is_some_and(|digest| {
+            digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
+        });
+        if !is_whole && !record.is_empty() {
+            return Err(io::Error::other("it holds no digest that this version knows"));
+        }
+        Ok(record == self.seal())
     }
 
     pub fn set_trusted(&self, state_dir: &Path, is_trusted: bool) -> io::Result<()> {
@@ -105,6 +122,11 @@ impl ProjectFile {
                         (format!("{key}.{name}").trim_start_matches('.').into(), value)
                     }));
                 }
+                // With trust the variable is expanded, and the jail can read its value in the rule.
+                _ if is_path_key(&key) && private_variable(&value.to_string()).is_some() => {
+                    grants.push((key, value.to_string()))
+                }
+                _ if is_path_key(&key) => {}
                 _ if TIGHT_KEYS.contains(&key.as_str())
                     || TIGHT_VALUES.contains(&format!("{key} = {value}").as_str()) => {}
                 _ => grants.push((key, value.to_string())),
@@ -116,8 +138,13 @@ impl ProjectFile {
 
 impl Merger<'_> {
     pub(super) fn add_project_file(&mut self, file: &ProjectFile) -> Result<(), ConfigError> {
-        if file.is_trusted(&self.policy.state_dir) {
-            return self.add_file(&file.parse(Authority::User)?);
+        match file.is_trusted(&self.policy.state_dir) {
+            Ok(true) => return self.add_file(&file.parse(Authority::User)?),
+            Ok(false) => {}
+            Err(error) => self.policy.notices.push(format!(
+                "{NAME} counts as untrusted, as its trust record {} is damaged ({error}); run `agent-sandbox config trust` again",
+                shown(&self.policy.state_dir.join(&file.trust_record))
+            )),
         }
         let document = file.parse(Authority::Project)?;
         document.forbid_all_but(&[])?;
@@ -125,9 +152,9 @@ impl Merger<'_> {
         for (access, list) in
             [(Access::Hide, &layer.files.hide), (Access::Protect, &layer.files.protect)]
         {
-            document
-                .items(list)
-                .try_for_each(|(path, source)| self.add_written_path(access, path, None, source))?;
+            document.items(list).try_for_each(|(path, source)| {
+                self.add_written_path(access, path.into(), source)
+            })?;
         }
         document
             .items(&layer.env.block)
@@ -136,6 +163,7 @@ impl Merger<'_> {
             .items(&layer.network.deny)
             .for_each(|(rule, source)| self.add_host_rule(rule, Effect::Deny, source));
         let mut skipped: Vec<_> = file.grants().into_iter().map(|(key, _)| key).collect();
+        skipped.retain(|key| !is_path_key(key));
         let policy = &mut self.policy;
         for (limit, asked) in limits_of(&document, &layer.limits)? {
             if policy.limits.get(&limit).is_none_or(|present| asked.value <= present.value) {
@@ -185,6 +213,11 @@ impl Merger<'_> {
         }
         Ok(())
     }
+}
+
+/// Also for a key below one, as in `files.hide.path`.
+fn is_path_key(key: &str) -> bool {
+    PATH_KEYS.iter().any(|path_key| key.starts_with(path_key))
 }
 
 fn tighten<T>(

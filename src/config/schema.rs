@@ -57,18 +57,18 @@ pub struct Layer {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Files {
-    #[schemars(with = "List<TextOr<Moved>>")]
-    pub read: Items<TextOr<Moved>>,
-    #[schemars(with = "List<TextOr<Moved>>")]
-    pub write: Items<TextOr<Moved>>,
-    #[schemars(with = "List<String>")]
-    pub hide: Items<String>,
-    #[schemars(with = "List<String>")]
-    pub protect: Items<String>,
-    #[schemars(with = "List<String>")]
-    pub sockets: Items<String>,
-    #[schemars(with = "List<String>")]
-    pub devices: Items<String>,
+    #[schemars(with = "List<TextOr<Grant>>")]
+    pub read: Items<TextOr<Grant>>,
+    #[schemars(with = "List<TextOr<Grant>>")]
+    pub write: Items<TextOr<Grant>>,
+    #[schemars(with = "List<TextOr<PathTable>>")]
+    pub hide: Items<TextOr<PathTable>>,
+    #[schemars(with = "List<TextOr<PathTable>>")]
+    pub protect: Items<TextOr<PathTable>>,
+    #[schemars(with = "List<TextOr<PathTable>>")]
+    pub sockets: Items<TextOr<PathTable>>,
+    #[schemars(with = "List<TextOr<PathTable>>")]
+    pub devices: Items<TextOr<PathTable>>,
     #[schemars(with = "Home")]
     pub home: Scalar<Home>,
     /// Whether the host's GPUs are shown.
@@ -76,12 +76,25 @@ pub struct Files {
     pub gpus: Scalar<bool>,
 }
 
-/// A grant that the jail sees at another path.
+/// A path rule in its long form. `hide` and `protect` also take a pattern.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Moved {
-    pub from: String,
-    pub at: String,
+pub struct PathTable {
+    pub path: String,
+    /// Whether the path may be missing.
+    pub optional: Option<bool>,
+}
+
+/// A grant in its long form: `path`, or `from` and `at` for one that the jail sees elsewhere.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("oneOf" = [{ "required": ["path"] }, { "required": ["from", "at"] }]))]
+pub struct Grant {
+    pub path: Option<String>,
+    pub from: Option<String>,
+    pub at: Option<String>,
+    /// Whether the path may be missing.
+    pub optional: Option<bool>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -208,11 +221,11 @@ pub struct Slurm {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Enforce {
-    #[schemars(with = "List<String>")]
-    pub hide: Items<String>,
+    #[schemars(with = "List<TextOr<PathTable>>")]
+    pub hide: Items<TextOr<PathTable>>,
     /// Never writable.
-    #[schemars(with = "List<String>")]
-    pub protect: Items<String>,
+    #[schemars(with = "List<TextOr<PathTable>>")]
+    pub protect: Items<TextOr<PathTable>>,
     #[schemars(with = "List<String>")]
     pub block: Items<String>,
     #[schemars(with = "List<String>")]

@@ -9,6 +9,7 @@ mod grants;
 mod kernel;
 pub mod limits;
 mod outline;
+mod overrides;
 mod project;
 mod raw_path;
 mod root;
@@ -40,6 +41,7 @@ use crate::{
 pub use environment::MPI_INTERFACE;
 pub use kernel::Kernel;
 pub use outline::{Identity, Outline};
+pub use overrides::Overrides;
 pub use project::Guarded;
 pub use slurm::{SLURM_COMMANDS, ranks_dir};
 use view::View;
@@ -148,6 +150,45 @@ impl Plan {
         project: &Project,
         request: &Request,
     ) -> Result<Self, PlanError> {
+        Self::with_overrides(host, policy, project, request, &Overrides::default())
+    }
+
+    /// A plan that shows `view` and nothing else: no project, no state, no limit and no guard.
+    pub fn without_project(
+        outline: &Outline,
+        view: View,
+        command: Command,
+    ) -> Result<Self, PlanError> {
+        let (policy, limits) = (Policy::default(), limits::Limits::default());
+        Ok(Self {
+            project: command.directory.clone(),
+            identity: outline.identity.clone(),
+            view,
+            rules: FileRules::default(),
+            storage: Storage::new(&command.directory, None, &policy),
+            state_dir: PathBuf::new(),
+            scratch: None,
+            network: outline.network,
+            kernel: Kernel::plan(&policy, outline, &limits)?,
+            limits,
+            made: Vec::new(),
+            slurm: None,
+            filter: policy.filter.value,
+            command,
+            guarded: Guarded::default(),
+            copies: Vec::new(),
+            warnings: Vec::new(),
+            notices: Vec::new(),
+        })
+    }
+
+    pub fn with_overrides(
+        host: &Host,
+        policy: &Policy,
+        project: &Project,
+        request: &Request,
+        overrides: &Overrides,
+    ) -> Result<Self, PlanError> {
         let Outline { identity, has_namespaces, network, .. } = request.outline;
         let storage = storage_for(host, policy, project);
         let reachable = Reachable::new(host, policy, &project.path);
@@ -238,6 +279,7 @@ impl Plan {
         if !has_namespaces {
             unmounted::restate(&mut plan, host, policy, request.id)?;
         }
+        overrides.apply(&mut plan.command);
         Ok(plan)
     }
 }

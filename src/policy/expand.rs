@@ -55,6 +55,22 @@ pub fn expand(text: &str, variables: &Variables) -> Result<PathBuf, ExpandError>
     Ok(OsString::from_vec(path).into())
 }
 
+/// The names of the variables in `text`, as far as it is well formed.
+pub fn variables_in(mut text: &str) -> Vec<&str> {
+    let mut names = Vec::new();
+    while let Some((_, after)) = text.split_once('$') {
+        if let Some(after) = after.strip_prefix('$') {
+            text = after;
+            continue;
+        }
+        let Ok((name, default, after)) = split_reference(after) else { break };
+        names.push(name);
+        names.extend(default.into_iter().flat_map(variables_in));
+        text = after;
+    }
+    names
+}
+
 /// Splits what follows a `$` into the name, the default and the remaining text.
 fn split_reference(text: &str) -> Result<(&str, Option<&str>, &str), ExpandError> {
     let in_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
@@ -85,6 +101,11 @@ mod tests {
         assert_eq!(expanded("~/$USER/${USER}x/$$/~"), Ok("/h/me/mex/$/~".into()));
         assert_eq!(expanded("${EMPTY:-~/.config}/x"), Ok("/h/.config/x".into()));
         assert_eq!(expanded("${USER:-other}"), Ok("me".into()));
+    }
+
+    #[test]
+    fn every_variable_is_listed() {
+        assert_eq!(variables_in("~/$A/$$B/${C:-/x/$D}/${E}"), ["A", "C", "D", "E"]);
     }
 
     #[test]

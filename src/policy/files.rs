@@ -49,6 +49,9 @@ pub struct FileRule {
     pub at: Option<PathBuf>,
     /// Whether the path may be missing.
     pub optional: bool,
+    /// Whether planning found the path with a pattern. A jail is not told of such a hidden name.
+    #[serde(skip)]
+    pub is_match: bool,
     pub source: Source,
 }
 
@@ -59,6 +62,7 @@ impl FileRule {
             path: path.into(),
             at: None,
             optional: source.is_built_in() || source.binds(),
+            is_match: false,
             source,
         }
     }

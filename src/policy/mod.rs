@@ -11,6 +11,7 @@ pub mod hosts;
 pub mod json;
 pub mod limits;
 pub mod network;
+pub mod path_pattern;
 pub mod pattern;
 pub mod secrets;
 pub mod seed;
@@ -18,11 +19,12 @@ pub mod slurm;
 pub mod source;
 pub mod tree;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use source::Sourced;
+use files::Access;
+use source::{Source, Sourced};
 
 /// All layers of configuration, merged.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -34,6 +36,8 @@ pub struct Policy {
     pub config_dir: PathBuf,
     pub state_dir: PathBuf,
     pub files: Vec<files::FileRule>,
+    /// The `hide` and `protect` rules that have wildcards. Planning finds their matches.
+    pub patterns: Vec<path_pattern::PatternRule>,
     pub home: Sourced<files::Home>,
     pub gpus: Option<Sourced<bool>>,
     pub env: environment::Environment,
@@ -54,6 +58,57 @@ pub struct Policy {
     pub notices: Vec<String>,
     pub agents: Vec<agent::Agent>,
     pub agent_state: Sourced<agent::StateScope>,
+}
+
+/// A policy that is still being put together.
+pub type Draft = Policy;
+
+impl Draft {
+    pub fn finish(self) -> Policy {
+        self
+    }
+}
+
+impl Policy {
+    /// A copy from which to make another policy.
+    pub fn to_draft(&self) -> Draft {
+        self.clone()
+    }
+
+    /// The source of each `hide` rule, built-in ones too, that covers an absolute path of the host
+    /// as it is spelled or as it really is. `resolve` gives the real form of a path.
+    pub fn hidden_by(&self, path: &Path, resolve: impl Fn(&Path) -> PathBuf) -> Vec<&Source> {
+        self.hiding_sources(path, resolve, |_| true)
+    }
+
+    /// The same question, for the rules that the user, the site or the project wrote.
+    pub fn is_hidden_by_user(&self, path: &Path, resolve: impl Fn(&Path) -> PathBuf) -> bool {
+        !self.hiding_sources(path, resolve, |source| !source.is_built_in()).is_empty()
+    }
+
+    fn hiding_sources(
+        &self,
+        path: &Path,
+        resolve: impl Fn(&Path) -> PathBuf,
+        counts: impl Fn(&Source) -> bool,
+    ) -> Vec<&Source> {
+        let real = resolve(path);
+        // What is left of the path below a rule's own, for each way to spell the two.
+        let below = |top: &Path| -> Vec<&Path> {
+            let real_top = resolve(top);
+            let pairs = [(path, top), (path, &real_top), (&real, &real_top)];
+            pairs.into_iter().filter_map(|(path, top)| path.strip_prefix(top).ok()).collect()
+        };
+        let literal = self.files.iter().filter(|rule| {
+            rule.access == Access::Hide && counts(&rule.source) && !below(&rule.path).is_empty()
+        });
+        let patterns = self.patterns.iter().filter(|rule| {
+            rule.access == Access::Hide
+                && counts(&rule.source)
+                && below(&rule.base).iter().any(|relative| rule.matcher().covers(relative))
+        });
+        literal.map(|rule| &rule.source).chain(patterns.map(|rule| &rule.source)).collect()
+    }
 }
 
 /// Which system calls a jail may make.
