@@ -15,6 +15,7 @@ use rcgen::{
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use time::{Duration, OffsetDateTime};
 
+use super::trust::cryptography;
 use crate::{
     policy::hosts::{Host, HostPattern, Hosts},
     sys::{lock, random},
@@ -55,7 +56,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let key = new_key()?;
         let leaf = params.signed_by(&key, &self.issuer).map_err(io::Error::other)?;
-        let mut config = ServerConfig::builder_with_provider(super::cryptography())
+        let mut config = ServerConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_no_client_auth()

@@ -9,7 +9,7 @@ use hyper::{
     http::request::Parts,
 };
 
-use super::{Broker, DISTINCT_LENGTH, login::Account};
+use super::{login::Account, secret::Secret, store::Broker};
 use crate::policy::{
     credentials::{is_meant_for, lists_request, tag},
     hosts::{Host, HostPattern},
@@ -38,7 +38,7 @@ impl Server<'_> {
 /// A secret that was put into a request.
 pub struct Used {
     pub name: String,
-    real: String,
+    real: Secret,
     account: Option<Arc<Account>>,
 }
 
@@ -55,7 +55,7 @@ impl<T: Into<String>> From<T> for Rejection {
     }
 }
 
-struct Dresser<'a> {
+struct Injector<'a> {
     broker: &'a Broker,
     server: &'a Server<'a>,
     method: &'a Method,
@@ -65,7 +65,7 @@ struct Dresser<'a> {
 }
 
 impl Broker {
-    /// Makes a request to a covered server fit to send.
+    /// Puts the real secrets into a request to a covered server, or says why it must not be sent.
     pub fn dress(&self, request: &mut Parts, server: &Server) -> Result<Vec<Used>, Rejection> {
         let Parts { method, uri, headers, .. } = request;
         if [Method::TRACE, Method::CONNECT].contains(method) {
@@ -77,7 +77,7 @@ impl Broker {
                 .accounts
                 .iter()
                 .any(|account| account.is_in_use() && server.is_among(&account.hosts));
-        let mut dresser = Dresser {
+        let mut injector = Injector {
             broker: self,
             server,
             method,
@@ -89,30 +89,31 @@ impl Broker {
             if is_key_header(name.as_str())
                 || keys().any(|key| key.rule.headers.iter().any(|own| own == name.as_str()))
             {
-                let text = dresser.header(&String::from_utf8_lossy(value.as_bytes()))?;
+                let text = injector.header(&String::from_utf8_lossy(value.as_bytes()))?;
                 *value = HeaderValue::from_str(&text).map_err(|_| "a header of it is malformed")?;
+                value.set_sensitive(true);
             }
         }
         let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         for (_, value) in query.filter(|(name, _)| is_key_parameter(name)) {
-            dresser.check_own(&value)?;
+            injector.check_own(&value)?;
         }
         // Browsers cannot set headers on a WebSocket, so some services take a key as a protocol's name.
         for protocols in headers.get_all(header::SEC_WEBSOCKET_PROTOCOL) {
             for protocol in String::from_utf8_lossy(protocols.as_bytes()).split(',') {
                 protocol
                     .split_once("key.")
-                    .map_or(Ok(()), |(_, key)| dresser.check_own(key.trim()))?;
+                    .map_or(Ok(()), |(_, key)| injector.check_own(key.trim()))?;
             }
         }
         if is_exclusive {
             drop_login_cookies(headers);
         }
-        Ok(dresser.used)
+        Ok(injector.used)
     }
 }
 
-impl Dresser<'_> {
+impl Injector<'_> {
     fn header(&mut self, value: &str) -> Result<String, Rejection> {
         match value.trim().split_once(' ') {
             Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => match decoded(pair) {
@@ -139,10 +140,8 @@ impl Dresser<'_> {
             is_word && !is_secret_value(half.as_bytes())
         };
         if let Some(real) = self.swap(password)? {
-            return Ok(format!(
-                "{}:{real}",
-                if is_name(user) { user.into() } else { self.word(user)? }
-            ));
+            let user = if is_name(user) { user.into() } else { self.word(user)? };
+            return Ok(format!("{user}:{}", real.expose()));
         }
         let is_filler = password.is_empty()
             || password.eq_ignore_ascii_case("x")
@@ -155,11 +154,14 @@ impl Dresser<'_> {
     }
 
     fn word(&mut self, word: &str) -> Result<String, Rejection> {
-        self.swap(word)?.map_or_else(|| self.check_own(word).map(|()| word.into()), Ok)
+        match self.swap(word)? {
+            Some(real) => Ok(real.expose().into()),
+            None => self.check_own(word).map(|()| word.into()),
+        }
     }
 
     /// The secret that this word stands for here, if any. It takes the place of the whole word.
-    fn swap(&mut self, word: &str) -> Result<Option<String>, Rejection> {
+    fn swap(&mut self, word: &str) -> Result<Option<Secret>, Rejection> {
         let Some(used) = self.find(word)? else { return Ok(None) };
         if !self.server.is_private {
             return Err(format!("{} is never sent in clear text; use HTTPS", used.name).into());
@@ -218,7 +220,7 @@ impl Dresser<'_> {
     /// Refuses a key that the user did not give to this jail.
     fn check_own(&self, word: &str) -> Result<(), Rejection> {
         let is_own = word.is_empty()
-            || self.broker.passed.iter().any(|passed| passed == word)
+            || self.broker.passed.iter().any(|passed| passed.is(word))
             || self.broker.keys.iter().any(|key| key.placeholder == word);
         if is_own || !self.is_exclusive {
             return Ok(());
@@ -266,8 +268,8 @@ impl Used {
         {
             account.note_rejected(&self.real);
         }
-        for value in headers.values_mut().filter(|_| self.real.len() >= DISTINCT_LENGTH) {
-            if String::from_utf8_lossy(value.as_bytes()).contains(&self.real) {
+        for value in headers.values_mut() {
+            if self.real.is_in(value.as_bytes()) {
                 *value = HeaderValue::from_static(crate::policy::secrets::REDACTED);
             }
         }

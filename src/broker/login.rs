@@ -17,13 +17,16 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::locks::Locks;
+use super::{locks::Locks, secret::Secret};
 use crate::{
-    host::{Host, reach::Reachable},
+    host::{
+        Host,
+        taint::{Taint, UnredirectedPath},
+    },
     policy::{
         Policy,
         agent::Agent,
-        credentials::{Login, MARK, placeholder, tag},
+        credentials::{Login, MARK, tag},
         expand::expand,
         files::Access,
         hosts::HostPattern,
@@ -47,10 +50,24 @@ pub struct Account {
     pub hosts: Vec<HostPattern>,
     /// The host's file as the agent spells it, beside which its locks are.
     pub file: PathBuf,
-    real: PathBuf,
+    real: UnredirectedPath,
     is_in_use: AtomicBool,
     /// The access token that a server last refused.
-    rejected: Mutex<Option<String>>,
+    rejected: Mutex<Option<Secret>>,
+}
+
+/// The content of the host's login file. Like a [`Secret`], it cannot be printed or serialised.
+struct Tokens(Value);
+
+impl Tokens {
+    fn secret(&self, field: &str) -> Option<Secret> {
+        text_at(&self.0, field).map(Secret::new)
+    }
+
+    /// A field that the profile lists as holding no secret.
+    fn public(&self, field: &str) -> Option<&Value> {
+        self.0.pointer(field)
+    }
 }
 
 /// A request to the issuer, as JSON or as a form.
@@ -61,22 +78,15 @@ pub struct Renewal {
 
 impl Account {
     /// The user's login to this agent, if they have one and have not hidden it.
-    pub(super) fn find(
-        host: &Host,
-        policy: &Policy,
-        reachable: &Reachable,
-        agent: &Agent,
-    ) -> Option<Self> {
+    pub(super) fn find(host: &Host, policy: &Policy, taint: &Taint, agent: &Agent) -> Option<Self> {
         let login = agent.login.clone()?;
         let file = expand(&login.from, &host.variables).ok()?;
-        let real = host.paths.resolve(&file);
+        let real = taint.follow(&file).ok()?;
         let mut hidden = policy.files.iter().filter(|rule| {
             rule.access == Access::Hide
                 && matches!(rule.source.authority, Authority::User | Authority::Binding)
         });
-        if reachable.planted(&real).is_some()
-            || hidden.any(|rule| real.path.starts_with(host.paths.resolve(&rule.path).path))
-        {
+        if hidden.any(|rule| real.starts_with(host.paths.resolve(&rule.path).path)) {
             return None;
         }
         let key_hosts = login.key_hosts.iter().flat_map(|host| host.parse());
@@ -86,12 +96,12 @@ impl Account {
             login,
             hosts,
             file,
-            real: real.path,
+            real,
             is_in_use: true.into(),
             rejected: Mutex::default(),
         };
         let tokens = account.read().ok()?;
-        let has_token = account.secret_fields().any(|field| text_at(&tokens, field).is_some());
+        let has_token = account.secret_fields().any(|field| tokens.secret(field).is_some());
         has_token.then_some(account)
     }
 
@@ -100,8 +110,8 @@ impl Account {
         [access, refresh].into_iter().chain(identity).chain(key)
     }
 
-    fn read(&self) -> io::Result<Value> {
-        Ok(serde_json::from_str(&read_text(&self.real)?)?)
+    fn read(&self) -> io::Result<Tokens> {
+        Ok(Tokens(serde_json::from_str(&read_text(&self.real)?)?))
     }
 
     /// False once the jail is found to have a login of its own.
@@ -113,19 +123,19 @@ impl Account {
         word.contains(&tag(&format!("{}{field}", self.name)))
     }
 
-    fn placeholder(&self, tokens: &Value, field: &str) -> Option<String> {
-        text_at(tokens, field).map(|real| placeholder(&format!("{}{field}", self.name), real))
+    fn placeholder(&self, tokens: &Tokens, field: &str) -> Option<String> {
+        tokens.secret(field).map(|real| real.placeholder(&format!("{}{field}", self.name)))
     }
 
-    pub(super) fn current(&self, field: &str) -> Option<String> {
+    pub(super) fn current(&self, field: &str) -> Option<Secret> {
         // An agent that saves in place leaves the file empty for a moment.
         let tokens =
             (0..3).find_map(|_| self.read().inspect_err(|_| std::thread::yield_now()).ok())?;
-        text_at(&tokens, field).map(Into::into)
+        tokens.secret(field)
     }
 
-    pub(super) fn note_rejected(&self, token: &str) {
-        *lock(&self.rejected) = Some(token.into());
+    pub(super) fn note_rejected(&self, token: &Secret) {
+        *lock(&self.rejected) = Some(token.clone());
     }
 
     /// Puts placeholders into the jail's file, below `state`. Returns false if that holds a login
@@ -146,7 +156,7 @@ impl Account {
         let (tokens, mut after) = (self.read()?, before.clone());
         let Login { keep, expiry, issued, scopes, .. } = &self.login;
         for field in keep.iter().chain(expiry).chain(issued).chain(scopes) {
-            set_at(&mut after, field, tokens.pointer(field).cloned());
+            set_at(&mut after, field, tokens.public(field).cloned());
         }
         for field in self.secret_fields() {
             set_at(&mut after, field, self.placeholder(&tokens, field).map(Value::from));
@@ -182,11 +192,11 @@ impl Account {
             Locks::take(&self.login, self.file.parent().ok_or(io::ErrorKind::InvalidInput)?)
                 .await?;
         let mut tokens = self.read()?;
-        let is_rejected = lock(&self.rejected).as_deref() == text_at(&tokens, &self.login.access);
+        let is_rejected = *lock(&self.rejected) == tokens.secret(&self.login.access);
         if is_rejected || self.life(&tokens).is_none_or(|life| life < DUE) {
-            let spent = text_at(&tokens, &self.login.refresh)
-                .ok_or_else(|| io::Error::other("the host is logged out"))?
-                .to_owned();
+            let spent = tokens
+                .secret(&self.login.refresh)
+                .ok_or_else(|| io::Error::other("the host is logged out"))?;
             let draft = Draft::reserve(&self.real).map_err(|error| {
                 io::Error::other(format!(
                     "new tokens could not be saved beside {}: {error}",
@@ -196,23 +206,23 @@ impl Account {
             let (kind, body) = asked.with_token(&spent);
             let (status, answer) = post(kind, body).await?;
             if !status.is_success() {
-                let answer = String::from_utf8_lossy(&answer).replace(&spent, MARK);
+                let answer = String::from_utf8_lossy(&answer).replace(spent.expose(), MARK);
                 return Ok((status, redact(answer.as_bytes()).into()));
             }
             // The agent may have saved other things meanwhile.
             tokens = self.read().unwrap_or(tokens);
             self.absorb(&mut tokens, &serde_json::from_slice(&answer)?);
-            draft.save(&serde_json::to_vec_pretty(&tokens)?, &self.real)?;
+            draft.save(&serde_json::to_vec_pretty(&tokens.0)?, &self.real)?;
         }
         Ok((StatusCode::OK, serde_json::to_vec(&self.answer(&tokens))?))
     }
 
     /// How many milliseconds the access token has left, if that is known.
-    fn life(&self, tokens: &Value) -> Option<u64> {
-        let stated = self.login.expiry.as_ref().and_then(|field| tokens.pointer(field)?.as_u64());
+    fn life(&self, tokens: &Tokens) -> Option<u64> {
+        let stated = self.login.expiry.as_ref().and_then(|field| tokens.public(field)?.as_u64());
         let claimed = || {
             let claims = BASE64_URL_SAFE_NO_PAD
-                .decode(text_at(tokens, &self.login.access)?.split('.').nth(1)?)
+                .decode(tokens.secret(&self.login.access)?.expose().split('.').nth(1)?)
                 .ok()?;
             serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_u64()?.checked_mul(1000)
         };
@@ -226,7 +236,7 @@ impl Account {
             .chain(identity.iter().map(|field| ("id_token", field)))
     }
 
-    fn absorb(&self, tokens: &mut Value, answer: &Value) {
+    fn absorb(&self, Tokens(tokens): &mut Tokens, answer: &Value) {
         let Login { expiry, issued, .. } = &self.login;
         for (name, field) in self
             .token_names()
@@ -247,7 +257,7 @@ impl Account {
     }
 
     /// Made from the file, so that nothing of the issuer's own answer gets in.
-    fn answer(&self, tokens: &Value) -> Value {
+    fn answer(&self, tokens: &Tokens) -> Value {
         let mut answer = json!({ "token_type": "Bearer", "expires_in": self.life(tokens).map_or(3600, |life| life / 1000) });
         for (name, field) in self.token_names() {
             set_at(
@@ -257,7 +267,7 @@ impl Account {
             );
         }
         let scopes =
-            self.login.scopes.as_ref().and_then(|field| tokens.pointer(field)).map(|scopes| {
+            self.login.scopes.as_ref().and_then(|field| tokens.public(field)).map(|scopes| {
                 match scopes {
                     Value::Array(list) => {
                         list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ").into()
@@ -272,12 +282,12 @@ impl Account {
 
 impl Renewal {
     /// Only the client's own name goes along. With a `scope`, a jail could narrow the host's login.
-    fn with_token(mut self, token: &str) -> (&'static str, Vec<u8>) {
+    fn with_token(mut self, token: &Secret) -> (&'static str, Vec<u8>) {
         self.fields.retain(|name, value| {
             ["grant_type", "client_id", "client_secret"].contains(&name.as_str())
                 && value.is_string()
         });
-        self.fields.insert("refresh_token".into(), token.into());
+        self.fields.insert("refresh_token".into(), token.expose().into());
         if !self.is_form {
             return ("application/json", Value::from(self.fields).to_string().into());
         }

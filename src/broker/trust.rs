@@ -1,7 +1,7 @@
 //! The certificate authorities that the host trusts: for checking servers, and for the jail's
 //! clients, who must trust the run's own beside them.
 
-use std::{fs, io, path::PathBuf, sync::Arc};
+use std::{fs, io, sync::Arc};
 
 use rustls::{
     ClientConfig, RootCertStore,
@@ -9,7 +9,10 @@ use rustls::{
 };
 
 use crate::{
-    host::{Host, reach::Reachable},
+    host::{
+        Host,
+        taint::{Taint, TrustedPath},
+    },
     plan::{OWN_DIR, StandIns, view::Node},
     sys::read::paths_in,
 };
@@ -19,31 +22,31 @@ include!(concat!(env!("OUT_DIR"), "/trust.rs"));
 /// The host's files of certificates. None is one that a jail could have written.
 #[derive(Default)]
 pub struct Trust {
-    system: Option<PathBuf>,
-    named: Vec<(&'static str, PathBuf)>,
-    directories: Vec<PathBuf>,
+    system: Option<TrustedPath>,
+    named: Vec<(&'static str, TrustedPath)>,
+    directories: Vec<TrustedPath>,
 }
 
 impl Trust {
-    pub fn find(host: &Host, reachable: &Reachable) -> Self {
+    pub fn find(host: &Host, taint: &Taint) -> Self {
         let variables = REPLACING.iter().chain(REPLACING_IF_SET).chain(ADDING);
         let named = variables
-            .filter_map(|&name| Some((name, reachable.trusted(host.variable(name)?.as_ref())?)));
+            .filter_map(|&name| Some((name, taint.trusted(host.variable(name)?.as_ref())?)));
         let directories = host.variable("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths);
         Self {
-            system: SYSTEM_BUNDLES.iter().find_map(|path| reachable.trusted(path.as_ref())),
+            system: SYSTEM_BUNDLES.iter().find_map(|path| taint.trusted(path.as_ref())),
             named: named.collect(),
-            directories: directories.filter_map(|dir| reachable.trusted(&dir)).collect(),
+            directories: directories.filter_map(|dir| taint.trusted(&dir)).collect(),
         }
     }
 
     /// Gives the jail each of these files with `authority` added, and the variables that name them.
     pub fn extend_with(&self, authority: &str, stand_ins: &mut StandIns) {
-        let extended = |source: &PathBuf| Node::Extended {
-            source: source.clone(),
+        let extended = |source: &TrustedPath| Node::Extended {
+            source: source.to_path_buf(),
             addition: format!("\n{authority}"),
         };
-        let mut made: Vec<(Option<&PathBuf>, String)> = Vec::new();
+        let mut made: Vec<(Option<&TrustedPath>, String)> = Vec::new();
         for name in REPLACING.iter().chain(REPLACING_IF_SET).chain(ADDING) {
             let source = match self.named.iter().find(|(variable, _)| variable == name) {
                 Some((_, path)) => Some(path),
@@ -53,7 +56,9 @@ impl Trust {
             let index = made.iter().position(|(from, _)| *from == source).unwrap_or_else(|| {
                 let path = format!("{OWN_DIR}/authorities/{}.pem", made.len());
                 let node = match source {
-                    Some(system) if source == self.system.as_ref() => Node::Link(system.clone()),
+                    Some(system) if source == self.system.as_ref() => {
+                        Node::Link(system.to_path_buf())
+                    }
                     Some(other) => extended(other),
                     None => Node::Generated(authority.into()),
                 };
@@ -64,14 +69,14 @@ impl Trust {
             stand_ins.variables.push(((*name).into(), made[index].1.clone()));
         }
         // For clients that read no variable, or whose environment was cleared.
-        stand_ins.files.extend(self.system.iter().map(|path| (path.clone(), extended(path))));
+        stand_ins.files.extend(self.system.iter().map(|path| (path.to_path_buf(), extended(path))));
     }
 
     pub fn client_config(&self) -> io::Result<Arc<ClientConfig>> {
         let listed = self.directories.iter().flat_map(|dir| paths_in(dir));
         let named = self.named.iter().map(|(_, path)| path);
         let mut roots = RootCertStore::empty();
-        for path in self.system.iter().chain(named).cloned().chain(listed) {
+        for path in self.system.iter().chain(named).map(|path| path.to_path_buf()).chain(listed) {
             let text = fs::read(path).unwrap_or_default();
             roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&text).flatten());
         }
@@ -80,7 +85,7 @@ impl Trust {
                 "this host has no certificate authorities; set SSL_CERT_FILE",
             ));
         }
-        let mut config = ClientConfig::builder_with_provider(super::cryptography())
+        let mut config = ClientConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_root_certificates(roots)
@@ -88,4 +93,9 @@ impl Trust {
         config.alpn_protocols = vec![b"http/1.1".into()];
         Ok(Arc::new(config))
     }
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds anywhere")]
+pub(super) fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }

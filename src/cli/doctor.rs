@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Outcome, errand::Errand, print};
 use crate::{
     config,
-    host::{Host, obstacles, reach::Reachable},
+    host::{Host, obstacles, taint::Taint},
     limits::Cgroup,
     policy::{limits::Limit, source::Sourced},
     sys::kernel::landlock_abi,
@@ -130,11 +130,9 @@ fn cgroup(host: &Host) -> Result<Check, config::ConfigError> {
         .into_iter()
         .map(|(limit, value)| (limit, Sourced { value, ..Sourced::default() }))
         .collect();
-    let reachable =
-        Reachable::new(host, &config::load_settings(host)?, config::NO_PROJECT.as_ref());
-    let held = Cgroup::make(host, &reachable, &limits)
-        .map(|cgroup| cgroup.held.clone())
-        .unwrap_or_default();
+    let taint = Taint::new(host, &config::load_settings(host)?, config::NO_PROJECT.as_ref());
+    let held =
+        Cgroup::make(host, &taint, &limits).map(|cgroup| cgroup.held.clone()).unwrap_or_default();
     let missing: Vec<_> = wanted
         .iter()
         .filter(|(limit, _)| !held.contains(limit))

@@ -18,7 +18,7 @@ use crate::{
     host::{
         Host,
         project::{Project, ProjectError},
-        reach::Reachable,
+        taint::Taint,
     },
     kernels::{
         companion,
@@ -90,13 +90,14 @@ fn install(host: &Host, name: &str, jail: &Forwarded) -> Result<(), Box<dyn Erro
     let nowhere = Path::new(config::NO_PROJECT);
     let policy = config::load(host, nowhere, None, &jail.options)?;
     // A link on PATH outlasts an upgrade, where the real path may hold a version.
-    let program = std::env::current_exe()?;
-    let linked = host.find_program(&Reachable::new(host, &policy, nowhere), "agent-sandbox");
-    let program = linked.filter(|link| host.paths.resolve(link).path == program).unwrap_or(program);
+    let own = std::env::current_exe()?;
+    let linked = Taint::new(host, &policy, nowhere).find_program("agent-sandbox");
+    let program = linked.filter(|link| host.paths.resolve(link).path == own);
+    let program = program.as_deref().unwrap_or(&own);
     let options = jail.words.iter().map(|word| word.to_str().map(String::from));
     let options =
         options.collect::<Option<_>>().ok_or("a kernelspec can hold only UTF-8 options")?;
-    let spec = spec.jailed(original, &dir, &program, options)?;
+    let spec = spec.jailed(original, &dir, program, options)?;
     spec.write(&dir, original)?;
     let command = spec.metadata.twin.map(|twin| command_line(&twin.command)).unwrap_or_default();
     say(format_args!("installed {name}{SUFFIX} in {}\nit runs {command}", shown(&dir)));
@@ -154,8 +155,8 @@ impl Kernel {
         let project = self.project(host)?;
         // No profile by the command's name, which a jail may have chosen.
         let load = |options: &Options| config::load(host, &project.path, None, options);
-        let reachable = Reachable::new(host, &load(&options)?, &project.path);
-        let connection = Connection::open(host, &reachable, &self.connection_file)?;
+        let taint = Taint::new(host, &load(&options)?, &project.path);
+        let connection = Connection::open(host, &taint, &self.connection_file)?;
         connection.grant(&mut options);
         let (given, own) =
             (self.connection_file.to_string_lossy(), connection.file.to_string_lossy());

@@ -395,7 +395,7 @@ impl<'a> Merger<'a> {
             self.has_registries = true;
             let source = Source::built_in("your package managers' settings");
             let reachable = Reachable::new(self.host, &self.policy, self.project);
-            let found = self.host.packages(&reachable).registries.iter();
+            let found = self.host.packages(&reachable).registries.into_iter();
             registries.extend(found.map(|registry| (registry.to_string(), source.clone())));
         }
         let network = &mut self.policy.network;

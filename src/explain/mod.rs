@@ -8,7 +8,7 @@ use std::{fmt, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    broker::Broker,
+    broker::{Broker, disclosure::Audience},
     host::Host,
     plan::Plan,
     policy::{Policy, network::Network, source::Source},
@@ -23,7 +23,7 @@ pub struct Explainer<'a> {
     pub network: &'a Network,
     pub plan: &'a Plan,
     pub broker: &'a Broker,
-    /// When the jail itself asks: its refusals so far. It is told nothing of what the host holds.
+    /// When the jail itself asks: its refusals so far.
     pub inside: Option<Vec<Refused>>,
 }
 
@@ -101,6 +101,10 @@ impl Rule {
 }
 
 impl Explainer<'_> {
+    fn audience(&self) -> Audience {
+        if self.inside.is_some() { Audience::Jail } else { Audience::User }
+    }
+
     pub fn answer(&self, question: &Question) -> Result<Answer, String> {
         Ok(match question {
             Question::Summary => Answer::Summary(self.summary()),

@@ -2,10 +2,10 @@
 
 use super::{Explainer, Rule, Summary, VERSION};
 use crate::{
+    broker::disclosure,
     egress::lost_ports,
     plan::view::Node,
-    policy::{environment::Verdict, files::Access, network::Mode},
-    records::without_secrets,
+    policy::{environment::Verdict, network::Mode},
     text::{quoted, shown},
 };
 
@@ -13,7 +13,7 @@ const RECENT_REFUSALS: usize = 20;
 
 impl Explainer<'_> {
     pub(super) fn summary(&self) -> Summary {
-        let Self { policy, plan, .. } = self;
+        let Self { policy, plan, broker, .. } = self;
         let refused = self
             .inside
             .iter()
@@ -29,9 +29,9 @@ impl Explainer<'_> {
             )
         });
         let shorten = |word: &String| quoted(&format!("{word:.200}"));
-        Summary {
+        let mut summary = Summary {
             version: VERSION,
-            command: without_secrets(&plan.command.arguments)
+            command: disclosure::command(broker, &plan.command.arguments)
                 .iter()
                 .take(100)
                 .map(shorten)
@@ -57,11 +57,18 @@ impl Explainer<'_> {
                 .chain(plan.notices.clone())
                 .collect(),
             refused: refused.cloned().collect(),
+        };
+        let rules = [&mut summary.files, &mut summary.network, &mut summary.environment];
+        let of_rules =
+            rules.into_iter().flatten().flat_map(|rule| [&mut rule.subject, &mut rule.source]);
+        for text in of_rules.chain(&mut summary.notes) {
+            *text = disclosure::text(broker, text);
         }
+        summary
     }
 
     fn files(&self) -> Vec<Rule> {
-        let Self { host, plan, .. } = self;
+        let Self { host, policy, plan, .. } = self;
         let nodes = plan
             .view
             .iter()
@@ -90,13 +97,7 @@ impl Explainer<'_> {
                 }
                 _ => None,
             });
-        let hiding = plan.rules.iter().filter(|rule| {
-            rule.access == Access::Hide && plan.rules.decide(&rule.path) == Some(rule)
-        });
-        let hiding = hiding.filter(|rule| {
-            !rule.source.is_built_in()
-                || (self.inside.is_none() && host.paths.entry(&rule.path).is_ok())
-        });
+        let hiding = self.audience().hide_rules(host, policy, plan).into_iter();
         nodes.chain(hiding.map(|rule| Rule::new("hide", shown(&rule.path), &rule.source))).collect()
     }
 
@@ -153,9 +154,8 @@ impl Explainer<'_> {
 
     fn environment(&self) -> Vec<Rule> {
         let Self { host, policy, broker, .. } = self;
-        let decided = host.variables.iter().filter(|(name, _)| {
-            self.inside.is_none() && broker.keys().all(|rule| **name != *rule.name)
-        });
+        let decided = self.audience().host_variables(host);
+        let decided = decided.filter(|(name, _)| broker.keys().all(|rule| **name != *rule.name));
         let judge = policy.env.judge();
         let decided = decided.filter(|(name, value)| {
             !matches!(

@@ -7,12 +7,13 @@ pub mod mounts;
 pub mod obstacles;
 pub mod packages;
 pub mod paths;
+pub mod programs;
 pub mod project;
 pub mod reach;
 pub mod survey;
+pub mod taint;
 
 use std::{
-    cell::OnceCell,
     ffi::OsStr,
     io,
     path::{Path, PathBuf},
@@ -20,7 +21,6 @@ use std::{
 
 use crate::{policy::expand::Variables, text::shown};
 use accounts::Accounts;
-use packages::Packages;
 use paths::Resolver;
 
 /// What the C library searches when `PATH` is unset, and a little more.
@@ -43,7 +43,6 @@ pub struct Host {
     pub home: PathBuf,
     pub accounts: Accounts,
     pub paths: Resolver,
-    packages: OnceCell<Packages>,
 }
 
 impl Host {
@@ -68,18 +67,7 @@ impl Host {
         }
         variables.insert("HOME".into(), home.clone().into());
 
-        Ok(Self {
-            variables,
-            directory,
-            home,
-            accounts,
-            paths: Resolver::default(),
-            packages: OnceCell::new(),
-        })
-    }
-
-    pub fn packages(&self, reachable: &reach::Reachable) -> &Packages {
-        self.packages.get_or_init(|| Packages::read(self, reachable))
+        Ok(Self { variables, directory, home, accounts, paths: Resolver::default() })
     }
 
     /// A variable that is set and not empty.
@@ -93,18 +81,6 @@ impl Host {
     /// A path from the command line. Shells leave the `~` of `--read=~/data` alone.
     pub fn locate(&self, path: &Path) -> PathBuf {
         paths::rebased(path, "~".as_ref(), &self.home).unwrap_or_else(|| self.directory.join(path))
-    }
-
-    /// The directories on `PATH` that no jail could have written.
-    pub fn trusted_path(&self, reachable: &reach::Reachable) -> Vec<PathBuf> {
-        let path = self.variable("PATH").unwrap_or(DEFAULT_PATH.as_ref());
-        std::env::split_paths(path).filter(|dir| reachable.trusted(dir).is_some()).collect()
-    }
-
-    /// A program that is safe to run outside a jail, as it is spelled.
-    pub fn find_program(&self, reachable: &reach::Reachable, name: &str) -> Option<PathBuf> {
-        let mut places = self.trusted_path(reachable).into_iter().map(|dir| dir.join(name));
-        places.find(|path| reachable.trusted(path).is_some())
     }
 
     /// Our directory below the one that an XDG variable names.

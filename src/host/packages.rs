@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use super::{Host, reach::Reachable};
+use super::{Host, taint::Taint};
 use crate::{
     policy::{
         expand::expand,
@@ -26,7 +26,7 @@ pub struct Packages {
 }
 
 impl Packages {
-    pub(super) fn read(host: &Host, reachable: &Reachable) -> Self {
+    pub fn read(host: &Host, taint: &Taint) -> Self {
         let mut packages = Self::default();
         let listed = SETTINGS.iter().filter_map(|entry| {
             let (from, to) = entry.split_once(" => ").unzip();
@@ -38,8 +38,8 @@ impl Packages {
         });
         let named = SETTINGS_VARIABLES.iter().filter_map(|name| host.variable(name));
         for (from, to) in listed.chain(named.map(|path| (path.into(), Some(path.into())))) {
-            // What a jail may have written names no host.
-            let Some(real) = reachable.trusted(&from) else { continue };
+            // A jail that wrote one of these files could otherwise allow itself a host.
+            let Some(real) = taint.trusted(&from) else { continue };
             let original = read_text(&real).unwrap_or_default();
             let text = without_secrets(&original);
             let has_secret = || {
@@ -48,7 +48,7 @@ impl Packages {
                         || keys(line).any(|key| is_secret_name(key.as_bytes()))
                 })
             };
-            let to = to.or_else(|| has_secret().then_some(real));
+            let to = to.or_else(|| has_secret().then(|| real.to_path_buf()));
             packages.registries.extend(text.lines().flat_map(registries));
             packages.copies.extend(to.map(|to| (to, text)));
         }

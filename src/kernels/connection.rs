@@ -10,10 +10,13 @@ use std::{
 
 use serde_json::Value;
 
-use super::{KernelError, failed, unusable};
+use super::error::{KernelError, failed, unusable};
 use crate::{
     config::options::Options,
-    host::{Host, reach::Reachable},
+    host::{
+        Host,
+        taint::{Taint, TrustedPath},
+    },
     policy::network::Published,
     state::scratch::remove_tree,
     sys::read::read_text,
@@ -29,22 +32,20 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(host: &Host, reachable: &Reachable, spelled: &Path) -> Result<Self, KernelError> {
+    pub fn open(host: &Host, taint: &Taint, spelled: &Path) -> Result<Self, KernelError> {
         // A jail that could write these would choose the next one's ports, or where Jupyter connects.
-        let out_of_reach = |spelled: &Path, remedy: &str| {
-            let real = host.paths.resolve(&host.directory.join(spelled));
-            match reachable.planted(&real).is_some() || reachable.holder(&real.path).is_some() {
-                true => Err(unusable(
-                    real.path,
-                    format_args!("a jail can write there; {remedy} outside the project"),
-                )),
-                false => Ok(real.path),
-            }
+        let trusted = |spelled: &Path, remedy: &str| {
+            let path = host.directory.join(spelled);
+            taint.check(&path).map_err(|_| {
+                let real = host.paths.resolve(&path).path;
+                unusable(real, format_args!("a jail can write there; {remedy} outside the project"))
+            })
         };
-        let file = out_of_reach(spelled, "set JUPYTER_RUNTIME_DIR to a directory")?;
-        let text = read_text(&file).map_err(failed("read", &file))?;
-        let wrong =
-            |problem: &str| unusable(&file, format_args!("it is not a connection file: {problem}"));
+        let file = trusted(spelled, "set JUPYTER_RUNTIME_DIR to a directory")?;
+        let text = read_text(&file).map_err(failed("read", &*file))?;
+        let wrong = |problem: &str| {
+            unusable(&*file, format_args!("it is not a connection file: {problem}"))
+        };
         let mut content: Value =
             serde_json::from_str(&text).map_err(|error| wrong(&error.to_string()))?;
         let port = |name| u16::try_from(content[name].as_u64()?).ok().filter(|&port| port != 0);
@@ -55,16 +56,16 @@ impl Connection {
             |address: IpAddr| address.is_unspecified() || address == IpAddr::from([127, 0, 0, 1]);
         match content["transport"].as_str().unwrap_or("tcp") {
             "tcp" if address == "localhost" || address.parse().is_ok_and(is_local) => {
-                Ok(Self { file, ports, sockets: None })
+                Ok(Self { file: file.to_path_buf(), ports, sockets: None })
             }
             "tcp" => Err(unusable(
-                &file,
+                &*file,
                 "a jailed kernel listens on loopback only; set KernelManager.ip to 127.0.0.1",
             )),
             "ipc" => {
-                let prefix = out_of_reach(address.as_ref(), "set KernelManager.ip to a path")?;
+                let prefix = trusted(address.as_ref(), "set KernelManager.ip to a path")?;
                 let sockets = Sockets::create(prefix.clone(), ports)
-                    .map_err(failed("make sockets at", prefix))?;
+                    .map_err(failed("make sockets at", &*prefix))?;
                 let file = sockets.dir.join("connection.json");
                 content["ip"] = sockets.dir.join("").to_string_lossy().into();
                 fs::write(&file, content.to_string()).map_err(failed("write", &file))?;
@@ -86,7 +87,7 @@ impl Connection {
 /// Jupyter wants IPC sockets among other kernels' files. So the kernel makes them in a directory
 /// of its own, and we move them out.
 pub struct Sockets {
-    prefix: PathBuf,
+    prefix: TrustedPath,
     ports: Vec<u16>,
     dir: PathBuf,
 }
@@ -98,7 +99,7 @@ fn suffixed(prefix: &Path, suffix: &str) -> PathBuf {
 }
 
 impl Sockets {
-    fn create(prefix: PathBuf, ports: Vec<u16>) -> io::Result<Self> {
+    fn create(prefix: TrustedPath, ports: Vec<u16>) -> io::Result<Self> {
         let dir = suffixed(&prefix, ".d");
         // A restart kills the kernel before, which leaves this behind.
         if dir.symlink_metadata().is_ok_and(|found| found.is_dir()) {

@@ -12,7 +12,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{KernelError, failed, unusable};
+use super::error::{KernelError, failed, unusable};
 use crate::{
     host::Host,
     sys::{dir::Dir, read::read_text},
@@ -70,12 +70,12 @@ pub fn user_dir(host: &Host) -> PathBuf {
 /// Every kernelspec by name. Jupyter is not asked, since it may lie in a project.
 pub fn all(host: &Host) -> BTreeMap<String, PathBuf> {
     let listed = |name| host.variable(name).into_iter().flat_map(std::env::split_paths);
-    let with_jupyter = listed("PATH").filter(|dir| dir.join("jupyter").exists());
+    let with_jupyter = host.programs("jupyter".as_ref());
     let prefixes = |prefixes: Vec<PathBuf>| {
         prefixes.into_iter().map(|prefix| prefix.join("share/jupyter/kernels"))
     };
     let active = listed("VIRTUAL_ENV").chain(listed("CONDA_PREFIX")).collect();
-    let others = with_jupyter.filter_map(|dir| Some(dir.parent()?.into()));
+    let others = with_jupyter.filter_map(|program| Some(program.parent()?.parent()?.into()));
     let dirs = (listed("JUPYTER_PATH").map(|dir| dir.join("kernels")))
         .chain(prefixes(active))
         .chain([user_dir(host)])

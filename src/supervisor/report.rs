@@ -4,26 +4,25 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     time::Duration,
 };
 
 use super::{End, Run, RunError};
 use crate::{
-    host::reach::Reachable,
+    broker::disclosure,
+    host::taint::Taint,
     jail::channel::Usage,
-    records::{
-        event::{self, Start, Summary},
-        without_secrets,
-    },
+    records::event::{self, Start, Summary},
     sys::dir::Dir,
-    text::shown,
 };
 
 pub fn start(run: &Run) -> Start {
     let Run { policy, plan, request, .. } = run;
     let mut rules: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    let mut add = |kind: &str, subject: String| rules.entry(kind.into()).or_default().push(subject);
+    let mut add = |kind: &str, subject: String| {
+        rules.entry(kind.into()).or_default().push(disclosure::text(&run.broker, &subject));
+    };
     for rule in policy.files.iter().filter(|rule| !rule.source.is_built_in()) {
         add(rule.access.word(), rule.path.to_string_lossy().into());
     }
@@ -49,7 +48,7 @@ pub fn start(run: &Run) -> Start {
     }
     Start {
         id: request.id.into(),
-        command: without_secrets(request.command)
+        command: disclosure::command(&run.broker, request.command)
             .iter()
             .take(1000)
             .map(|word| format!("{word:.4096}"))
@@ -91,20 +90,15 @@ pub enum Destination {
 impl Destination {
     pub fn open(run: &Run, spelled: &Path) -> io::Result<Self> {
         let spelled = run.host.directory.join(spelled);
-        if spelled.starts_with("/dev") && !spelled.starts_with("/dev/shm") {
+        // `/dev/stderr` and the like are links to streams. With `..` the path could lead anywhere.
+        let goes_up = spelled.components().any(|part| part == Component::ParentDir);
+        if spelled.starts_with("/dev") && !spelled.starts_with("/dev/shm") && !goes_up {
             return File::options().append(true).open(spelled).map(Self::Stream);
         }
         let (parent, name) =
             spelled.parent().zip(spelled.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-        let parent = run.host.paths.resolve(parent);
-        if let Some(link) = Reachable::new(run.host, run.policy, &run.plan.project).planted(&parent)
-        {
-            return Err(io::Error::other(format!(
-                "a jail could have made the link {}",
-                shown(&link.path)
-            )));
-        }
-        let dir = Dir::real(&parent.path)?;
+        let taint = Taint::new(run.host, run.policy, &run.plan.project);
+        let dir = Dir::real(&taint.follow(parent).map_err(io::Error::other)?)?;
         // An older report must not pass for this run's.
         dir.write(name.as_ref(), b"", 0o600)?;
         Ok(Self::Entry(dir, name.into()))

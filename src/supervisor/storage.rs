@@ -1,67 +1,98 @@
 //! Makes the directories that a plan mounts from the state directory, and seeds agents' state.
 
-use std::{fs::File, io, path::Path};
+use std::{
+    fs::{self, File, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::FileType;
 
 use super::Run;
 use crate::{
+    config::profiles::BuiltIn,
     guard::finish_killed_runs,
-    host::{Host, paths::Resolver, project::Project, reach::Reachable},
+    host::{
+        Host,
+        project::Project,
+        taint::{self, Taint},
+    },
     jail::{Step, StepError},
     plan::{Plan, storage_for, view::Node},
-    policy::{Policy, files::Access},
-    state::{LAYOUT, copies, points, project_id, scratch::Scratch, seed::Seeding},
+    policy::{
+        Policy,
+        files::{Access, FileRule},
+    },
+    state::{LAYOUT, copies, points, scratch::Scratch, seed::Seeding},
     sys::{dir::Dir, read::paths_in},
     text::shown,
 };
 
-/// What must be done on the host before it is planned for.
 pub fn settle(host: &Host, policy: &Policy, project: &Project) -> Result<(), StepError> {
-    finish_killed_runs(&policy.state_dir, &storage_for(host, policy, project));
-    reserve(&host.paths, policy, &project.path)
+    before_planning(host, policy, project, &Taint::new(host, policy, &project.path))
 }
 
-/// Creates our own directories if the jail could otherwise create them: only what exists can be
-/// covered.
-fn reserve(paths: &Resolver, policy: &Policy, project: &Path) -> Result<(), StepError> {
-    let grants = policy.files.iter().filter(|rule| rule.access == Access::Write);
-    let writable: Vec<_> =
-        grants.map(|rule| paths.resolve(&rule.path).path).chain([project.into()]).collect();
-    for own in [&policy.config_dir, &policy.state_dir].map(|dir| paths.resolve(dir)) {
-        if own.entry.is_err() && writable.iter().any(|top| own.path.starts_with(top)) {
+/// Makes the changes to the host that the plan must already see.
+pub fn before_planning(
+    host: &Host,
+    policy: &Policy,
+    project: &Project,
+    taint: &Taint,
+) -> Result<(), StepError> {
+    finish_killed_runs(&policy.state_dir, &storage_for(host, policy, project));
+    create_own_dirs(host, policy, taint)
+}
+
+/// Creates our own directories where a jail could otherwise create them, because a mount can
+/// protect only what exists.
+fn create_own_dirs(host: &Host, policy: &Policy, taint: &Taint) -> Result<(), StepError> {
+    for own in [&policy.config_dir, &policy.state_dir].map(|dir| host.paths.resolve(dir)) {
+        if own.entry.is_err()
+            && own.path.parent().and_then(|dir| taint.writable_root(dir)).is_some()
+        {
             Dir::create(&own.path).step(format_args!("create {}", shown(&own.path)))?;
             // Or the plan would still take it for missing, and leave it uncovered.
-            paths.forget();
+            host.paths.forget();
         }
     }
     Ok(())
 }
 
+/// Opens the state directory, and creates it on the first run.
 pub fn open(plan: &Plan) -> Result<Dir, StepError> {
-    let open = || {
-        let dir = Dir::create(&plan.state_dir)?;
-        let ours = format!("{LAYOUT}\n");
-        match dir.read("version".as_ref(), 64) {
-            Ok(found) if found == ours.as_bytes() => {}
-            Ok(_) => {
-                return Err(io::Error::other(
-                    "a newer agent-sandbox laid it out; upgrade this one",
-                ));
-            }
-            // It may have been made by hand, open to others.
-            Err(_) => {
-                std::fs::set_permissions(
-                    &plan.state_dir,
-                    std::os::unix::fs::PermissionsExt::from_mode(0o700),
-                )?;
-                dir.write("version".as_ref(), ours.as_bytes(), 0o600)?;
-            }
-        }
-        Ok(dir)
-    };
-    open().step(format_args!(
+    let dir = Dir::create(&plan.state_dir);
+    dir.and_then(|dir| check_version(&dir, &plan.state_dir).map(|()| dir)).step(format_args!(
         "keep state in {} (`state_dir` or $XDG_STATE_HOME moves it)",
         shown(&plan.state_dir)
     ))
+}
+
+/// Checks that the state directory at `path` has our layout, or marks a new one as having it.
+fn check_version(state: &Dir, path: &Path) -> io::Result<()> {
+    let name = Path::new("version");
+    let damaged = |how: &dyn std::fmt::Display| {
+        let file = path.join(name);
+        io::Error::other(format!(
+            "{} is damaged: {how}; remove that file, and the next run writes it again",
+            shown(&file)
+        ))
+    };
+    match state.read(name, 64) {
+        Ok(text) => match String::from_utf8_lossy(&text).trim().parse::<u32>() {
+            Ok(LAYOUT) => Ok(()),
+            Ok(found) if found > LAYOUT => {
+                Err(io::Error::other("a newer agent-sandbox laid it out; upgrade this one"))
+            }
+            _ => Err(damaged(&"it holds no version number")),
+        },
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            // The user may have made the directory by hand, open to others.
+            fs::set_permissions(path, Permissions::from_mode(0o700))?;
+            state.write(name, format!("{LAYOUT}\n").as_bytes(), 0o600)
+        }
+        Err(error) => Err(damaged(&error)),
+    }
 }
 
 /// What a run has until it is dropped.
@@ -76,14 +107,14 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError>
     let owner = plan.identity.works_for();
     let make = |path: &Path| {
         let parent = state.make_dir(path.iter().next().unwrap_or_default().as_ref())?;
-        parent.creating_for(owner).make_dir(&path.iter().skip(1).collect::<std::path::PathBuf>())
+        parent.creating_for(owner).make_dir(&path.iter().skip(1).collect::<PathBuf>())
     };
     let make =
         |path: &Path| make(path).step(format_args!("create {}", shown(&plan.state_dir.join(path))));
-    // Its mere presence marks a tree as a place that a jail has written.
+    // The project's own storage is also its marker for the taint check.
     let own = make(&plan.storage.project)?;
-    for root in plan.guarded.scope.roots.iter().filter(|root| !root.starts_with(&plan.project)) {
-        make(&Path::new("projects").join(project_id(root)))?;
+    for root in other_writable_roots(run) {
+        make(&taint::marker(root))?;
     }
     for (_, node) in plan.view.iter() {
         if let Node::Private { source } | Node::Host { source, access: Access::Write } = node
@@ -125,6 +156,23 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError>
     Ok((Held { _scratch: scratch, _points }, notices))
 }
 
+/// The directories and files outside the project that this jail can write.
+fn other_writable_roots<'a>(run: &'a Run) -> impl Iterator<Item = &'a PathBuf> {
+    let Run { host, plan, .. } = run;
+    let granted = plan.rules.iter().filter(|rule| rule.access == Access::Write);
+    // A grant that is shown at another path is only in the view.
+    let mounted = plan.view.iter().filter_map(|(_, node)| match node {
+        Node::Host { source, access: Access::Write } => Some(source),
+        _ => None,
+    });
+    let dirs = &plan.guarded.scope.roots;
+    let files = granted.map(|rule| &rule.path).chain(mounted).filter(move |path| {
+        host.paths.entry(path).is_ok_and(|entry| entry.kind == FileType::RegularFile)
+            && !dirs.iter().chain([&plan.state_dir]).any(|dir| path.starts_with(dir))
+    });
+    dirs.iter().filter(|dir| !dir.starts_with(&plan.project)).chain(files)
+}
+
 fn claim_points(plan: &Plan, state: &Dir, own: &Dir) -> Option<File> {
     let private = Node::Private { source: plan.state_dir.join(plan.storage.home()) };
     let (home, _) = plan.view.iter().find(|(_, node)| **node == private)?;
@@ -154,6 +202,17 @@ fn make_in_place(path: &Path, node: &Node) -> io::Result<()> {
     }
 }
 
+/// Whether this is the rule by which we hide the host's state of an agent that runs in this jail.
+/// Seeding reads that state, and nothing else that is hidden.
+fn hides_own_state(policy: &Policy, rule: &FileRule) -> bool {
+    let profiles = policy.config_dir.join("profiles");
+    rule.source.is_built_in()
+        && policy.agents.iter().any(|agent| {
+            BuiltIn::named(&agent.name).is_some_and(|profile| profile.source() == rule.source)
+                || Path::new(&*rule.source.origin) == profiles.join(format!("{}.toml", agent.name))
+        })
+}
+
 fn seed(
     run: &Run,
     seeds: &[crate::policy::seed::Seed],
@@ -161,18 +220,11 @@ fn seed(
     ledger: &Dir,
 ) -> io::Result<Vec<String>> {
     let Run { host, plan, policy, .. } = run;
-    let reachable = Reachable::new(host, policy, &plan.project);
-    let is_agent_state = |origin: &str| {
-        policy.agents.iter().any(|agent| origin.ends_with(&format!("{}.toml", agent.name)))
-    };
+    let taint = Taint::new(host, policy, &plan.project);
     let resolve = |path: &Path| {
-        let real = host.paths.resolve(path);
-        let is_hidden = plan.rules.over(&real.path).any(|rule| {
-            rule.access == Access::Hide
-                && !(rule.source.is_built_in() && is_agent_state(&rule.source.origin))
-        });
-        (real.entry.is_ok() && !is_hidden && reachable.planted(&real).is_none())
-            .then_some(real.path)
+        let real = taint.follow(path).ok().filter(|_| host.paths.exists(path))?;
+        let mut hiding = plan.rules.over(&real).filter(|rule| rule.access == Access::Hide);
+        hiding.all(|rule| hides_own_state(policy, rule)).then(|| real.to_path_buf())
     };
     let spelled =
         host.variable("PWD").map(Path::new).zip(host.directory.strip_prefix(&plan.project).ok());

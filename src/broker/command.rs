@@ -1,0 +1,198 @@
+//! Runs a secret's command. It runs outside the jail, so it must load nothing that a jail wrote.
+//!
+//! That is checked for the program and its interpreters, for the paths in its arguments, for all
+//! that it can find on `PATH`, and for the variables that name code to load.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    ffi::{OsStr, OsString},
+    io,
+    os::unix::{ffi::OsStrExt, fs::symlink},
+    path::{Path, PathBuf},
+    process::{Command, ExitStatus, Stdio},
+};
+
+use crate::{
+    host::{
+        Host,
+        taint::{Taint, Tainted, TrustedPath},
+    },
+    policy::expand::expand,
+    records::new_id,
+    state::scratch::Scratch,
+    text::shown,
+};
+
+include!(concat!(env!("OUT_DIR"), "/loaders.rs"));
+
+/// What ends a word in a shell, or parts a path from the name of an option or a variable.
+const SEPARATORS: &str = " \t\n;&|<>()`=,";
+/// Their regular files come from the system's packages, and are too many to read at each launch.
+const SYSTEM_DIRS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum CommandError {
+    #[error("it is not installed, or only where a jail could have written")]
+    NotFound,
+    #[error("{0}; keep what the command uses outside every project and `write` grant")]
+    Tainted(#[from] Tainted),
+    #[error("{status}{}", note_on(.disabled))]
+    Failed { status: ExitStatus, disabled: Vec<OsString> },
+    #[error("it printed no text")]
+    NoText,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+fn note_on(disabled: &[OsString]) -> String {
+    if disabled.is_empty() {
+        return String::new();
+    }
+    let names = shown(&disabled.join(OsStr::new(", "))).to_string();
+    format!("; it could not use these programs, which a jail could have written: {names:.300}")
+}
+
+/// A command that has passed the checks.
+pub struct SecretCommand<'a> {
+    host: &'a Host,
+    taint: &'a Taint<'a>,
+    program: TrustedPath,
+    arguments: &'a [String],
+}
+
+impl<'a> SecretCommand<'a> {
+    pub fn check(
+        host: &'a Host,
+        taint: &'a Taint,
+        name: &str,
+        arguments: &'a [String],
+    ) -> Result<Self, CommandError> {
+        let program = taint.find_program(name).ok_or(CommandError::NotFound)?;
+        for argument in arguments {
+            check_paths_in(host, taint, argument)?;
+        }
+        Ok(Self { host, taint, program, arguments })
+    }
+
+    pub fn output(&self) -> Result<String, CommandError> {
+        let Self { host, taint, .. } = self;
+        let dirs: Vec<_> = taint.path_dirs().collect();
+        let disabled = tainted_programs(host, taint, &dirs);
+        let shadows = (!disabled.is_empty()).then(|| shadow(taint, &disabled)).transpose()?;
+        let first = shadows.iter().map(|(dir, _)| dir.as_path());
+        let path = std::env::join_paths(first.chain(dirs.iter().map(|dir| &**dir)));
+
+        let mut command = Command::new(&self.program);
+        // On a Slurm node, this process has the task's variables, which a jail chose.
+        command.env_clear().envs(&host.variables);
+        for &name in LOADER_VARIABLES {
+            match host.variable(name).and_then(|list| trusted_entries(host, taint, list)) {
+                Some(list) => command.env(name, list),
+                None => command.env_remove(name),
+            };
+        }
+        command.env("PATH", path.map_err(io::Error::other)?);
+        command.current_dir("/").env("PWD", "/").env_remove("OLDPWD");
+        command.args(self.arguments).stdin(Stdio::null()).stderr(Stdio::inherit());
+        let output = command.output()?;
+        if !output.status.success() {
+            return Err(CommandError::Failed { status: output.status, disabled });
+        }
+        String::from_utf8(output.stdout).map_err(|_| CommandError::NoText)
+    }
+}
+
+/// Checks each existing path that `text` names, as one argument or as a line for a shell. Data
+/// cannot be told from a script, so both are checked.
+fn check_paths_in(host: &Host, taint: &Taint, text: &str) -> Result<(), Tainted> {
+    let expanded = expand(text, &host.variables).unwrap_or_else(|_| text.into());
+    let path = Path::new("/").join(&expanded);
+    // These are the command's own streams, and would resolve to ours here.
+    let is_stream = matches!(text, "/dev/stdin" | "/dev/stdout" | "/dev/stderr");
+    if !is_stream && expanded.as_os_str().as_bytes().contains(&b'/') && host.paths.exists(&path) {
+        match host.programs(&path).next() {
+            Some(program) => taint.check_program(&program)?,
+            None => taint.check(&path)?,
+        };
+    }
+    // A quoted word may be a line for another shell. Each step down is shorter, so this ends.
+    let mut inner = words(text).into_iter().filter(|word| word.len() < text.len());
+    inner.try_for_each(|word| check_paths_in(host, taint, &word))
+}
+
+/// Splits a line as a shell would, and takes away one level of quotes and backslashes.
+fn words(line: &str) -> Vec<String> {
+    let (mut words, mut word, mut quote) = (Vec::new(), String::new(), None);
+    let mut characters = line.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' if quote != Some('\'') => word.extend(characters.next()),
+            _ if quote == Some(character) => quote = None,
+            '\'' | '"' if quote.is_none() => quote = Some(character),
+            _ if quote.is_none() && SEPARATORS.contains(character) => {
+                words.push(std::mem::take(&mut word));
+            }
+            _ => word.push(character),
+        }
+    }
+    words.push(word);
+    words
+}
+
+/// A colon-separated list without the entries that name a tainted path. `None` if none is left.
+fn trusted_entries(host: &Host, taint: &Taint, list: &OsStr) -> Option<OsString> {
+    let is_trusted = |entry: &&OsStr| {
+        let text = entry.to_string_lossy();
+        // An option may be joined to its path, as in `-I/dir`.
+        let from_slash = text.find('/').filter(|_| text.starts_with('-')).map(|at| &text[at..]);
+        taint.check(&Path::new("/").join(entry)).is_ok()
+            && check_paths_in(host, taint, &text).is_ok()
+            && from_slash.is_none_or(|path| check_paths_in(host, taint, path).is_ok())
+    };
+    let entries = list.as_bytes().split(|&byte| byte == b':').map(OsStr::from_bytes);
+    let kept: Vec<_> = entries.filter(is_trusted).collect();
+    (!kept.is_empty()).then(|| kept.join(OsStr::new(":")))
+}
+
+/// The names that a search of these trusted directories would still resolve to a jail's work:
+/// links into a project, scripts whose interpreter is in one, and files that were granted for writing.
+fn tainted_programs(host: &Host, taint: &Taint, dirs: &[TrustedPath]) -> Vec<OsString> {
+    let mut is_tainted = BTreeMap::new();
+    for dir in dirs {
+        let real = host.paths.resolve(dir).path;
+        let is_system = SYSTEM_DIRS.iter().any(|system| real == Path::new(system));
+        for entry in std::fs::read_dir(dir).into_iter().flatten().flatten() {
+            // As in a search of PATH, the first program of a name decides.
+            let Entry::Vacant(verdict) = is_tainted.entry(entry.file_name()) else { continue };
+            if is_system && entry.file_type().is_ok_and(|kind| kind.is_file()) {
+                verdict.insert(false);
+            } else if let Some(program) = host.programs(&entry.path()).next() {
+                verdict.insert(taint.check_program(&program).is_err());
+            }
+        }
+    }
+    is_tainted.into_iter().filter(|(_, is_tainted)| *is_tainted).map(|(name, _)| name).collect()
+}
+
+/// Makes a directory for the front of `PATH`, in which each of these names is a link to `false`.
+fn shadow(taint: &Taint, names: &[OsString]) -> io::Result<(PathBuf, Scratch)> {
+    let fails = taint.find_program("/bin/false").or_else(|| taint.find_program("false"));
+    let fails = fails.ok_or_else(|| io::Error::other("this host has no `false`; install it"))?;
+    // No jail is shown this part of the state directory.
+    let dir = Scratch::path_in(&taint.state_dir, &new_id()?);
+    let scratch = Scratch::create(&dir, None)?;
+    for name in names {
+        symlink(&fails, dir.join(name))?;
+    }
+    Ok((dir, scratch))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_line_is_split_as_a_shell_splits_it() {
+        let mut words = super::words(r#"A=/a cat "$HOME"/b\ c|sh -c '/d "e"' </f"#);
+        words.retain(|word| !word.is_empty());
+        assert_eq!(words, ["A", "/a", "cat", "$HOME/b c", "sh", "-c", "/d \"e\"", "/f"]);
+    }
+}

@@ -1,0 +1,284 @@
+//! Loads a run's keys and logins, and works out what its jail gets in their place.
+
+use std::{
+    ffi::{OsStr, OsString},
+    io,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
+
+use rustls::{ClientConfig, ServerConfig};
+
+use super::{authority, login::Account, secret::Secret, trust::Trust, values};
+use crate::{
+    host::{Host, taint::Taint},
+    plan::StandIns,
+    policy::{
+        Policy,
+        credentials::{SecretRule, is_meant_for, placeholder},
+        files::Access,
+        hosts::{self, HostPattern},
+        network::Mode,
+        source::{Authority, Source},
+    },
+    text::shown,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum BrokerError {
+    #[error("{}: the secret {}: {problem}", .rule, shown(.name))]
+    Secret { rule: Source, name: String, problem: String },
+    #[error("cannot make this run's certificate authority: {0}")]
+    Authority(io::Error),
+}
+
+pub(super) struct Key {
+    pub rule: SecretRule,
+    pub real: Secret,
+    pub placeholder: String,
+}
+
+#[derive(Default)]
+pub struct Broker {
+    pub(super) keys: Vec<Key>,
+    pub accounts: Vec<Arc<Account>>,
+    /// Keys that the user chose to pass in, which are therefore no stranger's.
+    pub(super) passed: Vec<Secret>,
+    /// Every value that must stay outside, be it brokered, blocked or unusable in this run.
+    pub(super) withheld: Vec<Secret>,
+    authority: Option<authority::Authority>,
+    trust: Trust,
+    client_config: OnceLock<Arc<ClientConfig>>,
+}
+
+/// What the rules on variables make of a secret.
+enum Treatment {
+    /// It stays outside, and the jail gets a placeholder.
+    Brokered,
+    /// The user lets the jail read it.
+    Passed(Secret),
+    /// The user or the site keeps it from the jail altogether.
+    Blocked,
+    /// The same, but by an untrusted project, which must gain nothing from that.
+    BlockedByProject,
+}
+
+/// The inputs of [`Broker::load`], and its results so far.
+struct Loader<'a> {
+    host: &'a Host,
+    policy: &'a Policy,
+    taint: &'a Taint<'a>,
+    command: &'a [OsString],
+    is_dry: bool,
+    broker: Broker,
+    stand_ins: StandIns,
+}
+
+impl Broker {
+    pub fn prepare(
+        host: &Host,
+        policy: &Policy,
+        project: &Path,
+        command: &[OsString],
+        is_dry: bool,
+    ) -> Result<(Self, StandIns), BrokerError> {
+        Self::load(host, policy, &Taint::new(host, policy, project), command, is_dry)
+    }
+
+    /// Fetches the secrets. With `is_dry` their commands are checked, but not run.
+    pub fn load(
+        host: &Host,
+        policy: &Policy,
+        taint: &Taint,
+        command: &[OsString],
+        is_dry: bool,
+    ) -> Result<(Self, StandIns), BrokerError> {
+        let (broker, stand_ins) = Default::default();
+        let mut loader = Loader { host, policy, taint, command, is_dry, broker, stand_ins };
+        for rule in &policy.secrets {
+            loader.add_secret(rule).map_err(|problem| BrokerError::Secret {
+                rule: rule.source.clone(),
+                name: rule.name.clone(),
+                problem,
+            })?;
+        }
+        loader.add_logins();
+        loader.add_authority().map_err(BrokerError::Authority)?;
+        Ok((loader.broker, loader.stand_ins))
+    }
+
+    /// The rules of the keys that are held.
+    pub fn keys(&self) -> impl Iterator<Item = &SecretRule> {
+        self.keys.iter().map(|key| &key.rule)
+    }
+
+    /// Whether this server gets a secret, so that each request to it is read.
+    pub fn covers(&self, host: &hosts::Host, port: u16) -> bool {
+        let meant =
+            |hosts: &[HostPattern]| hosts.iter().any(|pattern| is_meant_for(pattern, host, port));
+        self.keys.iter().any(|key| meant(&key.rule.hosts))
+            || self.accounts.iter().any(|account| account.is_in_use() && meant(&account.hosts))
+    }
+
+    pub fn server_config(&self, host: &hosts::Host) -> io::Result<Arc<ServerConfig>> {
+        self.authority.as_ref().ok_or(io::ErrorKind::Unsupported)?.server_config(host)
+    }
+
+    pub fn client_config(&self) -> io::Result<Arc<ClientConfig>> {
+        if let Some(config) = self.client_config.get() {
+            return Ok(config.clone());
+        }
+        let config = self.trust.client_config()?;
+        Ok(self.client_config.get_or_init(|| config).clone())
+    }
+}
+
+impl Loader<'_> {
+    fn add_secret(&mut self, rule: &SecretRule) -> Result<(), String> {
+        let Self { host, policy, taint, is_dry, .. } = *self;
+        let file = rule.file.as_ref().map(|file| host.paths.resolve(file).path);
+        let mut hidden = policy.files.iter().filter(|hide| {
+            hide.access == Access::Hide && hide.source.authority == Authority::Binding
+        });
+        if let Some(hide) = file.and_then(|file| {
+            hidden.find(|hide| file.starts_with(host.paths.resolve(&hide.path).path))
+        }) {
+            return Err(format!("its file is hidden by {}", hide.source));
+        }
+        match self.treatment(rule) {
+            Treatment::Passed(value) => self.broker.passed.push(value),
+            Treatment::Blocked => self.withhold(rule, None),
+            Treatment::BlockedByProject => {
+                // The value is needed to find its copies in other variables.
+                let real = values::fetch(host, taint, rule, is_dry).ok().flatten();
+                self.withhold(rule, real.as_ref());
+                if let Some(real) = real {
+                    self.check_command_line(rule, &real)?;
+                    // A key that is worth nothing keeps the check for strangers' keys switched on.
+                    let placeholder = placeholder(&rule.name, "");
+                    let real = Secret::new(&placeholder);
+                    self.broker.keys.push(Key { rule: rule.clone(), real, placeholder });
+                }
+            }
+            Treatment::Brokered => {
+                let names = rule.variables.iter().chain([&rule.name]);
+                self.stand_ins.withheld.extend(names.map(OsString::from));
+                let real = values::fetch(host, taint, rule, is_dry)?;
+                self.withhold(rule, real.as_ref());
+                if let Some(real) = real.filter(|_| !rule.hosts.is_empty()) {
+                    self.add_key(rule, real)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn treatment(&self, rule: &SecretRule) -> Treatment {
+        let (env, judge) = (&self.policy.env, self.policy.env.judge());
+        let own = judge.rule_for(rule.name.as_bytes()).filter(|own| !own.source.is_built_in());
+        let mut on_sources =
+            rule.variables.iter().filter_map(|name| judge.rule_for(name.as_bytes()));
+        let block = own
+            .filter(|own| own.blocks)
+            .or_else(|| on_sources.find(|block| block.blocks && block.source.binds()));
+        let set = env.settings().find(|(name, _)| **name == *rule.name);
+        let set = set.map(|(_, setting)| setting.value.as_os_str());
+        let passed = set.or(own.and_then(|_| self.host.variable(&rule.name)));
+        match (block, passed) {
+            (Some(block), _) if block.source.authority == Authority::Project => {
+                Treatment::BlockedByProject
+            }
+            (Some(_), _) => Treatment::Blocked,
+            (None, Some(value)) if rule.source.is_built_in() => Treatment::Passed(trimmed(value)),
+            (None, _) => Treatment::Brokered,
+        }
+    }
+
+    /// Keeps out the secret's variables, and each other one that holds a copy of its value,
+    /// unless the user has a rule for that variable.
+    fn withhold(&mut self, rule: &SecretRule, fetched: Option<&Secret>) {
+        let in_variables = rule.variables.iter().filter_map(|name| self.host.variable(name));
+        let values: Vec<_> = in_variables.map(trimmed).chain(fetched.cloned()).collect();
+        if values.is_empty() {
+            return;
+        }
+        let judge = self.policy.env.judge();
+        for (name, text) in &self.host.variables {
+            let holds_it = rule.variables.iter().any(|own| **own == *name)
+                || values.iter().any(|value| value.is_in(text.as_encoded_bytes()));
+            if holds_it
+                && judge
+                    .rule_for(name.as_encoded_bytes())
+                    .is_none_or(|own| own.source.is_built_in())
+            {
+                self.stand_ins.withheld.push(name.clone());
+            }
+        }
+        self.broker.withheld.extend(values);
+    }
+
+    /// The launcher's own arguments can be read from inside, so they cannot just be rewritten.
+    fn check_command_line(&self, rule: &SecretRule, real: &Secret) -> Result<(), String> {
+        if self.command.iter().any(|word| real.is_in(word.as_encoded_bytes())) {
+            return Err(format!(
+                "the command line holds its value; let the jail expand the variable, as in sh -c '... ${}'",
+                shown(&rule.name)
+            ));
+        }
+        Ok(())
+    }
+
+    fn add_key(&mut self, rule: &SecretRule, real: Secret) -> Result<(), String> {
+        if self.policy.network.mode.value == Mode::Host {
+            let name = shown(&rule.name);
+            let problem = format!(
+                "it cannot be kept outside a jail that has the host's network; to let the jail read it, use --env {name}"
+            );
+            if !rule.source.is_built_in() {
+                return Err(problem);
+            }
+            self.stand_ins.notices.push(format!("{name} is left out: {problem}"));
+            return Ok(());
+        }
+        self.check_command_line(rule, &real)?;
+        let placeholder = real.placeholder(&rule.name);
+        self.stand_ins.variables.push((rule.name.clone(), placeholder.clone()));
+        self.broker.keys.push(Key { rule: rule.clone(), real, placeholder });
+        Ok(())
+    }
+
+    fn add_logins(&mut self) {
+        for agent in &self.policy.agents {
+            let Some(account) = Account::find(self.host, self.policy, self.taint, agent) else {
+                continue;
+            };
+            if self.policy.network.mode.value == Mode::Host {
+                self.stand_ins.notices.push(format!(
+                    "your {} login cannot be used with the host's network; log in inside",
+                    agent.name
+                ));
+            } else {
+                self.broker.accounts.push(Arc::new(account));
+            }
+        }
+    }
+
+    /// Makes the certificate authority, if any host gets a secret, and has the jail trust it.
+    fn add_authority(&mut self) -> io::Result<()> {
+        let broker = &mut self.broker;
+        let of_keys = broker.keys.iter().flat_map(|key| &key.rule.hosts);
+        let of_logins = broker.accounts.iter().flat_map(|account| &account.hosts);
+        let mut hosts = of_keys.chain(of_logins).peekable();
+        if hosts.peek().is_some() {
+            let authority = authority::Authority::new(hosts)?;
+            broker.trust = Trust::find(self.host, self.taint);
+            broker.trust.extend_with(&authority.certificate, &mut self.stand_ins);
+            broker.authority = Some(authority);
+        }
+        Ok(())
+    }
+}
+
+fn trimmed(value: &OsStr) -> Secret {
+    Secret::new(value.to_string_lossy().trim())
+}
