@@ -21,9 +21,10 @@ use crate::{
     jail::parcel::pack,
     plan::{OWN_DIR, SLURM_COMMANDS},
     slurm::{
-        broker, client,
-        payload::{Payload, Pin},
-        ranks, reception, shim, task,
+        broker::{allocation, listener},
+        client,
+        node::{ranks, shim, task},
+        payload::{Payload, context::Pin},
     },
     supervisor::{End, Voice},
     sys::descriptors::inherited,
@@ -41,8 +42,8 @@ pub fn run(words: &[OsString]) -> Option<Outcome> {
     }
     let (rest, number) = (words.get(2..)?, |word: &OsString| word.to_str()?.parse().ok());
     Some(match (words[1].to_str()?, rest) {
-        ("__slurm", [supervisor]) => reception::serve(number(supervisor)?).map(|()| 0),
-        ("__hold", []) => broker::hold().map(|()| 0),
+        ("__slurm", [supervisor]) => listener::serve(number(supervisor)?).map(|()| 0),
+        ("__hold", []) => allocation::hold().map(|()| 0),
         ("__job", [script]) => std::fs::read_to_string(script)
             .map_err(Into::into)
             .and_then(|text| Payload::from_script(&text))

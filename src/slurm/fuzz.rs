@@ -2,7 +2,13 @@
 
 use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt, sync::LazyLock};
 
-use super::{getopt, message::Request, scope, table::Table, task};
+use super::{
+    broker::scope,
+    client::getopt,
+    options::{Options, Table},
+    protocol::Request,
+    stream_files,
+};
 
 static TABLES: LazyLock<BTreeMap<&str, Table>> = LazyLock::new(|| {
     let tables = crate::plan::SLURM_COMMANDS.into_iter();
@@ -10,7 +16,7 @@ static TABLES: LazyLock<BTreeMap<&str, Table>> = LazyLock::new(|| {
 });
 
 /// Whatever would be written out must read back as that one option, and an allowed one.
-fn check(table: &Table, options: getopt::Options) {
+fn check(table: &Table, options: Options) {
     for (name, value) in options {
         if let Ok(word) = table.argument(&name, value.as_deref()) {
             assert!(word.starts_with("--") && !word.contains(['\0', '\n']), "{word:?}");
@@ -36,7 +42,7 @@ pub fn words(bytes: &[u8]) {
 pub fn directives(bytes: &[u8]) {
     let (table, script) = (&TABLES["sbatch"], String::from_utf8_lossy(bytes));
     check(table, getopt::directives(table, &script, false).unwrap_or_default());
-    task::expand(&script, |name| Some(name.into()));
+    stream_files::expand(&script, |name| Some(name.into()));
 }
 
 pub fn request(bytes: &[u8]) {

@@ -21,7 +21,7 @@ use crate::{
         source::{Source, Sourced},
     },
     records::{Record, event::Event},
-    slurm::{payload::Charge, reception},
+    slurm::broker::{self, config::Charge},
     sys::helper::Helper,
 };
 
@@ -78,7 +78,7 @@ impl<'a> Desk<'a> {
             if *door == Some(Service::Slurm) {
                 let Run { host, policy, plan, request, mark, .. } = self.run;
                 let charge = Charge::new(host, policy, plan, request.id, *mark);
-                self.reception = reception::open(listener, &charge, self.record).ok();
+                self.reception = broker::listener::open(listener, &charge, self.record).ok();
                 if self.reception.is_none() {
                     // The client tells the user that it was hung up on.
                     accept_with(listener, SocketFlags::CLOEXEC).ok();

@@ -1,4 +1,4 @@
-//! Takes a jail's Slurm calls, and forks a [`broker`] for each.
+//! Takes a jail's Slurm calls, and forks a broker for each.
 //!
 //! It is a process of its own, as the supervisor has threads and real keys. The first call starts
 //! it, and it ends with the supervisor.
@@ -17,15 +17,14 @@ use rustix::{
 };
 
 use super::{
-    Result,
-    broker::{self, Shared},
-    fork_apart,
-    payload::Charge,
+    call::{self, Shared},
+    config::Charge,
 };
 use crate::{
     host::accounts::Accounts,
     jail::parcel::{pack, unpack},
     records::Record,
+    slurm::{Result, fork::fork_apart},
     sys::{
         helper::{Helper, end_with},
         process::reap,
@@ -80,6 +79,6 @@ fn fork_broker(call: OwnedFd, shared: &Shared, record: &OwnedFd) -> io::Result<P
         end_with(own, Signal::TERM)?;
         let record =
             Record::join(record.try_clone()?.into(), shared.charge.pin.policy.site.syslog)?;
-        broker::serve(&call.into(), shared, &record).map(|()| 0)
+        call::serve(&call.into(), shared, &record).map(|()| 0)
     })
 }

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use super::{Result, message::Request, payload::Pin, real::Real, table::Table};
+use super::command::{Real, Rewrite};
 use crate::{
     host::accounts::Account,
     policy::slurm,
+    slurm::{Result, options::Table, payload::context::Pin, protocol::Request},
     text::{say, shown},
 };
 
@@ -261,7 +262,7 @@ impl Scope<'_> {
 }
 
 /// Some releases of Slurm ignore every filter when they print JSON.
-pub fn only_in_json(ids: BTreeSet<u32>) -> super::real::Rewrite {
+pub fn only_in_json(ids: BTreeSet<u32>) -> Rewrite {
     Box::new(move |text| {
         let mut answer: serde_json::Value = serde_json::from_str(&text)?;
         let is_inside = |job: &serde_json::Value| {

@@ -14,13 +14,19 @@ use std::{
 
 use rustix::fs::{Access, Mode};
 
-use super::{
-    Result, getopt,
-    message::{Bytes, Request, Work},
-    table::{Table, names_tasks},
-    task::open_stream,
+use super::getopt;
+use crate::{
+    plan::OWN_DIR,
+    slurm::{
+        Result,
+        options::{Table, names_tasks},
+        payload::work::Work,
+        protocol::Request,
+        stream_files::open_stream,
+        variables::Bytes,
+    },
+    text::shown,
 };
-use crate::{plan::OWN_DIR, text::shown};
 
 const MAX_SCRIPT: u64 = 2 << 20;
 

@@ -8,6 +8,9 @@ include!(concat!(env!("OUT_DIR"), "/slurm.rs"));
 
 const MAX_VALUE: usize = 64 << 10;
 
+/// Each option by its full name, in order.
+pub type Options = Vec<(String, Option<String>)>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Takes {
     Nothing,

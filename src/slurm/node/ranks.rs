@@ -14,12 +14,12 @@ use rustix::{
     stdio,
 };
 
-use super::{
-    fork_apart,
-    message::{Answer, Call, Server},
-    task,
-};
+use super::task;
 use crate::{
+    slurm::{
+        fork::fork_apart,
+        protocol::{Answer, Call, Server},
+    },
     sys::{
         process::reap,
         signals::{self, Inherited, Mask, Signals},

@@ -1,11 +1,11 @@
 //! The small jail of the real `srun`. A task can ask its `srun` to start another one (PMI2's
 //! spawn), which would run unjailed. So `srun` runs where its own program cannot be found.
 
-use super::{Result, message::Environment, payload::Pin};
 use crate::{
     host::Host,
     jail::{Jail, Launch, channel::Order, network::SocketMaker},
     plan::{Outline, Plan},
+    slurm::{Result, payload::context::Pin, variables::Environment},
 };
 
 pub struct Cell {

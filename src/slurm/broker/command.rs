@@ -7,14 +7,15 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::{
-    Result,
-    cell::Cell,
-    message::{Answer, Call, Environment, LIMITS, Limits, Server},
-    payload::Pin,
-};
+use super::srun_jail::Cell;
 use crate::{
     jail::channel::{Channel, Order, Report},
+    slurm::{
+        Result,
+        payload::context::Pin,
+        protocol::{Answer, Call, LIMITS, Limits, Server},
+        variables::Environment,
+    },
     sys::{
         process::set_soft_limit,
         signals::{self, Inherited, Mask, Signals},
@@ -44,7 +45,8 @@ impl Real {
     }
 
     fn command(&self, pin: &Pin) -> Command {
-        let mut command = pin.command(&self.name);
+        let mut command = Command::new(pin.clients.join(&self.name));
+        command.env_clear().envs(pin.base().iter());
         command.args(&self.arguments).envs(self.variables.iter());
         command
     }

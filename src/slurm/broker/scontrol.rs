@@ -3,15 +3,20 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Result,
-    message::Request,
-    payload::{Payload, Pin},
-    real::Real,
+    command::Real,
     scope::{Scope, items, only_in_json},
-    table::{check_text, is_job_key},
-    task::expand,
+    words::{one_of, refuse},
 };
-use crate::text::shown;
+use crate::{
+    slurm::{
+        Result,
+        options::{check_text, is_job_key},
+        payload::{Payload, context::Pin},
+        protocol::Request,
+        stream_files::expand,
+    },
+    text::shown,
+};
 
 const SHOWN: [&str; 9] = [
     "config",
@@ -24,17 +29,6 @@ const SHOWN: [&str; 9] = [
     "licenses",
     "daemons",
 ];
-
-fn refuse<T>(words: &[String]) -> Result<T> {
-    Err(format!("`{:.100}` cannot be used in a jail", shown(&words.join(" ")).to_string()).into())
-}
-
-/// The full word, as Slurm takes abbreviations in any letter case.
-fn one_of(word: &str, known: &[&'static str]) -> Option<&'static str> {
-    let word = word.to_lowercase();
-    let abbreviated = || known.iter().find(|full| word.len() >= 3 && full.starts_with(&word));
-    known.iter().find(|full| **full == word).or_else(abbreviated).copied()
-}
 
 pub fn scontrol(scope: &Scope, request: &Request) -> Result<Vec<Real>> {
     let words = &request.operands;
@@ -179,34 +173,4 @@ fn with_own_paths(pin: &Pin, id: &str, text: String) -> String {
         format!("{key}={}{}", shown(&own), &piece[piece.trim_end().len()..])
     });
     pieces.collect()
-}
-
-pub fn sacctmgr(scope: &Scope, request: &Request) -> Result<Real> {
-    let words = &request.operands;
-    let entity = match &words[..] {
-        [verb, entity, ..] if one_of(verb, &["list", "show"]).is_some() => {
-            one_of(entity, &["users", "associations", "qos", "clusters", "tres"])
-        }
-        _ => None,
-    };
-    let Some(entity) = entity else { return refuse(words) };
-    let (is_personal, mut real) =
-        (["users", "associations"].contains(&entity), scope.real(request)?);
-    real.arguments.extend(["--readonly", "list", entity].map(String::from));
-    for word in words[2..].iter().filter(|word| !word.eq_ignore_ascii_case("where")) {
-        check_text("a word", word)?;
-        let (key, value) = word.split_once('=').unwrap_or(("names", word));
-        match one_of(key, &["format", "accounts", "clusters", "partitions", "names", "users"]) {
-            _ if one_of(word, &["withassoc", "tree"]).is_some() => {
-                real.arguments.push(word.to_lowercase())
-            }
-            Some("users" | "names") if is_personal => scope.check_users(value)?,
-            Some(key) if key != "users" => real.arguments.push(format!("{key}={value}")),
-            _ => return refuse(words),
-        }
-    }
-    real.arguments.extend(is_personal.then(|| {
-        format!("{}={}", if entity == "users" { "names" } else { "users" }, scope.user.name)
-    }));
-    Ok(real)
 }

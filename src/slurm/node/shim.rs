@@ -6,7 +6,7 @@
 use std::{
     env,
     fs::{self, DirBuilder, File},
-    io::{self, Seek},
+    io,
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::{
@@ -24,18 +24,19 @@ use rustix::{
     stdio,
 };
 
-use super::{
-    Result, fork_apart,
-    message::{Answer, Call, Caller, Environment},
-    payload::{Payload, Pin, VARIABLE},
-    task::{Task, expand},
-};
+use super::{job_log::Log, task::Task};
 use crate::{
     jail::channel,
+    slurm::{
+        Result,
+        fork::fork_apart,
+        payload::{Payload, VARIABLE, context::Pin},
+        protocol::{Answer, Call, Caller},
+        variables::Environment,
+    },
     sys::{
         cpus,
         descriptors::inherited,
-        dir::Dir,
         signals::{Inherited, Mask, Signals},
         wait_for,
     },
@@ -194,54 +195,6 @@ fn follow(jail: &Caller, signals: &Signals, log: &mut Option<Log>) -> Result<(Ex
             }
             Some(Err(_)) => return Ok((ExitStatus::from_raw(libc::SIGKILL), true)),
             _ => {}
-        }
-    }
-}
-
-/// The file in which Slurm and we write about a batch job. No jail can, so it is safe for Slurm to open.
-struct Log {
-    path: PathBuf,
-    copied: u64,
-    /// The job's own file for errors, which was opened inside the jail.
-    to: Option<File>,
-}
-
-impl Log {
-    fn new(pin: &Pin) -> Self {
-        Self {
-            path: pin.mark.join(format!("{}.log", env::var("SLURM_JOB_ID").unwrap_or_default())),
-            copied: 0,
-            to: None,
-        }
-    }
-
-    fn copy(&mut self) {
-        let copy = |to: &mut File| {
-            let mut from = File::open(&self.path)?;
-            from.seek(io::SeekFrom::Start(self.copied))?;
-            io::copy(&mut from, to)
-        };
-        self.copied += self.to.as_mut().and_then(|to| copy(to).ok()).unwrap_or(0);
-    }
-
-    fn finish(mut self, pin: &Pin, task: &Task, has_exited: bool) {
-        // With no jail to open it in, only a new file in the project is safe, and only of a log's name.
-        let make = || {
-            let pattern = task.work.error.as_ref().or(task.work.output.as_ref())?;
-            let path =
-                Path::new(&task.work.directory).join(expand(pattern, |name| env::var(name).ok()));
-            let is_log = path
-                .extension()
-                .is_some_and(|ending| ["out", "err", "log"].iter().any(|known| ending == *known));
-            Dir::real(path.parent().filter(|dir| is_log && dir.starts_with(&pin.project))?)
-                .and_then(|dir| dir.create_new(path.file_name().unwrap_or_default(), 0o644))
-                .ok()
-        };
-        self.to = self.to.take().or_else(make);
-        self.copy();
-        // After a signal Slurm may have more to say.
-        if self.to.is_some() && has_exited {
-            fs::remove_file(&self.path).ok();
         }
     }
 }

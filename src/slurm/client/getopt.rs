@@ -2,11 +2,10 @@
 
 use std::ffi::OsString;
 
-use super::table::{Spec, Table, Takes};
-use crate::text::{shown, suggestion};
-
-/// Each option by its full name, in order.
-pub type Options = Vec<(String, Option<String>)>;
+use crate::{
+    slurm::options::{Options, Spec, Table, Takes},
+    text::{shown, suggestion},
+};
 
 /// Returns the options and the operands. Unless `permutes`, options end at the first operand.
 pub fn parse(

@@ -1,5 +1,8 @@
 //! What runs in a jail under the name of a Slurm command.
 
+pub(super) mod getopt;
+mod submission;
+
 use std::{
     ffi::OsString,
     io,
@@ -10,10 +13,9 @@ use std::{
 use rustix::{net::SocketAddrUnix, stdio};
 
 use super::{
-    Result, getopt,
-    message::{Answer, Call, Caller, Request, own_limits},
-    submission,
-    table::{Table, is_display_variable, is_local},
+    Result,
+    options::{Table, is_display_variable, is_local, names_tasks},
+    protocol::{Answer, Call, Caller, Request, own_limits},
 };
 use crate::{
     plan::{OWN_DIR, view::Service},
@@ -56,9 +58,9 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
     }
     // In the jail, the command of `salloc` is our own child.
     let directory = request.take("chdir");
-    request.options.retain(|(name, value)| {
-        !is_local(name) || value.as_deref().is_some_and(super::table::names_tasks)
-    });
+    request
+        .options
+        .retain(|(name, value)| !is_local(name) || value.as_deref().is_some_and(names_tasks));
     let broker = Caller::connect(&SocketAddrUnix::new(Service::Slurm.path())?)
         .map_err(|error| format!("cannot reach the broker: {error}; start the jail again"))?;
     let own = [stdio::stdin(), stdio::stdout(), stdio::stderr()];

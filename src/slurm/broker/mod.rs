@@ -1,0 +1,15 @@
+//! Runs Slurm's real commands for a jail. All of this is outside the jail, and trusts nothing that
+//! the jail sends.
+
+pub mod allocation;
+pub(super) mod call;
+mod command;
+pub mod config;
+pub mod listener;
+mod node_binary;
+mod sacctmgr;
+mod scontrol;
+pub(super) mod scope;
+mod srun_jail;
+mod submit;
+mod words;

@@ -1,0 +1,39 @@
+//! The part of a payload that the submitting jail chooses.
+
+use serde::{Deserialize, Serialize};
+
+use crate::slurm::{
+    options::is_mpi_daemon,
+    variables::{Bytes, Environment},
+};
+
+/// What a job or a step is to do. Only code inside a jail acts on it.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Work {
+    /// For a batch job, the script's name and its arguments.
+    pub arguments: Vec<Bytes>,
+    pub script: Option<Bytes>,
+    pub directory: String,
+    pub environment: Environment,
+    /// Whether that adds to a new jail's variables, as after `--export=NONE`, or replaces them.
+    pub starts_afresh: bool,
+    /// These win over Slurm's own.
+    pub restored: Environment,
+    /// Patterns for the files of the standard streams.
+    pub input: Option<String>,
+    pub output: Option<String>,
+    pub error: Option<String>,
+    pub appends: bool,
+    pub umask: u32,
+}
+
+impl Work {
+    pub fn is_mpi_daemon(&self) -> bool {
+        let program = self
+            .arguments
+            .first()
+            .and_then(|word| std::path::Path::new(word.get()).file_name()?.to_str());
+        program.is_some_and(is_mpi_daemon)
+    }
+}

@@ -1,0 +1,95 @@
+//! What the client tells the broker, and a task's shim the jail of its node.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{options::Options, payload::work::Work, variables::Environment};
+use crate::jail::{channel::Channel, parcel::pack};
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Request {
+    pub command: String,
+    pub options: Options,
+    /// Input variables, which Slurm weighs less than options.
+    pub variables: BTreeMap<String, String>,
+    pub operands: Vec<String>,
+    pub work: Option<Work>,
+    pub limits: Limits,
+}
+
+/// The caller's soft limits, in the order of [`LIMITS`], which Slurm hands on to tasks.
+pub type Limits = [Option<u64>; 4];
+
+pub const LIMITS: [rustix::process::Resource; 4] = {
+    use rustix::process::Resource::*;
+    [Stack, Core, Nofile, Memlock]
+};
+
+pub fn own_limits() -> Limits {
+    LIMITS.map(|limit| rustix::process::getrlimit(limit).current)
+}
+
+impl Request {
+    pub fn has(&self, name: &str) -> bool {
+        self.options.iter().any(|(own, _)| own == name)
+    }
+
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.options.iter().rfind(|(own, _)| own == name)?.1.as_deref()
+    }
+
+    /// Removes an option, and returns its last value.
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        self.options.extract_if(.., |(own, _)| own == name).last()?.1
+    }
+}
+
+/// From the side that asks.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Call {
+    /// Carries a parcel, and says how many descriptors follow it.
+    Open(usize),
+    Descriptor,
+    Signal(i32),
+    /// The allocation is no longer needed.
+    Release,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Answer {
+    Started,
+    /// Carries the file that a batch job's errors go to.
+    ErrorFile,
+    Allocated(Environment),
+    /// `status` is as from `wait`. `is_last`: the jail ends with this rank.
+    Ended {
+        status: i32,
+        is_last: bool,
+    },
+}
+
+pub type Caller = Channel<Call, Answer>;
+pub type Server = Channel<Answer, Call>;
+
+impl Caller {
+    pub fn open(&self, value: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+        self.send(&Call::Open(descriptors.len()), Some(pack(value)?.as_fd()))?;
+        descriptors.iter().try_for_each(|&fd| self.send(&Call::Descriptor, Some(fd)))
+    }
+}
+
+impl Server {
+    /// The parcel, the three standard streams, and one further descriptor if there is one.
+    pub fn opened(&self) -> io::Result<(OwnedFd, [OwnedFd; 3], Option<OwnedFd>)> {
+        let (Call::Open(count @ 3..=4), Some(parcel)) = self.receive()? else {
+            return Err(io::ErrorKind::InvalidData.into());
+        };
+        let next = || self.receive()?.1.ok_or(io::Error::from(io::ErrorKind::InvalidData));
+        Ok((parcel, [next()?, next()?, next()?], (count == 4).then(next).transpose()?))
+    }
+}
