@@ -24,7 +24,7 @@ use crate::{
         broker::{allocation, listener},
         client,
         node::{ranks, shim, task},
-        payload::{Payload, context::Pin},
+        payload::{Payload, context::JobContext},
     },
     supervisor::{End, Voice},
     sys::descriptors::inherited,
@@ -63,22 +63,28 @@ fn end_as(status: ExitStatus) -> Outcome {
 
 fn start_task(payload: Payload) -> Outcome {
     if !std::io::stdin().is_terminal() {
-        return end_as(shim::run(payload, |pin| launch_pinned(pin, &["__ranks"], &[]).map(drop))?);
+        return end_as(shim::run(payload, |context| {
+            launch_job(context, &["__ranks"], &[]).map(drop)
+        })?);
     }
     // A task with a terminal gets a jail to itself, whose supervisor relays that terminal.
-    let (pin, task) = shim::unwrap(payload);
+    let (context, task) = shim::prepare(payload);
     let parcel = pack(&task)?;
     rustix::io::fcntl_setfd(&parcel, rustix::io::FdFlags::empty())?;
-    pass_on(launch_pinned(
-        &pin,
+    pass_on(launch_job(
+        &context,
         &["__exec", &parcel.as_raw_fd().to_string()],
         &[parcel.as_raw_fd()],
     )?)
 }
 
-fn launch_pinned(pin: &Pin, words: &[&str], keep_fds: &[RawFd]) -> Result<End, Box<dyn Error>> {
-    let host = Host::with(pin.variables.to_map(), pin.project.clone())?;
-    let project = Project::find(&host, Some(&pin.project))?;
+fn launch_job(
+    context: &JobContext,
+    words: &[&str],
+    keep_fds: &[RawFd],
+) -> Result<End, Box<dyn Error>> {
+    let host = Host::with(context.variables.to_map(), context.project.clone())?;
+    let project = Project::find(&host, Some(&context.project))?;
     let command: Vec<OsString> = [format!("{OWN_DIR}/bin/agent-sandbox").as_str()]
         .iter()
         .chain(words)
@@ -90,7 +96,7 @@ fn launch_pinned(pin: &Pin, words: &[&str], keep_fds: &[RawFd]) -> Result<End, B
         keep_fds,
         voice: Voice::Job,
         report: None,
-        mark: Some(&pin.mark),
+        mark: Some(&context.job_dir),
     };
-    launch(&host, &pin.policy_on_node(), &project, &wish)
+    launch(&host, &context.policy_on_node(), &project, &wish)
 }

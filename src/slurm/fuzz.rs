@@ -5,18 +5,18 @@ use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt, sync
 use super::{
     broker::scope,
     client::getopt,
-    options::{Options, Table},
-    protocol::Request,
+    options::{OptionList, OptionTable},
+    protocol::SlurmRequest,
     stream_files,
 };
 
-static TABLES: LazyLock<BTreeMap<&str, Table>> = LazyLock::new(|| {
+static TABLES: LazyLock<BTreeMap<&str, OptionTable>> = LazyLock::new(|| {
     let tables = crate::plan::SLURM_COMMANDS.into_iter();
-    tables.filter_map(|name| Some((name, Table::of(name, &BTreeMap::new())?))).collect()
+    tables.filter_map(|name| Some((name, OptionTable::of(name, &BTreeMap::new())?))).collect()
 });
 
 /// Whatever would be written out must read back as that one option, and an allowed one.
-fn check(table: &Table, options: Options) {
+fn check(table: &OptionTable, options: OptionList) {
     for (name, value) in options {
         if let Ok(word) = table.argument(&name, value.as_deref()) {
             assert!(word.starts_with("--") && !word.contains(['\0', '\n']), "{word:?}");
@@ -46,7 +46,7 @@ pub fn directives(bytes: &[u8]) {
 }
 
 pub fn request(bytes: &[u8]) {
-    let Ok(request) = serde_json::from_slice::<Request>(bytes) else { return };
+    let Ok(request) = serde_json::from_slice::<SlurmRequest>(bytes) else { return };
     let Some(table) = TABLES.get(request.command.as_str()) else { return };
     check(table, request.options);
     for (name, value) in &request.variables {

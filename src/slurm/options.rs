@@ -9,27 +9,27 @@ include!(concat!(env!("OUT_DIR"), "/slurm.rs"));
 const MAX_VALUE: usize = 64 << 10;
 
 /// Each option by its full name, in order.
-pub type Options = Vec<(String, Option<String>)>;
+pub type OptionList = Vec<(String, Option<String>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Takes {
+pub enum Arity {
     Nothing,
     Value,
     Maybe,
 }
 
 #[derive(Clone, Debug)]
-pub struct Spec {
+pub struct OptionSpec {
     pub name: String,
-    pub takes: Takes,
+    pub arity: Arity,
     pub letter: Option<char>,
     pub variables: Vec<String>,
     pub refusal: Option<&'static str>,
 }
 
-pub struct Table(Vec<Spec>);
+pub struct OptionTable(Vec<OptionSpec>);
 
-pub fn is_local(name: &str) -> bool {
+pub fn is_client_option(name: &str) -> bool {
     LOCAL.contains(&name)
 }
 
@@ -45,7 +45,7 @@ pub fn is_mpi_daemon(name: &str) -> bool {
     MPI_DAEMONS.contains(&name)
 }
 
-impl Table {
+impl OptionTable {
     /// `site` holds the site's own options, and whether each takes a value.
     pub fn of(command: &str, site: &BTreeMap<String, bool>) -> Option<Self> {
         let (own, shared, prefix) = match command {
@@ -63,15 +63,18 @@ impl Table {
             "sacctmgr" => (SACCTMGR, QUERY, ""),
             _ => return None,
         };
-        let added = site.iter().filter(|_| !prefix.is_empty()).map(|(name, &takes_value)| Spec {
-            name: name.clone(),
-            takes: if takes_value { Takes::Value } else { Takes::Nothing },
-            letter: None,
-            variables: Vec::new(),
-            refusal: None,
-        });
-        let mut specs: Vec<Spec> = Vec::new();
-        for spec in own.iter().chain(shared).map(|entry| Spec::parse(entry, prefix)).chain(added) {
+        let added =
+            site.iter().filter(|_| !prefix.is_empty()).map(|(name, &takes_value)| OptionSpec {
+                name: name.clone(),
+                arity: if takes_value { Arity::Value } else { Arity::Nothing },
+                letter: None,
+                variables: Vec::new(),
+                refusal: None,
+            });
+        let mut specs: Vec<OptionSpec> = Vec::new();
+        for spec in
+            own.iter().chain(shared).map(|entry| OptionSpec::parse(entry, prefix)).chain(added)
+        {
             if specs.iter().all(|earlier| earlier.name != spec.name) {
                 specs.push(spec);
             }
@@ -79,7 +82,7 @@ impl Table {
         Some(Self(specs))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Spec> {
+    pub fn iter(&self) -> impl Iterator<Item = &OptionSpec> {
         self.0.iter()
     }
 
@@ -90,11 +93,11 @@ impl Table {
             .find(|spec| spec.name == name)
             .ok_or_else(|| format!("--{} is not an option that a jail can use", shown(name)))?;
         spec.check(value)?;
-        match (spec.takes, value) {
-            (Takes::Nothing | Takes::Maybe, None) => Ok(format!("--{name}")),
-            (Takes::Value | Takes::Maybe, Some(value)) => Ok(format!("--{name}={value}")),
-            (Takes::Value, None) => Err(format!("--{name} needs a value")),
-            (Takes::Nothing, Some(_)) => Err(format!("--{name} takes no value")),
+        match (spec.arity, value) {
+            (Arity::Nothing | Arity::Maybe, None) => Ok(format!("--{name}")),
+            (Arity::Value | Arity::Maybe, Some(value)) => Ok(format!("--{name}={value}")),
+            (Arity::Value, None) => Err(format!("--{name} needs a value")),
+            (Arity::Nothing, Some(_)) => Err(format!("--{name} takes no value")),
         }
     }
 
@@ -109,15 +112,15 @@ impl Table {
     }
 }
 
-impl Spec {
+impl OptionSpec {
     fn parse(entry: &'static str, prefix: &str) -> Self {
         let (entry, refusal) =
             entry.split_once(" ! ").map_or((entry, None), |(entry, reason)| (entry, Some(reason)));
         let (head, rest) = entry.split_once(' ').unwrap_or((entry, ""));
-        let takes = match head.chars().last() {
-            Some('=') => Takes::Value,
-            Some('?') => Takes::Maybe,
-            _ => Takes::Nothing,
+        let arity = match head.chars().last() {
+            Some('=') => Arity::Value,
+            Some('?') => Arity::Maybe,
+            _ => Arity::Nothing,
         };
         let variables = rest.split_whitespace().filter(|word| !word.starts_with('-'));
         let variables = variables
@@ -127,7 +130,7 @@ impl Spec {
             .collect();
         Self {
             name: head.trim_end_matches(['=', '?']).into(),
-            takes,
+            arity,
             letter: rest.strip_prefix('-').and_then(|rest| rest.chars().next()),
             variables,
             refusal,
@@ -140,7 +143,7 @@ impl Spec {
         let is_stream = ["output", "error", "input"].contains(&name) && names_tasks(text);
         match self.refusal {
             Some(reason) => Err(format!("--{name} cannot be used in a jail: {reason}")),
-            None if is_local(name) && !is_stream => {
+            None if is_client_option(name) && !is_stream => {
                 Err(format!("--{name} is not for Slurm to see"))
             }
             // Slurm would read the file of that name.

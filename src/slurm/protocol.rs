@@ -8,33 +8,33 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{options::Options, payload::work::Work, variables::Environment};
+use super::{options::OptionList, payload::work::Work, variables::VariableList};
 use crate::jail::{channel::Channel, parcel::pack};
 
 #[derive(Debug, Default, Deserialize, Serialize)]
-pub struct Request {
+pub struct SlurmRequest {
     pub command: String,
-    pub options: Options,
+    pub options: OptionList,
     /// Input variables, which Slurm weighs less than options.
     pub variables: BTreeMap<String, String>,
     pub operands: Vec<String>,
     pub work: Option<Work>,
-    pub limits: Limits,
+    pub limits: SoftLimits,
 }
 
-/// The caller's soft limits, in the order of [`LIMITS`], which Slurm hands on to tasks.
-pub type Limits = [Option<u64>; 4];
+/// The caller's soft limits, in the order of [`PROPAGATED_LIMITS`], which Slurm hands on to tasks.
+pub type SoftLimits = [Option<u64>; 4];
 
-pub const LIMITS: [rustix::process::Resource; 4] = {
+pub const PROPAGATED_LIMITS: [rustix::process::Resource; 4] = {
     use rustix::process::Resource::*;
     [Stack, Core, Nofile, Memlock]
 };
 
-pub fn own_limits() -> Limits {
-    LIMITS.map(|limit| rustix::process::getrlimit(limit).current)
+pub fn soft_limits() -> SoftLimits {
+    PROPAGATED_LIMITS.map(|limit| rustix::process::getrlimit(limit).current)
 }
 
-impl Request {
+impl SlurmRequest {
     pub fn has(&self, name: &str) -> bool {
         self.options.iter().any(|(own, _)| own == name)
     }
@@ -51,7 +51,7 @@ impl Request {
 
 /// From the side that asks.
 #[derive(Debug, Deserialize, Serialize)]
-pub enum Call {
+pub enum FromCaller {
     /// Carries a parcel, and says how many descriptors follow it.
     Open(usize),
     Descriptor,
@@ -61,11 +61,11 @@ pub enum Call {
 }
 
 #[derive(Debug, Deserialize, Serialize)]
-pub enum Answer {
+pub enum ToCaller {
     Started,
     /// Carries the file that a batch job's errors go to.
     ErrorFile,
-    Allocated(Environment),
+    Allocated(VariableList),
     /// `status` is as from `wait`. `is_last`: the jail ends with this rank.
     Ended {
         status: i32,
@@ -73,20 +73,20 @@ pub enum Answer {
     },
 }
 
-pub type Caller = Channel<Call, Answer>;
-pub type Server = Channel<Answer, Call>;
+pub type CallerChannel = Channel<FromCaller, ToCaller>;
+pub type ServerChannel = Channel<ToCaller, FromCaller>;
 
-impl Caller {
+impl CallerChannel {
     pub fn open(&self, value: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
-        self.send(&Call::Open(descriptors.len()), Some(pack(value)?.as_fd()))?;
-        descriptors.iter().try_for_each(|&fd| self.send(&Call::Descriptor, Some(fd)))
+        self.send(&FromCaller::Open(descriptors.len()), Some(pack(value)?.as_fd()))?;
+        descriptors.iter().try_for_each(|&fd| self.send(&FromCaller::Descriptor, Some(fd)))
     }
 }
 
-impl Server {
+impl ServerChannel {
     /// The parcel, the three standard streams, and one further descriptor if there is one.
     pub fn opened(&self) -> io::Result<(OwnedFd, [OwnedFd; 3], Option<OwnedFd>)> {
-        let (Call::Open(count @ 3..=4), Some(parcel)) = self.receive()? else {
+        let (FromCaller::Open(count @ 3..=4), Some(parcel)) = self.receive()? else {
             return Err(io::ErrorKind::InvalidData.into());
         };
         let next = || self.receive()?.1.ok_or(io::Error::from(io::ErrorKind::InvalidData));

@@ -12,19 +12,19 @@ use crate::policy::expand::Variables;
 /// Bytes, which JSON holds as text where they are that.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
-pub enum Bytes {
+pub enum OsBytes {
     Text(String),
     Raw(Vec<u8>),
 }
 
 // Serde's `untagged` would first hold each byte in thirty.
-impl<'de> Deserialize<'de> for Bytes {
+impl<'de> Deserialize<'de> for OsBytes {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         serde_bytes::deserialize(from).map(|bytes| Self::new(OsString::from_vec(bytes)))
     }
 }
 
-impl Bytes {
+impl OsBytes {
     pub fn new(word: impl Into<OsString>) -> Self {
         word.into().into_string().map_or_else(|raw| Self::Raw(raw.into_vec()), Self::Text)
     }
@@ -38,9 +38,9 @@ impl Bytes {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Environment(pub Vec<(Bytes, Bytes)>);
+pub struct VariableList(pub Vec<(OsBytes, OsBytes)>);
 
-impl Environment {
+impl VariableList {
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.0.iter().map(|(name, value)| (name.get(), value.get()))
     }
@@ -56,8 +56,13 @@ impl Environment {
     }
 }
 
-impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environment {
+impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for VariableList {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (Bytes::new(name), Bytes::new(value))).collect())
+        Self(
+            pairs
+                .into_iter()
+                .map(|(name, value)| (OsBytes::new(name), OsBytes::new(value)))
+                .collect(),
+        )
     }
 }

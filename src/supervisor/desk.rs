@@ -21,7 +21,7 @@ use crate::{
         source::{Source, Sourced},
     },
     records::{Record, event::Event},
-    slurm::broker::{self, config::Charge},
+    slurm::broker::{self, config::BrokerConfig},
     sys::helper::Helper,
 };
 
@@ -77,8 +77,8 @@ impl<'a> Desk<'a> {
         {
             if *door == Some(Service::Slurm) {
                 let Run { host, policy, plan, request, mark, .. } = self.run;
-                let charge = Charge::new(host, policy, plan, request.id, *mark);
-                self.reception = broker::listener::open(listener, &charge, self.record).ok();
+                let config = BrokerConfig::new(host, policy, plan, request.id, *mark);
+                self.reception = broker::listener::open(listener, &config, self.record).ok();
                 if self.reception.is_none() {
                     // The client tells the user that it was hung up on.
                     accept_with(listener, SocketFlags::CLOEXEC).ok();

@@ -6,12 +6,12 @@ use rustix::stdio;
 
 use crate::{
     jail::channel::Channel,
-    slurm::{Result, variables::Environment},
+    slurm::{Result, variables::VariableList},
 };
 
 /// The command of a real `salloc`. It reports the allocation, and holds it until the broker lets go.
 pub fn hold() -> Result<()> {
-    let broker = Channel::<Environment, ()>::from(stdio::stdin().as_fd().try_clone_to_owned()?);
+    let broker = Channel::<VariableList, ()>::from(stdio::stdin().as_fd().try_clone_to_owned()?);
     broker.send(
         &std::env::vars_os()
             .filter(|(name, _)| {

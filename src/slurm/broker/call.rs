@@ -7,8 +7,8 @@ use std::{fs::File, io::Write};
 use rustix::stdio;
 
 use super::{
-    command::Real, config::Charge, sacctmgr::sacctmgr, scontrol::scontrol, scope::Scope,
-    submit::submit,
+    command::SlurmCommand, config::BrokerConfig, sacctmgr::sacctmgr, scontrol::scontrol,
+    scope::JobFilter, submit::submit,
 };
 use crate::{
     host::accounts::Account,
@@ -16,37 +16,37 @@ use crate::{
     records::{Record, event::Event},
     slurm::{
         Result,
-        options::Table,
-        protocol::{Answer, Request, Server},
+        options::OptionTable,
+        protocol::{ServerChannel, SlurmRequest, ToCaller},
     },
     text::{say, shown},
 };
 
 /// What the brokers of one jail share.
-pub(super) struct Shared {
-    pub charge: Charge,
+pub(super) struct BrokerState {
+    pub config: BrokerConfig,
     pub user: Account,
 }
 
 /// Our standard streams become the caller's.
-pub(super) fn serve(server: &Server, shared: &Shared, record: &Record) -> Result<()> {
+pub(super) fn serve(server: &ServerChannel, state: &BrokerState, record: &Record) -> Result<()> {
     let (parcel, [input, output, error], for_refusals) = server.opened()?;
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
-    let request: Request = unpack(parcel)?;
+    let request: SlurmRequest = unpack(parcel)?;
     let name = format!("{:.20}", shown(&request.command).to_string());
     let options = request.options.iter().take(100).map(|(name, _)| format!(" --{name:.40}"));
-    let command = options.fold(name.clone(), |line, option| line + &option);
-    let status = match authorise(shared, request) {
-        Ok(real) => {
-            record.write(Event::Slurm { command, refusal: None });
-            real.into_iter().try_fold(0, |worst, real| {
-                real.run(&shared.charge.pin, server).map(|status| status.max(worst))
+    let summary = options.fold(name.clone(), |line, option| line + &option);
+    let status = match authorise(state, request) {
+        Ok(commands) => {
+            record.write(Event::Slurm { command: summary, refusal: None });
+            commands.into_iter().try_fold(0, |worst, command| {
+                command.run(&state.config.context, server).map(|status| status.max(worst))
             })
         }
         Err(refusal) => {
             for_refusals.map(stdio::dup2_stderr).transpose()?;
             record.write(Event::Slurm {
-                command,
+                command: summary,
                 refusal: Some(format!("{:.500}", refusal.to_string())),
             });
             Err(refusal)
@@ -59,14 +59,17 @@ pub(super) fn serve(server: &Server, shared: &Shared, record: &Record) -> Result
     let null = File::options().write(true).open("/dev/null")?;
     stdio::dup2_stdout(&null).and(stdio::dup2_stderr(&null))?;
     // The client may have been killed.
-    server.send(&Answer::Ended { status, is_last: true }, None).ok();
+    server.send(&ToCaller::Ended { status, is_last: true }, None).ok();
     Ok(())
 }
 
 /// The real commands that a request comes to.
-fn authorise(Shared { charge, user }: &Shared, mut request: Request) -> Result<Vec<Real>> {
-    let pin = &charge.pin;
-    let table = Table::of(&request.command, &pin.policy.slurm.options)
+fn authorise(
+    BrokerState { config, user }: &BrokerState,
+    mut request: SlurmRequest,
+) -> Result<Vec<SlurmCommand>> {
+    let context = &config.context;
+    let table = OptionTable::of(&request.command, &context.policy.slurm.options)
         .ok_or("it cannot be used in a jail")?;
     request.variables.iter().try_for_each(|(name, value)| table.check_variable(name, value))?;
     request
@@ -78,15 +81,17 @@ fn authorise(Shared { charge, user }: &Shared, mut request: Request) -> Result<V
         .iter()
         .find(|(name, _)| ["help", "usage", "version", "helpformat"].contains(&name.as_str()))
     {
-        return Ok(vec![Real::new(&request.command, [format!("--{name}")])]);
+        return Ok(vec![SlurmCommand::new(&request.command, [format!("--{name}")])]);
     } else if request.value("mpi") == Some("list") {
-        return Ok(vec![Real::new("srun", ["--mpi=list".into()])]);
+        return Ok(vec![SlurmCommand::new("srun", ["--mpi=list".into()])]);
     }
-    let scope = Scope { pin, user, table: &table };
+    let scope = JobFilter { context, user, table: &table };
     match request.command.as_str() {
-        "sbatch" | "srun" | "salloc" => submit(charge, &scope, request).map(|real| vec![real]),
+        "sbatch" | "srun" | "salloc" => {
+            submit(config, &scope, request).map(|command| vec![command])
+        }
         "scontrol" => scontrol(&scope, &request),
-        "sacctmgr" => sacctmgr(&scope, &request).map(|real| vec![real]),
-        _ => scope.confine(&mut request).map(Vec::from_iter),
+        "sacctmgr" => sacctmgr(&scope, &request).map(|command| vec![command]),
+        _ => scope.restrict(&mut request).map(Vec::from_iter),
     }
 }

@@ -7,14 +7,14 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::srun_jail::Cell;
+use super::srun_jail::SrunJail;
 use crate::{
     jail::channel::{Channel, Order, Report},
     slurm::{
         Result,
-        payload::context::Pin,
-        protocol::{Answer, Call, LIMITS, Limits, Server},
-        variables::Environment,
+        payload::context::JobContext,
+        protocol::{FromCaller, PROPAGATED_LIMITS, ServerChannel, SoftLimits, ToCaller},
+        variables::VariableList,
     },
     sys::{
         process::set_soft_limit,
@@ -26,68 +26,70 @@ use crate::{
 pub type Rewrite = Box<dyn Fn(String) -> Result<String>>;
 
 #[derive(Default)]
-pub struct Real {
+pub struct SlurmCommand {
     name: String,
     pub arguments: Vec<String>,
-    pub variables: Environment,
+    pub variables: VariableList,
     /// In place of the client's stdin.
     pub input: Option<File>,
     /// Applied to the output before the client gets any.
     pub rewrite: Option<Rewrite>,
     /// Whether its command holds an allocation for the client.
-    pub holds: bool,
-    pub limits: Option<Limits>,
+    pub holds_allocation: bool,
+    pub limits: Option<SoftLimits>,
 }
 
-impl Real {
+impl SlurmCommand {
     pub fn new(name: &str, arguments: impl IntoIterator<Item = String>) -> Self {
         Self { name: name.into(), arguments: arguments.into_iter().collect(), ..Self::default() }
     }
 
-    fn command(&self, pin: &Pin) -> Command {
-        let mut command = Command::new(pin.clients.join(&self.name));
-        command.env_clear().envs(pin.base().iter());
+    fn command(&self, context: &JobContext) -> Command {
+        let mut command = Command::new(context.clients.join(&self.name));
+        command.env_clear().envs(context.base().iter());
         command.args(&self.arguments).envs(self.variables.iter());
         command
     }
 
     /// Its status and what it prints. Its errors go to the client.
-    pub fn capture(&self, pin: &Pin) -> Result<(i32, String)> {
-        let output = self.command(pin).stderr(Stdio::inherit()).output()?;
+    pub fn capture(&self, context: &JobContext) -> Result<(i32, String)> {
+        let output = self.command(context).stderr(Stdio::inherit()).output()?;
         Ok((output.status.into_raw(), String::from_utf8_lossy(&output.stdout).into()))
     }
 
     /// Returns the status as `wait` gives it.
-    pub fn run(self, pin: &Pin, client: &Server) -> Result<i32> {
+    pub fn run(self, context: &JobContext, client: &ServerChannel) -> Result<i32> {
         if let Some(rewrite) = &self.rewrite {
-            let (status, text) = self.capture(pin)?;
+            let (status, text) = self.capture(context)?;
             io::stdout()
                 .write_all(if text.is_empty() { text } else { rewrite(text)? }.as_bytes())?;
             return Ok(status);
         }
-        for (resource, current) in LIMITS.into_iter().zip(self.limits.into_iter().flatten()) {
+        for (resource, current) in
+            PROPAGATED_LIMITS.into_iter().zip(self.limits.into_iter().flatten())
+        {
             set_soft_limit(None, resource, current);
         }
         if self.name == "srun" {
-            return self.run_jailed(pin, client);
+            return self.run_jailed(context, client);
         }
         Inherited::take_over()?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
         let supervisor = Signals::watch(Mask::of(libc::SIGTERM))?;
-        let (holder, far) = Channel::<(), Environment>::pair()?;
-        let mut command = self.command(pin);
-        if self.name == "salloc" && pin.mark.exists() {
+        let (holder, far) = Channel::<(), VariableList>::pair()?;
+        let mut command = self.command(context);
+        if self.name == "salloc" && context.job_dir.exists() {
             // It tells the controller where it runs, whatever --chdir says.
-            command.current_dir(&pin.mark);
+            command.current_dir(&context.job_dir);
         }
         match &self.input {
             Some(input) => command.stdin(input.try_clone()?),
-            None if self.holds => command.stdin(far.as_fd().try_clone_to_owned()?),
+            None if self.holds_allocation => command.stdin(far.as_fd().try_clone_to_owned()?),
             None => command.stdin(Stdio::inherit()),
         };
         let mut child = signals::spawn_unblocked(&mut command)?;
         loop {
-            let [has_ended, has_allocation, has_called, is_orphaned] = wait_for(
+            let [has_ended, has_allocation, has_message, supervisor_ended] = wait_for(
                 [children.as_fd(), holder.as_fd(), client.as_fd(), supervisor.as_fd()],
                 None,
             )?;
@@ -97,11 +99,13 @@ impl Real {
                 return Ok(status?.into_raw());
             }
             if has_allocation {
-                client.send(&Answer::Allocated(holder.receive()?.0), None).ok();
+                client.send(&ToCaller::Allocated(holder.receive()?.0), None).ok();
             }
-            match hear(client, has_called, is_orphaned) {
-                Some(Ok(Call::Signal(signal))) => drop(signals::send(child.id() as i32, signal)),
-                Some(Ok(Call::Release)) => holder.send(&(), None)?,
+            match next_from_client(client, has_message, supervisor_ended) {
+                Some(Ok(FromCaller::Signal(signal))) => {
+                    drop(signals::send(child.id() as i32, signal))
+                }
+                Some(Ok(FromCaller::Release)) => holder.send(&(), None)?,
                 Some(Err(())) => {
                     // `salloc` gives up its allocation on this.
                     signals::send(child.id() as i32, libc::SIGHUP)?;
@@ -113,13 +117,13 @@ impl Real {
         }
     }
 
-    fn run_jailed(self, pin: &Pin, client: &Server) -> Result<i32> {
-        let cell = Cell::start(pin, &self.arguments, &self.variables)?;
+    fn run_jailed(self, context: &JobContext, client: &ServerChannel) -> Result<i32> {
+        let srun_jail = SrunJail::start(context, &self.arguments, &self.variables)?;
         Inherited::take_over()?;
-        let jail = &cell.jail;
+        let jail = &srun_jail.jail;
         let (supervisor, mut has_client) = (Signals::watch(Mask::of(libc::SIGTERM))?, true);
         loop {
-            let [has_report, has_called, is_orphaned] = if has_client {
+            let [has_report, has_message, supervisor_ended] = if has_client {
                 wait_for([jail.channel().as_fd(), client.as_fd(), supervisor.as_fd()], None)?
             } else {
                 [true, false, false]
@@ -133,8 +137,8 @@ impl Real {
                 }
                 _ => {}
             }
-            let signal = match hear(client, has_called, is_orphaned) {
-                Some(Ok(Call::Signal(signal))) => signal,
+            let signal = match next_from_client(client, has_message, supervisor_ended) {
+                Some(Ok(FromCaller::Signal(signal))) => signal,
                 // On this it cancels its step.
                 Some(Err(())) => (has_client = false, libc::SIGTERM).1,
                 _ => continue,
@@ -145,15 +149,15 @@ impl Real {
 }
 
 /// What the client wants, if anything, or an error once it or its supervisor is gone.
-fn hear(
-    client: &Server,
-    has_called: bool,
-    is_orphaned: bool,
-) -> Option<std::result::Result<Call, ()>> {
-    match has_called.then(|| client.receive()) {
-        _ if is_orphaned => Some(Err(())),
+fn next_from_client(
+    client: &ServerChannel,
+    has_message: bool,
+    supervisor_ended: bool,
+) -> Option<std::result::Result<FromCaller, ()>> {
+    match has_message.then(|| client.receive()) {
+        _ if supervisor_ended => Some(Err(())),
         // A stopped command would never end.
-        Some(Ok((Call::Signal(signal), _))) if signals::stops(signal) => None,
-        heard => heard.map(|heard| heard.map(|(call, _)| call).map_err(drop)),
+        Some(Ok((FromCaller::Signal(signal), _))) if signals::stops(signal) => None,
+        received => received.map(|received| received.map(|(call, _)| call).map_err(drop)),
     }
 }

@@ -17,14 +17,14 @@ use rustix::{
 };
 
 use super::{
-    call::{self, Shared},
-    config::Charge,
+    call::{self, BrokerState},
+    config::BrokerConfig,
 };
 use crate::{
     host::accounts::Accounts,
     jail::parcel::{pack, unpack},
     records::Record,
-    slurm::{Result, fork::fork_apart},
+    slurm::{Result, fork::fork_in_own_group},
     sys::{
         helper::{Helper, end_with},
         process::reap,
@@ -36,9 +36,9 @@ use crate::{
 /// How many calls a jail may have under way.
 const MAX_CALLS: usize = 512;
 
-pub fn open(listener: &OwnedFd, charge: &Charge, record: &Record) -> io::Result<Helper> {
+pub fn open(listener: &OwnedFd, config: &BrokerConfig, record: &Record) -> io::Result<Helper> {
     let record = record.share().map_or(Stdio::null(), Into::into);
-    Helper::start("__slurm", [listener.try_clone()?.into(), pack(charge)?.into(), record])
+    Helper::start("__slurm", [listener.try_clone()?.into(), pack(config)?.into(), record])
 }
 
 /// Its standard streams are the listener, the charge and the record. A call that cannot be served
@@ -47,8 +47,8 @@ pub fn serve(supervisor: i32) -> Result<()> {
     end_with(supervisor, Signal::KILL)?;
     Inherited::take_over()?;
     let signals = Signals::watch(Mask::ALL)?;
-    let (charge, user) = (unpack(stdio::stdout())?, Accounts::read().caller);
-    let shared = &Shared { charge, user };
+    let (config, user) = (unpack(stdio::stdout())?, Accounts::read().caller);
+    let state = &BrokerState { config, user };
     let [listener, record] = [stdio::stdin(), stdio::stderr()].map(|fd| fd.try_clone_to_owned());
     let (listener, record) = (listener?, record?);
     // Our own messages must not end up in the record.
@@ -64,21 +64,21 @@ pub fn serve(supervisor: i32) -> Result<()> {
         if has_connection
             && let Ok(call) = accept_with(&listener, SocketFlags::CLOEXEC)
             && running < MAX_CALLS
-            && fork_broker(call, shared, &record).is_ok()
+            && fork_broker(call, state, &record).is_ok()
         {
             running += 1;
         }
     }
 }
 
-fn fork_broker(call: OwnedFd, shared: &Shared, record: &OwnedFd) -> io::Result<Pid> {
+fn fork_broker(call: OwnedFd, state: &BrokerState, record: &OwnedFd) -> io::Result<Pid> {
     let own = getpid().as_raw_pid();
-    fork_apart(&[call.as_raw_fd(), record.as_raw_fd()], || {
+    fork_in_own_group(&[call.as_raw_fd(), record.as_raw_fd()], || {
         // A client can pass us its own end of the connection, which then never closes. So the
         // broker also ends with this process.
         end_with(own, Signal::TERM)?;
         let record =
-            Record::join(record.try_clone()?.into(), shared.charge.pin.policy.site.syslog)?;
-        call::serve(&call.into(), shared, &record).map(|()| 0)
+            Record::join(record.try_clone()?.into(), state.config.context.policy.site.syslog)?;
+        call::serve(&call.into(), state, &record).map(|()| 0)
     })
 }

@@ -7,21 +7,21 @@ use std::{
 };
 
 use crate::{
-    slurm::{Result, payload::context::Pin},
+    slurm::{Result, payload::context::JobContext},
     sys::dir::Dir,
     text::shown,
 };
 
 /// A path of this binary that nodes can reach, that no jail can write, and that outlives an upgrade.
-pub fn node_binary(pin: &Pin) -> Result<PathBuf> {
+pub fn node_binary(context: &JobContext) -> Result<PathBuf> {
     let (own, state_dir) = (
         fs::metadata("/proc/self/exe")?,
-        pin.mark.ancestors().nth(4).ok_or("the jail has no state")?,
+        context.job_dir.ancestors().nth(4).ok_or("the jail has no state")?,
     );
     if is_node_local(state_dir) {
         let problem = "where compute nodes cannot reach the binary and the private home; set `state_dir` to shared storage";
         return Err(format!("state is kept in {}, {problem}", shown(state_dir)).into());
-    } else if let Some(path) = &pin.policy.slurm.binary {
+    } else if let Some(path) = &context.policy.slurm.binary {
         let is_roots = fs::metadata(path).is_ok_and(|found| {
             found.uid() != rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0
         });

@@ -1,13 +1,13 @@
 //! `sacctmgr`, which a jail may use to list the cluster and the user's own associations.
 
 use super::{
-    command::Real,
-    scope::Scope,
+    command::SlurmCommand,
+    scope::JobFilter,
     words::{one_of, refuse},
 };
-use crate::slurm::{Result, options::check_text, protocol::Request};
+use crate::slurm::{Result, options::check_text, protocol::SlurmRequest};
 
-pub fn sacctmgr(scope: &Scope, request: &Request) -> Result<Real> {
+pub fn sacctmgr(scope: &JobFilter, request: &SlurmRequest) -> Result<SlurmCommand> {
     let words = &request.operands;
     let entity = match &words[..] {
         [verb, entity, ..] if one_of(verb, &["list", "show"]).is_some() => {
@@ -16,23 +16,23 @@ pub fn sacctmgr(scope: &Scope, request: &Request) -> Result<Real> {
         _ => None,
     };
     let Some(entity) = entity else { return refuse(words) };
-    let (is_personal, mut real) =
-        (["users", "associations"].contains(&entity), scope.real(request)?);
-    real.arguments.extend(["--readonly", "list", entity].map(String::from));
+    let (is_personal, mut command) =
+        (["users", "associations"].contains(&entity), scope.command(request)?);
+    command.arguments.extend(["--readonly", "list", entity].map(String::from));
     for word in words[2..].iter().filter(|word| !word.eq_ignore_ascii_case("where")) {
         check_text("a word", word)?;
         let (key, value) = word.split_once('=').unwrap_or(("names", word));
         match one_of(key, &["format", "accounts", "clusters", "partitions", "names", "users"]) {
             _ if one_of(word, &["withassoc", "tree"]).is_some() => {
-                real.arguments.push(word.to_lowercase())
+                command.arguments.push(word.to_lowercase())
             }
             Some("users" | "names") if is_personal => scope.check_users(value)?,
-            Some(key) if key != "users" => real.arguments.push(format!("{key}={value}")),
+            Some(key) if key != "users" => command.arguments.push(format!("{key}={value}")),
             _ => return refuse(words),
         }
     }
-    real.arguments.extend(is_personal.then(|| {
+    command.arguments.extend(is_personal.then(|| {
         format!("{}={}", if entity == "users" { "names" } else { "users" }, scope.user.name)
     }));
-    Ok(real)
+    Ok(command)
 }

@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 
 use super::{
-    command::Real,
-    scope::{Scope, items, only_in_json},
+    command::SlurmCommand,
+    scope::{JobFilter, filter_json, items},
     words::{one_of, refuse},
 };
 use crate::{
     slurm::{
         Result,
         options::{check_text, is_job_key},
-        payload::{Payload, context::Pin},
-        protocol::Request,
+        payload::{Payload, context::JobContext},
+        protocol::SlurmRequest,
         stream_files::expand,
     },
     text::shown,
 };
 
-const SHOWN: [&str; 9] = [
+const PUBLIC_ENTITIES: [&str; 9] = [
     "config",
     "nodes",
     "partitions",
@@ -30,13 +30,13 @@ const SHOWN: [&str; 9] = [
     "daemons",
 ];
 
-pub fn scontrol(scope: &Scope, request: &Request) -> Result<Vec<Real>> {
+pub fn scontrol(scope: &JobFilter, request: &SlurmRequest) -> Result<Vec<SlurmCommand>> {
     let words = &request.operands;
     words.iter().try_for_each(|word| check_text("a word", word))?;
-    let with = |operands: &[&str]| -> Result<Real> {
-        let mut real = scope.real(request)?;
-        real.arguments.extend(operands.iter().map(|&word| word.into()));
-        Ok(real)
+    let with = |operands: &[&str]| -> Result<SlurmCommand> {
+        let mut command = scope.command(request)?;
+        command.arguments.extend(operands.iter().map(|&word| word.into()));
+        Ok(command)
     };
     let verbs =
         ["show", "ping", "version", "update", "hold", "uhold", "release", "requeue", "requeuehold"];
@@ -44,15 +44,18 @@ pub fn scontrol(scope: &Scope, request: &Request) -> Result<Vec<Real>> {
         return refuse(words);
     };
     let rest: Vec<&str> = words[1..].iter().map(String::as_str).collect();
-    let real = match (verb, &rest[..]) {
+    let command = match (verb, &rest[..]) {
         ("ping" | "version", []) => with(&[verb])?,
         ("show", [first, others @ ..]) => {
             let (entity, attached) =
                 first.split_once('=').map_or((*first, None), |(entity, name)| (entity, Some(name)));
             let names: Vec<_> = attached.iter().chain(others).copied().collect();
             let is_name = |name: &&str| !name.starts_with('-') && !name.contains('/');
-            match (one_of(entity, &["jobs", "jobid", "steps"]), one_of(entity, &SHOWN), &names[..])
-            {
+            match (
+                one_of(entity, &["jobs", "jobid", "steps"]),
+                one_of(entity, &PUBLIC_ENTITIES),
+                &names[..],
+            ) {
                 (Some("steps"), _, [id]) => {
                     scope.require(&[id]).and_then(|()| with(&["show", "step", id]))?
                 }
@@ -97,21 +100,21 @@ pub fn scontrol(scope: &Scope, request: &Request) -> Result<Vec<Real>> {
         }
         _ => return refuse(words),
     };
-    Ok(vec![real])
+    Ok(vec![command])
 }
 
 fn show_jobs(
-    scope: &Scope,
-    request: &Request,
+    scope: &JobFilter,
+    request: &SlurmRequest,
     id: Option<&str>,
-    with: impl Fn(&[&str]) -> Result<Real>,
-) -> Result<Vec<Real>> {
+    with: impl Fn(&[&str]) -> Result<SlurmCommand>,
+) -> Result<Vec<SlurmCommand>> {
     let jobs = scope.known()?;
     if request.has("json") {
         id.map_or(Ok(()), |id| scope.require(&[id]))?;
-        let mut real = with(&[&["show", "job"], id.as_slice()].concat())?;
-        real.rewrite = Some(only_in_json(jobs.all));
-        return Ok(vec![real]);
+        let mut command = with(&[&["show", "job"], id.as_slice()].concat())?;
+        command.rewrite = Some(filter_json(jobs.all));
+        return Ok(vec![command]);
     }
     let ids = match id {
         Some(id) => scope.require(&[id]).map(|()| vec![id.to_owned()])?,
@@ -121,18 +124,19 @@ fn show_jobs(
         println!("No jobs in the system");
     }
     let show = |id: &String| {
-        let (mut real, pin, id) = (with(&["show", "job", id])?, scope.pin.clone(), id.clone());
-        real.rewrite = Some(Box::new(move |text| Ok(with_own_paths(&pin, &id, text))));
-        Ok(real)
+        let (mut command, context, id) =
+            (with(&["show", "job", id])?, scope.context.clone(), id.clone());
+        command.rewrite = Some(Box::new(move |text| Ok(with_own_paths(&context, &id, text))));
+        Ok(command)
     };
     ids.iter().map(show).collect()
 }
 
 /// Shows the script, the directory and the files that the user gave, which only the payload knows.
-fn with_own_paths(pin: &Pin, id: &str, text: String) -> String {
+fn with_own_paths(context: &JobContext, id: &str, text: String) -> String {
     let script = text.contains(" BatchFlag=0 ").then(String::new).or_else(|| {
-        Real::new("scontrol", ["write", "batch_script", id, "-"].map(String::from))
-            .capture(pin)
+        SlurmCommand::new("scontrol", ["write", "batch_script", id, "-"].map(String::from))
+            .capture(context)
             .ok()
             .map(|(_, script)| script)
     });

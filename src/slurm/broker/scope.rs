@@ -2,25 +2,25 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use super::command::{Real, Rewrite};
+use super::command::{Rewrite, SlurmCommand};
 use crate::{
     host::accounts::Account,
     policy::slurm,
-    slurm::{Result, options::Table, payload::context::Pin, protocol::Request},
+    slurm::{Result, options::OptionTable, payload::context::JobContext, protocol::SlurmRequest},
     text::{say, shown},
 };
 
 /// Above every real id. Two, as for a single unknown id `squeue` fails.
 const NO_JOBS: &str = "2147483646,2147483647";
 
-pub struct Scope<'a> {
-    pub pin: &'a Pin,
+pub struct JobFilter<'a> {
+    pub context: &'a JobContext,
     pub user: &'a Account,
-    pub table: &'a Table,
+    pub table: &'a OptionTable,
 }
 
 #[derive(Default)]
-pub struct Jobs {
+pub struct JobIds {
     /// Each job's id, and for a task of an array the array's.
     pub whole: BTreeSet<u32>,
     /// Those, and the ids that the tasks have of their own.
@@ -58,50 +58,54 @@ fn words(list: &str) -> Vec<&str> {
     list.split(',').collect()
 }
 
-fn listed(ids: impl IntoIterator<Item = impl ToString>) -> String {
+fn comma_list(ids: impl IntoIterator<Item = impl ToString>) -> String {
     ids.into_iter()
         .map(|id| id.to_string())
         .reduce(|list, id| list + "," + &id)
         .unwrap_or(NO_JOBS.into())
 }
 
-impl Jobs {
+impl JobIds {
     fn has(&self, id: &str) -> bool {
         job_of(id).is_some_and(|job| self.all.contains(&job))
     }
 }
 
-impl Scope<'_> {
+impl JobFilter<'_> {
     /// The real command with the request's options and variables, and no operand.
-    pub fn real(&self, request: &Request) -> Result<Real> {
+    pub fn command(&self, request: &SlurmRequest) -> Result<SlurmCommand> {
         let arguments =
             request.options.iter().map(|(name, value)| self.table.argument(name, value.as_deref()));
-        let mut real =
-            Real::new(&request.command, arguments.collect::<std::result::Result<Vec<_>, _>>()?);
-        real.variables = request.variables.iter().collect();
-        Ok(real)
+        let mut command = SlurmCommand::new(
+            &request.command,
+            arguments.collect::<std::result::Result<Vec<_>, _>>()?,
+        );
+        command.variables = request.variables.iter().collect();
+        Ok(command)
     }
 
     /// Runs a listing whose lines are an id, an array's id, a state and a working directory.
-    fn list(&self, name: &str, arguments: impl IntoIterator<Item = String>) -> Result<Jobs> {
-        let (status, text) = Real::new(
+    fn list(&self, name: &str, arguments: impl IntoIterator<Item = String>) -> Result<JobIds> {
+        let (status, text) = SlurmCommand::new(
             name,
             arguments
                 .into_iter()
                 .chain([format!("--user={}", self.user.id.uid), "--noheader".into()]),
         )
-        .capture(self.pin)?;
+        .capture(self.context)?;
         if status != 0 {
             return Err("Slurm did not say which jobs are this jail's".into());
         }
-        let mut jobs = Jobs::default();
+        let mut jobs = JobIds::default();
         for line in text.lines() {
             let [own, whole, state, directory] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
                 continue;
             };
-            let is_inside = match self.pin.policy.slurm.scope.value {
-                slurm::Scope::Jail => Path::new(directory) == self.pin.mark,
-                slurm::Scope::Project => Path::new(directory).parent() == self.pin.mark.parent(),
+            let is_inside = match self.context.policy.slurm.scope.value {
+                slurm::Scope::Jail => Path::new(directory) == self.context.job_dir,
+                slurm::Scope::Project => {
+                    Path::new(directory).parent() == self.context.job_dir.parent()
+                }
                 slurm::Scope::User => true,
             };
             if is_inside {
@@ -115,14 +119,14 @@ impl Scope<'_> {
     }
 
     /// The jobs that the controller knows, and that pass these options of `squeue`.
-    pub fn queued(&self, filters: impl IntoIterator<Item = String>) -> Result<Jobs> {
+    pub fn queued(&self, filters: impl IntoIterator<Item = String>) -> Result<JobIds> {
         self.list(
             "squeue",
             ["--all".into(), "--format=%A|%F|%T|%Z".into()].into_iter().chain(filters),
         )
     }
 
-    pub fn known(&self) -> Result<Jobs> {
+    pub fn known(&self) -> Result<JobIds> {
         self.queued(["--states=all".into()])
     }
 
@@ -149,7 +153,7 @@ impl Scope<'_> {
     }
 
     /// `None` if there is nothing to do.
-    pub fn confine(&self, request: &mut Request) -> Result<Option<Real>> {
+    pub fn restrict(&self, request: &mut SlurmRequest) -> Result<Option<SlurmCommand>> {
         let names_user = ["user", "users", "uid", "me"].iter().any(|name| request.has(name));
         for (_, list) in request
             .options
@@ -168,18 +172,18 @@ impl Scope<'_> {
         }
         let steps = request.value("steps").map(String::from);
         let named = request.take("jobs").or(operand).or(steps);
-        let mut real = self.real(request)?;
+        let mut command = self.command(request)?;
         let jobs = match request.command.as_str() {
-            "sinfo" => return Ok(Some(real)),
+            "sinfo" => return Ok(Some(command)),
             "sshare" => {
-                real.arguments.push(format!("--users={}", self.user.name));
-                return Ok(Some(real));
+                command.arguments.push(format!("--users={}", self.user.name));
+                return Ok(Some(command));
             }
             "sstat" => {
                 let named = named.ok_or("name a job with --jobs")?;
                 self.require(&words(&named))?;
-                real.arguments.push(format!("--jobs={named}"));
-                return Ok(Some(real));
+                command.arguments.push(format!("--jobs={named}"));
+                return Ok(Some(command));
             }
             "sacct" => self.accounted(request, named.as_deref())?,
             _ => self.known()?,
@@ -192,15 +196,17 @@ impl Scope<'_> {
                 )
                 .into());
             }
-            Some(ids) => listed(ids.into_iter().filter(|id| jobs.has(id))),
-            None => listed(if request.command == "sprio" { &jobs.all } else { &jobs.whole }),
+            Some(ids) => comma_list(ids.into_iter().filter(|id| jobs.has(id))),
+            None => comma_list(if request.command == "sprio" { &jobs.all } else { &jobs.whole }),
         };
         if jobs.outside > 0 && named.is_none() {
             say(format_args!("{} more of your jobs are outside `slurm.scope`", jobs.outside));
         }
-        real.arguments.extend([format!("--user={}", self.user.name), format!("--jobs={chosen}")]);
+        command
+            .arguments
+            .extend([format!("--user={}", self.user.name), format!("--jobs={chosen}")]);
         if request.has("json") {
-            real.rewrite = Some(only_in_json(
+            command.rewrite = Some(filter_json(
                 items(&chosen)
                     .into_iter()
                     .filter_map(job_of)
@@ -208,10 +214,10 @@ impl Scope<'_> {
                     .collect(),
             ));
         }
-        Ok(Some(real))
+        Ok(Some(command))
     }
 
-    fn accounted(&self, request: &Request, named: Option<&str>) -> Result<Jobs> {
+    fn accounted(&self, request: &SlurmRequest, named: Option<&str>) -> Result<JobIds> {
         let window = request
             .options
             .iter()
@@ -219,11 +225,9 @@ impl Scope<'_> {
         let mut arguments = window
             .map(|(name, value)| self.table.argument(name, value.as_deref()))
             .collect::<std::result::Result<Vec<_>, _>>()?;
-        arguments.extend(
-            named.map(|list| {
-                format!("--jobs={}", listed(words(list).into_iter().filter_map(job_of)))
-            }),
-        );
+        arguments.extend(named.map(|list| {
+            format!("--jobs={}", comma_list(words(list).into_iter().filter_map(job_of)))
+        }));
         self.list(
             "sacct",
             arguments.into_iter().chain(
@@ -233,7 +237,7 @@ impl Scope<'_> {
         )
     }
 
-    fn cancel(&self, request: &Request, names_user: bool) -> Result<Option<Real>> {
+    fn cancel(&self, request: &SlurmRequest, names_user: bool) -> Result<Option<SlurmCommand>> {
         let filters = request.options.iter().filter_map(|(name, value)| {
             let name = match name.as_str() {
                 "state" => "states",
@@ -245,7 +249,7 @@ impl Scope<'_> {
             };
             Some(format!("--{name}={}", value.as_ref()?))
         });
-        let (filters, mut real) = (filters.collect::<Vec<_>>(), self.real(request)?);
+        let (filters, mut command) = (filters.collect::<Vec<_>>(), self.command(request)?);
         let mut ids: Vec<String> =
             request.operands.iter().flat_map(|word| items(word)).map(Into::into).collect();
         if !ids.is_empty() {
@@ -256,13 +260,13 @@ impl Scope<'_> {
             ids.extend(self.queued(filters)?.whole.iter().map(u32::to_string));
         }
         // With no id it would cancel all that pass the filters.
-        real.arguments.extend(ids.iter().cloned());
-        Ok(Some(real).filter(|_| !ids.is_empty()))
+        command.arguments.extend(ids.iter().cloned());
+        Ok(Some(command).filter(|_| !ids.is_empty()))
     }
 }
 
 /// Some releases of Slurm ignore every filter when they print JSON.
-pub fn only_in_json(ids: BTreeSet<u32>) -> Rewrite {
+pub fn filter_json(ids: BTreeSet<u32>) -> Rewrite {
     Box::new(move |text| {
         let mut answer: serde_json::Value = serde_json::from_str(&text)?;
         let is_inside = |job: &serde_json::Value| {

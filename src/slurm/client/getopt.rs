@@ -3,17 +3,17 @@
 use std::ffi::OsString;
 
 use crate::{
-    slurm::options::{Options, Spec, Table, Takes},
+    slurm::options::{Arity, OptionList, OptionSpec, OptionTable},
     text::{shown, suggestion},
 };
 
 /// Returns the options and the operands. Unless `permutes`, options end at the first operand.
 pub fn parse(
-    table: &Table,
+    table: &OptionTable,
     words: &[OsString],
     permutes: bool,
-) -> Result<(Options, Vec<OsString>), String> {
-    let (mut options, mut operands, mut words) = (Options::new(), Vec::new(), words.iter());
+) -> Result<(OptionList, Vec<OsString>), String> {
+    let (mut options, mut operands, mut words) = (OptionList::new(), Vec::new(), words.iter());
     while let Some(word) = words.next() {
         if word == "--" {
             break;
@@ -24,12 +24,12 @@ pub fn parse(
         let text = |word: &OsString| {
             word.to_str().map(String::from).ok_or_else(|| format!("{} is not UTF-8", shown(word)))
         };
-        let mut add = |spec: &Spec, attached: Option<&str>| {
-            let value = match (spec.takes, attached) {
-                (Takes::Value, None) => Some(text(
+        let mut add = |spec: &OptionSpec, attached: Option<&str>| {
+            let value = match (spec.arity, attached) {
+                (Arity::Value, None) => Some(text(
                     words.next().ok_or_else(|| format!("--{} needs a value", spec.name))?,
                 )?),
-                (Takes::Nothing, Some(_)) => return Err(format!("--{} takes no value", spec.name)),
+                (Arity::Nothing, Some(_)) => return Err(format!("--{} takes no value", spec.name)),
                 (_, attached) => attached.map(String::from),
             };
             // A jail's jobs are all on this cluster, so asking about every cluster comes to the same.
@@ -54,9 +54,9 @@ pub fn parse(
                 .find(|spec| spec.letter == Some(letter))
                 .ok_or_else(|| unknown(&format!("-{letter}"), ""))?;
             let rest = Some(&word[at + letter.len_utf8()..])
-                .filter(|rest| spec.takes != Takes::Nothing && !rest.is_empty());
+                .filter(|rest| spec.arity != Arity::Nothing && !rest.is_empty());
             add(spec, rest)?;
-            if spec.takes != Takes::Nothing {
+            if spec.arity != Arity::Nothing {
                 break;
             }
         }
@@ -69,7 +69,7 @@ fn unknown(option: &str, hint: &str) -> String {
     format!("{} is not an option that a jail can use{hint}", shown(option))
 }
 
-fn by_name<'t>(table: &'t Table, name: &str) -> Result<&'t Spec, String> {
+fn by_name<'t>(table: &'t OptionTable, name: &str) -> Result<&'t OptionSpec, String> {
     let candidates: Vec<_> = table.iter().filter(|spec| spec.name.starts_with(name)).collect();
     match (candidates.iter().find(|spec| spec.name == name), &candidates[..]) {
         (Some(spec), _) | (_, [spec]) => Ok(spec),
@@ -84,7 +84,11 @@ fn by_name<'t>(table: &'t Table, name: &str) -> Result<&'t Spec, String> {
 }
 
 /// The options in the comments before a script's first command.
-pub fn directives(table: &Table, script: &str, ignores_pbs: bool) -> Result<Options, String> {
+pub fn directives(
+    table: &OptionTable,
+    script: &str,
+    ignores_pbs: bool,
+) -> Result<OptionList, String> {
     let head = script
         .lines()
         .take_while(|line| line.trim_start().is_empty() || line.trim_start().starts_with('#'));
@@ -145,11 +149,11 @@ mod tests {
 
     use super::*;
 
-    fn table(command: &str) -> Table {
-        Table::of(command, &Default::default()).unwrap()
+    fn table(command: &str) -> OptionTable {
+        OptionTable::of(command, &Default::default()).unwrap()
     }
 
-    fn read(line: &str) -> Result<Options, String> {
+    fn read(line: &str) -> Result<OptionList, String> {
         parse(&table("srun"), &split(line).unwrap(), false).map(|(options, _)| options)
     }
 

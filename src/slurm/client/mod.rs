@@ -14,8 +14,8 @@ use rustix::{net::SocketAddrUnix, stdio};
 
 use super::{
     Result,
-    options::{Table, is_display_variable, is_local, names_tasks},
-    protocol::{Answer, Call, Caller, Request, own_limits},
+    options::{OptionTable, is_client_option, is_display_variable, names_tasks},
+    protocol::{CallerChannel, FromCaller, SlurmRequest, ToCaller, soft_limits},
 };
 use crate::{
     plan::{OWN_DIR, view::Service},
@@ -29,12 +29,16 @@ use crate::{
 pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
     let site = std::fs::read(format!("{OWN_DIR}/slurm-options.json"))
         .map_err(|_| "Slurm is switched off in this jail; see `slurm.enabled`")?;
-    let table = Table::of(command, &serde_json::from_slice(&site)?)
+    let table = OptionTable::of(command, &serde_json::from_slice(&site)?)
         .ok_or("it cannot be used in a jail, as it would act outside")?;
     let submits = ["sbatch", "srun", "salloc"].contains(&command);
     let (options, operands) = getopt::parse(&table, words, !submits)?;
-    let mut request =
-        Request { command: command.into(), options, limits: own_limits(), ..Request::default() };
+    let mut request = SlurmRequest {
+        command: command.into(),
+        options,
+        limits: soft_limits(),
+        ..SlurmRequest::default()
+    };
     read_variables(&table, &mut request)?;
     let mut files = [None, None, None];
     if submits
@@ -58,10 +62,10 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
     }
     // In the jail, the command of `salloc` is our own child.
     let directory = request.take("chdir");
-    request
-        .options
-        .retain(|(name, value)| !is_local(name) || value.as_deref().is_some_and(names_tasks));
-    let broker = Caller::connect(&SocketAddrUnix::new(Service::Slurm.path())?)
+    request.options.retain(|(name, value)| {
+        !is_client_option(name) || value.as_deref().is_some_and(names_tasks)
+    });
+    let broker = CallerChannel::connect(&SocketAddrUnix::new(Service::Slurm.path())?)
         .map_err(|error| format!("cannot reach the broker: {error}; start the jail again"))?;
     let own = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
     let streams = [0, 1, 2].map(|index| files[index].as_ref().map_or(own[index], AsFd::as_fd));
@@ -83,12 +87,12 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
 }
 
 /// A variable for an option that we act on becomes that option. The others go to Slurm as they are.
-fn read_variables(table: &Table, request: &mut Request) -> Result<()> {
+fn read_variables(table: &OptionTable, request: &mut SlurmRequest) -> Result<()> {
     for spec in table.iter() {
         for (name, value) in
             spec.variables.iter().filter_map(|name| Some((name, std::env::var(name).ok()?)))
         {
-            if !is_local(&spec.name) {
+            if !is_client_option(&spec.name) {
                 table.check_variable(name, &value)?;
                 request.variables.insert(name.clone(), value);
             } else if !request.has(&spec.name) {
@@ -107,8 +111,8 @@ fn read_variables(table: &Table, request: &mut Request) -> Result<()> {
 
 /// Relays signals until the real command, and the command of an allocation, have ended.
 fn follow(
-    broker: &Caller,
-    request: &Request,
+    broker: &CallerChannel,
+    request: &SlurmRequest,
     command: &[OsString],
     directory: Option<String>,
 ) -> Result<ExitStatus> {
@@ -121,7 +125,7 @@ fn follow(
             (Some(received), Some(running)) if received.signal == libc::SIGCHLD => {
                 if let Some(status) = running.try_wait()? {
                     (child, own_status) = (None, Some(status));
-                    broker.send(&Call::Release, None)?;
+                    broker.send(&FromCaller::Release, None)?;
                 }
             }
             // What the terminal sent has reached it too.
@@ -134,7 +138,7 @@ fn follow(
             (Some(received), None)
                 if ![libc::SIGCHLD, libc::SIGCONT].contains(&received.signal) =>
             {
-                drop(broker.send(&Call::Signal(received.signal), None))
+                drop(broker.send(&FromCaller::Signal(received.signal), None))
             }
             _ => {}
         }
@@ -143,7 +147,7 @@ fn follow(
             .transpose()
             .map_err(|_| "the broker has gone; too many calls at once may be the cause")?
         {
-            Some((Answer::Allocated(variables), _)) => {
+            Some((ToCaller::Allocated(variables), _)) => {
                 let shell = [std::env::var_os("SHELL").unwrap_or("/bin/sh".into())];
                 let (program, arguments) = command.split_first().unwrap_or((&shell[0], &[]));
                 let mut started = Command::new(program);
@@ -157,10 +161,10 @@ fn follow(
                         .map_err(|error| format!("cannot run {}: {error}", shown(program)))?,
                 );
             }
-            Some((Answer::Ended { status, .. }, _)) => {
+            Some((ToCaller::Ended { status, .. }, _)) => {
                 inherited.restore()?;
                 return Ok(child
-                    .map(|child| outlive(child, request))
+                    .map(|child| wait_after_allocation(child, request))
                     .transpose()?
                     .or(own_status)
                     .unwrap_or(ExitStatus::from_raw(status)));
@@ -171,7 +175,7 @@ fn follow(
 }
 
 /// The allocation has ended before its command.
-fn outlive(mut child: Child, request: &Request) -> io::Result<ExitStatus> {
+fn wait_after_allocation(mut child: Child, request: &SlurmRequest) -> io::Result<ExitStatus> {
     if request.has("kill-command") {
         let named = request.value("kill-command").map(|name| name.trim_start_matches("SIG"));
         let by_name = |name: &str| {

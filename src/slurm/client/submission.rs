@@ -19,11 +19,11 @@ use crate::{
     plan::OWN_DIR,
     slurm::{
         Result,
-        options::{Table, names_tasks},
+        options::{OptionTable, names_tasks},
         payload::work::Work,
-        protocol::Request,
+        protocol::SlurmRequest,
         stream_files::open_stream,
-        variables::Bytes,
+        variables::OsBytes,
     },
     text::shown,
 };
@@ -32,8 +32,8 @@ const MAX_SCRIPT: u64 = 2 << 20;
 
 /// Fills in the request's work. Returns the files that take the place of our own streams.
 pub fn prepare(
-    table: &Table,
-    request: &mut Request,
+    table: &OptionTable,
+    request: &mut SlurmRequest,
     operands: &[OsString],
 ) -> Result<[Option<File>; 3]> {
     let (mut work, mut files) = (Work::default(), [None, None, None]);
@@ -42,7 +42,7 @@ pub fn prepare(
     {
         return Err("`:` starts a heterogeneous job, which is not supported in a jail".into());
     }
-    work.arguments = operands.iter().map(Bytes::new).collect();
+    work.arguments = operands.iter().map(OsBytes::new).collect();
     if request.command == "sbatch" {
         work.script = Some(read_script(table, request, operands)?);
     }
@@ -63,7 +63,7 @@ pub fn prepare(
     export(request, &mut work)?;
     let submitted =
         env::var_os("SLURM_SUBMIT_DIR").filter(|_| is_step(request)).unwrap_or(here.into());
-    work.restored.0.push((Bytes::new("SLURM_SUBMIT_DIR"), Bytes::new(submitted)));
+    work.restored.0.push((OsBytes::new("SLURM_SUBMIT_DIR"), OsBytes::new(submitted)));
     let is_batch = work.script.is_some();
     for (index, name) in ["input", "output", "error"].into_iter().enumerate() {
         let Some(mut pattern) = request.take(name) else { continue };
@@ -92,21 +92,25 @@ pub fn prepare(
     [&work.output, &work.error]
         .into_iter()
         .flatten()
-        .try_for_each(|pattern| check_lasts(&directory.join(pattern)))?;
+        .try_for_each(|pattern| check_persistent(&directory.join(pattern)))?;
     request.work = Some(work);
     Ok(files)
 }
 
-fn is_step(request: &Request) -> bool {
+fn is_step(request: &SlurmRequest) -> bool {
     request.command == "srun"
         && (request.has("jobid") || request.variables.contains_key("SLURM_JOB_ID"))
 }
 
-fn read_script(table: &Table, request: &mut Request, operands: &[OsString]) -> Result<Bytes> {
+fn read_script(
+    table: &OptionTable,
+    request: &mut SlurmRequest,
+    operands: &[OsString],
+) -> Result<OsBytes> {
     let mut script = Vec::new();
     match (request.value("wrap"), operands.first()) {
         (Some(_), Some(_)) => return Err("a script cannot be given beside --wrap".into()),
-        (Some(line), None) => return Ok(Bytes::new(format!("#!/bin/sh\n{line}\n"))),
+        (Some(line), None) => return Ok(OsBytes::new(format!("#!/bin/sh\n{line}\n"))),
         (None, Some(path)) => File::open(path)
             .and_then(|file| file.take(MAX_SCRIPT + 1).read_to_end(&mut script))
             .map_err(|error| format!("cannot read {}: {error}", shown(path)))?,
@@ -132,11 +136,11 @@ fn read_script(table: &Table, request: &mut Request, operands: &[OsString]) -> R
     };
     options.retain(|(name, _)| !is_outranked(name));
     request.options.splice(..0, options);
-    Ok(Bytes::new(OsString::from_vec(script)))
+    Ok(OsBytes::new(OsString::from_vec(script)))
 }
 
 /// Reads the files of node names here, where only the jail's own can be.
-fn list_nodes(request: &mut Request) -> Result<()> {
+fn list_nodes(request: &mut SlurmRequest) -> Result<()> {
     let from_file = request
         .take("nodefile")
         .or_else(|| env::var("SLURM_HOSTFILE").ok().filter(|_| !request.has("nodelist")));
@@ -163,7 +167,7 @@ fn list_nodes(request: &mut Request) -> Result<()> {
 }
 
 /// Slurm would name it after our binary.
-fn name_job(request: &mut Request, operands: &[OsString], work: &mut Work) {
+fn name_job(request: &mut SlurmRequest, operands: &[OsString], work: &mut Work) {
     let is_named =
         request.variables.keys().any(|name| name.ends_with("_JOB_NAME")) && !is_step(request);
     if request.has("job-name") || is_named {
@@ -184,11 +188,11 @@ fn name_job(request: &mut Request, operands: &[OsString], work: &mut Work) {
     work.restored.0.extend(
         env::var_os("SLURM_JOB_NAME")
             .filter(|_| is_step(request))
-            .map(|name| (Bytes::new("SLURM_JOB_NAME"), Bytes::new(name))),
+            .map(|name| (OsBytes::new("SLURM_JOB_NAME"), OsBytes::new(name))),
     );
 }
 
-fn export(request: &mut Request, work: &mut Work) -> Result<()> {
+fn export(request: &mut SlurmRequest, work: &mut Work) -> Result<()> {
     let (list, file) = (request.take("export"), request.take("export-file"));
     let mut items = Vec::new();
     let (mut item, mut quote) = (String::new(), None);
@@ -230,13 +234,13 @@ fn export(request: &mut Request, work: &mut Work) -> Result<()> {
     work.environment = variables.into_iter().collect();
     work.restored.0.extend(
         list.filter(|_| request.command == "sbatch")
-            .map(|list| (Bytes::new("SLURM_EXPORT_ENV"), Bytes::new(list))),
+            .map(|list| (OsBytes::new("SLURM_EXPORT_ENV"), OsBytes::new(list))),
     );
     Ok(())
 }
 
 /// The job's jail has temporary directories of its own, and whatever is written there is lost.
-fn check_lasts(path: &Path) -> Result<()> {
+fn check_persistent(path: &Path) -> Result<()> {
     let Some((dir, found)) = path
         .ancestors()
         .skip(1)

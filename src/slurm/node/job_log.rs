@@ -9,22 +9,24 @@ use std::{
 
 use super::task::Task;
 use crate::{
-    slurm::{payload::context::Pin, stream_files::expand},
+    slurm::{payload::context::JobContext, stream_files::expand},
     sys::dir::Dir,
 };
 
 /// The file in which Slurm and we write about a batch job. No jail can, so it is safe for Slurm to open.
-pub struct Log {
+pub struct JobLog {
     path: PathBuf,
     copied: u64,
     /// The job's own file for errors, which was opened inside the jail.
     pub to: Option<File>,
 }
 
-impl Log {
-    pub fn new(pin: &Pin) -> Self {
+impl JobLog {
+    pub fn new(context: &JobContext) -> Self {
         Self {
-            path: pin.mark.join(format!("{}.log", env::var("SLURM_JOB_ID").unwrap_or_default())),
+            path: context
+                .job_dir
+                .join(format!("{}.log", env::var("SLURM_JOB_ID").unwrap_or_default())),
             copied: 0,
             to: None,
         }
@@ -39,7 +41,7 @@ impl Log {
         self.copied += self.to.as_mut().and_then(|to| copy(to).ok()).unwrap_or(0);
     }
 
-    pub fn finish(mut self, pin: &Pin, task: &Task, has_exited: bool) {
+    pub fn finish(mut self, context: &JobContext, task: &Task, has_exited: bool) {
         // With no jail to open it in, only a new file in the project is safe, and only of a log's name.
         let make = || {
             let pattern = task.work.error.as_ref().or(task.work.output.as_ref())?;
@@ -48,7 +50,7 @@ impl Log {
             let is_log = path
                 .extension()
                 .is_some_and(|ending| ["out", "err", "log"].iter().any(|known| ending == *known));
-            Dir::real(path.parent().filter(|dir| is_log && dir.starts_with(&pin.project))?)
+            Dir::real(path.parent().filter(|dir| is_log && dir.starts_with(&context.project))?)
                 .and_then(|dir| dir.create_new(path.file_name().unwrap_or_default(), 0o644))
                 .ok()
         };

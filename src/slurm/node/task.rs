@@ -27,9 +27,9 @@ use crate::{
     slurm::{
         Result,
         payload::work::Work,
-        protocol::{Answer, Server},
+        protocol::{ServerChannel, ToCaller},
         stream_files::{expand, open_stream},
-        variables::Environment,
+        variables::VariableList,
     },
     sys::cpus,
     text::{say, shown},
@@ -41,12 +41,12 @@ const SCRIPT: &str = "/run/slurm_script";
 pub struct Task {
     pub work: Work,
     /// What Slurm and the site's prologs gave this task.
-    pub added: Environment,
+    pub added: VariableList,
     pub cpus: Vec<usize>,
 }
 
 /// Becomes the task in the parcel. Returns only the status of a failure to run its program.
-pub fn exec(parcel: BorrowedFd, shim: Option<&Server>, pmi: Option<OwnedFd>) -> Result<u8> {
+pub fn exec(parcel: BorrowedFd, shim: Option<&ServerChannel>, pmi: Option<OwnedFd>) -> Result<u8> {
     let task: Task = unpack(parcel)?;
     fcntl_setfd(parcel, FdFlags::CLOEXEC)?;
     let (work, mut variables) = (&task.work, variables(&task));
@@ -62,7 +62,7 @@ pub fn exec(parcel: BorrowedFd, shim: Option<&Server>, pmi: Option<OwnedFd>) -> 
     let mut arguments = work.arguments.iter().map(|word| word.get());
     let mut program = arguments.next().unwrap_or_default();
     if let Some(script) = &work.script {
-        shim.map(|shim| shim.send(&Answer::ErrorFile, Some(stdio::stderr()))).transpose()?;
+        shim.map(|shim| shim.send(&ToCaller::ErrorFile, Some(stdio::stderr()))).transpose()?;
         File::options()
             .write(true)
             .create_new(true)
@@ -88,18 +88,21 @@ pub fn exec(parcel: BorrowedFd, shim: Option<&Server>, pmi: Option<OwnedFd>) -> 
 
 fn variables(Task { work, added, .. }: &Task) -> Variables {
     // These describe the jail that submitted the job, and may not hold for this one.
-    let is_jails = |name: &std::ffi::OsStr, value: &std::ffi::OsStr| {
+    let describes_jail = |name: &std::ffi::OsStr, value: &std::ffi::OsStr| {
         (name == MPI_INTERFACE && value == "lo")
             || Path::new(value).starts_with(Path::new(OWN_DIR).join("authorities"))
     };
     let mut variables: Variables = work
         .environment
         .iter()
-        .filter(|(name, value)| !is_jails(name, value))
+        .filter(|(name, value)| !describes_jail(name, value))
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
     for (name, value) in env::vars_os() {
-        if is_jails(&name, &value) || name.as_bytes().starts_with(b"SANDBOX_") || name == "TMPDIR" {
+        if describes_jail(&name, &value)
+            || name.as_bytes().starts_with(b"SANDBOX_")
+            || name == "TMPDIR"
+        {
             variables.insert(name, value);
         } else if work.starts_afresh {
             variables.entry(name).or_insert(value);

@@ -6,36 +6,37 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     policy::{Policy, network::Mode, slurm::JobNetwork},
-    slurm::variables::Environment,
+    slurm::variables::VariableList,
 };
 
 /// What of the launcher's environment the real commands get.
-pub const BASE: [&str; 7] =
+pub const BASE_VARIABLES: [&str; 7] =
     ["HOME", "USER", "LOGNAME", "LANG", "TZ", "SLURM_CONF", "SLURM_CONF_SERVER"];
 
 /// What is fixed when a jail starts, and that each of its jobs inherits.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Pin {
+pub struct JobContext {
     pub policy: Policy,
     pub project: PathBuf,
     /// The launcher's variables, less the secrets. A node plans from these.
-    pub variables: Environment,
+    pub variables: VariableList,
     /// Where the real commands are.
     pub clients: PathBuf,
     /// The working directory that Slurm is given, which no jail can write. It marks a job as this
     /// jail's, and its parent as this project's.
-    pub mark: PathBuf,
+    #[serde(rename = "mark")]
+    pub job_dir: PathBuf,
 }
 
-impl Pin {
+impl JobContext {
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
         self.variables.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
     }
 
     /// The environment of a real command. Nothing in it comes from a jail.
-    pub fn base(&self) -> Environment {
-        let kept = BASE.iter().filter_map(|name| Some((*name, self.variable(name)?)));
+    pub fn base(&self) -> VariableList {
+        let kept = BASE_VARIABLES.iter().filter_map(|name| Some((*name, self.variable(name)?)));
         kept.chain([("PATH", "/usr/bin:/bin".as_ref())]).collect()
     }
 

@@ -10,25 +10,27 @@ use std::{io, path::Path};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
-use super::{Result, variables::Environment};
-use context::Pin;
+use super::{Result, variables::VariableList};
+use context::JobContext;
 use work::Work;
 
 const VERSION: u32 = 1;
-pub const VARIABLE: &str = "AGENT_SANDBOX_PAYLOAD_";
+pub const VARIABLE_PREFIX: &str = "AGENT_SANDBOX_PAYLOAD_";
 const COMPRESSED: &str = "lz4:";
 /// The kernel takes no variable of more than 128 KiB.
-const PIECE: usize = 100_000;
+const MAX_VARIABLE: usize = 100_000;
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Payload {
     pub version: u32,
-    pub pin: Pin,
+    #[serde(rename = "pin")]
+    pub context: JobContext,
     pub work: Work,
     /// What Slurm was given, so that what it added can be told.
-    pub base: Environment,
+    pub base: VariableList,
     /// Whether each rank needs a jail to itself.
-    pub is_apart: bool,
+    #[serde(rename = "is_apart")]
+    pub jail_per_rank: bool,
 }
 
 impl Payload {
@@ -69,15 +71,15 @@ impl Payload {
     }
 
     /// Compressed, since Slurm is slow with a large environment.
-    pub fn into_variables(self) -> io::Result<Environment> {
+    pub fn into_variables(self) -> io::Result<VariableList> {
         let packed = lz4_flex::compress_prepend_size(&self.encode()?);
         let text = format!("{COMPRESSED}{}", BASE64_STANDARD.encode(packed));
         Ok(text
             .as_bytes()
-            .chunks(PIECE)
+            .chunks(MAX_VARIABLE)
             .enumerate()
             .map(|(index, piece)| {
-                (format!("{VARIABLE}{index}"), String::from_utf8_lossy(piece).into_owned())
+                (format!("{VARIABLE_PREFIX}{index}"), String::from_utf8_lossy(piece).into_owned())
             })
             .collect())
     }
@@ -85,7 +87,7 @@ impl Payload {
     pub fn from_variables() -> Result<Self> {
         Self::decode(
             &(0..)
-                .map_while(|index| std::env::var(format!("{VARIABLE}{index}")).ok())
+                .map_while(|index| std::env::var(format!("{VARIABLE_PREFIX}{index}")).ok())
                 .collect::<String>(),
         )
     }
@@ -97,11 +99,11 @@ mod tests {
 
     #[test]
     fn a_steps_payload_is_read_with_or_without_compression() {
-        let payload = || Payload { is_apart: true, ..Payload::default() };
+        let payload = || Payload { jail_per_rank: true, ..Payload::default() };
         let pieces = payload().into_variables().unwrap();
         let packed: String = pieces.iter().filter_map(|(_, piece)| piece.to_str()).collect();
         for text in [&packed, &BASE64_STANDARD.encode(payload().encode().unwrap())] {
-            assert!(Payload::decode(text).unwrap().is_apart);
+            assert!(Payload::decode(text).unwrap().jail_per_rank);
         }
         assert!(Payload::decode(&packed[..40]).is_err());
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::slurm::{
     options::is_mpi_daemon,
-    variables::{Bytes, Environment},
+    variables::{OsBytes, VariableList},
 };
 
 /// What a job or a step is to do. Only code inside a jail acts on it.
@@ -12,14 +12,14 @@ use crate::slurm::{
 #[serde(default)]
 pub struct Work {
     /// For a batch job, the script's name and its arguments.
-    pub arguments: Vec<Bytes>,
-    pub script: Option<Bytes>,
+    pub arguments: Vec<OsBytes>,
+    pub script: Option<OsBytes>,
     pub directory: String,
-    pub environment: Environment,
+    pub environment: VariableList,
     /// Whether that adds to a new jail's variables, as after `--export=NONE`, or replaces them.
     pub starts_afresh: bool,
     /// These win over Slurm's own.
-    pub restored: Environment,
+    pub restored: VariableList,
     /// Patterns for the files of the standard streams.
     pub input: Option<String>,
     pub output: Option<String>,
