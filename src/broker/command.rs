@@ -25,8 +25,8 @@ use crate::{
 
 include!(concat!(env!("OUT_DIR"), "/loaders.rs"));
 
-/// What ends a word in a shell, or parts a path from the name of an option or a variable.
-const SEPARATORS: &str = " \t\n;&|<>()`=,";
+/// What ends a word in a shell, or parts a path from an option's name or from the rest of a list.
+const SEPARATORS: &str = " \t\n;&|<>()`=,:";
 /// Their regular files come from the system's packages, and are too many to read at each launch.
 const SYSTEM_DIRS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
 
@@ -36,20 +36,21 @@ pub enum CommandError {
     NotFound,
     #[error("{0}; keep what the command uses outside every project and `write` grant")]
     Tainted(#[from] Tainted),
-    #[error("{status}{}", note_on(.disabled))]
-    Failed { status: ExitStatus, disabled: Vec<OsString> },
+    #[error("{status}{}", note_on(.denied))]
+    Failed { status: ExitStatus, denied: Vec<OsString> },
     #[error("it printed no text")]
     NoText,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-fn note_on(disabled: &[OsString]) -> String {
-    if disabled.is_empty() {
+/// Names the programs and the directories of `PATH` that a failed command was denied.
+fn note_on(denied: &[OsString]) -> String {
+    if denied.is_empty() {
         return String::new();
     }
-    let names = shown(&disabled.join(OsStr::new(", "))).to_string();
-    format!("; it could not use these programs, which a jail could have written: {names:.300}")
+    let names = shown(&denied.join(OsStr::new(", "))).to_string();
+    format!("; it may not use what a jail could have written: {names:.300}")
 }
 
 /// A command that has passed the checks.
@@ -96,7 +97,9 @@ impl<'a> SecretCommand<'a> {
         command.args(self.arguments).stdin(Stdio::null()).stderr(Stdio::inherit());
         let output = command.output()?;
         if !output.status.success() {
-            return Err(CommandError::Failed { status: output.status, disabled });
+            let skipped = host.path_dirs().filter(|dir| taint.check(dir).is_err());
+            let denied = disabled.into_iter().chain(skipped.map(Into::into)).collect();
+            return Err(CommandError::Failed { status: output.status, denied });
         }
         String::from_utf8(output.stdout).map_err(|_| CommandError::NoText)
     }

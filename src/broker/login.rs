@@ -28,7 +28,6 @@ use crate::{
         agent::Agent,
         credentials::{Login, MARK, tag},
         expand::expand,
-        files::Access,
         hosts::HostPattern,
         json::set_at,
         secrets::redact,
@@ -82,11 +81,12 @@ impl Account {
         let login = agent.login.clone()?;
         let file = expand(&login.from, &host.variables).ok()?;
         let real = taint.follow(&file).ok()?;
-        let mut hidden = policy.files.iter().filter(|rule| {
-            rule.access == Access::Hide
-                && matches!(rule.source.authority, Authority::User | Authority::Binding)
-        });
-        if hidden.any(|rule| real.starts_with(host.paths.resolve(&rule.path).path)) {
+        // An untrusted project's rule does not count, as that would end the check for strangers' keys.
+        let hiding = policy.hidden_by(&file, |path| host.paths.resolve(path).path);
+        if hiding
+            .iter()
+            .any(|source| matches!(source.authority, Authority::User | Authority::Binding))
+        {
             return None;
         }
         let key_hosts = login.key_hosts.iter().flat_map(|host| host.parse());

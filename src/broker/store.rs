@@ -16,7 +16,6 @@ use crate::{
     policy::{
         Policy,
         credentials::{SecretRule, is_meant_for, placeholder},
-        files::Access,
         hosts::{self, HostPattern},
         network::Mode,
         source::{Authority, Source},
@@ -136,14 +135,10 @@ impl Broker {
 impl Loader<'_> {
     fn add_secret(&mut self, rule: &SecretRule) -> Result<(), String> {
         let Self { host, policy, taint, is_dry, .. } = *self;
-        let file = rule.file.as_ref().map(|file| host.paths.resolve(file).path);
-        let mut hidden = policy.files.iter().filter(|hide| {
-            hide.access == Access::Hide && hide.source.authority == Authority::Binding
-        });
-        if let Some(hide) = file.and_then(|file| {
-            hidden.find(|hide| file.starts_with(host.paths.resolve(&hide.path).path))
-        }) {
-            return Err(format!("its file is hidden by {}", hide.source));
+        let resolve = |path: &Path| host.paths.resolve(path).path;
+        let mut hiding = rule.file.iter().flat_map(|file| policy.hidden_by(file, resolve));
+        if let Some(source) = hiding.find(|source| source.authority == Authority::Binding) {
+            return Err(format!("its file is hidden by {source}"));
         }
         match self.treatment(rule) {
             Treatment::Passed(value) => self.broker.passed.push(value),

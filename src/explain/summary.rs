@@ -98,7 +98,11 @@ impl Explainer<'_> {
                 _ => None,
             });
         let hiding = self.audience().hide_rules(host, policy, plan).into_iter();
-        nodes.chain(hiding.map(|rule| Rule::new("hide", shown(&rule.path), &rule.source))).collect()
+        let hiding = hiding.map(|rule| Rule::new("hide", shown(&rule.path), &rule.source));
+        let patterns = policy.patterns.iter().filter(|rule| !rule.source.is_built_in());
+        let patterns =
+            patterns.map(|rule| Rule::new(rule.access.word(), shown(&rule.text()), &rule.source));
+        nodes.chain(hiding).chain(patterns).collect()
     }
 
     fn network(&self) -> Vec<Rule> {

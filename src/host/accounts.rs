@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use nix::unistd::{Gid, Group, Uid, User};
 use rustix::process::{getegid, geteuid};
 
-use crate::sys::dir::Owner;
+use crate::sys::{dir::Owner, users};
 
 /// The name of a user who has none, and of root inside a jail.
 pub const STAND_IN: &str = "user";
@@ -75,8 +74,8 @@ impl Accounts {
         let listed = table(&self.group).filter(|(id, _)| is_system(*id) || (*id == gid && is_real));
         let mut groups: Vec<_> = listed.map(|(id, fields)| (id, fields[0].to_owned())).collect();
         if groups.iter().all(|(id, _)| *id != gid) {
-            let found = is_real.then(|| Group::from_gid(Gid::from_raw(gid)).ok()?).flatten();
-            groups.push((gid, found.map_or_else(|| user.name.clone(), |group| group.name)));
+            let found = is_real.then(|| users::group_name(gid)).flatten();
+            groups.push((gid, found.unwrap_or_else(|| user.name.clone())));
         }
         groups.iter().flat_map(|(id, name)| format!("{name}:x:{id}:\n").into_bytes()).collect()
     }
@@ -94,8 +93,8 @@ fn look_up(passwd: &str, id: Owner) -> Account {
     if let Some([name, _, _, _, full_name, home, shell]) = local.as_ref().map(|(_, row)| &row[..]) {
         return account(name, full_name, home.into(), shell.into());
     }
-    match User::from_uid(Uid::from_raw(id.uid)) {
-        Ok(Some(user)) => account(&user.name, &user.gecos.to_string_lossy(), user.dir, user.shell),
-        _ => account(STAND_IN, "", "/".into(), "/bin/sh".into()),
+    match users::user(id.uid) {
+        Some(user) => account(&user.name, &user.full_name, user.home, user.shell),
+        None => account(STAND_IN, "", "/".into(), "/bin/sh".into()),
     }
 }

@@ -26,6 +26,9 @@ pub fn start(run: &Run) -> Start {
     for rule in policy.files.iter().filter(|rule| !rule.source.is_built_in()) {
         add(rule.access.word(), rule.path.to_string_lossy().into());
     }
+    for rule in policy.patterns.iter().filter(|rule| !rule.source.is_built_in()) {
+        add(rule.access.word(), rule.text().to_string_lossy().into());
+    }
     for rule in
         policy.network.rules.iter().filter(|rule| rule.allows() || !rule.source.is_built_in())
     {

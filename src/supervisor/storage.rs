@@ -20,10 +20,7 @@ use crate::{
     },
     jail::{Step, StepError},
     plan::{Plan, storage_for, view::Node},
-    policy::{
-        Policy,
-        files::{Access, FileRule},
-    },
+    policy::{Policy, files::Access, source::Source},
     state::{LAYOUT, copies, points, scratch::Scratch, seed::Seeding},
     sys::{dir::Dir, read::paths_in},
     text::shown,
@@ -202,14 +199,14 @@ fn make_in_place(path: &Path, node: &Node) -> io::Result<()> {
     }
 }
 
-/// Whether this is the rule by which we hide the host's state of an agent that runs in this jail.
+/// Whether this is the source of the rules by which we hide the host's state of an agent that runs in this jail.
 /// Seeding reads that state, and nothing else that is hidden.
-fn hides_own_state(policy: &Policy, rule: &FileRule) -> bool {
+fn hides_own_state(policy: &Policy, source: &Source) -> bool {
     let profiles = policy.config_dir.join("profiles");
-    rule.source.is_built_in()
+    source.is_built_in()
         && policy.agents.iter().any(|agent| {
-            BuiltIn::named(&agent.name).is_some_and(|profile| profile.source() == rule.source)
-                || Path::new(&*rule.source.origin) == profiles.join(format!("{}.toml", agent.name))
+            BuiltIn::named(&agent.name).is_some_and(|profile| profile.source() == *source)
+                || Path::new(&*source.origin) == profiles.join(format!("{}.toml", agent.name))
         })
 }
 
@@ -223,8 +220,11 @@ fn seed(
     let taint = Taint::new(host, policy, &plan.project);
     let resolve = |path: &Path| {
         let real = taint.follow(path).ok().filter(|_| host.paths.exists(path))?;
-        let mut hiding = plan.rules.over(&real).filter(|rule| rule.access == Access::Hide);
-        hiding.all(|rule| hides_own_state(policy, rule)).then(|| real.to_path_buf())
+        let by_policy = policy.hidden_by(path, |path| host.paths.resolve(path).path);
+        // The plan adds our own directories, and the other names that mounts give to hidden paths.
+        let by_plan = plan.rules.over(&real).filter(|rule| rule.access == Access::Hide);
+        let mut sources = by_policy.into_iter().chain(by_plan.map(|rule| &rule.source));
+        sources.all(|source| hides_own_state(policy, source)).then(|| real.to_path_buf())
     };
     let spelled =
         host.variable("PWD").map(Path::new).zip(host.directory.strip_prefix(&plan.project).ok());

@@ -9,6 +9,7 @@ pub mod memory;
 pub mod process;
 pub mod read;
 pub mod signals;
+pub mod users;
 
 use std::{
     io,

@@ -10,6 +10,8 @@ crate::cases![
     running_jails_of_one_project_share_the_home,
     the_state_directory_follows_xdg_and_is_closed_to_others,
     a_new_state_directory_in_a_writable_grant_is_covered,
+    a_damaged_version_file_is_named_with_the_remedy,
+    seeding_reads_no_hidden_state_but_the_agents_own,
     a_grant_leaves_no_trace_for_a_later_jail,
     toolchains_lie_on_the_home_read_only,
     a_temporary_home_is_gone_at_exit,
@@ -61,6 +63,30 @@ fn the_state_directory_follows_xdg_and_is_closed_to_others(world: &mut World) {
     assert!(stored.iter().any(|name| name.ends_with("/home/made")), "{stored:?}");
     assert!(!world.exists(STATE));
     assert_eq!(world.outside("stat -c %a ~/state/agent-sandbox").run().success(), "700");
+}
+
+fn a_damaged_version_file_is_named_with_the_remedy(world: &mut World) {
+    world.output("", "echo kept > ~/notes");
+    let file = format!("{STATE}/version");
+    for content in [&b""[..], b"\n", b"0\n", b"one\n", b"\0\0", b"\xff", &[b'1'; 100]] {
+        world.write(&file, content);
+        let refusal = world.launch("true").run().refusal(125);
+        assert_mentions(&refusal, &["agent-sandbox/version is damaged", "remove that file"]);
+    }
+    world.write(&file, "2\n");
+    assert_mentions(&world.launch("true").run().refusal(125), &["a newer agent-sandbox"]);
+    std::fs::remove_file(world.path(&file)).unwrap();
+    assert_eq!(world.output("", "cat ~/notes"), "kept");
+}
+
+fn seeding_reads_no_hidden_state_but_the_agents_own(world: &mut World) {
+    // The name of this profile's file ends with that of the agent's.
+    world.write("~/.config/agent-sandbox/profiles/api.toml", "agent.host_state = ['~/.api']");
+    world.write("~/.api/notes", "another agent's");
+    world.write("~/papers/notes", "plain");
+    world.link("~/.pi/agent/skills/other.md", "/mnt/home/.api/notes");
+    world.link("~/.pi/agent/skills/twin.md", "/mnt/home/papers/notes");
+    assert_eq!(world.output("-p pi", "cat ~/.pi/agent/skills/*"), "plain");
 }
 
 fn a_new_state_directory_in_a_writable_grant_is_covered(world: &mut World) {
