@@ -8,8 +8,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
 use super::paths::rebased;
 
 #[derive(Debug)]
@@ -23,19 +21,6 @@ pub struct Mount {
 }
 
 const TABLE: &str = "/proc/self/mountinfo";
-
-/// Tells whether anything has been mounted or unmounted since it was made.
-pub struct Changes(File);
-
-impl Changes {
-    pub fn watch() -> io::Result<Self> {
-        File::open(TABLE).map(Self)
-    }
-
-    pub fn any(&self) -> bool {
-        poll(&mut [PollFd::new(&self.0, PollFlags::PRI)], Some(&Timespec::default())) != Ok(0)
-    }
-}
 
 /// This process's mounts, in the order in which they were made.
 pub fn table() -> io::Result<Vec<Mount>> {

@@ -23,8 +23,7 @@ use super::{
     channel::{Channel, Order, Report, Usage},
     command, identity,
     job::Job,
-    landlock, make_namespaces,
-    mounts::{self, Foundation},
+    landlock, make_namespaces, mounts,
     network::{self, SocketServer},
     pty, watchdog,
 };
@@ -80,13 +79,13 @@ impl Init<'_> {
         Ok(end)
     }
 
-    /// What needs no plan, and is done while the supervisor makes that.
-    fn begin(&self) -> Result<(Vec<io::Result<OwnedFd>>, Option<Foundation<'_>>), StepError> {
+    /// The steps that need no plan, which run while the supervisor plans. Returns the sockets.
+    fn begin(&self) -> Result<Vec<io::Result<OwnedFd>>, StepError> {
         let Launch { outline, sockets, .. } = self.launch;
         if !outline.identity.by_root {
             identity::map("self", &outline.identity).step("map the user into the jail")?;
         }
-        enter(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)?;
+        enter(CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)?;
         if outline.has_own_network {
             enter(CloneFlags::CLONE_NEWNET)?;
             network::configure(outline.network).step("set up the jail's network")?;
@@ -94,12 +93,9 @@ impl Init<'_> {
         identity::empty_bounding_set().step("drop capabilities")?;
         // Before the command can take their ports.
         let sockets = sockets.iter().copied().map(network::make).collect();
-        mounts::part_from_host()?;
         while self.supervisor.receive().step("wait for the supervisor")?.0 != Order::Placed {}
         enter(CloneFlags::CLONE_NEWCGROUP)?;
-        // Root can make no file until it has changed its user, which must wait for the plan.
-        let foundation = (!outline.identity.by_root).then(|| Foundation::lay(&outline.foundation));
-        Ok((sockets, foundation.transpose()?))
+        Ok(sockets)
     }
 
     /// The namespaces' part of the set-up.
@@ -107,18 +103,20 @@ impl Init<'_> {
         let (outline, supervisor) = (self.launch.outline, &self.supervisor);
         let begun = self.begin();
         // Even a failure waits for the plan, or root's mapping would fail first and hide the cause.
-        let (plan, (made, foundation)) = (self.await_plan()?, begun?);
-        let foundation = foundation.map_or(Ok(None), |foundation| foundation.keep_for(&plan))?;
+        let (plan, made) = (self.await_plan()?, begun?);
+        // Only now, because planning triggers automounts, and this copy of the mounts must have them.
+        enter(CloneFlags::CLONE_NEWNS)?;
+        mounts::part_from_host()?;
         // While we still are the caller, who may reach places that the project's owner cannot, but only
         // after the mapping, without which root cannot enter that owner's closed directories.
-        let sources = mounts::open_sources(&plan.view, foundation.as_ref())?;
+        let sources = mounts::open_sources(&plan.view)?;
         identity::assume(&outline.identity).step("become the project's owner")?;
         // Init holds the launcher's memory and environment. Not before the mapping, which needs access.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;
         for socket in made {
             network::deliver(&self.sockets, socket).step("hand over a socket")?;
         }
-        for (service, listener) in mounts::enter(&plan, foundation, sources)? {
+        for (service, listener) in mounts::enter(&plan, sources)? {
             let report = Report::Service(service);
             supervisor.send(&report, Some(listener.as_fd())).step("hand over a socket")?;
         }

@@ -32,7 +32,6 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    host::mounts::Changes,
     plan::{Command, Outline, Plan},
     sys::{
         cpus,
@@ -110,8 +109,6 @@ pub struct Jail {
     channel: Channel<Order, Report>,
     /// Open until the plan is sent.
     blueprint: Option<PipeWriter>,
-    /// Tells of mounts that the host has made since init copied them.
-    mounts: Changes,
     has_namespaces: bool,
     /// What the jail used, once init has said that it is empty.
     usage: Cell<Option<Usage>>,
@@ -147,18 +144,11 @@ impl Jail {
         // Init makes the others, which are slow, on a CPU of its own.
         let mut namespaces = CloneFlags::empty();
         namespaces.set(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, has_namespaces);
-        let mounts = Changes::watch().step("watch the host's mounts")?;
         let ties = Init { launch, supervisor, sockets, blueprint };
         let init = make_namespaces(|| fork(namespaces, || ties.run()))?;
         drop(ties);
-        let jail = Self {
-            init,
-            channel,
-            blueprint: Some(sender),
-            mounts,
-            has_namespaces,
-            usage: Cell::default(),
-        };
+        let jail =
+            Self { init, channel, blueprint: Some(sender), has_namespaces, usage: Cell::default() };
         cpus::send_elsewhere(init).step("give init its CPUs")?;
         if let Some(file) = &launch.cgroup {
             std::fs::write(file, init.to_string()).step("move the jail into its cgroup")?;
@@ -174,16 +164,10 @@ impl Jail {
     /// [`Order::Proceed`].
     pub fn build(
         started: (Self, SocketMaker),
-        launch: &Launch,
+        _launch: &Launch,
         plan: &Plan,
     ) -> Result<(Self, SocketMaker), StepError> {
-        // Planning triggers automounts, which only a new init would have.
-        let (mut jail, maker) = if started.0.mounts.any() {
-            drop(started);
-            Self::start(launch)?
-        } else {
-            started
-        };
+        let (mut jail, maker) = started;
         let sent = jail.blueprint.take().map_or(Ok(()), |pipe| Blueprint::send(plan, pipe));
         unless_gone(sent).step("send the plan")?;
         Ok((jail, maker))

@@ -39,13 +39,10 @@ pub(super) const READ_ONLY: MountFlags = WRITABLE.union(MountFlags::RDONLY);
 /// The host's side of each node that has one, in the view's order. `None` for one that is gone.
 pub struct Sources(VecDeque<Option<OwnedFd>>);
 
-/// Leaves out those of the nodes that are `built` already.
-pub fn open_sources(view: &View, built: Option<&Foundation>) -> Result<Sources, StepError> {
+pub fn open_sources(view: &View) -> Result<Sources, StepError> {
     let root = Dir::open("/".as_ref()).step("open the host's root")?;
     let mut sources = VecDeque::new();
-    for (path, node) in
-        view.iter().filter(|(path, _)| built.is_none_or(|built| built.view.get(path).is_none()))
-    {
+    for (path, node) in view.iter() {
         let (source, opened) = match node {
             Node::Host { source, .. } | Node::Private { source } => {
                 (source, root.handle(relative(source)))
@@ -66,30 +63,6 @@ pub fn open_sources(view: &View, built: Option<&Foundation>) -> Result<Sources, 
     Ok(Sources(sources))
 }
 
-/// The first mounts of a view, made before the rest is known.
-pub struct Foundation<'a> {
-    view: &'a View,
-    store: Store,
-    needs_walk: bool,
-}
-
-impl<'a> Foundation<'a> {
-    pub fn lay(view: &'a View) -> Result<Self, StepError> {
-        let sources = open_sources(view, None)?;
-        let mut builder = Builder::new(Store::mount(view, None)?, sources);
-        builder.add_all(view, None)?;
-        Ok(Self { view, store: builder.store, needs_walk: builder.needs_walk })
-    }
-
-    /// Takes it down again if `plan` cannot be built on it.
-    pub fn keep_for(self, plan: &Blueprint) -> Result<Option<Self>, StepError> {
-        if plan.limits.tmp.is_none() && plan.view.extends(self.view) {
-            return Ok(Some(self));
-        }
-        mount::unmount(STAGE, UnmountFlags::DETACH).step("start the view again").map(|()| None)
-    }
-}
-
 /// A mount that the host makes later would arrive writable, even below a read-only grant.
 pub fn part_from_host() -> Result<(), StepError> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
@@ -97,17 +70,11 @@ pub fn part_from_host() -> Result<(), StepError> {
 }
 
 /// Returns the listeners of the services.
-pub fn enter(
-    plan: &Blueprint,
-    foundation: Option<Foundation>,
-    sources: Sources,
-) -> Result<Vec<(Service, OwnedFd)>, StepError> {
-    let (store, built, needs_walk) = match foundation {
-        Some(Foundation { view, store, needs_walk }) => (store, Some(view), needs_walk),
-        None => (Store::mount(&plan.view, plan.limits.tmp)?, None, false),
-    };
-    let mut builder = Builder { needs_walk, ..Builder::new(store, sources) };
-    builder.add_all(&plan.view, built)?;
+pub fn enter(plan: &Blueprint, sources: Sources) -> Result<Vec<(Service, OwnedFd)>, StepError> {
+    let mut builder = Builder::new(Store::mount(&plan.view, plan.limits.tmp)?, sources);
+    for (path, node) in plan.view.iter() {
+        builder.add(path, node).step(format_args!("mount {}", shown(path)))?;
+    }
     let services = std::mem::take(&mut builder.services);
     let root = builder.seal(&plan.view).step("make the view read-only")?;
     // The old root ends up on top of the new one, from where it is taken off.
@@ -144,23 +111,12 @@ impl<'a> Builder<'a> {
         Self { store, sources, levels, skeletons, needs_walk: false, services }
     }
 
-    fn add_all(&mut self, view: &'a View, built: Option<&View>) -> Result<(), StepError> {
-        view.iter().try_for_each(|(path, node)| {
-            let is_built = built.is_some_and(|built| built.get(path).is_some());
-            self.add(path, node, is_built).step(format_args!("mount {}", shown(path)))
-        })
-    }
-
-    fn add(&mut self, path: &'a Path, node: &'a Node, is_built: bool) -> io::Result<()> {
+    fn add(&mut self, path: &'a Path, node: &'a Node) -> io::Result<()> {
         while self.levels.last().is_some_and(|level| !path.starts_with(level.path)) {
             self.levels.pop();
         }
         let above = self.levels.last().map(|level| level.node);
         let mounted = match node {
-            // Of what is there already, only the mounts that others can lie in matter.
-            Node::Link(_) | Node::Host { access: Access::Device, .. } if is_built => return Ok(()),
-            Node::Skeleton if is_built && above == Some(&Node::Skeleton) => return Ok(()),
-            _ if is_built => self.reopen(path)?,
             Node::Directory | Node::Link(_) if !above.is_some_and(Node::is_ours) => return Ok(()),
             Node::Directory => return self.target(path, true).and_then(|dir| make_private(&dir)),
             Node::Link(target) => {
