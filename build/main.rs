@@ -3,13 +3,11 @@
 mod profiles;
 mod seccomp;
 mod tables;
-mod unwinder;
 
 use std::{env, error::Error, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    unwinder::link();
     profiles::embed(&out)?;
     tables::embed(&out)?;
     seccomp::compile(&out)

@@ -4,7 +4,6 @@ use std::{
     error::Error,
     ffi::OsString,
     io::IsTerminal,
-    mem::ManuallyDrop,
     os::fd::RawFd,
     path::{Path, PathBuf},
 };
@@ -68,7 +67,7 @@ impl Run {
                     .into(),
             );
         }
-        self.settings.run(&ManuallyDrop::new(Host::observe()?), &self.command)
+        self.settings.run(&Host::observe()?, &self.command)
     }
 }
 
@@ -86,8 +85,7 @@ impl Settings {
             )?;
             return Ok(0);
         }
-        // The process ends with the run, which frees these sooner than we could.
-        let (project, policy) = &*ManuallyDrop::new(policy(host, &self.options, command)?);
+        let (project, policy) = &policy(host, &self.options, command)?;
         let voice = match (self.quiet, self.verbose) {
             (true, _) => Voice::Quiet,
             (_, true) => Voice::Verbose,
@@ -132,7 +130,7 @@ pub fn launch(
     let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
     let id = &guest.id.clone().map_or_else(records::new_id, Ok)?;
     let request = &Request { id, outline, command, stand_ins: &stand_ins, in_cgroup };
-    let plan = &ManuallyDrop::new(guest.amend(Plan::new(host, policy, project, request)?));
+    let plan = &guest.amend(Plan::new(host, policy, project, request)?);
     Ok(supervisor::Run {
         host,
         policy,

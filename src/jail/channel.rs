@@ -27,7 +27,8 @@ pub enum Order {
     Command,
     /// Start the command.
     Proceed,
-    /// Carries a descriptor that is slow to close, which init is to hold until it ends.
+    /// Carries the guard's inotify descriptor. Closing one takes about 7 ms, so init closes it
+    /// last and the supervisor can exit first.
     Hold,
     /// Signal the command, or its whole job.
     Signal { signal: i32, job: bool },
@@ -35,8 +36,6 @@ pub enum Order {
     Foreground(bool),
     /// Put back the mounts that have fallen off.
     Restore,
-    /// The command seems to be staying, so give back what only the launch needed.
-    Shed,
     /// Send SIGTERM to every process.
     Terminate,
 }
@@ -51,8 +50,6 @@ pub enum Report {
     Terminal,
     /// Carries the listener at which the jail asks for this service.
     Service(Service),
-    /// The jail stands, and the command is next.
-    Built,
     Hit(Limit),
     /// No process but init is left. The last report follows.
     Emptied(Usage),

@@ -25,7 +25,9 @@ use super::{
     job::Job,
     landlock, make_namespaces, mounts,
     network::{self, SocketServer},
-    pty, watchdog,
+    pty,
+    restore::restore,
+    watchdog,
 };
 use crate::{
     policy::limits::Limit,
@@ -56,7 +58,7 @@ impl Init<'_> {
         });
         let tell = |report| self.supervisor.send(report, None);
         let told = tell(&Report::Emptied(usage)).and_then(|()| tell(&report));
-        // The last to close a descriptor pays for that, and nobody waits for us.
+        // Outlive the supervisor's copies of the held descriptors; see `Order::Hold`.
         while !held.is_empty() && self.supervisor.receive().is_ok() {}
         told.is_err().into()
     }
@@ -69,8 +71,8 @@ impl Init<'_> {
         Inherited::take_over().step("block signals")?;
         let mut plan =
             if self.launch.outline.has_namespaces { self.build()? } else { self.adopt()? };
-        let end = match self.start(&mut plan)? {
-            Ok(job) => job.watch(self, &plan, held).step("watch the command")?,
+        let end = match self.start(&mut plan, held)? {
+            Ok(job) => job.watch(self, &plan).step("watch the command")?,
             Err(errno) => Report::CannotExecute(errno),
         };
         if plan.limits.tmp.is_some() && watchdog::is_tmp_full() {
@@ -133,7 +135,11 @@ impl Init<'_> {
     }
 
     /// The rest, for either backend. The inner error is the errno of `exec`.
-    fn start(&self, plan: &mut Blueprint) -> Result<Result<Job, i32>, StepError> {
+    fn start(
+        &self,
+        plan: &mut Blueprint,
+        held: &mut Vec<OwnedFd>,
+    ) -> Result<Result<Job, i32>, StepError> {
         let (launch, supervisor) = (self.launch, &self.supervisor);
         // Whoever shares a session shares its terminal and its process groups, in any PID namespace.
         process::setsid().step("leave the caller's session")?;
@@ -147,21 +153,22 @@ impl Init<'_> {
         }
         identity::drop_capabilities(kept).step("drop capabilities")?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD)).step("watch for children")?;
-        // Not before the run is on record, and its exit check is owed.
-        self.await_start(plan).step("wait for the supervisor")?;
-        supervisor.send(&Report::Built, None).step("report to the supervisor")?;
+        // The supervisor first saves the pending guard check and starts to watch the project, so that
+        // nothing the command does goes unseen.
+        self.await_start(plan, held).step("wait for the supervisor")?;
         let started = command::spawn(launch, plan, terminal.as_ref())?;
         // A pipe ends only when its last holder lets go.
-        let own =
-            [Some(children.as_fd()), terminal.as_ref().map(AsFd::as_fd)].into_iter().flatten();
+        let own = terminal.iter().chain(&*held).map(AsFd::as_fd).chain([children.as_fd()]);
         self.close_all_but(&Vec::from_iter(own.map(|fd| fd.as_raw_fd())))?;
         Ok(started.map(|command| Job::new(command, children, terminal)))
     }
 
-    fn await_start(&self, plan: &mut Blueprint) -> io::Result<()> {
+    fn await_start(&self, plan: &mut Blueprint, held: &mut Vec<OwnedFd>) -> io::Result<()> {
         loop {
             match self.supervisor.receive()? {
                 (Order::Proceed, _) => return Ok(()),
+                (Order::Restore, _) => restore(plan)?,
+                (Order::Hold, fd) => held.extend(fd),
                 (Order::Stream(number), Some(stream)) => replace(number, stream)?,
                 (Order::Command, Some(parcel)) => {
                     plan.command = blueprint::receive(File::from(parcel))?;

@@ -19,13 +19,7 @@ use super::{
     restore::restore,
     watchdog,
 };
-use crate::{
-    policy::Layer,
-    sys::{
-        memory,
-        signals::{self, Signals},
-    },
-};
+use crate::sys::signals::{self, Signals};
 
 /// The command, which leads a process group.
 pub struct Job {
@@ -41,12 +35,11 @@ impl Job {
         Self { command, children, terminal, behind: None }
     }
 
-    /// Returns how the command ended. `held` gets what [`Order::Hold`] brings.
+    /// Returns how the command ended.
     pub fn watch(
         mut self,
         Init { supervisor, sockets, .. }: &Init,
         plan: &Blueprint,
-        held: &mut Vec<OwnedFd>,
     ) -> io::Result<Report> {
         let limits = &plan.limits;
         let interval =
@@ -71,10 +64,7 @@ impl Job {
             if order {
                 match supervisor.receive()? {
                     // If that fails the jail ends, rather than go on with a file exposed.
-                    (Order::Restore, _) if plan.kernel.has(Layer::Namespaces) => {
-                        restore(&plan.view)?
-                    }
-                    (Order::Hold, fd) => held.extend(fd),
+                    (Order::Restore, _) => restore(plan)?,
                     (order, _) => self.obey(order),
                 }
             }
@@ -110,7 +100,6 @@ impl Job {
             (Order::Signal { signal, .. }, _) => {
                 drop(signals::send(self.command.as_raw_pid(), signal))
             }
-            (Order::Shed, _) => memory::shed(),
             (Order::Terminate, _) => {
                 // A stopped process would never act on it.
                 signals::send(-1, libc::SIGTERM)

@@ -8,14 +8,21 @@ use rustix::{
     process,
 };
 
-use super::mounts::{READ_ONLY, name_of, restrict};
+use super::{
+    blueprint::Blueprint,
+    mounts::{READ_ONLY, name_of, restrict},
+};
 use crate::{
     plan::view::{Node, View},
-    policy::files::Access,
+    policy::{Layer, files::Access},
     sys::dir::{Dir, relative},
 };
 
-pub fn restore(view: &View) -> io::Result<()> {
+pub fn restore(plan: &Blueprint) -> io::Result<()> {
+    let view = &plan.view;
+    if !plan.kernel.has(Layer::Namespaces) {
+        return Ok(());
+    }
     // The file may be replaced once more between two steps.
     let is_raced =
         |error: &io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINVAL));

@@ -26,7 +26,7 @@ use crate::{
     host::{Host, obstacles},
     jail::{
         Jail, Step, StepError,
-        channel::{Order, Report, Usage},
+        channel::{Report, Usage},
     },
     limits::Cgroup,
     plan::{Plan, Request},
@@ -197,7 +197,6 @@ impl Run<'_> {
             self.plan.limits.timeout,
         )
         .step("watch for signals")?;
-        jail.order(&Order::Proceed);
         let report = watch.until_end().step("supervise the jail");
         let terminal = watch.into_terminal();
         // A cgroup can be removed only when init has left it.
@@ -225,7 +224,6 @@ impl Run<'_> {
             Report::Terminal
             | Report::Stopped(_)
             | Report::Service(_)
-            | Report::Built
             | Report::Hit(_)
             | Report::Emptied(_) => {
                 Ok(Err(io::ErrorKind::InvalidData).step("follow the jail's reports")?)

@@ -22,20 +22,11 @@ use crate::{
     },
     policy::limits::Limit,
     records::{Record, event::Event},
-    sys::{
-        memory,
-        signals::{self, Mask, Received, Signals},
-    },
+    sys::signals::{self, Mask, Received, Signals},
 };
 
 /// How long a jail that is told to end may take over it.
 const GRACE: Duration = Duration::from_secs(3);
-
-/// Closing a watch is slow, so a command that ends at once gets none.
-const WATCH_DELAY: Duration = Duration::from_millis(15);
-
-/// A command that lasts this long is likely to last longer.
-const SETTLING: Duration = Duration::from_millis(500);
 
 /// The supervisor's services for one run.
 pub struct Services<'a, 'r> {
@@ -56,8 +47,6 @@ pub struct Watch<'a, 'r> {
     /// When the time is up or, once the jail was told to end, its grace.
     deadline: Option<Instant>,
     is_ending: bool,
-    /// When to give back the launch's memory.
-    settled: Option<Instant>,
 }
 
 impl<'a, 'r> Watch<'a, 'r> {
@@ -80,7 +69,6 @@ impl<'a, 'r> Watch<'a, 'r> {
             is_stopping: false,
             deadline,
             is_ending: false,
-            settled: Some(Instant::now() + SETTLING),
         })
     }
 
@@ -88,19 +76,23 @@ impl<'a, 'r> Watch<'a, 'r> {
         self.terminal
     }
 
-    /// Returns init's last report.
+    /// Starts the command, and returns init's last report.
     pub fn until_end(&mut self) -> io::Result<Report> {
+        self.watcher.start(Duration::ZERO);
+        if self.watcher.step(false) {
+            // A save from outside may have knocked a mount off before the watch began.
+            self.jail.order(&Order::Restore);
+        }
+        if let Some(inotify) = self.watcher.fd() {
+            self.jail.channel().send(&Order::Hold, Some(inotify)).ok();
+        }
+        self.jail.order(&Order::Proceed);
         loop {
             let [own, egress, guard, desk] = self.wait()?;
             let services = &mut self.services;
-            let was_watching = self.watcher.fd().is_some();
             if self.watcher.step(guard.contains(&true)) {
                 services.guard.remove_redirects();
                 self.jail.order(&Order::Restore);
-                // The last close of a watch takes half as long as a launch.
-                if let Some(watch) = self.watcher.fd().filter(|_| !was_watching) {
-                    self.jail.channel().send(&Order::Hold, Some(watch)).ok();
-                }
             }
             if services.guard.is_defied() {
                 return Ok(Report::Killed(libc::SIGKILL));
@@ -125,10 +117,6 @@ impl<'a, 'r> Watch<'a, 'r> {
                 && let Some(end) = self.hear()?
             {
                 return Ok(end);
-            }
-            if self.settled.take_if(|settled| *settled <= Instant::now()).is_some() {
-                self.jail.order(&Order::Shed);
-                memory::shed();
             }
             match self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 true if self.is_ending => return Ok(Report::Killed(libc::SIGKILL)),
@@ -155,11 +143,10 @@ impl<'a, 'r> Watch<'a, 'r> {
             .map(|&fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         fds.extend(self.terminal.iter().flat_map(Terminal::interests));
-        let times =
-            [self.deadline.map(time_until), self.settled.map(time_until), self.watcher.patience()]
-                .into_iter()
-                .flatten()
-                .filter_map(|time| time.try_into().ok());
+        let times = [self.deadline.map(time_until), self.watcher.patience()]
+            .into_iter()
+            .flatten()
+            .filter_map(|time| time.try_into().ok());
         let timeout = times.chain(self.terminal.as_ref().and_then(Terminal::patience)).min();
         rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
         let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
@@ -181,7 +168,6 @@ impl<'a, 'r> Watch<'a, 'r> {
             Ok((Report::Service(service), Some(listener))) => {
                 self.services.desk.open(service, listener)
             }
-            Ok((Report::Built, _)) => self.watcher.start(WATCH_DELAY),
             Ok((Report::Hit(limit), _)) => self.services.record.write(Event::Limit { limit }),
             Ok((Report::Stopped(signal), _)) => self.follow_stop(signal)?,
             Ok((end, _)) => return Ok(Some(end)),

@@ -5,7 +5,6 @@ pub mod descriptors;
 pub mod dir;
 pub mod helper;
 pub mod kernel;
-pub mod memory;
 pub mod process;
 pub mod read;
 pub mod signals;
@@ -27,13 +26,6 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
     Ok(bytes)
-}
-
-/// For SQLite, which would otherwise have every launch load the C library's mathematics for this alone.
-// SAFETY: It has the signature and the meaning of the function that it replaces.
-#[unsafe(no_mangle)]
-extern "C" fn log(number: f64) -> f64 {
-    libm::log(number)
 }
 
 /// Turns the -1 of a failed call into its error.
