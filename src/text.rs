@@ -5,7 +5,10 @@ use std::{
     fmt::{self, Display, Write as _},
     io::{self, IsTerminal, Write as _},
     os::unix::ffi::OsStrExt,
+    sync::Mutex,
 };
+
+use crate::sys::lock;
 
 /// Shows a path, a name or an argument on one line, whatever bytes it holds.
 pub fn shown(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display + '_ {
@@ -65,8 +68,27 @@ pub fn say(message: impl Display) {
     for (index, line) in message.to_string().lines().enumerate() {
         writeln!(text, "{}{}", if index == 0 { " " } else { "  " }, shown(line)).ok();
     }
+    let mut deferred = lock(&DEFERRED);
+    if let Some(messages) = &mut *deferred {
+        messages.push_str(&text);
+        return;
+    }
+    drop(deferred);
     // With stderr gone there is nobody left to tell.
     io::stderr().write_all(text.as_bytes()).ok();
+}
+
+/// The messages that wait to be written, while [`say`] must not wait for a reader.
+static DEFERRED: Mutex<Option<String>> = Mutex::new(None);
+
+/// Makes [`say`] collect its messages, until [`take_deferred`].
+pub fn defer_messages() {
+    lock(&DEFERRED).get_or_insert_default();
+}
+
+/// Returns the collected messages, and makes [`say`] write again.
+pub fn take_deferred() -> String {
+    lock(&DEFERRED).take().unwrap_or_default()
 }
 
 /// `; did you mean …?` for the candidate nearest to `word`, or nothing if none is near.

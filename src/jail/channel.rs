@@ -92,14 +92,24 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         Ok(socket.into())
     }
 
+    /// Waits while the other end's queue is full.
     pub fn send(&self, message: &Out, fd: Option<BorrowedFd>) -> io::Result<()> {
+        self.send_with(message, fd, SendFlags::NOSIGNAL)
+    }
+
+    /// Fails with `WouldBlock` if the other end's queue is full.
+    pub fn send_now(&self, message: &Out) -> io::Result<()> {
+        self.send_with(message, None, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)
+    }
+
+    fn send_with(&self, message: &Out, fd: Option<BorrowedFd>, flags: SendFlags) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); SPACE];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if fd.is_some() {
             control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
         }
         let text = serde_json::to_vec(message)?;
-        net::sendmsg(&self.0, &[IoSlice::new(&text)], &mut control, SendFlags::NOSIGNAL)?;
+        net::sendmsg(&self.0, &[IoSlice::new(&text)], &mut control, flags)?;
         Ok(())
     }
 

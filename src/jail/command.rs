@@ -7,20 +7,20 @@ use std::{
     path::Path,
 };
 
+use caps::CapsHashSet;
 use rustix::{
     process::{self, Pid, Resource},
     termios,
-    thread::CapabilitySet,
 };
 
-use super::{Blueprint, Launch, Step, StepError, identity, landlock, watchdog};
+use super::{Blueprint, Launch, Step, StepError, channel::Channel, identity, landlock, watchdog};
 use crate::{
     plan::Command,
     policy::Filter,
     sys::{
         cpus,
         kernel::load_seccomp,
-        process::{execute, fork_to_execute},
+        process::{CloneFlags, execute, fork},
     },
     text::shown,
 };
@@ -31,10 +31,19 @@ pub fn spawn(
     plan: &Blueprint,
     terminal: Option<&OwnedFd>,
 ) -> Result<Result<Pid, i32>, StepError> {
-    let child = || confine(launch, plan, terminal).map(|()| exec(&plan.command));
-    match fork_to_execute(child).step("start the command")? {
-        (pid, None) => Ok(Ok(pid)),
-        (_, Some(failure)) => Ok(Err(failure?.raw_os_error().unwrap_or(libc::EINVAL))),
+    // The child's end closes on `exec`. It sends a message only if it does not get that far.
+    let (child, init) = Channel::<(), Result<i32, StepError>>::pair().step("start the command")?;
+    let become_command = || {
+        let error = confine(launch, plan, terminal).map(|()| exec(&plan.command));
+        let errno = error.map(|error| error.raw_os_error().unwrap_or(libc::EINVAL));
+        init.send(&errno, None).ok();
+        125
+    };
+    let pid = fork(CloneFlags::empty(), become_command).step("start the command")?;
+    drop(init);
+    match child.receive() {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(Ok(pid)),
+        failure => failure.step("start the command")?.0.map(Err),
     }
 }
 
@@ -46,7 +55,7 @@ fn confine(launch: &Launch, plan: &Blueprint, terminal: Option<&OwnedFd>) -> Res
     {
         termios::tcsetpgrp(terminal, process::getpid()).step("give the command its terminal")?;
     }
-    identity::drop_capabilities(CapabilitySet::empty()).step("drop capabilities")?;
+    identity::drop_capabilities(&CapsHashSet::new()).step("drop capabilities")?;
     let directory = &plan.command.directory;
     process::chdir(directory).step(format_args!("change to {}", shown(directory)))?;
     landlock::apply(plan, launch.keep_fds).step("apply Landlock")?;

@@ -2,11 +2,12 @@
 
 use std::{fmt::Display, fs, io};
 
+use caps::{CapSet, CapsHashSet};
 use rustix::{
     fs::{FileType, fchown, fstat, fstatfs},
     io::Errno,
     process::{Gid, Uid},
-    thread::{self, CapabilitySet, CapabilitySets},
+    thread::{self, CapabilitySet},
 };
 
 use crate::{
@@ -57,19 +58,22 @@ pub fn assume(identity: &Identity) -> io::Result<()> {
 }
 
 /// Leaves this process only the capabilities `kept`, and whatever it executes none.
-pub fn drop_capabilities(kept: CapabilitySet) -> io::Result<()> {
+pub fn drop_capabilities(kept: &CapsHashSet) -> io::Result<()> {
     thread::set_no_new_privs(true)?;
-    let sets =
-        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
-    Ok(thread::set_capabilities(None, sets)?)
+    // The effective set goes before the permitted one, which must contain it.
+    caps::clear(None, CapSet::Inheritable)
+        .and_then(|()| caps::set(None, CapSet::Effective, kept))
+        .and_then(|()| caps::set(None, CapSet::Permitted, kept))
+        .map_err(io::Error::other)
 }
 
 pub fn empty_bounding_set() -> io::Result<()> {
-    for bit in 0..64 {
-        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit))
-        {
-            // Past the last one that this kernel knows.
-            Err(Errno::INVAL) if bit > 0 => break,
+    caps::clear(None, CapSet::Bounding).map_err(io::Error::other)?;
+    // A kernel may have capabilities that the crate has no name for yet.
+    for number in caps::all().len()..64 {
+        let newer = CapabilitySet::from_bits_retain(1 << number);
+        match thread::remove_capability_from_bounding_set(newer) {
+            Err(Errno::INVAL) => break,
             result => result?,
         }
     }

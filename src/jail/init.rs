@@ -6,20 +6,13 @@ use std::{
     os::fd::{AsFd, AsRawFd, OwnedFd, RawFd},
 };
 
-use nix::{
-    sched::{CloneFlags, unshare},
-    sys::{
-        resource::{UsageWho, getrusage},
-        time::TimeValLike,
-    },
-};
-use rustix::{
-    process::{self, DumpableBehavior},
-    thread::CapabilitySet,
-};
+use caps::{Capability, CapsHashSet};
+use rustix::process::{self, DumpableBehavior};
 
 use super::{
-    Blueprint, Launch, Step, StepError, blueprint,
+    Blueprint, Launch, Step, StepError,
+    StepKind::UsesCapabilities,
+    blueprint,
     channel::{Channel, Order, Report, Usage},
     command, identity,
     job::Job,
@@ -32,7 +25,8 @@ use super::{
 use crate::{
     policy::limits::Limit,
     sys::{
-        descriptors::{close_all_but, replace},
+        descriptors::{release_all_but, replace},
+        process::{CloneFlags, unshare, usage_of_children},
         signals::{Inherited, Mask, Signals},
     },
 };
@@ -52,10 +46,8 @@ impl Init<'_> {
     pub fn run(&self) -> u8 {
         let mut held = Vec::new();
         let report = self.carry_out(&mut held).unwrap_or_else(Report::Failed);
-        let usage = getrusage(UsageWho::RUSAGE_CHILDREN).map_or(Usage::default(), |usage| Usage {
-            cpu_ms: (usage.user_time() + usage.system_time()).num_milliseconds() as u64,
-            peak_memory_bytes: usage.max_rss() as u64 * 1024,
-        });
+        let (cpu_ms, peak_memory_bytes) = usage_of_children().unwrap_or_default();
+        let usage = Usage { cpu_ms, peak_memory_bytes };
         let tell = |report| self.supervisor.send(report, None);
         let told = tell(&Report::Emptied(usage)).and_then(|()| tell(&report));
         // Outlive the supervisor's copies of the held descriptors; see `Order::Hold`.
@@ -65,7 +57,7 @@ impl Init<'_> {
 
     fn carry_out(&self, held: &mut Vec<OwnedFd>) -> Result<Report, StepError> {
         // First, so that the supervisor's death closes the only other end of each channel.
-        self.close_all_but(
+        self.release_all_but(
             &[&[0, 1, 2, self.blueprint.as_raw_fd()], self.launch.keep_fds].concat(),
         )?;
         Inherited::take_over().step("block signals")?;
@@ -85,12 +77,14 @@ impl Init<'_> {
     fn begin(&self) -> Result<Vec<io::Result<OwnedFd>>, StepError> {
         let Launch { outline, sockets, .. } = self.launch;
         if !outline.identity.by_root {
-            identity::map("self", &outline.identity).step("map the user into the jail")?;
+            identity::map("self", &outline.identity)
+                .step_of(UsesCapabilities, "map the user into the jail")?;
         }
         enter(CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)?;
         if outline.has_own_network {
             enter(CloneFlags::CLONE_NEWNET)?;
-            network::configure(outline.network).step("set up the jail's network")?;
+            network::configure(outline.network)
+                .step_of(UsesCapabilities, "set up the jail's network")?;
         }
         identity::empty_bounding_set().step("drop capabilities")?;
         // Before the command can take their ports.
@@ -146,12 +140,14 @@ impl Init<'_> {
         let terminal = launch.terminal.as_ref().map(|wanted| pty::open(wanted, supervisor));
         let terminal = terminal.transpose().step("open the jail's terminal")?;
         // Those that stay are for low ports and for mounts that fall off. They mean nothing outside the jail.
-        let mut kept = CapabilitySet::empty();
+        let mut kept = CapsHashSet::new();
         if launch.outline.has_namespaces {
-            kept = CapabilitySet::NET_BIND_SERVICE;
-            kept.set(CapabilitySet::SYS_ADMIN, plan.view.covers().next().is_some());
+            kept.insert(Capability::CAP_NET_BIND_SERVICE);
+            if plan.view.covers().next().is_some() {
+                kept.insert(Capability::CAP_SYS_ADMIN);
+            }
         }
-        identity::drop_capabilities(kept).step("drop capabilities")?;
+        identity::drop_capabilities(&kept).step("drop capabilities")?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD)).step("watch for children")?;
         // The supervisor first saves the pending guard check and starts to watch the project, so that
         // nothing the command does goes unseen.
@@ -159,7 +155,7 @@ impl Init<'_> {
         let started = command::spawn(launch, plan, terminal.as_ref())?;
         // A pipe ends only when its last holder lets go.
         let own = terminal.iter().chain(&*held).map(AsFd::as_fd).chain([children.as_fd()]);
-        self.close_all_but(&Vec::from_iter(own.map(|fd| fd.as_raw_fd())))?;
+        self.release_all_but(&Vec::from_iter(own.map(|fd| fd.as_raw_fd())))?;
         Ok(started.map(|command| Job::new(command, children, terminal)))
     }
 
@@ -184,12 +180,12 @@ impl Init<'_> {
     }
 
     /// The channels stay too.
-    fn close_all_but(&self, kept: &[RawFd]) -> Result<(), StepError> {
+    fn release_all_but(&self, kept: &[RawFd]) -> Result<(), StepError> {
         let channels = [self.supervisor.as_fd().as_raw_fd(), self.sockets.as_fd().as_raw_fd()];
-        close_all_but(&[kept, &channels].concat()).step("close descriptors")
+        release_all_but(&[kept, &channels].concat()).step("close descriptors")
     }
 }
 
 fn enter(namespaces: CloneFlags) -> Result<(), StepError> {
-    make_namespaces(|| Ok(unshare(namespaces)?))
+    make_namespaces(|| unshare(namespaces))
 }

@@ -19,7 +19,10 @@ use super::{
     restore::restore,
     watchdog,
 };
-use crate::sys::signals::{self, Signals};
+use crate::sys::{
+    events::wait_readable,
+    signals::{self, Signals},
+};
 
 /// The command, which leads a process group.
 pub struct Job {
@@ -42,15 +45,16 @@ impl Job {
         plan: &Blueprint,
     ) -> io::Result<Report> {
         let limits = &plan.limits;
-        let interval =
-            limits.memory.or(limits.processes).and_then(|_| watchdog::INTERVAL.try_into().ok());
+        let interval = limits.memory.or(limits.processes).map(|_| watchdog::INTERVAL);
         let (mut checked, mut told) = (Instant::now(), None);
         loop {
             let watched = [self.children.as_fd(), supervisor.as_fd(), sockets.as_fd()];
-            let [child, order, socket] = crate::sys::wait_for(watched, interval.as_ref())?;
+            let [child, order, socket] = wait_readable(watched, interval)?;
             if interval.is_some() && checked.elapsed() >= watchdog::INTERVAL {
                 if let Some((limit, is_exceeded)) = watchdog::check(limits) {
-                    is_exceeded.then(|| signals::send(-1, libc::SIGKILL));
+                    if is_exceeded {
+                        signals::send(-1, libc::SIGKILL).ok();
+                    }
                     if told.replace(limit) != Some(limit) {
                         supervisor.send(&Report::Hit(limit), None)?;
                     }

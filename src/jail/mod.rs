@@ -3,6 +3,7 @@
 mod blueprint;
 pub mod channel;
 mod command;
+mod error;
 mod identity;
 mod init;
 mod job;
@@ -17,56 +18,30 @@ mod watchdog;
 
 use std::{
     cell::Cell,
-    fmt::Display,
     io::{self, PipeWriter},
     os::fd::{AsFd, AsRawFd, OwnedFd, RawFd},
     path::PathBuf,
     time::Duration,
 };
 
-use nix::sched::CloneFlags;
 use rustix::{
     process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, waitpid},
     stdio,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::{
     plan::{Command, Outline, Plan},
     sys::{
         cpus,
-        process::{fork, set_soft_limit},
+        process::{CloneFlags, fork, set_soft_limit},
         signals::{self, Inherited},
     },
 };
 use blueprint::Blueprint;
 use channel::{Channel, Order, Report, Usage};
+pub use error::{Step, StepError, StepKind};
 use init::Init;
 use network::{Socket, SocketMaker};
-
-/// A step of the set-up that failed.
-#[derive(Debug, Deserialize, Serialize, thiserror::Error)]
-#[error("cannot {step}: {cause}")]
-pub struct StepError {
-    pub step: String,
-    pub cause: String,
-    pub errno: Option<i32>,
-}
-
-/// Names the step that a result belongs to.
-pub trait Step<T> {
-    fn step(self, step: impl Display) -> Result<T, StepError>;
-}
-
-impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
-    fn step(self, step: impl Display) -> Result<T, StepError> {
-        self.map_err(Into::into).map_err(|error: io::Error| StepError {
-            step: step.to_string(),
-            cause: error.to_string(),
-            errno: error.raw_os_error(),
-        })
-    }
-}
 
 /// What init starts with. The plan follows.
 pub struct Launch<'a> {
@@ -123,7 +98,7 @@ fn make_namespaces<T>(make: impl Fn() -> io::Result<T>) -> Result<T, StepError> 
             made = make();
         }
     }
-    made.step("create the jail's namespaces")
+    made.step_of(StepKind::MakesNamespaces, "create the jail's namespaces")
 }
 
 /// If init is gone already, its report says why.
@@ -154,7 +129,8 @@ impl Jail {
             std::fs::write(file, init.to_string()).step("move the jail into its cgroup")?;
         }
         if has_namespaces && identity.by_root {
-            identity::map(init, identity).step("map the user into the jail")?;
+            identity::map(init, identity)
+                .step_of(StepKind::UsesCapabilities, "map the user into the jail")?;
         }
         jail.order(&Order::Placed);
         Ok((jail, SocketMaker(maker)))

@@ -20,7 +20,7 @@ use rustix::{
 };
 
 use super::{
-    Blueprint, Step, StepError,
+    Blueprint, Step, StepError, StepKind,
     store::{STAGE, Store},
 };
 use crate::{
@@ -66,14 +66,15 @@ pub fn open_sources(view: &View) -> Result<Sources, StepError> {
 /// A mount that the host makes later would arrive writable, even below a read-only grant.
 pub fn part_from_host() -> Result<(), StepError> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .step("part from the host's mounts")
+        .step_of(StepKind::UsesCapabilities, "part from the host's mounts")
 }
 
 /// Returns the listeners of the services.
 pub fn enter(plan: &Blueprint, sources: Sources) -> Result<Vec<(Service, OwnedFd)>, StepError> {
     let mut builder = Builder::new(Store::mount(&plan.view, plan.limits.tmp)?, sources);
     for (path, node) in plan.view.iter() {
-        builder.add(path, node).step(format_args!("mount {}", shown(path)))?;
+        let kind = if *node == Node::Proc { StepKind::MountsProc } else { StepKind::Other };
+        builder.add(path, node).step_of(kind, format_args!("mount {}", shown(path)))?;
     }
     let services = std::mem::take(&mut builder.services);
     let root = builder.seal(&plan.view).step("make the view read-only")?;

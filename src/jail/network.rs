@@ -14,7 +14,10 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
-use crate::{policy::network::Mode, sys::kernel::filter_socket};
+use crate::{
+    policy::network::Mode,
+    sys::kernel::{filter_socket, report_destinations},
+};
 
 /// The jail's own address. Without one beside 127.0.0.1, `getaddrinfo` takes IPv4 for absent.
 pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
@@ -78,7 +81,7 @@ pub(super) fn make(socket: Socket) -> io::Result<OwnedFd> {
         }
         Socket::Dns => {
             let fd = open(any, SocketType::DGRAM, None)?;
-            nix::sys::socket::setsockopt(&fd, nix::sys::socket::sockopt::Ipv4PacketInfo, &true)?;
+            report_destinations(&fd)?;
             net::bind(&fd, &SocketAddr::new(any, 53))?;
             fd
         }

@@ -3,13 +3,15 @@
 
 use std::{fs, io, time::Duration};
 
-use nix::sched::CloneFlags;
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
 use crate::{
     plan::{OWN_DIR, limits::Limits},
     policy::limits::Limit,
-    sys::{process::fork, read::paths_in},
+    sys::{
+        process::{CloneFlags, fork},
+        read::paths_in,
+    },
 };
 
 pub const INTERVAL: Duration = Duration::from_millis(20);

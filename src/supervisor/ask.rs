@@ -9,7 +9,10 @@ use std::{
 use rustix::termios;
 
 use crate::{
-    sys::signals::{Mask, Signals},
+    sys::{
+        events::wait_readable,
+        signals::{Mask, Signals},
+    },
     text::say,
 };
 
@@ -27,7 +30,7 @@ pub fn confirms(question: &str) -> bool {
         say(question);
         let signals = Signals::watch(Mask::ALL)?;
         loop {
-            crate::sys::wait_for([terminal.as_fd(), signals.as_fd()], None)?;
+            wait_readable([terminal.as_fd(), signals.as_fd()], None)?;
             match signals.next().map(|received| received.signal) {
                 Some(libc::SIGCHLD | libc::SIGWINCH | libc::SIGCONT) => {}
                 Some(_) => return Ok(false),

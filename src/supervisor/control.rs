@@ -8,6 +8,7 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     path::Path,
+    time::Duration,
 };
 
 use rustix::{
@@ -35,6 +36,8 @@ pub struct Approval {
     pub publish: Vec<Published>,
     pub host_ports: Vec<u16>,
 }
+
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Reply = Result<(), String>;
 
@@ -64,11 +67,17 @@ pub fn send(id: &str, record: &Path, request: &Request) -> io::Result<Reply> {
     if !is_own(&supervisor) {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
-    net::sockopt::set_socket_timeout(
-        &supervisor,
-        net::sockopt::Timeout::Recv,
-        Some(std::time::Duration::from_secs(10)),
-    )?;
+    net::sockopt::set_socket_timeout(&supervisor, net::sockopt::Timeout::Recv, Some(TIMEOUT))?;
     supervisor.send(request, Some(File::options().append(true).open(record)?.as_fd()))?;
-    Ok(supervisor.receive()?.0)
+    match supervisor.receive() {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            let pid = socket_peercred(&supervisor)?.pid;
+            Ok(Err(format!(
+                "its supervisor has not answered for {} s; if that was stopped with SIGSTOP, \
+                 `kill -CONT {pid}` lets it carry out the request",
+                TIMEOUT.as_secs()
+            )))
+        }
+        reply => Ok(reply?.0),
+    }
 }

@@ -2,7 +2,8 @@
 
 use std::{
     collections::VecDeque,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+    time::Duration,
 };
 
 use rustix::net::{SocketFlags, accept_with};
@@ -21,8 +22,8 @@ use crate::{
         source::{Source, Sourced},
     },
     records::{Record, event::Event},
-    slurm::broker::{self, config::BrokerConfig},
-    sys::helper::Helper,
+slurm::broker::{self, config::BrokerConfig},
+    sys::{events::wait_readable, helper::Helper},
 };
 
 /// Past this, the caller that has been silent for longest is dropped.
@@ -61,20 +62,32 @@ impl<'a> Desk<'a> {
         self.listeners.iter().chain(&self.waiting).map(|(_, fd)| fd.as_fd())
     }
 
-    /// `ready` matches [`Self::fds`]. Nothing here waits. Returns whether the user asked for a stop.
-    pub fn serve(&mut self, ready: &[bool], egress: &mut Egress) -> bool {
-        let (knocking, speaking) = ready.split_at(self.listeners.len());
+    /// The socket at which the user's requests arrive.
+    pub fn control_socket(&self) -> Option<BorrowedFd<'_>> {
+        self.listeners.iter().find(|(door, _)| door.is_none()).map(|(_, fd)| fd.as_fd())
+    }
+
+    /// Whether the user has connected, and has not been answered yet.
+    pub fn is_user_waiting(&self) -> bool {
+        let has_connection =
+            |socket| wait_readable([socket], Some(Duration::ZERO)).is_ok_and(|[ready]| ready);
+        self.waiting.iter().any(|(door, _)| door.is_none())
+            || self.control_socket().is_some_and(has_connection)
+    }
+
+    /// Serves those of [`Self::fds`] that are `ready`, without waiting. Returns whether the user asked
+    /// for a stop.
+    pub fn serve(&mut self, ready: &[RawFd], egress: &mut Egress) -> bool {
+        let is_ready = |fd: &OwnedFd| ready.contains(&fd.as_raw_fd());
         let mut is_stopped = false;
-        for (caller, &speaks) in std::mem::take(&mut self.waiting).into_iter().zip(speaking) {
+        for caller in std::mem::take(&mut self.waiting) {
             match caller {
-                _ if !speaks => self.waiting.push_back(caller),
+                _ if !is_ready(&caller.1) => self.waiting.push_back(caller),
                 (None, fd) => is_stopped |= self.obey(&fd.into(), egress),
                 (Some(_), fd) => self.explain(&fd.into()),
             }
         }
-        for ((door, listener), _) in
-            self.listeners.iter().zip(knocking).filter(|(_, knocks)| **knocks)
-        {
+        for (door, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
             if *door == Some(Service::Slurm) {
                 let Run { host, policy, plan, request, mark, .. } = self.run;
                 let config = BrokerConfig::new(host, policy, plan, request.id, *mark);

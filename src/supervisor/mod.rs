@@ -4,6 +4,8 @@ mod ask;
 mod begun;
 pub mod control;
 mod desk;
+mod diagnose;
+mod final_output;
 mod report;
 pub mod sentry;
 mod storage;
@@ -23,7 +25,7 @@ use crate::{
     broker::Broker,
     egress::EgressError,
     guard::Guard,
-    host::{Host, obstacles},
+    host::Host,
     jail::{
         Jail, Step, StepError,
         channel::{Report, Usage},
@@ -37,11 +39,12 @@ use crate::{
         store::{MAX_AGE, Store},
     },
     sys::signals::Inherited,
-    text::{say, shown},
+    text::{defer_messages, say, shown},
 };
 pub use ask::confirms;
 pub use begun::Begun;
 use desk::Desk;
+use final_output::FinalOutput;
 pub use storage::settle;
 use terminal::Terminal;
 use watch::{Services, Watch};
@@ -65,11 +68,7 @@ pub enum RunError {
 }
 
 fn remedy(error: &StepError) -> String {
-    error
-        .errno
-        .and_then(|errno| obstacles::diagnose(&error.step, errno))
-        .map(|remedy| format!("\n{remedy}"))
-        .unwrap_or_default()
+    diagnose::diagnose(error).map(|remedy| format!("\n{remedy}")).unwrap_or_default()
 }
 
 impl RunError {
@@ -118,6 +117,15 @@ pub struct Run<'a> {
     pub label: Option<&'a str>,
 }
 
+/// What an ended jail leaves. It is dropped last, in this order.
+#[derive(Default)]
+struct Remains {
+    usage: Usage,
+    output: FinalOutput,
+    /// An init that is yet to be reaped.
+    init: Option<Jail>,
+}
+
 impl Run<'_> {
     pub fn run(&self, begun: Begun) -> Result<End, RunError> {
         let destination = self
@@ -128,7 +136,7 @@ impl Run<'_> {
             })
             .transpose()?;
         let state = storage::open(self.plan)?;
-        let (began, mut remains) = (Instant::now(), (Usage::default(), None));
+        let (began, mut remains) = (Instant::now(), Remains::default());
         // Init builds the jail while the run is put on record.
         let prepared = storage::prepare(self, &state);
         let begun = if prepared.is_ok() { begun.build(self.plan) } else { begun };
@@ -147,7 +155,7 @@ impl Run<'_> {
             let desk = Desk::new(self, &record, control);
             let outcome = self.launch(begun, &record, &mut guard, desk, &mut remains);
             guard.finish(self.policy, |paths| {
-                is_attended && confirms(&summary::guard_question(paths))
+                is_attended && remains.output.ask(|| confirms(&summary::guard_question(paths)))
             });
             summary::left_in_home(self, &state, started);
             outcome
@@ -160,7 +168,7 @@ impl Run<'_> {
         summary::limits_hit(self, &hits);
         let outcome =
             outcome.map(|end| if hits.contains(&Limit::Timeout) { End::Exited(124) } else { end });
-        record.write(Event::End(report::end(&outcome, began.elapsed(), remains.0)));
+        record.write(Event::End(report::end(&outcome, began.elapsed(), remains.usage)));
         if let Some(Err(error)) =
             destination.map(|destination| destination.write(&record.summary()))
         {
@@ -179,7 +187,7 @@ impl Run<'_> {
         record: &Arc<Record>,
         guard: &mut Guard,
         desk: Desk,
-        remains: &mut (Usage, Option<Jail>),
+        remains: &mut Remains,
     ) -> Result<End, RunError> {
         Inherited::take_over().step("block signals")?;
         let (jail, maker) = jail?;
@@ -197,11 +205,17 @@ impl Run<'_> {
             self.plan.limits.timeout,
         )
         .step("watch for signals")?;
+        defer_messages();
         let report = watch.until_end().step("supervise the jail");
+        // A command that was killed would not have waited for a reader either.
+        let is_killed = matches!(report, Ok(Report::Killed(_)));
+        remains.output.deadline =
+            if is_killed { Some(Instant::now()) } else { watch.output_deadline() };
         let terminal = watch.into_terminal();
         // A cgroup can be removed only when init has left it.
-        *remains = jail.finish(self.cgroup.is_some());
-        let typed = terminal.is_some_and(Terminal::finish);
+        (remains.usage, remains.init) = jail.finish(self.cgroup.is_some());
+        let typed = terminal.as_ref().is_some_and(Terminal::was_interrupted);
+        remains.output.unshown = terminal.and_then(Terminal::finish);
         egress.finish().step("close the jail's connections")?;
         summary::at_end(self, &egress.ledger);
         self.conclude(report?, typed)

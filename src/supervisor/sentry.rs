@@ -1,13 +1,13 @@
 //! Keeps watch while the supervisor is stopped.
 //!
-//! The supervisor stops when the command does, which the command can bring about, and the jail's
-//! other processes go on. The sentry has fallen mounts put back. For anything else it continues the
-//! supervisor, as `bg` would.
+//! The supervisor stops when the command does. The command can bring that about, and the jail's other
+//! processes go on. This process has mounts put back that fall off meanwhile. For anything else it
+//! continues the supervisor: a file that redirects git, the time limit, or a request from the user.
 
 use std::{
     ffi::OsString,
     io,
-    os::fd::AsFd,
+    os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
     process::Stdio,
     thread::sleep,
@@ -25,8 +25,9 @@ use crate::{
         parcel::{pack, unpack},
     },
     sys::{
+        events::{Events, time_until},
         helper::{Helper, end_with},
-        signals, wait_for,
+        signals,
     },
 };
 
@@ -35,19 +36,35 @@ struct Brief {
     watched: Vec<OsString>,
     redirects: Vec<OsString>,
     time_left: Option<Duration>,
+    has_control_socket: bool,
 }
 
-pub(super) fn post(jail: &Jail, guard: &Guard, deadline: Option<Instant>) -> io::Result<Helper> {
+#[derive(PartialEq)]
+enum Event {
+    NeedsSupervisor,
+    Project,
+}
+
+pub(super) fn post(
+    jail: &Jail,
+    guard: &Guard,
+    deadline: Option<Instant>,
+    control: Option<BorrowedFd>,
+) -> io::Result<Helper> {
     let brief = Brief {
         watched: guard.watched().into_iter().map(Into::into).collect(),
         redirects: guard.redirects().map(Into::into).collect(),
         time_left: deadline.map(time_until),
+        has_control_socket: control.is_some(),
     };
     let init = jail.channel().as_fd().try_clone_to_owned()?;
-    Helper::start("__sentry", [pack(&brief)?.into(), init.into(), Stdio::null()])
+    let control = control.map(|fd| fd.try_clone_to_owned()).transpose()?;
+    let control = control.map_or(Stdio::null(), Into::into);
+    Helper::start("__sentry", [pack(&brief)?.into(), init.into(), control])
 }
 
-/// Its stdin is the brief, and its stdout the channel to init. The supervisor ends it.
+/// Its standard streams are its configuration, the channel to init and the control socket. The
+/// supervisor ends it.
 pub fn serve(supervisor: i32) -> io::Result<u8> {
     end_with(supervisor, Signal::KILL)?;
     signals::unblock_all()?;
@@ -62,27 +79,33 @@ pub fn serve(supervisor: i32) -> io::Result<u8> {
 
 /// Returns when the supervisor is needed.
 fn watch() -> io::Result<()> {
-    let Brief { watched, redirects, time_left } = unpack(stdio::stdin())?;
+    let Brief { watched, redirects, time_left, has_control_socket } = unpack(stdio::stdin())?;
     let init = Channel::<Order, Report>::from(stdio::stdout().try_clone_to_owned()?);
     let deadline = time_left.map(|left| Instant::now() + left);
     let mut watcher = Watcher::new(watched.into_iter().map(PathBuf::from).collect());
     watcher.start(Duration::ZERO);
     loop {
-        let patience = deadline.map(time_until).into_iter().chain(watcher.patience()).min();
-        let fds = [init.as_fd(), watcher.fd().unwrap_or(init.as_fd())];
-        let [has_report, stirs] =
-            wait_for(fds, patience.and_then(|time| time.try_into().ok()).as_ref())?;
-        if has_report || deadline.map(time_until) == Some(Duration::ZERO) {
+        let mut events = Events::new();
+        events.on_readable(init.as_fd(), Event::NeedsSupervisor);
+        if has_control_socket {
+            events.on_readable(stdio::stderr(), Event::NeedsSupervisor);
+        }
+        if let Some(inotify) = watcher.fd() {
+            events.on_readable(inotify, Event::Project);
+        }
+        events.wake_at(deadline);
+        events.wake_after(watcher.patience());
+        let events = events.wait()?;
+        if events.contains(&Event::NeedsSupervisor)
+            || deadline.map(time_until) == Some(Duration::ZERO)
+        {
             return Ok(());
-        } else if watcher.step(stirs) {
-            init.send(&Order::Restore, None)?;
+        }
+        if watcher.step(events.contains(&Event::Project)) {
+            init.send_now(&Order::Restore)?;
             if redirects.iter().any(|path| Path::new(path).symlink_metadata().is_ok()) {
                 return Ok(());
             }
         }
     }
-}
-
-pub(super) fn time_until(moment: Instant) -> Duration {
-    moment.saturating_duration_since(Instant::now())
 }

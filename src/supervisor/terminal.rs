@@ -7,7 +7,10 @@
 use std::{
     fs::File,
     io,
-    os::fd::{AsFd, OwnedFd},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::OpenOptionsExt,
+    },
     time::{Duration, Instant},
 };
 
@@ -20,7 +23,11 @@ use rustix::{
     termios::{self, OptionalActions, OutputModes, SpecialCodeIndex, Termios},
 };
 
-use crate::jail::pty::Wanted;
+use super::final_output::STALL;
+use crate::{
+    jail::pty::Wanted,
+    sys::{descriptors::write_now, events::Events},
+};
 
 /// How long a typed line may lie unread before we take it to be for the command, which may be
 /// waiting in `poll`, where nothing gives it away.
@@ -41,6 +48,8 @@ pub struct Terminal {
     unread_since: Option<Instant>,
     /// Typed, and not yet taken by the jail's terminal.
     input: Vec<u8>,
+    /// Written by the jail, and not yet taken by the caller's terminal.
+    output: Vec<u8>,
     /// The last key that would have signalled the caller's job.
     last_key: Option<SpecialCodeIndex>,
 }
@@ -49,7 +58,9 @@ impl Terminal {
     /// The controlling terminal, or else the first that a standard stream is.
     pub fn find() -> Option<Self> {
         let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
-        let (outer, streams) = match File::options().read(true).write(true).open("/dev/tty") {
+        let controlling =
+            File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty");
+        let (outer, streams) = match controlling {
             // Asked of a master, the call answers for its other end, so also compare the device.
             Ok(file) => {
                 (file.into(), streams.map(|fd| termios::tcgetsid(fd).is_ok() && !is_master(fd)))
@@ -72,6 +83,7 @@ impl Terminal {
             was_ever_held: false,
             unread_since: None,
             input: Vec::new(),
+            output: Vec::new(),
             last_key: None,
         };
         terminal.is_wanted = terminal.is_alone() && terminal.is_in_front();
@@ -95,7 +107,7 @@ impl Terminal {
     }
 
     /// A terminal that does not control us has no background.
-    fn is_in_front(&self) -> bool {
+    pub fn is_in_front(&self) -> bool {
         self.outer.as_ref().is_some_and(|outer| {
             termios::tcgetpgrp(outer).ok().is_none_or(|group| group == getpgrp())
         })
@@ -149,15 +161,28 @@ impl Terminal {
     /// Gives the terminal back. Returns whether the key for stopping was typed.
     pub fn pause(&mut self) -> bool {
         // Bounded, as other processes of the jail may still be writing.
-        (0..64).all(|_| self.show());
+        for _ in 0..64 {
+            if !self.drain_output() || !self.read_output() {
+                break;
+            }
+        }
+        self.write_output();
         self.release();
         self.last_key.take() == Some(SpecialCodeIndex::VSUSP)
     }
 
-    /// Shows what is left. Returns whether a key for interrupting was typed last.
-    pub fn finish(mut self) -> bool {
-        while self.show() {}
+    /// Whether a key for interrupting was typed last.
+    pub fn was_interrupted(&self) -> bool {
         self.last_key.is_some_and(|key| key != SpecialCodeIndex::VSUSP)
+    }
+
+    /// Shows what the ended jail left, and gives the terminal back. If that stalls, returns it with
+    /// the output that it has not taken.
+    pub fn finish(mut self) -> Option<(OwnedFd, Vec<u8>)> {
+        while self.read_output() {}
+        let is_shown = self.drain_output();
+        self.release();
+        self.outer.take().filter(|_| !is_shown).zip(Some(std::mem::take(&mut self.output)))
     }
 
     fn release(&mut self) {
@@ -177,28 +202,36 @@ impl Terminal {
         size != old && termios::tcsetwinsize(master, size).is_ok()
     }
 
-    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+    /// Each side is read only when the other has taken all that was read before.
+    pub fn register<'a, E: Copy>(&'a self, events: &mut Events<'a, E>, event: E) {
+        let (Some(outer), Some(master)) = (&self.outer, &self.master) else { return };
         let is_listening = if self.is_held {
             self.input.is_empty()
         } else {
             self.streams[0] && self.unread_since.is_none()
         };
-        let from_outer = if is_listening { PollFlags::IN } else { PollFlags::empty() };
-        let to_master =
-            if self.input.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
-        let both = self.outer.as_ref().zip(self.master.as_ref());
-        both.into_iter().flat_map(move |(outer, master)| {
-            [PollFd::new(outer, from_outer), PollFd::new(master, to_master)]
-        })
-    }
-
-    pub fn patience(&self) -> Option<Timespec> {
-        self.unread_since.and_then(|since| UNREAD.saturating_sub(since.elapsed()).try_into().ok())
+        if is_listening {
+            events.on_readable(outer.as_fd(), event);
+        } else {
+            events.on_hangup(outer.as_fd(), event);
+        }
+        if self.output.is_empty() {
+            events.on_readable(master.as_fd(), event);
+        } else {
+            events.on_writable(outer.as_fd(), event);
+        }
+        if !self.input.is_empty() {
+            events.on_writable(master.as_fd(), event);
+        }
+        events.wake_at(self.unread_since.map(|since| since + UNREAD));
     }
 
     /// Moves what is ready in each direction. Returns whether that made us take the keyboard.
     pub fn pump(&mut self) -> bool {
-        self.show();
+        if self.output.is_empty() {
+            self.read_output();
+        }
+        self.write_output();
         let Some((outer, master)) = self.outer.as_ref().zip(self.master.as_ref()) else {
             return false;
         };
@@ -240,8 +273,8 @@ impl Terminal {
         false
     }
 
-    /// Shows some of the jail's output. Returns whether there was any.
-    fn show(&mut self) -> bool {
+    /// Takes some of the jail's output. Returns whether there was any.
+    fn read_output(&mut self) -> bool {
         let Some((outer, master)) = self.outer.as_ref().zip(self.master.as_ref()) else {
             return false;
         };
@@ -261,17 +294,35 @@ impl Terminal {
                 .map(|(&byte, _)| byte)
                 .collect();
         }
-        let mut rest = &output[..];
-        while !rest.is_empty() {
-            match write(outer, rest) {
-                Ok(count) => rest = &rest[count..],
-                Err(Errno::AGAIN | Errno::INTR) => {
-                    poll(&mut [PollFd::new(outer, PollFlags::OUT)], None).ok();
-                }
-                Err(_) => break,
+        self.output.extend(output);
+        true
+    }
+
+    /// Passes on as much output as the caller's terminal takes without waiting.
+    fn write_output(&mut self) {
+        let Some(outer) = self.outer.as_ref().filter(|_| !self.output.is_empty()) else { return };
+        match write_now(outer, &self.output) {
+            Ok(count) => drop(self.output.drain(..count)),
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            // The terminal is gone.
+            Err(_) => self.output.clear(),
+        }
+    }
+
+    /// Passes on all the output that was read. Returns false if the caller's terminal stalls.
+    fn drain_output(&mut self) -> bool {
+        loop {
+            self.write_output();
+            let Some(outer) = self.outer.as_ref().filter(|_| !self.output.is_empty()) else {
+                return true;
+            };
+            let mut events = Events::new();
+            events.on_writable(outer.as_fd(), ());
+            events.wake_after(Some(STALL));
+            if events.wait().unwrap_or_default().is_empty() {
+                return false;
             }
         }
-        true
     }
 }
 

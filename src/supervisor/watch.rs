@@ -1,18 +1,14 @@
-//! The supervisor's loop: init's reports, signals and the terminal. It sleeps until one stirs.
+//! The supervisor's event loop. Nothing in it waits for a peer: what the terminal or init cannot take
+//! at once is queued.
 
 use std::{
+    collections::VecDeque,
     io,
-    os::fd::AsFd,
+    os::fd::{AsFd, AsRawFd, RawFd},
     time::{Duration, Instant},
 };
 
-use rustix::event::{PollFd, PollFlags, poll};
-
-use super::{
-    desk::Desk,
-    sentry::{self, time_until},
-    terminal::Terminal,
-};
+use super::{desk::Desk, sentry, terminal::Terminal};
 use crate::{
     egress::Egress,
     guard::{Guard, watch::Watcher},
@@ -21,12 +17,28 @@ use crate::{
         channel::{Order, Report},
     },
     policy::limits::Limit,
-    records::{Record, event::Event},
-    sys::signals::{self, Mask, Received, Signals},
+    records::{Record, event::Event as Recorded},
+    sys::{
+        events::Events,
+        signals::{self, Mask, Received, Signals},
+    },
 };
 
 /// How long a jail that is told to end may take over it.
 const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Event {
+    FromInit,
+    InitHasRoom,
+    Signal,
+    Terminal,
+    /// The jail has used its network for the first time.
+    Network,
+    /// A directory that the guard watches has changed.
+    Project,
+    Request(RawFd),
+}
 
 /// The supervisor's services for one run.
 pub struct Services<'a, 'r> {
@@ -47,6 +59,10 @@ pub struct Watch<'a, 'r> {
     /// When the time is up or, once the jail was told to end, its grace.
     deadline: Option<Instant>,
     is_ending: bool,
+    /// What init has not taken yet.
+    outbox: VecDeque<Order>,
+    /// The signal to stop with again, if we were continued only to answer the user.
+    pending_stop: Option<i32>,
 }
 
 impl<'a, 'r> Watch<'a, 'r> {
@@ -69,7 +85,14 @@ impl<'a, 'r> Watch<'a, 'r> {
             is_stopping: false,
             deadline,
             is_ending: false,
+            outbox: VecDeque::new(),
+            pending_stop: None,
         })
+    }
+
+    /// Until when a reader of the last output is waited for, if that has a limit.
+    pub fn output_deadline(&self) -> Option<Instant> {
+        if self.is_ending { Some(Instant::now()) } else { self.deadline }
     }
 
     pub fn into_terminal(self) -> Option<Terminal> {
@@ -81,81 +104,116 @@ impl<'a, 'r> Watch<'a, 'r> {
         self.watcher.start(Duration::ZERO);
         if self.watcher.step(false) {
             // A save from outside may have knocked a mount off before the watch began.
-            self.jail.order(&Order::Restore);
+            self.order(Order::Restore);
         }
         if let Some(inotify) = self.watcher.fd() {
             self.jail.channel().send(&Order::Hold, Some(inotify)).ok();
         }
-        self.jail.order(&Order::Proceed);
+        self.order(Order::Proceed);
         loop {
-            let [own, egress, guard, desk] = self.wait()?;
-            let services = &mut self.services;
-            if self.watcher.step(guard.contains(&true)) {
-                services.guard.remove_redirects();
-                self.jail.order(&Order::Restore);
-            }
-            if services.guard.is_defied() {
-                return Ok(Report::Killed(libc::SIGKILL));
-            }
-            if egress.contains(&true) {
-                services.egress.wake()?;
-            }
-            if services.desk.serve(&desk, services.egress) {
-                self.end();
-            }
-            if let Some(terminal) = &mut self.terminal
-                && terminal.pump()
-            {
-                self.jail.order(&Order::Foreground(true));
-            }
-            if own[1]
-                && let Some(received) = self.signals.next()
-            {
-                self.relay(received);
-            }
-            if own[0]
-                && let Some(end) = self.hear()?
-            {
+            let events = self.wait()?;
+            if let Some(end) = self.handle(&events)? {
                 return Ok(end);
-            }
-            match self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-                true if self.is_ending => return Ok(Report::Killed(libc::SIGKILL)),
-                true => {
-                    self.services.record.write(Event::Limit { limit: Limit::Timeout });
-                    self.end();
-                }
-                false => {}
             }
         }
     }
 
-    /// Sleeps, then tells which descriptors are ready, for each party but the terminal.
-    fn wait(&self) -> io::Result<[Vec<bool>; 4]> {
-        let parties: [Vec<_>; 4] = [
-            vec![self.jail.channel().as_fd(), self.signals.as_fd()],
-            self.services.egress.idle_sockets().collect(),
-            self.watcher.fd().into_iter().collect(),
-            self.services.desk.fds().collect(),
-        ];
-        let mut fds: Vec<_> = parties
-            .iter()
-            .flatten()
-            .map(|&fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
-            .collect();
-        fds.extend(self.terminal.iter().flat_map(Terminal::interests));
-        let times = [self.deadline.map(time_until), self.watcher.patience()]
-            .into_iter()
-            .flatten()
-            .filter_map(|time| time.try_into().ok());
-        let timeout = times.chain(self.terminal.as_ref().and_then(Terminal::patience)).min();
-        rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
-        let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
-        Ok(parties.each_ref().map(|party| ready.by_ref().take(party.len()).collect()))
+    fn wait(&self) -> io::Result<Vec<Event>> {
+        let mut events = Events::new();
+        let init = self.jail.channel().as_fd();
+        events.on_readable(init, Event::FromInit);
+        if !self.outbox.is_empty() {
+            events.on_writable(init, Event::InitHasRoom);
+        }
+        events.on_readable(self.signals.as_fd(), Event::Signal);
+        for socket in self.services.egress.idle_sockets() {
+            events.on_readable(socket, Event::Network);
+        }
+        if let Some(inotify) = self.watcher.fd() {
+            events.on_readable(inotify, Event::Project);
+        }
+        for socket in self.services.desk.fds() {
+            events.on_readable(socket, Event::Request(socket.as_raw_fd()));
+        }
+        if let Some(terminal) = &self.terminal {
+            terminal.register(&mut events, Event::Terminal);
+        }
+        events.wake_at(self.deadline);
+        events.wake_after(self.watcher.patience());
+        events.wait()
+    }
+
+    /// One turn of the loop. Returns how the run ended, if it did.
+    fn handle(&mut self, events: &[Event]) -> io::Result<Option<Report>> {
+        const KILLED: Report = Report::Killed(libc::SIGKILL);
+        if events.contains(&Event::InitHasRoom) {
+            self.send_orders();
+        }
+        if self.watcher.step(events.contains(&Event::Project)) {
+            self.services.guard.remove_redirects();
+            self.order(Order::Restore);
+        }
+        if self.services.guard.is_defied() {
+            return Ok(Some(KILLED));
+        }
+        if events.contains(&Event::Network) {
+            self.services.egress.wake()?;
+        }
+        let requests = Vec::from_iter(events.iter().filter_map(|event| match event {
+            Event::Request(socket) => Some(*socket),
+            _ => None,
+        }));
+        if self.services.desk.serve(&requests, self.services.egress) {
+            self.end();
+        }
+        if self.terminal.as_mut().is_some_and(Terminal::pump) {
+            self.order(Order::Foreground(true));
+        }
+        if events.contains(&Event::Signal)
+            && let Some(received) = self.signals.next()
+        {
+            self.relay(received);
+        }
+        if events.contains(&Event::FromInit)
+            && let Some(end) = self.hear()?
+        {
+            return Ok(Some(end));
+        }
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            if self.is_ending {
+                return Ok(Some(KILLED));
+            }
+            self.services.record.write(Recorded::Limit { limit: Limit::Timeout });
+            self.end();
+        }
+        if let Some(signal) = self.pending_stop.take_if(|_| !self.services.desk.is_user_waiting()) {
+            self.stop_again(signal)?;
+        }
+        Ok(None)
+    }
+
+    fn order(&mut self, order: Order) {
+        // The jail can cause any number of these, and one that is still queued covers them all.
+        if order != Order::Restore || !self.outbox.contains(&order) {
+            self.outbox.push_back(order);
+        }
+        self.send_orders();
+    }
+
+    fn send_orders(&mut self) {
+        while let Some(order) = self.outbox.front() {
+            match self.jail.channel().send_now(order) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                // If init is gone, its end is the next thing that is heard of it.
+                _ => self.outbox.pop_front(),
+            };
+        }
     }
 
     fn end(&mut self) {
         if !std::mem::replace(&mut self.is_ending, true) {
-            self.jail.order(&Order::Terminate);
+            self.pending_stop = None;
+            self.order(Order::Terminate);
             self.deadline = Some(Instant::now() + GRACE);
         }
     }
@@ -168,7 +226,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             Ok((Report::Service(service), Some(listener))) => {
                 self.services.desk.open(service, listener)
             }
-            Ok((Report::Hit(limit), _)) => self.services.record.write(Event::Limit { limit }),
+            Ok((Report::Hit(limit), _)) => self.services.record.write(Recorded::Limit { limit }),
             Ok((Report::Stopped(signal), _)) => self.follow_stop(signal)?,
             Ok((end, _)) => return Ok(Some(end)),
             // Only SIGKILL from outside ends init without a word, and the command with it.
@@ -185,7 +243,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             (libc::SIGCHLD, _) => return,
             (libc::SIGCONT, Some(terminal)) => {
                 let is_in_front = terminal.resume();
-                self.jail.order(&Order::Foreground(is_in_front));
+                self.order(Order::Foreground(is_in_front));
             }
             (libc::SIGWINCH, Some(terminal)) if terminal.resize() || sender.is_none() => {
                 return;
@@ -194,12 +252,15 @@ impl<'a, 'r> Watch<'a, 'r> {
             (libc::SIGPIPE | libc::SIGXFSZ, _) if sender == Some(std::process::id()) => return,
             _ => {}
         }
+        if signal == libc::SIGCONT {
+            self.pending_stop = None;
+        }
         let stops = signals::stops(signal);
         self.is_stopping |= stops;
         // We cannot tell whether we were signalled alone or with our group. These usually go to a group.
         let is_for_group = [libc::SIGINT, libc::SIGQUIT, libc::SIGCONT].contains(&signal);
         let is_hangup = signal == libc::SIGHUP && self.terminal.is_some();
-        self.jail.order(&Order::Signal {
+        self.order(Order::Signal {
             signal,
             job: stops || is_for_group || is_hangup || sender.is_none(),
         });
@@ -207,7 +268,6 @@ impl<'a, 'r> Watch<'a, 'r> {
 
     /// Stops as the command did, so that the caller's shell sees it, unless it only wants the terminal.
     fn follow_stop(&mut self, signal: i32) -> io::Result<()> {
-        let own = std::process::id() as i32;
         let was_asked = std::mem::take(&mut self.is_stopping);
         let wants_terminal = [libc::SIGTTIN, libc::SIGTTOU].contains(&signal) && !was_asked;
         let has_terminal = wants_terminal && self.terminal.as_mut().is_some_and(Terminal::want);
@@ -215,16 +275,49 @@ impl<'a, 'r> Watch<'a, 'r> {
         if self.terminal.is_none() && !was_asked {
             return Ok(());
         }
-        // Without a sentry we stay awake, and so does the command.
-        let post = || sentry::post(self.jail, self.services.guard, self.deadline).ok();
-        let sentry = (!has_terminal).then(post).flatten();
-        if sentry.is_some() {
-            let with_group = self.terminal.as_mut().is_some_and(Terminal::pause);
-            signals::suffer(if with_group { 0 } else { own }, signal)?;
+        if has_terminal {
+            self.continue_command();
+            return Ok(());
         }
+        self.stop(signal)
+    }
+
+    /// Stops this process until it is continued. Then the command is continued too, unless all that
+    /// happened is a request from the user.
+    fn stop(&mut self, signal: i32) -> io::Result<()> {
+        let Services { guard, desk, .. } = &self.services;
+        // Without a process to keep watch we stay awake, and so does the command.
+        let Ok(sentry) = sentry::post(self.jail, guard, self.deadline, desk.control_socket())
+        else {
+            self.continue_command();
+            return Ok(());
+        };
+        let with_group = self.terminal.as_mut().is_some_and(Terminal::pause);
+        signals::suffer(if with_group { 0 } else { std::process::id() as i32 }, signal)?;
         // At once, as a further Ctrl-Z would wipe out a pending SIGCONT. There is none if the stop was ignored.
-        Signals::watch(Mask::of(libc::SIGCONT))?.next();
-        self.relay(Received { signal: libc::SIGCONT, sender: None });
+        let continues = Signals::watch(Mask::of(libc::SIGCONT))?;
+        let is_by_sentry = continues.next().is_some_and(|first| first.sender == Some(sentry.id()));
+        if is_by_sentry && self.services.desk.is_user_waiting() {
+            // It repeats the signal for as long as it lives.
+            drop(sentry);
+            continues.next();
+            self.pending_stop = Some(signal);
+            return Ok(());
+        }
+        self.continue_command();
         Ok(())
+    }
+
+    /// Goes back to being stopped, unless the user has brought the job to the foreground meanwhile.
+    fn stop_again(&mut self, signal: i32) -> io::Result<()> {
+        if self.terminal.as_ref().is_some_and(Terminal::is_in_front) {
+            self.continue_command();
+            return Ok(());
+        }
+        self.stop(signal)
+    }
+
+    fn continue_command(&mut self) {
+        self.relay(Received { signal: libc::SIGCONT, sender: None });
     }
 }

@@ -5,46 +5,51 @@ use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
 };
 
+use rustix::fs::{Dir, Mode, OFlags, fcntl_getfl, fcntl_setfl, open};
+
 use super::checked;
 
 /// Borrows a descriptor that the caller of this program left open, if it did.
 pub fn inherited(fd: RawFd) -> Option<BorrowedFd<'static>> {
     // SAFETY: `F_GETFD` only reads the descriptor table.
     let flags = checked(unsafe { libc::fcntl(fd, libc::F_GETFD) }).ok()?;
-    // SAFETY: It is open, and as everything that we open is close-on-exec, no value of ours owns
-    // it. So only `close_all_but` closes it, after which its borrowers are not used.
+    // SAFETY: It is open, and no value of ours owns it, since all that we open is close-on-exec. Nothing
+    // closes an inherited descriptor: the functions below only make it refer to another file.
     (flags & i64::from(libc::FD_CLOEXEC) == 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })
 }
 
-/// Closes every descriptor but `kept`.
+/// Lets go of every open file but those of `kept`, in a forked child that has one thread.
 ///
-/// For forked children, which never return to the frames that own the others.
-pub fn close_all_but(kept: &[RawFd]) -> io::Result<()> {
-    let mut bounds: Vec<u32> = kept.iter().map(|fd| fd.unsigned_abs()).collect();
-    bounds.sort_unstable();
-    let mut first = 0;
-    for bound in bounds.into_iter().chain([u32::MAX]) {
-        // SAFETY: See above: no owner of these descriptors is used or dropped again.
-        let close = || unsafe { libc::syscall(libc::SYS_close_range, first, bound - 1, 0) };
-        if first < bound && close() != 0 {
-            return close_listed(kept);
+/// Values copied from the parent still own the other numbers, so those cannot be closed and reused.
+/// They are made to refer to an empty pipe instead, and `exec` closes them.
+pub fn release_all_but(kept: &[RawFd]) -> io::Result<()> {
+    let (empty, writer) = io::pipe()?;
+    drop(writer);
+    let mut listing = Dir::new(open(c"/proc/self/fd", OFlags::CLOEXEC, Mode::empty())?)?;
+    let own = [empty.as_raw_fd(), listing.fd()?.as_raw_fd()];
+    while let Some(entry) = listing.read() {
+        let number = entry?.file_name().to_str().ok().and_then(|name| name.parse::<RawFd>().ok());
+        if let Some(fd) = number.filter(|fd| !kept.contains(fd) && !own.contains(fd)) {
+            // SAFETY: The number stays open, so its owner can still use it and close it.
+            checked(unsafe { libc::dup3(empty.as_raw_fd(), fd, libc::O_CLOEXEC) })?;
         }
-        first = bound.saturating_add(1);
     }
     Ok(())
 }
 
-/// For Linux before 5.9.
-fn close_listed(kept: &[RawFd]) -> io::Result<()> {
-    let mut open = Vec::new();
-    for entry in std::fs::read_dir("/proc/self/fd")? {
-        open.extend(entry?.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok()));
+pub use release_all_but as close_all_but;
+
+/// Writes as much as `fd` takes without waiting. The flag for that is shared with every process that
+/// has the same open file, so it is set only for the call.
+pub fn write_now(fd: impl AsFd, bytes: &[u8]) -> rustix::io::Result<usize> {
+    let flags = fcntl_getfl(&fd)?;
+    if flags.contains(OFlags::NONBLOCK) {
+        return rustix::io::write(fd, bytes);
     }
-    for fd in open.into_iter().filter(|fd| !kept.contains(fd)) {
-        // SAFETY: As in `close_all_but`. Linux frees the number even when `close` fails.
-        unsafe { libc::close(fd) };
-    }
-    Ok(())
+    fcntl_setfl(&fd, flags | OFlags::NONBLOCK)?;
+    let written = rustix::io::write(&fd, bytes);
+    fcntl_setfl(&fd, flags)?;
+    written
 }
 
 /// Makes an inherited descriptor refer to another file.

@@ -20,6 +20,10 @@ impl Helper {
         command.args([word, &std::process::id().to_string()]).env_clear().current_dir("/");
         command.process_group(0).stdin(input).stdout(output).stderr(error).spawn().map(Self)
     }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
 }
 
 impl Drop for Helper {

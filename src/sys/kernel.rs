@@ -48,6 +48,12 @@ pub fn load_seccomp(instructions: &[u8]) -> io::Result<()> {
     .map(drop)
 }
 
+/// Has each datagram that an IPv4 socket receives tell the address that it was sent to.
+pub fn report_destinations(socket: impl AsFd) -> io::Result<()> {
+    use nix::sys::socket::{setsockopt, sockopt::Ipv4PacketInfo};
+    Ok(setsockopt(&socket, Ipv4PacketInfo, &true)?)
+}
+
 /// Lets a socket receive only the packets that a filter accepts.
 pub fn filter_socket(socket: impl AsFd, instructions: &[u8]) -> io::Result<()> {
     let program = program(instructions)?;

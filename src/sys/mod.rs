@@ -3,6 +3,7 @@
 pub mod cpus;
 pub mod descriptors;
 pub mod dir;
+pub mod events;
 pub mod helper;
 pub mod kernel;
 pub mod process;
@@ -41,8 +42,5 @@ pub fn wait_for<const N: usize>(
     fds: [std::os::fd::BorrowedFd; N],
     timeout: Option<&rustix::event::Timespec>,
 ) -> io::Result<[bool; N]> {
-    use rustix::event::{PollFd, PollFlags, poll};
-    let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-    rustix::io::retry_on_intr(|| poll(&mut fds, timeout))?;
-    Ok(fds.map(|fd| !fd.revents().is_empty()))
+    events::wait_readable(fds, timeout.and_then(|&time| time.try_into().ok()))
 }

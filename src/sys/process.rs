@@ -7,7 +7,11 @@ use std::{
     ptr,
 };
 
-use nix::sched::CloneFlags;
+pub use nix::sched::CloneFlags;
+use nix::sys::{
+    resource::{UsageWho, getrusage},
+    time::TimeValLike,
+};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, prlimit, wait};
 
 use super::checked;
@@ -50,20 +54,35 @@ pub fn reap() -> Option<(Pid, i32)> {
     wait(WaitOptions::NOHANG).ok().flatten().map(|(pid, status)| (pid, status.as_raw()))
 }
 
-/// Runs `child` in a new process, until that execs or ends. Returns what `child` returned, if it
-/// did. Like `vfork`, it borrows our memory meanwhile, which saves copying and undoing every mapping.
-pub fn fork_to_execute<T>(child: impl Fn() -> T) -> io::Result<(Pid, Option<T>)> {
+/// Moves this process into new `namespaces`.
+pub fn unshare(namespaces: CloneFlags) -> io::Result<()> {
+    Ok(nix::sched::unshare(namespaces)?)
+}
+
+/// The CPU time in milliseconds, and the peak memory in bytes, of the children that were reaped.
+pub fn usage_of_children() -> io::Result<(u64, u64)> {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let time = usage.user_time() + usage.system_time();
+    Ok((time.num_milliseconds() as u64, usage.max_rss() as u64 * 1024))
+}
+
+/// Overwrites the environment that this process was started with, and empties it.
+pub fn erase_environment() -> io::Result<()> {
+    unsafe extern "C" {
+        static mut environ: *mut *mut libc::c_char;
+    }
     check_alone()?;
-    let (mut stack, mut returned) = (vec![0; 1 << 20], None);
-    let run = Box::new(|| {
-        returned = Some(child());
-        125
-    });
-    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
-    // SAFETY: Our only thread sleeps for as long as the child has the memory, and no signal handler
-    // of ours runs. The child does not recurse, so the stack is ample. A panic in it aborts.
-    let pid = unsafe { nix::sched::clone(run, &mut stack, flags, Some(libc::SIGCHLD)) }?;
-    Ok((Pid::from_raw(pid.as_raw()).ok_or(io::ErrorKind::InvalidData)?, returned))
+    // SAFETY: No other thread reads the list, and Rust hands out only copies of its strings. The list
+    // ends in null. Each entry is a writable C string from the kernel, as we never call `putenv`.
+    unsafe {
+        let mut entry = environ;
+        while !entry.is_null() && !(*entry).is_null() {
+            libc::explicit_bzero((*entry).cast(), libc::strlen(*entry));
+            entry = entry.add(1);
+        }
+        libc::clearenv();
+    }
+    Ok(())
 }
 
 /// Ends the process without running anything that the parent registered.
