@@ -13,6 +13,9 @@ mod fuzz;
 
 mod api;
 mod kernels;
+
+mod launch;
+
 mod supervisor;
 
 mod explain;

@@ -10,13 +10,17 @@ use std::{
 };
 
 use crate::{
-    host::{Host, reach::Reachable},
+    host::{
+        Host,
+        taint::{Taint, TrustedPath},
+    },
     policy::limits::{Limit, Limits},
 };
 
 const ROOT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "agent-sandbox-";
-const CONTROLLERS: [&str; 3] = ["memory", "pids", "cpu"];
+const CONTROLLERS: [(Limit, &str); 3] =
+    [(Limit::Memory, "memory"), (Limit::Processes, "pids"), (Limit::Cpus, "cpu")];
 /// The jail lives in this child of the cgroup that has the limits. With `--nested` it can mount its
 /// own cgroup, whose files it owns, but nothing above that.
 const LEAF: &str = "jail";
@@ -31,12 +35,12 @@ pub struct Cgroup {
 
 impl Cgroup {
     /// `None` if no limit needs one, or none can be had.
-    pub fn make(host: &Host, reachable: &Reachable, limits: &Limits) -> Option<Self> {
-        limits
-            .keys()
-            .find(|limit| [Limit::Memory, Limit::Cpus, Limit::Processes].contains(limit))?;
-        let parent =
-            delegated().or_else(|| enter_scope(host, reachable).and_then(|()| delegated()))?;
+    pub fn make(host: &Host, taint: &Taint, limits: &Limits) -> Option<Self> {
+        limits.keys().find_map(|limit| controller(*limit))?;
+        let parent = open_delegated().or_else(|| {
+            ScopeRequest::new(host, taint)?.send()?;
+            open_delegated()
+        })?;
         sweep(&parent);
         let dir = parent.join(format!("{PREFIX}{}", std::process::id()));
         fs::create_dir(&dir).ok()?;
@@ -102,6 +106,22 @@ impl Drop for Cgroup {
     }
 }
 
+fn controller(limit: Limit) -> Option<&'static str> {
+    CONTROLLERS.into_iter().find(|(held, _)| *held == limit).map(|(_, name)| name)
+}
+
+/// The limits that [`Cgroup::make`] would hold, judged by the controllers on offer. It changes nothing.
+pub fn would_hold(host: &Host, taint: &Taint, limits: &Limits) -> Vec<Limit> {
+    let wanted =
+        Vec::from_iter(limits.keys().filter_map(|&limit| Some((limit, controller(limit)?))));
+    let parent = wanted.first().and_then(|_| {
+        find_delegated().or_else(|| ScopeRequest::new(host, taint).map(|request| request.manager))
+    });
+    let offered = parent.map(|parent| read(&parent, "cgroup.controllers")).unwrap_or_default();
+    let is_offered = |name: &str| offered.split_whitespace().any(|other| other == name);
+    wanted.into_iter().filter(|(_, name)| is_offered(name)).map(|(limit, _)| limit).collect()
+}
+
 fn remove(dir: &Path) {
     fs::remove_dir(dir.join(LEAF)).ok();
     fs::remove_dir(dir).ok();
@@ -146,85 +166,83 @@ fn most_tasks(dir: &Path) -> Option<u64> {
 }
 
 /// A cgroup in which we may make one, without leaving any limit that holds us now.
-fn delegated() -> Option<PathBuf> {
+fn find_delegated() -> Option<PathBuf> {
     let own = own()?;
-    let parent =
-        if is_delegated(&own) && read(&own, "cgroup.procs") == std::process::id().to_string() {
-            // Only a cgroup without processes can hand controllers down.
-            fs::create_dir(own.join("supervisor"))
-                .and_then(|()| write(&own, "supervisor/cgroup.procs", "0"))
-                .ok()?;
-            own
-        } else {
-            let is_free = !limits_more_than_tasks(&own) && most_tasks(&own).is_none();
-            own.parent().filter(|parent| is_free && is_delegated(parent))?.into()
-        };
-    for controller in CONTROLLERS {
+    if is_delegated(&own) && read(&own, "cgroup.procs") == std::process::id().to_string() {
+        return Some(own);
+    }
+    let is_free = !limits_more_than_tasks(&own) && most_tasks(&own).is_none();
+    own.parent().filter(|parent| is_free && is_delegated(parent)).map(Into::into)
+}
+
+/// Makes that cgroup hand its controllers down.
+fn open_delegated() -> Option<PathBuf> {
+    let parent = find_delegated()?;
+    if own().as_ref() == Some(&parent) {
+        // Only a cgroup without processes can hand controllers down.
+        fs::create_dir(parent.join("supervisor"))
+            .and_then(|()| write(&parent, "supervisor/cgroup.procs", "0"))
+            .ok()?;
+    }
+    for (_, controller) in CONTROLLERS {
         // One that is missing shows when its limit is set.
         write(&parent, "cgroup.subtree_control", &format!("+{controller}")).ok();
     }
     Some(parent)
 }
 
-/// Has the user's systemd move this process into a scope of its own.
-fn enter_scope(host: &Host, reachable: &Reachable) -> Option<()> {
-    // That would take a job out of Slurm's own cgroup.
-    let bus = Path::new(
-        host.variable("XDG_RUNTIME_DIR").filter(|_| host.variable("SLURM_JOB_ID").is_none())?,
-    )
-    .join("bus");
-    let from = own().filter(|own| own.join("cgroup.controllers").exists() && bus.exists())?;
-    // The limits of the cgroups that we leave must not be lost. Nearly every unit has one on tasks,
-    // so that one is taken along.
-    let uid = rustix::process::geteuid().as_raw();
-    let manager = Path::new(ROOT).join(format!("user.slice/user-{uid}.slice/user@{uid}.service"));
-    let left = || from.ancestors().take_while(|dir| !manager.starts_with(dir));
-    if left().any(limits_more_than_tasks) {
-        return None;
+/// Asks the user's systemd to move this process into a scope of its own.
+struct ScopeRequest {
+    busctl: TrustedPath,
+    /// The cgroup of the user's systemd.
+    manager: PathBuf,
+    most_tasks: u64,
+}
+
+impl ScopeRequest {
+    /// `None` if there is no systemd to ask, or the move would free us of a limit.
+    fn new(host: &Host, taint: &Taint) -> Option<Self> {
+        // That would take a job out of Slurm's own cgroup.
+        if host.variable("SLURM_JOB_ID").is_some() {
+            return None;
+        }
+        let bus = Path::new(host.variable("XDG_RUNTIME_DIR")?).join("bus");
+        let from = own().filter(|own| own.join("cgroup.controllers").exists() && bus.exists())?;
+        let uid = rustix::process::geteuid().as_raw();
+        let manager =
+            Path::new(ROOT).join(format!("user.slice/user-{uid}.slice/user@{uid}.service"));
+        // The limits of the cgroups that we leave must not be lost. Nearly every unit has one on
+        // tasks, so that one is taken along.
+        let left = || from.ancestors().take_while(|dir| !manager.starts_with(dir));
+        if left().any(limits_more_than_tasks) {
+            return None;
+        }
+        let most_tasks = left().filter_map(most_tasks).min().unwrap_or(u64::MAX);
+        Some(Self { busctl: taint.find_program("busctl")?, manager, most_tasks })
     }
-    let tasks = left().filter_map(most_tasks).min().unwrap_or(u64::MAX).to_string();
-    let (pid, mut call) =
-        (std::process::id().to_string(), Command::new(host.find_program(reachable, "busctl")?));
-    let unit = format!("{PREFIX}{pid}.scope");
-    call.args([
-        "--user",
-        "--timeout=5",
-        "call",
-        "org.freedesktop.systemd1",
-        "/org/freedesktop/systemd1",
-    ]);
-    call.args([
-        "org.freedesktop.systemd1.Manager",
-        "StartTransientUnit",
-        "ssa(sv)a(sa(sv))",
-        &unit,
-        "fail",
-        "4",
-    ]);
-    call.args(["TasksMax", "t", &tasks]);
-    call.args([
-        "PIDs",
-        "au",
-        "1",
-        &pid,
-        "Delegate",
-        "b",
-        "true",
-        "CollectMode",
-        "s",
-        "inactive-or-failed",
-        "0",
-    ]);
-    call.stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status()
-        .ok()
-        .filter(|status| status.success())?;
-    (0..2000)
-        .inspect(|_| sleep(Duration::from_millis(1)))
-        .find(|_| own().is_some_and(|own| own.ends_with(&unit)))
-        .map(drop)
+
+    /// Returns once this process is in the scope.
+    fn send(&self) -> Option<()> {
+        let pid = std::process::id().to_string();
+        let unit = format!("{PREFIX}{pid}.scope");
+        let status = Command::new(&self.busctl)
+            .args(["--user", "--timeout=5", "call", "org.freedesktop.systemd1"])
+            .args(["/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"])
+            .args(["StartTransientUnit", "ssa(sv)a(sa(sv))", &unit, "fail", "4"])
+            .args(["TasksMax", "t", &self.most_tasks.to_string()])
+            .args(["PIDs", "au", "1", &pid])
+            .args(["Delegate", "b", "true"])
+            .args(["CollectMode", "s", "inactive-or-failed", "0"])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status();
+        status.ok().filter(|status| status.success())?;
+        (0..2000)
+            .inspect(|_| sleep(Duration::from_millis(1)))
+            .find(|_| own().is_some_and(|own| own.ends_with(&unit)))
+            .map(drop)
+    }
 }
 
 /// Removes the cgroups of supervisors that were killed.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::options::Options,
-    policy::{Policy, limits::Limit, network::Mode},
+    policy::{limits::Limit, network::Mode},
 };
 
 /// Carries the order, as JSON. Other users can read a process's arguments, but not its variables.
@@ -58,15 +58,5 @@ impl Order {
             } = Some(limit.describe(amount));
         }
         options
-    }
-
-    /// Takes away the hosts and ports that the request did not ask for.
-    pub fn narrow(&self, policy: &mut Policy) {
-        let network = &mut policy.network;
-        network.publish.clear();
-        if !self.wants_network {
-            network.rules.retain(|rule| !rule.allows() || rule.source.is_built_in());
-            network.host_ports.retain(|port| port.source.is_built_in());
-        }
     }
 }

@@ -10,12 +10,7 @@ use std::{
 
 use rustix::process::{self, Resource, Rlimit, Signal};
 
-use super::{
-    Outcome,
-    front::{Forwarded, Guest},
-    outside_only,
-    run::{Wish, launch, pass_on},
-};
+use super::{Outcome, front::Forwarded, outside_only, run::pass_on};
 use crate::{
     api::{
         http::{self, Server, token::Token},
@@ -24,8 +19,14 @@ use crate::{
         order::{self, Order},
         runner::Runner,
     },
-    config::{self, NO_PROJECT, options::Options},
-    host::{Host, project::Project, reach::Reachable},
+    config::{self, Adjustments, NO_PROJECT, options::Options},
+    host::{
+        Host,
+        project::Project,
+        taint::{Taint, TrustedPath},
+    },
+    launch::{self, RunRequest},
+    plan::Overrides,
     policy::Policy,
     supervisor::Voice,
     sys::signals::unblock_all,
@@ -99,9 +100,9 @@ impl Api {
 impl Http {
     fn serve(&self, host: &Host) -> Result<(), Box<dyn Error>> {
         let policy = self.terms.policy(host)?;
-        let reachable = Reachable::new(host, &policy, NO_PROJECT.as_ref());
-        let (token, token_file) = self.token(host, &reachable)?;
-        let start_mirror = self.mirror(host, &reachable)?;
+        let taint = Taint::new(host, &policy, NO_PROJECT.as_ref());
+        let (token, token_file) = self.token(host, &taint)?;
+        let start_mirror = self.mirror(host, &taint)?;
         let listener = TcpListener::bind(self.listen).map_err(|error| {
             format!("cannot listen on {}: {error}; choose another with --listen", self.listen)
         })?;
@@ -122,24 +123,17 @@ impl Http {
     }
 
     /// Also returns its file's real path.
-    fn token(
-        &self,
-        host: &Host,
-        reachable: &Reachable,
-    ) -> Result<(Token, PathBuf), Box<dyn Error>> {
+    fn token(&self, host: &Host, taint: &Taint) -> Result<(Token, TrustedPath), Box<dyn Error>> {
         let spelled = host.locate(&self.token_file);
         let refuse = |why: &dyn ToString| {
             format!("cannot use {} as the token file: {}", shown(&spelled), why.to_string())
         };
-        let file = host.paths.resolve(&spelled);
-        let is_in_root = self.terms.roots(host)?.iter().any(|root| file.path.starts_with(root));
-        if is_in_root
-            || reachable.planted(&file).is_some()
-            || reachable.holder(&file.path).is_some()
-        {
-            return Err(refuse(&"a jail could write there; keep it outside projects").into());
-        }
-        Ok((Token::load(&file.path).map_err(|error| refuse(&error))?, file.path))
+        let roots = self.terms.roots(host)?;
+        let file = taint.check(&spelled).ok();
+        let file = file.filter(|file| !roots.iter().any(|root| file.starts_with(root)));
+        let file =
+            file.ok_or_else(|| refuse(&"a jail could write there; keep it outside projects"))?;
+        Ok((Token::load(&file).map_err(|error| refuse(&error))?, file))
     }
 
     /// Checks `--postgres`, and returns what starts its thread.
@@ -147,17 +141,17 @@ impl Http {
     fn mirror(
         &self,
         host: &Host,
-        reachable: &Reachable,
+        taint: &Taint,
     ) -> Result<impl FnOnce() -> std::io::Result<()>, String> {
         use crate::{api::postgres::Mirror, broker::trust::Trust};
-        let new = |url| Mirror::new(url, &reachable.state_dir, &Trust::find(host, reachable));
+        let new = |url| Mirror::new(url, &taint.state_dir, &Trust::find(host, taint));
         let mirror = self.postgres.as_deref().map(new).transpose();
         let mirror = mirror.map_err(|error| format!("--postgres: {error}"))?;
         Ok(|| mirror.map_or(Ok(()), Mirror::start))
     }
 
     #[cfg(not(feature = "postgres"))]
-    fn mirror(&self, _: &Host, _: &Reachable) -> Result<fn() -> std::io::Result<()>, &str> {
+    fn mirror(&self, _: &Host, _: &Taint) -> Result<fn() -> std::io::Result<()>, &str> {
         match self.postgres {
             Some(_) => Err("--postgres: this build lacks it; build with `--features postgres`"),
             None => Ok(|| Ok(())),
@@ -194,9 +188,9 @@ impl Terms {
         policy: &Policy,
         hidden: Option<&Path>,
     ) -> Result<Arc<Runner>, Box<dyn Error>> {
-        let reachable = Reachable::new(host, policy, NO_PROJECT.as_ref());
+        let taint = Taint::new(host, policy, NO_PROJECT.as_ref());
         for root in &self.work_root {
-            if let Some(link) = reachable.planted(&host.paths.resolve(&host.locate(root))) {
+            if let Some(link) = taint.untrusted_link(&host.paths.resolve(&host.locate(root))) {
                 let link = shown(&link.path);
                 return Err(format!(
                     "--work-root: a jail could have made the link {link}; name the directory itself"
@@ -207,7 +201,7 @@ impl Terms {
         let offer = Offer::new(policy, &self.jail.options, &self.language, self.roots(host)?)?;
         let mut words = self.jail.words.clone();
         words.extend(hidden.into_iter().flat_map(|path| ["--hide".into(), path.into()]));
-        let state_dir = &reachable.state_dir;
+        let state_dir = &taint.state_dir;
         Runner::new(offer, words, state_dir, self.concurrency.into()).map_err(|error| {
             format!("cannot make a scratch directory beside {}: {error}", shown(state_dir)).into()
         })
@@ -246,23 +240,24 @@ impl Execute {
             return Err("`work_dir` was replaced by a link after it was checked".into());
         }
         // No profile by the command's name, which would add hosts that the operator did not.
-        let mut policy = config::load(&host, &project.path, None, &options)?;
-        order.narrow(&mut policy);
-        let guest = &Guest {
+        let adjustments = Adjustments {
+            drop_published: true,
+            drop_allowed_hosts: !order.wants_network,
+            ..Adjustments::default()
+        };
+        let policy = config::load_adjusted(&host, &project.path, None, &options, adjustments)?;
+        let request = RunRequest {
+            command: &self.command,
+            voice: Voice::Quiet,
             id: Some(order.id),
             label: Some(format!("{}{}", order::LABEL, order.language)),
-            directory: Some(order.work_dir.unwrap_or("/tmp".into())),
-            variables: order.variables,
-            ..Guest::default()
+            overrides: Overrides {
+                directory: Some(order.work_dir.unwrap_or("/tmp".into())),
+                variables: order.variables,
+                templates: Vec::new(),
+            },
+            ..RunRequest::default()
         };
-        let wish = Wish {
-            command: &self.command,
-            keep_fds: &[],
-            voice: Voice::Quiet,
-            report: None,
-            mark: None,
-            guest,
-        };
-        pass_on(launch(&host, &policy, &project, &wish)?)
+        pass_on(launch::run(host, &policy, &project, &request)?)
     }
 }

@@ -10,13 +10,13 @@ use rustix::net::SocketAddrUnix;
 
 use super::{Outcome, print, run::policy};
 use crate::{
-    broker::Broker,
     config::options::Options,
     explain::{Answer, Explainer, Question},
-    host::{Host, paths::Resolver, reach::Reachable},
+    host::{Host, paths::Resolver, project::Project},
     jail::channel::Channel,
-    limits::Cgroup,
-    plan::{Outline, Plan, Request, view::Service},
+    launch::{self, RunRequest},
+    plan::view::Service,
+    policy::Policy,
 };
 
 #[derive(clap::Args)]
@@ -71,6 +71,7 @@ impl Explain {
     }
 }
 
+/// Answers for a command with these options, and none of a run's own.
 pub fn work_out(
     host: &Host,
     options: &Options,
@@ -78,30 +79,22 @@ pub fn work_out(
     question: &Question,
 ) -> Result<Answer, Box<dyn Error>> {
     let (project, policy) = policy(host, options, command)?;
-    let (broker, stand_ins) = Broker::prepare(host, &policy, &project.path, command, true)?;
-    let cgroup = Cgroup::make(host, &Reachable::new(host, &policy, &project.path), &policy.limits);
-    let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
-    let plan = Plan::new(
-        host,
-        &policy,
-        &project,
-        &Request {
-            id: "RUN",
-            outline: &Outline::new(host, &policy, &project)?,
-            command,
-            stand_ins: &stand_ins,
-            in_cgroup,
-        },
-    )?;
-    Ok(Explainer {
-        host,
-        policy: &policy,
-        network: &policy.network,
-        plan: &plan,
-        broker: &broker,
-        inside: None,
-    }
-    .answer(question)?)
+    answer(host, &policy, &project, &RunRequest { command, ..RunRequest::default() }, question)
+}
+
+/// Answers from the plan that a run would have.
+pub fn answer(
+    host: &Host,
+    policy: &Policy,
+    project: &Project,
+    request: &RunRequest,
+    question: &Question,
+) -> Result<Answer, Box<dyn Error>> {
+    let run = launch::preview(host, policy, project, request)?;
+    let (plan, broker) = (&run.plan, &run.broker);
+    let explainer =
+        Explainer { host, policy, network: &policy.network, plan, broker, inside: None };
+    Ok(explainer.answer(question)?)
 }
 
 fn ask_supervisor(socket: &Path, question: Question) -> Result<Answer, Box<dyn Error>> {

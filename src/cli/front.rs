@@ -7,7 +7,7 @@ use std::{
 
 use clap::{ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
 
-use crate::{config::options::Options, plan::Plan, policy::expand::Variables};
+use crate::{config::options::Options, policy::path_pattern::is_bare};
 
 /// Policy options, with the words that give a later launch the same ones from any directory.
 pub struct Forwarded {
@@ -28,7 +28,9 @@ impl FromArgMatches for Forwarded {
                     || (id == "seccomp" && value != "default" && value != "strict");
                 let mut word = OsString::from(format!("--{long}"));
                 if option.get_action().takes_values() {
-                    let is_relative = is_path && !Path::new(value).starts_with("~");
+                    // A pattern such as `*.pem` means any depth of whichever project.
+                    let is_anywhere = ["hide", "protect"].contains(&id) && is_bare(value.as_ref());
+                    let is_relative = is_path && !is_anywhere && !Path::new(value).starts_with("~");
                     word.push("=");
                     word.push(if is_relative { path::absolute(value)? } else { value.into() });
                 }
@@ -57,56 +59,8 @@ impl Args for Forwarded {
 /// where it changes only what the command could change by itself.
 #[derive(Default)]
 pub struct Guest {
-    pub id: Option<String>,
     pub label: Option<String>,
-    /// Where the command starts.
-    pub directory: Option<PathBuf>,
     pub variables: Vec<(String, String)>,
     /// Variables in whose values `${NAME}` stands for a variable of the jail, never of the host.
     pub templates: Vec<(String, String)>,
-}
-
-impl Guest {
-    pub fn amend(&self, mut plan: Plan) -> Plan {
-        let environment = &mut plan.command.environment;
-        let filled: Vec<_> = self
-            .templates
-            .iter()
-            .map(|(name, text)| (name.into(), fill(text, environment)))
-            .collect();
-        environment.extend(filled);
-        environment.extend(self.variables.iter().map(|(name, value)| (name.into(), value.into())));
-        if let Some(directory) = &self.directory {
-            environment.insert("PWD".into(), directory.into());
-            plan.command.directory = directory.clone();
-        }
-        plan
-    }
-}
-
-/// As Jupyter does it: `$NAME` and `${NAME}` are replaced if they are set, and `$$` is `$`.
-fn fill(mut rest: &str, variables: &Variables) -> OsString {
-    let mut filled = OsString::new();
-    while let Some((before, after)) = rest.split_once('$') {
-        filled.push(before);
-        let end = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let braced = after.strip_prefix('{').and_then(|inner| inner.split_once('}'));
-        let (name, tail) = braced.unwrap_or(after.split_at(end.unwrap_or(after.len())));
-        let value = variables.get(std::ffi::OsStr::new(name));
-        filled.push(value.map_or("$".as_ref(), OsString::as_os_str));
-        rest = if value.is_some() { tail } else { after.strip_prefix('$').unwrap_or(after) };
-    }
-    filled.push(rest);
-    filled
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_template_takes_only_what_is_set() {
-        let variables = Variables::from([("A".into(), "1".into())]);
-        assert_eq!(fill("$A:${A}x:$B:${B}:$$A:${A:$", &variables), "1:1x:$B:${B}:$A:${A:$");
-    }
 }

@@ -5,7 +5,7 @@ use std::{error::Error, ffi::OsString, path::Path};
 use clap::CommandFactory;
 
 use super::Cli;
-use crate::{config::profiles::BUILT_IN, supervisor::RunError, text::shown};
+use crate::{config::profiles::BUILT_IN, host::Host, supervisor::RunError, text::shown};
 
 /// For a command that could not be started.
 pub fn on_error(error: &(dyn Error + 'static)) -> Option<String> {
@@ -16,9 +16,7 @@ pub fn on_error(error: &(dyn Error + 'static)) -> Option<String> {
         }
         _ => return None,
     };
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let outside =
-        std::env::split_paths(&path).map(|dir| dir.join(name)).find(|path| path.is_file());
+    let outside = Host::observe().ok()?.programs(name.as_ref()).next();
     let cli = Cli::command();
     let subcommands =
         cli.get_subcommands().filter(|one| !one.is_hide_set()).map(|one| one.get_name());

@@ -12,15 +12,12 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use super::{Outcome, explain, front::Guest, hints, print};
 use crate::{
-    broker::Broker,
-    config::{self, options::Options},
+    config::{self, Adjustments, options::Options},
     explain::Question,
-    host::{Host, jobserver::Jobserver, project::Project, reach::Reachable},
-    limits::Cgroup,
-    plan::{Outline, Plan, Request},
+    host::{Host, jobserver::Jobserver, project::Project},
+    launch::{self, RunRequest},
     policy::Policy,
-    records,
-    supervisor::{self, End, Voice},
+    supervisor::{End, Voice},
     sys::signals,
     text::say,
 };
@@ -67,35 +64,33 @@ impl Run {
                     .into(),
             );
         }
-        self.settings.run(&Host::observe()?, &self.command)
+        self.settings.run(Host::observe()?, &self.command)
     }
 }
 
 impl Settings {
     pub fn run_shell(&self) -> Outcome {
         let host = Host::observe()?;
-        let shell = host.variable("SHELL").unwrap_or("/bin/sh".as_ref());
-        self.run(&host, &[shell.into()])
+        let shell = host.variable("SHELL").unwrap_or("/bin/sh".as_ref()).into();
+        self.run(host, &[shell])
     }
 
-    fn run(&self, host: &Host, command: &[OsString]) -> Outcome {
-        if self.dry_run {
-            print(
-                &explain::work_out(host, &self.options, command, &Question::Summary)?.to_string(),
-            )?;
-            return Ok(0);
-        }
-        let (project, policy) = &policy(host, &self.options, command)?;
+    fn run(&self, host: Host, command: &[OsString]) -> Outcome {
+        let (project, policy) = &policy(&host, &self.options, command)?;
         let voice = match (self.quiet, self.verbose) {
             (true, _) => Voice::Quiet,
             (_, true) => Voice::Verbose,
             _ => Voice::Usual,
         };
-        let keep_fds = &[&self.keep_fd, Jobserver::find(host, policy).descriptors()].concat();
-        let guest = &Guest::default();
-        let wish =
-            Wish { command, keep_fds, voice, report: self.report.as_deref(), guest, mark: None };
-        let end = launch(host, policy, project, &wish)?;
+        let keep_fds = &[&self.keep_fd, Jobserver::find(&host, policy).descriptors()].concat();
+        let report = self.report.as_deref();
+        let request = &RunRequest { command, keep_fds, voice, report, ..RunRequest::default() };
+        if self.dry_run {
+            let summary = explain::answer(&host, policy, project, request, &Question::Summary)?;
+            print(&summary.to_string())?;
+            return Ok(0);
+        }
+        let end = launch::run(host, policy, project, request)?;
         if matches!(end, End::Exited(1..)) && !self.quiet && std::io::stderr().is_terminal() {
             hints::on_failure(command).into_iter().for_each(say);
         }
@@ -121,29 +116,27 @@ pub fn launch(
     wish: &Wish,
 ) -> Result<End, Box<dyn Error>> {
     let &Wish { command, keep_fds, voice, report, guest, mark } = wish;
-    // While this is the only process that a new cgroup would have to take.
-    let cgroup = Cgroup::make(host, &Reachable::new(host, policy, &project.path), &policy.limits);
-    let outline = &Outline::new(host, policy, project)?;
-    let begun = supervisor::Begun::new(host, policy, outline, keep_fds, cgroup.as_ref())?;
-    supervisor::settle(host, policy, project)?;
-    let (broker, stand_ins) = Broker::prepare(host, policy, &project.path, command, false)?;
-    let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
-    let id = &guest.id.clone().map_or_else(records::new_id, Ok)?;
-    let request = &Request { id, outline, command, stand_ins: &stand_ins, in_cgroup };
-    let plan = &guest.amend(Plan::new(host, policy, project, request)?);
-    Ok(supervisor::Run {
-        host,
-        policy,
-        plan,
-        request,
-        broker: broker.into(),
+    let overrides = crate::plan::Overrides {
+        directory: None,
+        variables: guest.variables.clone(),
+        templates: guest.templates.clone(),
+    };
+    let request = RunRequest {
+        command,
+        keep_fds,
         voice,
-        cgroup: cgroup.as_ref(),
-        mark,
         report,
-        label: guest.label.as_deref(),
-    }
-    .run(begun)?)
+        job_dir: mark,
+        id: None,
+        label: guest.label.clone(),
+        overrides,
+    };
+    launch::run(
+        Host::with(host.variables.clone(), host.directory.clone())?,
+        policy,
+        project,
+        &request,
+    )
 }
 
 /// Ends as the command did.
@@ -160,7 +153,7 @@ pub fn pass_on(end: End) -> Outcome {
     }
 }
 
-/// From the user's words to a policy. `explain` takes the same way, so it cannot disagree with a launch.
+/// From the user's words to a policy, for a run and for `explain`.
 pub fn policy(
     host: &Host,
     options: &Options,
@@ -168,7 +161,7 @@ pub fn policy(
 ) -> Result<(Project, Policy), Box<dyn Error>> {
     let project = Project::find(host, options.project_dir.as_deref())?;
     let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
-    let mut policy = config::load(host, &project.path, name, options)?;
-    policy.files.extend(Jobserver::find(host, &policy).grant());
+    let adjustments = Adjustments { share_jobserver: true, ..Adjustments::default() };
+    let policy = config::load_adjusted(host, &project.path, name, options, adjustments)?;
     Ok((project, policy))
 }

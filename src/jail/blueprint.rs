@@ -1,12 +1,14 @@
-//! The part of a plan that init carries out. Init is started first, so it gets this through a pipe.
+//! The part of a plan that init carries out. Init is started first, so it gets this as a message.
 
 use std::{
     borrow::Cow,
-    io::{self, PipeWriter, Read, Write},
+    fs::File,
+    io::{self, Read},
 };
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
+use super::parcel::parcel;
 use crate::{
     plan::{Command, Kernel, Plan, limits::Limits, view::View},
     policy::Filter,
@@ -22,7 +24,8 @@ pub struct Blueprint<'a> {
 }
 
 impl Blueprint<'_> {
-    pub fn send(plan: &Plan, mut to: PipeWriter) -> io::Result<()> {
+    /// Not as JSON, which spells out paths and variables byte by byte.
+    pub fn pack(plan: &Plan) -> io::Result<File> {
         let blueprint = Blueprint {
             view: Cow::Borrowed(&plan.view),
             kernel: Cow::Borrowed(&plan.kernel),
@@ -30,17 +33,12 @@ impl Blueprint<'_> {
             command: Cow::Borrowed(&plan.command),
             filter: plan.filter,
         };
-        to.write_all(&encode(&blueprint)?)
+        parcel(&postcard::to_stdvec(&blueprint).map_err(io::Error::other)?)
     }
-}
 
-pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
-    postcard::to_stdvec(value).map_err(io::Error::other)
-}
-
-/// One that was cut short is an error, as every field is required.
-pub fn receive<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
-    let mut bytes = Vec::with_capacity(16 << 10);
-    from.read_to_end(&mut bytes)?;
-    postcard::from_bytes(&bytes).map_err(io::Error::other)
+    pub fn unpack(mut file: File) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        postcard::from_bytes(&bytes).map_err(io::Error::other)
+    }
 }

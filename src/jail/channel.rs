@@ -21,10 +21,8 @@ use crate::{plan::view::Service, policy::limits::Limit};
 pub enum Order {
     /// Init is in its cgroup, and mapped if root started it.
     Placed,
-    /// Carries the command's standard stream of this number, in place of the inherited one.
-    Stream(i32),
-    /// Carries a command, in place of the planned one. It gets the limits that init has now.
-    Command,
+    /// Carries a file in memory that says which jail to build.
+    Build,
     /// Start the command.
     Proceed,
     /// Carries the guard's inotify descriptor. Closing one takes about 7 ms, so init closes it

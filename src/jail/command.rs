@@ -59,7 +59,7 @@ fn confine(launch: &Launch, plan: &Blueprint, terminal: Option<&OwnedFd>) -> Res
     let directory = &plan.command.directory;
     process::chdir(directory).step(format_args!("change to {}", shown(directory)))?;
     landlock::apply(plan, launch.keep_fds).step("apply Landlock")?;
-    process::setrlimit(Resource::Nofile, launch.open_files.get())
+    process::setrlimit(Resource::Nofile, launch.open_files)
         .step("restore the limit on open files")?;
     plan.limits.processes.map_or(Ok(()), watchdog::limit_processes).step("limit the processes")?;
     plan.limits.cpus.as_deref().map_or(Ok(()), cpus::confine_to).step("limit the CPUs")?;

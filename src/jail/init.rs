@@ -1,8 +1,7 @@
 //! PID 1 of the jail: the set-up in its order, from the namespaces to the command.
 
 use std::{
-    fs::File,
-    io::{self, PipeReader},
+    io,
     os::fd::{AsFd, AsRawFd, OwnedFd, RawFd},
 };
 
@@ -12,7 +11,6 @@ use rustix::process::{self, DumpableBehavior};
 use super::{
     Blueprint, Launch, Step, StepError,
     StepKind::UsesCapabilities,
-    blueprint,
     channel::{Channel, Order, Report, Usage},
     command, identity,
     job::Job,
@@ -25,8 +23,8 @@ use super::{
 use crate::{
     policy::limits::Limit,
     sys::{
-        descriptors::{release_all_but, replace},
-        process::{CloneFlags, unshare, usage_of_children},
+        descriptors::release_all_but,
+        process::{CloneFlags, erase_environment, unshare, usage_of_children},
         signals::{Inherited, Mask, Signals},
     },
 };
@@ -38,7 +36,6 @@ pub struct Init<'a> {
     pub launch: &'a Launch<'a>,
     pub supervisor: Supervisor,
     pub sockets: SocketServer,
-    pub blueprint: PipeReader,
 }
 
 impl Init<'_> {
@@ -57,13 +54,11 @@ impl Init<'_> {
 
     fn carry_out(&self, held: &mut Vec<OwnedFd>) -> Result<Report, StepError> {
         // First, so that the supervisor's death closes the only other end of each channel.
-        self.release_all_but(
-            &[&[0, 1, 2, self.blueprint.as_raw_fd()], self.launch.keep_fds].concat(),
-        )?;
+        self.release_all_but(&[&[0, 1, 2], self.launch.keep_fds].concat())?;
+        erase_environment().step("erase the caller's variables")?;
         Inherited::take_over().step("block signals")?;
-        let mut plan =
-            if self.launch.outline.has_namespaces { self.build()? } else { self.adopt()? };
-        let end = match self.start(&mut plan, held)? {
+        let plan = if self.launch.outline.has_namespaces { self.build()? } else { self.adopt()? };
+        let end = match self.start(&plan, held)? {
             Ok(job) => job.watch(self, &plan).step("watch the command")?,
             Err(errno) => Report::CannotExecute(errno),
         };
@@ -131,7 +126,7 @@ impl Init<'_> {
     /// The rest, for either backend. The inner error is the errno of `exec`.
     fn start(
         &self,
-        plan: &mut Blueprint,
+        plan: &Blueprint,
         held: &mut Vec<OwnedFd>,
     ) -> Result<Result<Job, i32>, StepError> {
         let (launch, supervisor) = (self.launch, &self.supervisor);
@@ -159,24 +154,26 @@ impl Init<'_> {
         Ok(started.map(|command| Job::new(command, children, terminal)))
     }
 
-    fn await_start(&self, plan: &mut Blueprint, held: &mut Vec<OwnedFd>) -> io::Result<()> {
+    fn await_start(&self, plan: &Blueprint, held: &mut Vec<OwnedFd>) -> io::Result<()> {
         loop {
             match self.supervisor.receive()? {
                 (Order::Proceed, _) => return Ok(()),
                 (Order::Restore, _) => restore(plan)?,
                 (Order::Hold, fd) => held.extend(fd),
-                (Order::Stream(number), Some(stream)) => replace(number, stream)?,
-                (Order::Command, Some(parcel)) => {
-                    plan.command = blueprint::receive(File::from(parcel))?;
-                    self.launch.open_files.set(process::getrlimit(process::Resource::Nofile));
-                }
                 _ => {}
             }
         }
     }
 
     fn await_plan(&self) -> Result<Blueprint<'static>, StepError> {
-        blueprint::receive(&self.blueprint).step("receive the plan")
+        loop {
+            // `Placed` is still unread if there are no namespaces, or making them failed.
+            if let (Order::Build, Some(file)) =
+                self.supervisor.receive().step("receive the plan")?
+            {
+                return Blueprint::unpack(file.into()).step("receive the plan");
+            }
+        }
     }
 
     /// The channels stay too.

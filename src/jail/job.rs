@@ -126,8 +126,7 @@ impl Job {
             (
                 Order::Foreground(_)
                 | Order::Placed
-                | Order::Stream(_)
-                | Order::Command
+                | Order::Build
                 | Order::Proceed
                 | Order::Hold
                 | Order::Restore,

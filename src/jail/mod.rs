@@ -18,19 +18,16 @@ mod watchdog;
 
 use std::{
     cell::Cell,
-    io::{self, PipeWriter},
-    os::fd::{AsFd, AsRawFd, OwnedFd, RawFd},
+    io,
+    os::fd::{AsFd, OwnedFd, RawFd},
     path::PathBuf,
     time::Duration,
 };
 
-use rustix::{
-    process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, waitpid},
-    stdio,
-};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, waitpid};
 
 use crate::{
-    plan::{Command, Outline, Plan},
+    plan::{Outline, Plan},
     sys::{
         cpus,
         process::{CloneFlags, fork, set_soft_limit},
@@ -54,7 +51,7 @@ pub struct Launch<'a> {
     pub cgroup: Option<PathBuf>,
     /// What the command inherits of the caller's own state, which the supervisor changes.
     signals: Inherited,
-    open_files: Cell<Rlimit>,
+    open_files: Rlimit,
 }
 
 impl<'a> Launch<'a> {
@@ -73,7 +70,7 @@ impl<'a> Launch<'a> {
             keep_fds,
             cgroup,
             signals: signals.step("read the signal mask")?,
-            open_files: open_files.into(),
+            open_files,
         })
     }
 }
@@ -82,15 +79,13 @@ impl<'a> Launch<'a> {
 pub struct Jail {
     init: Pid,
     channel: Channel<Order, Report>,
-    /// Open until the plan is sent.
-    blueprint: Option<PipeWriter>,
     has_namespaces: bool,
     /// What the jail used, once init has said that it is empty.
     usage: Cell<Option<Usage>>,
 }
 
 /// The namespaces of jails that have ended count against the quota until the kernel gets round to them.
-fn make_namespaces<T>(make: impl Fn() -> io::Result<T>) -> Result<T, StepError> {
+fn make_namespaces<T>(mut make: impl FnMut() -> io::Result<T>) -> Result<T, StepError> {
     let mut made = make();
     for pause in [10, 50, 250] {
         if made.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOSPC)) {
@@ -112,18 +107,29 @@ fn unless_gone(sent: io::Result<()>) -> io::Result<()> {
 impl Jail {
     /// Starts init, which makes the namespaces and then waits for [`Self::build`].
     pub fn start(launch: &Launch) -> Result<(Self, SocketMaker), StepError> {
+        Self::start_erasing(launch, || ())
+    }
+
+    /// `erase` runs in init first, to overwrite what that must not keep of our memory.
+    pub fn start_erasing(
+        launch: &Launch,
+        mut erase: impl FnMut(),
+    ) -> Result<(Self, SocketMaker), StepError> {
         let (channel, supervisor) = Channel::pair().step("connect to the jail")?;
         let (maker, sockets) = Channel::pair().step("connect to the jail")?;
-        let (blueprint, sender) = io::pipe().step("connect to the jail")?;
         let Outline { has_namespaces, ref identity, .. } = *launch.outline;
         // Init makes the others, which are slow, on a CPU of its own.
         let mut namespaces = CloneFlags::empty();
         namespaces.set(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, has_namespaces);
-        let ties = Init { launch, supervisor, sockets, blueprint };
-        let init = make_namespaces(|| fork(namespaces, || ties.run()))?;
+        let ties = Init { launch, supervisor, sockets };
+        let init = make_namespaces(|| {
+            fork(namespaces, || {
+                erase();
+                ties.run()
+            })
+        })?;
         drop(ties);
-        let jail =
-            Self { init, channel, blueprint: Some(sender), has_namespaces, usage: Cell::default() };
+        let jail = Self { init, channel, has_namespaces, usage: Cell::default() };
         cpus::send_elsewhere(init).step("give init its CPUs")?;
         if let Some(file) = &launch.cgroup {
             std::fs::write(file, init.to_string()).step("move the jail into its cgroup")?;
@@ -143,27 +149,13 @@ impl Jail {
         _launch: &Launch,
         plan: &Plan,
     ) -> Result<(Self, SocketMaker), StepError> {
-        let (mut jail, maker) = started;
-        let sent = jail.blueprint.take().map_or(Ok(()), |pipe| Blueprint::send(plan, pipe));
-        unless_gone(sent).step("send the plan")?;
-        Ok((jail, maker))
+        started.0.send_plan(plan)?;
+        Ok(started)
     }
 
-    /// Gives a jail that has yet to proceed another command, these soft limits, and our streams.
-    pub fn recast(
-        &self,
-        command: &Command,
-        limits: impl Iterator<Item = (Resource, Option<u64>)>,
-    ) -> Result<(), StepError> {
-        limits.for_each(|(resource, limit)| set_soft_limit(Some(self.init), resource, limit));
-        let command = blueprint::encode(command).and_then(|bytes| parcel::parcel(&bytes));
-        let command = command.step("send the command")?;
-        let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()]
-            .map(|fd| (Order::Stream(fd.as_raw_fd()), fd));
-        for (order, fd) in streams.into_iter().chain([(Order::Command, command.as_fd())]) {
-            unless_gone(self.channel.send(&order, Some(fd))).step("send the command")?;
-        }
-        Ok(())
+    pub fn send_plan(&self, plan: &Plan) -> Result<(), StepError> {
+        let file = Blueprint::pack(plan).step("send the plan")?;
+        unless_gone(self.channel.send(&Order::Build, Some(file.as_fd()))).step("send the plan")
     }
 
     /// If init cannot be told, its end is the next thing that is heard of it.
@@ -216,7 +208,6 @@ impl Drop for Jail {
         if self.has_namespaces {
             signals::send(self.init.as_raw_pid(), libc::SIGKILL).ok();
         } else {
-            self.blueprint = None;
             self.hang_up();
         }
         waitpid(Some(self.init), WaitOptions::empty()).ok();

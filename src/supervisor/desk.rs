@@ -22,7 +22,7 @@ use crate::{
         source::{Source, Sourced},
     },
     records::{Record, event::Event},
-slurm::broker::{self, config::BrokerConfig},
+    slurm::broker::{self, config::BrokerConfig},
     sys::{events::wait_readable, helper::Helper},
 };
 
@@ -89,8 +89,8 @@ impl<'a> Desk<'a> {
         }
         for (door, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
             if *door == Some(Service::Slurm) {
-                let Run { host, policy, plan, request, mark, .. } = self.run;
-                let config = BrokerConfig::new(host, policy, plan, request.id, *mark);
+                let Run { host, policy, plan, id, mark, .. } = self.run;
+                let config = BrokerConfig::new(host, policy, plan, id, *mark);
                 self.reception = broker::listener::open(listener, &config, self.record).ok();
                 if self.reception.is_none() {
                     // The client tells the user that it was hung up on.

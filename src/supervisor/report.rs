@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub fn start(run: &Run) -> Start {
-    let Run { policy, plan, request, .. } = run;
+    let Run { policy, plan, .. } = run;
     let mut rules: BTreeMap<String, Vec<String>> = BTreeMap::new();
     let mut add = |kind: &str, subject: String| {
         rules.entry(kind.into()).or_default().push(disclosure::text(&run.broker, &subject));
@@ -50,8 +50,8 @@ pub fn start(run: &Run) -> Start {
         add("options", name.into());
     }
     Start {
-        id: request.id.into(),
-        command: disclosure::command(&run.broker, request.command)
+        id: run.id.into(),
+        command: disclosure::command(&run.broker, run.command)
             .iter()
             .take(1000)
             .map(|word| format!("{word:.4096}"))

@@ -46,7 +46,7 @@ pub fn at_start(run: &Run, notices: &[String]) {
         say(format_args!("jailed in {} ({profiles}{network})", shown(&plan.project)));
     }
     if run.voice == Voice::Verbose {
-        say(format_args!("run {}, with {}", run.request.id, plan.kernel.layer_names().join(", ")));
+        say(format_args!("run {}, with {}", run.id, plan.kernel.layer_names().join(", ")));
     }
     if policy.network.learn && plan.network == Mode::Allowlist {
         say("learning: every public host is open for this run");

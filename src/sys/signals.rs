@@ -86,6 +86,12 @@ impl Inherited {
     }
 }
 
+/// The number of a signal that is named as `TERM` or `SIGTERM`.
+pub fn by_name(name: &str) -> Option<i32> {
+    let name = format!("SIG{}", name.strip_prefix("SIG").unwrap_or(name));
+    name.parse::<nix::sys::signal::Signal>().ok().map(|signal| signal as i32)
+}
+
 /// Whether its default action is to stop a process.
 pub fn stops(signal: i32) -> bool {
     [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&signal)

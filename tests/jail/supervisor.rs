@@ -115,9 +115,9 @@ fn a_suspended_jail_can_be_changed_and_stopped(world: &mut World) {
 
 fn the_guard_watches_before_the_command_starts(world: &mut World) {
     let trace =
-        "git init -q && strace -f -o ../calls -e trace=execve,inotify_add_watch $JAIL /bin/true";
+        "git init -q && strace -f -o ~/calls -e trace=execve,inotify_add_watch $JAIL /bin/true";
     world.outside(trace).run().success();
-    let calls = world.read("calls");
+    let calls = world.read("~/calls");
     let (before, _) = calls.split_once("execve(\"/bin/true\"").unwrap();
     assert_mentions(before, &["inotify_add_watch(", "/mnt/project/.git\""]);
 }

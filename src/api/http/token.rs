@@ -4,7 +4,6 @@ use std::{
     fs::File,
     io::{self, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::Path,
 };
 
 use hyper::HeaderMap;
@@ -12,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     api::{Kind, Refusal},
+    host::taint::TrustedPath,
     sys::{random, read::read_text},
     text::hex,
 };
@@ -23,7 +23,7 @@ pub struct Token([u8; 32]);
 
 impl Token {
     /// Creates the file if it is missing.
-    pub fn load(path: &Path) -> io::Result<Self> {
+    pub fn load(path: &TrustedPath) -> io::Result<Self> {
         match File::options().write(true).create_new(true).mode(0o600).open(path) {
             Ok(mut file) => file.write_all((hex(&random::<32>()?) + "\n").as_bytes())?,
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}

@@ -1,0 +1,10 @@
+//! The only way to a jail. [`run`] puts a run together, and [`preview`] does the same for `explain`,
+//! up to the point where anything would change.
+
+mod prepare;
+mod request;
+mod run;
+
+pub use prepare::preview;
+pub use request::RunRequest;
+pub use run::run;

@@ -1,0 +1,85 @@
+//! The part of a launch that `explain` shares: every check, the secrets and the plan.
+
+use std::{error::Error, os::fd::RawFd};
+
+use rustix::fs::{FileType, fstat};
+
+use super::request::RunRequest;
+use crate::{
+    broker::Broker,
+    egress,
+    host::{Host, project::Project, taint::Taint},
+    limits,
+    plan::{self, Outline, Plan},
+    policy::{Policy, limits::Limit},
+    sys::descriptors::inherited,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DescriptorError {
+    #[error("descriptor {0} is not open; open it, as with {0}<FILE, or leave --keep-fd out")]
+    Closed(RawFd),
+    #[error(
+        "descriptor {0} is a directory, which would be a way out of the jail; grant it with --read instead"
+    )]
+    Directory(RawFd),
+}
+
+/// A run that is ready to start.
+pub struct Prepared {
+    pub network: egress::Prepared,
+    pub broker: Broker,
+    pub plan: Plan,
+}
+
+/// What a run is prepared from.
+pub(super) struct Inputs<'a> {
+    pub host: &'a Host,
+    pub policy: &'a Policy,
+    pub project: &'a Project,
+    pub request: &'a RunRequest<'a>,
+    pub taint: &'a Taint<'a>,
+    pub outline: &'a Outline,
+    /// The limits that a cgroup holds.
+    pub in_cgroup: &'a [Limit],
+    pub id: &'a str,
+    /// Whether the commands that fetch secrets are only checked, and not run.
+    pub is_preview: bool,
+}
+
+/// Prepares a run without changing anything on the host.
+pub fn preview(
+    host: &Host,
+    policy: &Policy,
+    project: &Project,
+    request: &RunRequest,
+) -> Result<Prepared, Box<dyn Error>> {
+    check_descriptors(request.keep_fds)?;
+    let taint = &Taint::new(host, policy, &project.path);
+    let outline = &Outline::new(host, policy, project)?;
+    let in_cgroup = &limits::would_hold(host, taint, &policy.limits);
+    let (id, is_preview) = ("RUN", true);
+    prepare(&Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview })
+}
+
+pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
+    let &Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview } =
+        inputs;
+    let command = request.command;
+    let network = egress::Prepared::new(&policy.network, outline.has_own_network, &host.variables)?;
+    let (broker, stand_ins) = Broker::load(host, policy, taint, command, is_preview)?;
+    let to_plan = plan::Request { id, outline, command, stand_ins: &stand_ins, in_cgroup };
+    let plan = Plan::with_overrides(host, policy, project, &to_plan, &request.overrides)?;
+    Ok(Prepared { network, broker, plan })
+}
+
+pub(super) fn check_descriptors(kept: &[RawFd]) -> Result<(), DescriptorError> {
+    for &number in [0, 1, 2].iter().chain(kept) {
+        let stat = inherited(number).and_then(|fd| fstat(fd).ok());
+        let stat = stat.ok_or(DescriptorError::Closed(number))?;
+        if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
+            return Err(DescriptorError::Directory(number));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! What a launch needs beside its policy.
+
+use std::{ffi::OsString, os::fd::RawFd, path::Path};
+
+use crate::{plan::Overrides, supervisor::Voice};
+
+#[derive(Default)]
+pub struct RunRequest<'a> {
+    pub command: &'a [OsString],
+    /// Descriptors for the command to inherit, beside 0, 1 and 2.
+    pub keep_fds: &'a [RawFd],
+    pub voice: Voice,
+    /// Where to write the run's summary.
+    pub report: Option<&'a Path>,
+    /// For the jail of a Slurm job: the directory that marks the jobs of the jail that submitted it.
+    pub job_dir: Option<&'a Path>,
+    /// The run's id, if a front end has chosen it.
+    pub id: Option<String>,
+    /// What a front end calls the run in its record.
+    pub label: Option<String>,
+    pub overrides: Overrides,
+}

@@ -1,0 +1,78 @@
+//! The steps of a launch in their order, up to the point where the supervisor takes over.
+
+use std::{error::Error, os::unix::ffi::OsStringExt};
+
+use secrecy::zeroize::Zeroize;
+
+use super::{
+    prepare::{Inputs, Prepared, check_descriptors, prepare},
+    request::RunRequest,
+};
+use crate::{
+    egress,
+    host::{Host, project::Project, taint::Taint},
+    jail::{Jail, Launch},
+    limits::Cgroup,
+    plan::Outline,
+    policy::Policy,
+    records,
+    supervisor::{self, End, Started, Terminal},
+};
+
+/// Runs a command in a new jail, and returns when it has ended.
+pub fn run(
+    mut host: Host,
+    policy: &Policy,
+    project: &Project,
+    request: &RunRequest,
+) -> Result<End, Box<dyn Error>> {
+    check_descriptors(request.keep_fds)?;
+    let outline = &Outline::new(&host, policy, project)?;
+    // Before the fork, while this is the only process that has to move into a systemd scope.
+    let cgroup = Cgroup::make(&host, &Taint::new(&host, policy, &project.path), &policy.limits);
+    let terminal = Terminal::find();
+
+    // Init is forked before any secret is fetched. It makes the namespaces while we plan.
+    let mut config = Launch::new(outline)?;
+    config.sockets =
+        egress::Prepared::new(&policy.network, outline.has_own_network, &Default::default())?
+            .sockets;
+    config.terminal = terminal.as_ref().map(Terminal::wanted);
+    config.keep_fds = request.keep_fds;
+    config.cgroup = cgroup.as_ref().map(Cgroup::door);
+    let jail = Jail::start_erasing(&config, || erase_variables(&mut host));
+
+    let host = &host;
+    let taint = &Taint::new(host, policy, &project.path);
+    supervisor::before_planning(host, policy, project, taint)?;
+    let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
+    let id = &request.id.clone().map_or_else(records::new_id, Ok)?;
+    let is_preview = false;
+    let inputs =
+        Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview };
+    let Prepared { network, broker, plan } = prepare(&inputs)?;
+
+    let run = supervisor::Run {
+        host,
+        policy,
+        plan: &plan,
+        taint,
+        broker: broker.into(),
+        id,
+        command: request.command,
+        keep_fds: request.keep_fds,
+        voice: request.voice,
+        cgroup: cgroup.as_ref(),
+        report: request.report,
+        mark: request.job_dir,
+        label: request.label.as_deref(),
+    };
+    Ok(run.supervise(Started { jail, network, terminal })?)
+}
+
+/// Runs in init, whose copy of the caller's variables may hold keys.
+fn erase_variables(host: &mut Host) {
+    for value in std::mem::take(&mut host.variables).into_values() {
+        value.into_vec().zeroize();
+    }
+}

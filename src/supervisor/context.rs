@@ -1,0 +1,40 @@
+//! What every part of the supervisor knows about its run.
+
+use std::{ffi::OsString, os::fd::RawFd, path::Path, sync::Arc};
+
+use crate::{
+    broker::Broker,
+    host::{Host, taint::Taint},
+    limits::Cgroup,
+    plan::Plan,
+    policy::Policy,
+};
+
+/// How much is said beside errors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Voice {
+    Quiet,
+    /// Only what happens during the run: the submitting jail has said the rest.
+    Job,
+    #[default]
+    Usual,
+    Verbose,
+}
+
+pub struct Run<'a> {
+    pub host: &'a Host,
+    pub policy: &'a Policy,
+    pub plan: &'a Plan,
+    pub taint: &'a Taint<'a>,
+    pub id: &'a str,
+    pub command: &'a [OsString],
+    pub keep_fds: &'a [RawFd],
+    pub broker: Arc<Broker>,
+    pub voice: Voice,
+    pub cgroup: Option<&'a Cgroup>,
+    /// Where to write the run's summary.
+    pub report: Option<&'a Path>,
+    pub mark: Option<&'a Path>,
+    /// What a front end calls the run in its record.
+    pub label: Option<&'a str>,
+}

@@ -1,0 +1,183 @@
+//! One run, from its record's first line to its last.
+
+use std::{
+    io::{self, IsTerminal},
+    os::fd::RawFd,
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
+
+use super::{
+    ask::confirms,
+    context::Run,
+    control,
+    desk::Desk,
+    final_output::FinalOutput,
+    outcome::{End, RunError},
+    report, storage, summary,
+    terminal::Terminal,
+    watch::{Services, Watch},
+};
+use crate::{
+    egress,
+    guard::Guard,
+    jail::{
+        Jail, Step, StepError,
+        channel::{Report, Usage},
+        network::SocketMaker,
+    },
+    policy::limits::Limit,
+    records::{
+        Record,
+        event::Event,
+        store::{MAX_AGE, Store},
+    },
+    sys::signals::Inherited,
+    text::{defer_messages, say, shown},
+};
+
+/// What the launch has opened for the supervisor.
+pub struct Started {
+    /// An init that waits for its plan. A failure is kept until the run has a record to put it in.
+    pub jail: Result<(Jail, SocketMaker), StepError>,
+    pub network: egress::Prepared,
+    pub terminal: Option<Terminal>,
+}
+
+/// What an ended jail leaves. It is dropped last, in this order.
+#[derive(Default)]
+struct Remains {
+    usage: Usage,
+    output: FinalOutput,
+    /// An init that is yet to be reaped.
+    init: Option<Jail>,
+}
+
+impl Run<'_> {
+    pub fn supervise(&self, mut started: Started) -> Result<End, RunError> {
+        let destination = self
+            .report
+            .map(|path| {
+                report::Destination::open(self, path)
+                    .step(format_args!("write the report to {}", shown(path)))
+            })
+            .transpose()?;
+        let state = storage::open(self.plan)?;
+        let (began, mut remains) = (Instant::now(), Remains::default());
+        // Init builds the jail while the run is put on record.
+        let prepared = storage::prepare(self, &state);
+        if prepared.is_ok() {
+            started.jail = started.jail.and_then(|init| init.0.send_plan(self.plan).map(|()| init));
+        }
+        // Before the record, by which others learn of the run. Without it the run cannot be changed.
+        let control = control::listen(self.id).ok();
+        let record = Arc::new(Record::create(&state, self.id));
+        if self.policy.site.syslog {
+            record.copy_to_syslog().step("reach syslog at /dev/log, as this site requires")?;
+        }
+        record.write(Event::Start(report::start(self)));
+        let outcome = prepared.map_err(Into::into).and_then(|(_held, notices)| {
+            summary::at_start(self, &notices);
+            let start_time = SystemTime::now();
+            let mut guard = Guard::start(self.plan, &state, &record, self.id);
+            let is_attended = io::stdin().is_terminal();
+            let desk = Desk::new(self, &record, control);
+            let outcome = self.run_command(started, &record, &mut guard, desk, &mut remains);
+            guard.finish(self.policy, |paths| {
+                is_attended && remains.output.ask(|| confirms(&summary::guard_question(paths)))
+            });
+            summary::left_in_home(self, &state, start_time);
+            outcome
+        });
+        self.cgroup
+            .iter()
+            .flat_map(|cgroup| cgroup.hits())
+            .for_each(|limit| record.write(Event::Limit { limit }));
+        let hits = record.summary().limits_hit;
+        summary::limits_hit(self, &hits);
+        let outcome =
+            outcome.map(|end| if hits.contains(&Limit::Timeout) { End::Exited(124) } else { end });
+        record.write(Event::End(report::end(&outcome, began.elapsed(), remains.usage)));
+        if let Some(Err(error)) =
+            destination.map(|destination| destination.write(&record.summary()))
+        {
+            say(format_args!("cannot write the report: {error}"));
+        }
+        // One run in 256, by its random id.
+        if self.id.ends_with("00") {
+            Store::new(&self.plan.state_dir).prune(MAX_AGE);
+        }
+        outcome
+    }
+
+    fn run_command(
+        &self,
+        Started { jail, network, terminal }: Started,
+        record: &Arc<Record>,
+        guard: &mut Guard,
+        desk: Desk,
+        remains: &mut Remains,
+    ) -> Result<End, RunError> {
+        Inherited::take_over().step("block signals")?;
+        let (jail, maker) = jail?;
+        let_go_of_streams(self.keep_fds).step("hand over the standard streams")?;
+        let mut egress = match network.attach(maker, self.broker.clone(), record.clone()) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                return self.conclude(jail.report().step("build the jail")?.0, false);
+            }
+            attached => attached.step("listen in the jail")?,
+        };
+        let mut watch = Watch::new(
+            &jail,
+            terminal,
+            Services { egress: &mut egress, guard, desk, record },
+            self.plan.limits.timeout,
+        )
+        .step("watch for signals")?;
+        defer_messages();
+        let report = watch.until_end().step("supervise the jail");
+        // A command that was killed would not have waited for a reader either.
+        let is_killed = matches!(report, Ok(Report::Killed(_)));
+        remains.output.deadline =
+            if is_killed { Some(Instant::now()) } else { watch.output_deadline() };
+        let terminal = watch.into_terminal();
+        // A cgroup can be removed only when init has left it.
+        (remains.usage, remains.init) = jail.finish(self.cgroup.is_some());
+        let typed = terminal.as_ref().is_some_and(Terminal::was_interrupted);
+        remains.output.unshown = terminal.and_then(Terminal::finish);
+        egress.finish().step("close the jail's connections")?;
+        summary::at_end(self, &egress.ledger);
+        self.conclude(report?, typed)
+    }
+
+    fn conclude(&self, report: Report, typed: bool) -> Result<End, RunError> {
+        let name = || self.command.first().map(|name| shown(name).to_string()).unwrap_or_default();
+        match report {
+            Report::Exited(status) => Ok(End::Exited(status)),
+            Report::Killed(signal) => Ok(End::Killed {
+                signal,
+                typed: typed && [libc::SIGINT, libc::SIGQUIT].contains(&signal),
+            }),
+            Report::CannotExecute(libc::ENOENT) => Err(RunError::NotFound(name())),
+            Report::CannotExecute(errno) => {
+                Err(RunError::NotExecutable(name(), io::Error::from_raw_os_error(errno)))
+            }
+            Report::Failed(error) => Err(error.into()),
+            Report::Terminal
+            | Report::Stopped(_)
+            | Report::Service(_)
+            | Report::Hit(_)
+            | Report::Emptied(_) => {
+                Ok(Err(io::ErrorKind::InvalidData).step("follow the jail's reports")?)
+            }
+        }
+    }
+}
+
+/// Leaves the command the only holder of its streams, so that closing one is felt at its other
+/// end. Stderr stays, for our own words.
+fn let_go_of_streams(kept: &[RawFd]) -> io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    let mut numbers = [0, 1].iter().chain(kept).filter(|&&number| number != 2);
+    numbers.try_for_each(|&number| crate::sys::descriptors::replace(number, &null))
+}
