@@ -17,13 +17,15 @@ use super::{
     run::{Wish, launch, pass_on},
 };
 use crate::{
-    host::{Host, project::Project},
     jail::parcel::pack,
     plan::{OWN_DIR, SLURM_COMMANDS},
     slurm::{
         broker::{allocation, listener},
         client,
-        node::{ranks, shim, task},
+        node::{
+            prepare::{observe, prepare},
+            ranks, shim, task,
+        },
         payload::{Payload, context::JobContext},
     },
     supervisor::{End, Voice},
@@ -46,9 +48,9 @@ pub fn run(words: &[OsString]) -> Option<Outcome> {
         ("__hold", []) => allocation::hold().map(|()| 0),
         ("__job", [script]) => std::fs::read_to_string(script)
             .map_err(Into::into)
-            .and_then(|text| Payload::from_script(&text))
+            .and_then(|text| Ok(Payload::from_script(&text)?))
             .and_then(start_task),
-        ("__task", []) => Payload::from_variables().and_then(start_task),
+        ("__task", []) => Payload::from_variables().map_err(Into::into).and_then(start_task),
         ("__ranks", []) => ranks::serve().map(|()| 0).map_err(Into::into),
         ("__exec", [parcel]) => task::exec(inherited(number(parcel)?)?, None, None),
         _ => return None,
@@ -68,7 +70,7 @@ fn start_task(payload: Payload) -> Outcome {
         })?);
     }
     // A task with a terminal gets a jail to itself, whose supervisor relays that terminal.
-    let (context, task) = shim::prepare(payload);
+    let (context, task) = prepare(payload)?;
     let parcel = pack(&task)?;
     rustix::io::fcntl_setfd(&parcel, rustix::io::FdFlags::empty())?;
     pass_on(launch_job(
@@ -83,8 +85,7 @@ fn launch_job(
     words: &[&str],
     keep_fds: &[RawFd],
 ) -> Result<End, Box<dyn Error>> {
-    let host = Host::with(context.variables.to_map(), context.project.clone())?;
-    let project = Project::find(&host, Some(&context.project))?;
+    let (host, project) = observe(context)?;
     let command: Vec<OsString> = [format!("{OWN_DIR}/bin/agent-sandbox").as_str()]
         .iter()
         .chain(words)
@@ -98,5 +99,5 @@ fn launch_job(
         report: None,
         mark: Some(&context.job_dir),
     };
-    launch(&host, &context.policy_on_node(), &project, &wish)
+    launch(&host, &context.policy, &project, &wish)
 }

@@ -5,6 +5,7 @@ mod document;
 pub mod edit;
 mod enforce;
 pub mod import;
+pub mod job;
 mod loose;
 mod merge;
 pub mod options;

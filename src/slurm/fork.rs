@@ -5,7 +5,7 @@ use std::{io, os::fd::RawFd};
 use nix::sched::CloneFlags;
 use rustix::process::{Pid, setpgid};
 
-use super::Result;
+use super::{FAILURE, Result};
 use crate::sys::{descriptors::close_all_but, process::fork, signals::unblock_all};
 
 /// Forks a child that has only the standard streams and `kept`, and no signal blocked. It is in a
@@ -18,5 +18,5 @@ pub fn fork_in_own_group(kept: &[RawFd], child: impl FnOnce() -> Result<u8>) -> 
         unblock_all()?;
         child()
     };
-    fork(CloneFlags::empty(), || apart().unwrap_or(125))
+    fork(CloneFlags::empty(), || apart().unwrap_or(FAILURE))
 }

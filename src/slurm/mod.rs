@@ -21,5 +21,8 @@ mod protocol;
 mod stream_files;
 mod variables;
 
-/// Errors here are only ever shown, so they are their text.
+/// The exit status for a failure of our own.
+const FAILURE: u8 = 125;
+
+/// These errors are only ever printed, so most are plain text.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;

@@ -90,7 +90,7 @@ impl<'a> Desk<'a> {
         for (door, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
             if *door == Some(Service::Slurm) {
                 let Run { host, policy, plan, id, mark, .. } = self.run;
-                let config = BrokerConfig::new(host, policy, plan, id, *mark);
+                let config = BrokerConfig::new(host, policy, plan, &self.run.broker, id, *mark);
                 self.reception = broker::listener::open(listener, &config, self.record).ok();
                 if self.reception.is_none() {
                     // The client tells the user that it was hung up on.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::common::{Caller, Need, Outcome, Run, World};
@@ -21,6 +22,14 @@ crate::cases![
     an_installed_kernel_is_listed_started_and_removed: [OWNER],
     a_queued_job_runs_under_its_policy: [USER],
     a_step_runs_under_its_policy: [USER],
+    a_payload_that_is_not_understood_is_refused: [USER],
+    a_new_payload_carries_patterns_in_a_version_that_the_release_refuses: [USER],
+    no_secret_is_in_a_payload: [USER],
+    the_nodes_rules_on_files_variables_and_hosts_apply_on_top: [USER],
+    the_nodes_ceilings_tighten_a_jobs_defaults: [USER],
+    the_nodes_ceilings_refuse_what_the_user_asked_for: [USER],
+    the_sites_rules_at_submission_still_hold_on_a_laxer_node: [USER],
+    a_job_may_have_the_hosts_network_where_only_jobs_may: [USER],
     every_subcommand_and_option_remains: [USER],
     every_configuration_key_profile_and_preset_remains: [USER],
     every_json_field_remains: [USER],
@@ -200,6 +209,206 @@ fn a_step_runs_under_its_policy(world: &mut World) {
     world.config("");
     world.write("project/work", WORK);
     assert_eq!(start_step(world, STEP).success(), WORK_SHOWS);
+}
+
+fn payload_of(script: &str) -> Value {
+    serde_json::from_slice(&BASE64_STANDARD.decode(script.lines().nth(1).unwrap()).unwrap())
+        .unwrap()
+}
+
+fn script_of(payload: &Value) -> String {
+    format!(
+        "#!/mnt/launcher/agent-sandbox __job\n{}\n",
+        BASE64_STANDARD.encode(payload.to_string())
+    )
+}
+
+fn a_payload_that_is_not_understood_is_refused(world: &mut World) {
+    restore(world);
+    world.write("project/work", "touch ran");
+    let changed = |pointer: &str, field: &str, value: Value| {
+        let mut payload = payload_of(JOB);
+        payload.pointer_mut(pointer).unwrap()[field] = value;
+        script_of(&payload)
+    };
+    for (script, words) in [
+        (changed("/pin/policy", "stricter", true.into()), ["stricter", "upgrade"]),
+        (changed("/pin/policy/files/0", "access", "append".into()), ["append", "upgrade"]),
+        (changed("", "version", 99.into()), ["newer", "upgrade"]),
+        (JOB[..JOB.len() / 2].into(), ["damaged", "submit"]),
+    ] {
+        assert_mentions(&start_job(world, &script).refusal(125), &words);
+        assert!(!world.exists("project/ran"));
+    }
+    start_job(world, &script_of(&payload_of(JOB))).success();
+    assert!(world.exists("project/ran"));
+}
+
+/// Has the current binary submit `project/job`. The stand-in for `sbatch` prints the script.
+fn submit(world: &World, variables: &str, options: &str) -> Outcome {
+    world.script("tools/bin/sbatch", "cat");
+    world.outside(&format!("{variables} $JAIL {options} sbatch -o out job")).run()
+}
+
+fn a_new_payload_carries_patterns_in_a_version_that_the_release_refuses(world: &mut World) {
+    restore(world);
+    world.config("files.hide = ['/mnt/data/*/file']");
+    let script = submit(world, "", "-p claude").success();
+    assert_eq!(payload_of(&script)["version"], 2);
+    world.write("data/later/file", "");
+    world.write("data/later/other", "");
+    world
+        .write("project/work", "probe read /mnt/data/later/file; probe read /mnt/data/later/other");
+    start_job(world, &script).success();
+    assert_eq!(world.read("project/out"), "ENOENT\nok\n");
+}
+
+fn no_secret_is_in_a_payload(world: &mut World) {
+    restore(world);
+    world.write("~/key", "canary-from-file");
+    world.config(
+        "secrets.FROM_FILE = { hosts = 'a.test', file = '~/key' }
+        secrets.INLINE = { hosts = 'a.test', command = 'echo canary-in-command' }
+        env.set.SET_TOKEN = 'canary-set'
+        git.settings = [['http.extraHeader', 'Authorization: Bearer canary-git'], ['a.b', 'plain']]",
+    );
+    let variables = "BROKERED=canary-brokered PASSED_TOKEN=canary-passed DROPPED_TOKEN=canary-dropped \
+        HEADER='X: canary-passed' XDG_COPY=canary-brokered HTTPS_PROXY=http://me:canary@127.0.0.1:9 \
+        SBATCH_EXPORT=ALL,COPY=canary-passed PLAIN=ordinary";
+    let submitted = submit(world, variables, "--secret BROKERED=a.test -e PASSED_TOKEN");
+    let payload = payload_of(&submitted.success()).to_string();
+    assert_mentions(&payload, &["FROM_FILE", "ordinary", "plain"]);
+    let leaks = Vec::from_iter(payload.split('"').filter(|text| text.contains("canary")));
+    assert!(leaks.is_empty(), "{leaks:?}");
+    let withheld = ["PASSED_TOKEN", "HEADER", "secrets.INLINE.command", "git.settings"];
+    assert_mentions(&submitted.stderr, &withheld);
+}
+
+/// Restores the fixtures in a world whose `/etc` is the test's own.
+fn restore_with_site(world: &mut World) {
+    restore(world);
+    let (uid, gid) = world.caller_ids();
+    world.write("etc/passwd", format!("ada:x:{uid}:{gid}::/mnt/home:/bin/sh\n"));
+    world.settle(&[("etc", "/etc")]);
+}
+
+fn enforce(world: &World, table: &str) {
+    world.write("etc/agent-sandbox/config.toml", format!("[enforce]\n{table}"));
+}
+
+/// What `project/work` prints in this job, and in a step with the same payload.
+#[track_caller]
+fn output_on_node(world: &World, script: &str, work: &str) -> String {
+    world.write("project/work", work);
+    start_job(world, script).success();
+    let mut payload = payload_of(script);
+    payload["work"]["script"].take();
+    payload["work"]["output"].take();
+    let of_step = start_step(world, &BASE64_STANDARD.encode(payload.to_string())).success();
+    assert_eq!(world.read("project/out").trim_end(), of_step);
+    of_step
+}
+
+fn the_nodes_rules_on_files_variables_and_hosts_apply_on_top(world: &mut World) {
+    restore_with_site(world);
+    world.write("project/Makefile", "");
+    let work = "probe read /mnt/data/open/file; cat site.pem 2>/dev/null; probe write Makefile
+        echo ${GIVEN:-blocked} $(test -n \"$API_KEY\" && echo brokered)
+        for host in api.lab.test api.anthropic.com; do
+            agent-sandbox explain --host $host >/dev/null; echo $?
+        done";
+    world.write("project/site.pem", "key\n");
+    assert_eq!(output_on_node(world, JOB, work), "ok\nkey\nok\nby-the-job brokered\n0\n0");
+    enforce(
+        world,
+        "hide = ['/mnt/data/open', '*.pem']
+        protect = ['/mnt/project/Makefile']
+        block = ['GIV*', 'API_KEY']
+        deny = ['@lab', '@anthropic']
+        [presets]
+        lab = ['*.lab.test']",
+    );
+    assert_eq!(output_on_node(world, JOB, work), "ENOENT\nEROFS\nblocked\n1\n1");
+}
+
+fn the_nodes_ceilings_tighten_a_jobs_defaults(world: &mut World) {
+    restore_with_site(world);
+    enforce(world, "network = 'allowlist'");
+    let script = submit(world, "", "--allow other.test").success();
+    let work = "agent-sandbox explain --host other.test >/dev/null; echo $?
+        head -c 2M /dev/zero >/tmp/large 2>/dev/null; echo $?; rm /tmp/large";
+    assert_eq!(output_on_node(world, &script, work), "0\n0");
+    enforce(world, "network = 'none'\nlimits.tmp = '1M'");
+    assert_eq!(output_on_node(world, &script, work), "1\n1");
+
+    // What the job submits in its turn is under the node's rules too, each of them once.
+    enforce(world, "slurm_scope = 'jail'\nhide = ['/mnt/extra']");
+    let mut script = script;
+    for _ in 0..2 {
+        world.write("project/work", "sbatch -o out job");
+        start_job(world, &script).success();
+        script = world.read("project/out");
+        let policy = &payload_of(&script)["pin"]["policy"];
+        assert_eq!(policy["slurm"]["scope"]["value"], "jail");
+        assert_eq!(policy["files"].to_string().matches("/mnt/extra").count(), 1);
+    }
+}
+
+fn the_nodes_ceilings_refuse_what_the_user_asked_for(world: &mut World) {
+    restore_with_site(world);
+    world.write("project/work", "touch ran");
+    let _server = world.listen("/mnt/extra/socket");
+    for (config, options, table, word) in [
+        ("", "--nested", "nested = false", "nested"),
+        ("", "--learn", "learn = false", "learning"),
+        ("", "--network host", "network = 'allowlist'", "network.mode"),
+        ("", "--network host", "deny = ['a.test']", "network.mode"),
+        ("slurm.job_network = 'host'", "", "job_network = 'inherit'", "job_network"),
+        ("slurm.job_network = 'host'", "", "network = 'allowlist'", "job_network"),
+        ("slurm.scope = 'user'", "", "slurm_scope = 'project'", "slurm.scope"),
+        ("", "--backend namespaces", "backend = 'landlock'", "backend"),
+        ("", "--socket /mnt/extra/socket", "sockets = []", "/mnt/extra/socket"),
+        ("", "--device /dev/full", "deny_devices = ['/dev/ful*']", "/dev/full"),
+        ("", "", "project_parents = ['/mnt/data']", "cannot be the project"),
+        ("", "", "hid = []", "unknown key"),
+    ] {
+        world.config(config);
+        enforce(world, "");
+        let script = submit(world, "", options).success();
+        start_job(world, &script).success();
+        std::fs::remove_file(world.path("project/ran")).unwrap();
+        enforce(world, table);
+        let message = start_job(world, &script).refusal(125);
+        assert_mentions(&message, &[word, "/etc/agent-sandbox/config.toml:2"]);
+        assert!(!world.exists("project/ran"), "{table}");
+    }
+}
+
+fn the_sites_rules_at_submission_still_hold_on_a_laxer_node(world: &mut World) {
+    restore_with_site(world);
+    enforce(world, "hide = ['/mnt/data/open']\ndeny_devices = ['/dev/a']\nrequire = ['seccomp']");
+    let script = submit(world, "", "").success();
+    enforce(world, "deny_devices = ['/dev/b']\nrequire = ['namespaces']");
+    assert_eq!(output_on_node(world, &script, "probe read /mnt/data/open/file"), "ENOENT");
+    world.write("project/work", "sbatch job");
+    start_job(world, &script).success();
+    let site = payload_of(&world.read("project/out"))["pin"]["policy"]["site"].to_string();
+    assert_mentions(&site, &["/dev/a", "/dev/b", "seccomp", "namespaces"]);
+}
+
+fn a_job_may_have_the_hosts_network_where_only_jobs_may(world: &mut World) {
+    restore_with_site(world);
+    enforce(world, "network = 'allowlist'\njob_network = 'host'");
+    world.config("network.mode = 'allowlist'\nslurm.job_network = 'host'");
+    let hosts = world.outside("readlink /proc/self/ns/net").run().success();
+    let mut script = submit(world, "", "").success();
+    // The second job is submitted by the first, whose own mode is `host`.
+    for _ in 0..2 {
+        world.write("project/work", "readlink /proc/self/ns/net >network; sbatch -o out job");
+        start_job(world, &script).success();
+        assert_eq!(world.read("project/network").trim_end(), hosts);
+        script = world.read("project/out");
+    }
 }
 
 #[track_caller]

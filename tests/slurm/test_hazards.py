@@ -331,6 +331,45 @@ def test_a_node_that_cannot_build_the_jail_fails_the_job(user):
     assert "JobState=FAILED" in user.native(f"scontrol show job {job}").stdout
 
 
+def enforce(table: str):
+    site = Path("/etc/agent-sandbox/config.toml")
+    site.parent.mkdir(exist_ok=True)
+    site.write_text(f"[enforce]\n{table}")
+
+
+def test_the_sites_later_rules_apply_to_a_queued_job_and_its_steps(user):
+    data = user.write("/home/ada/clinical/file", "open\n").parent
+    user.write("show", f"#!/bin/sh\ncat {data}/file 2>/dev/null; echo $LAB_NAME.")
+    user.environment["LAB_NAME"] = "lab"
+    submit = "sbatch --parsable -H -o {} --wrap './show; srun show'"
+    jobs = [user.jailed(submit.format(out), f"-r {data}").stdout for out in "ab"]
+    user.native(f"scontrol release {jobs[0]}")
+    user.await_end(jobs[0])
+    enforce('hide = ["/home/*/clinical"]\nblock = ["LAB_*"]')
+    user.native(f"scontrol release {jobs[1]}")
+    user.await_end(jobs[1])
+    assert (user.read("a"), user.read("b")) == ("open\nlab.\n" * 2, ".\n" * 2)
+
+
+def test_the_sites_later_rules_apply_to_a_running_jails_step(user):
+    data = user.write("/home/ada/clinical/file", "open\n").parent
+    step = f"srun -Q ls {data}/file </dev/null 2>&1 | grep -c 'No such file'"
+    jail = user.start(LAUNCHER, "-r", data, "sh", "-c", f"{step}; read _; {step}")
+    assert jail.stdout.readline() == "0\n"
+    enforce(f'hide = ["{data}"]')
+    assert jail.communicate("\n")[0] == "1\n"
+
+
+def test_a_queued_job_that_the_site_now_forbids_fails_and_says_why(user):
+    job = user.jailed("sbatch --parsable -H -o job.out --wrap 'touch ran'", "--nested")
+    enforce("nested = false")
+    user.native(f"scontrol release {job.stdout}")
+    user.await_end(job.stdout)
+    assert "not allowed at this site" in user.read("job.out")
+    assert not (user.project / "ran").exists()
+    assert "JobState=FAILED" in user.native(f"scontrol show job {job.stdout}").stdout
+
+
 def test_a_binary_that_nodes_cannot_reach_or_a_jail_could_rewrite_is_reported(user):
     assert (
         "state_dir"

@@ -1,77 +1,91 @@
-//! What a supervisor tells its brokers.
+//! What a supervisor tells the brokers of its jail.
 
 use std::{ffi::OsStr, path::Path};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    broker::{Broker, disclosure},
     host::Host,
     plan::Plan,
-    policy::{
-        Policy,
-        secrets::{is_secret_name, is_secret_value},
-    },
-    slurm::{
-        payload::context::{BASE_VARIABLES, JobContext},
-        variables::OsBytes,
-    },
+    policy::{Policy, secrets::is_secret_value},
+    slurm::{payload::context::JobContext, variables::OsBytes},
 };
 
-/// What a broker is told by its supervisor.
-#[derive(Deserialize, Serialize)]
+/// A shorter secret could be part of another value by chance.
+const MIN_SEARCHED: usize = 8;
+
+#[derive(Default, Deserialize, Serialize)]
 pub struct BrokerConfig {
     pub context: JobContext,
-    /// Secrets that the user passed into the jail. Slurm would store them.
+    /// The secrets that the user passed into the jail, as variables or in git's settings.
     pub passed_secrets: Vec<OsBytes>,
+    /// The names of the settings that were left out of `context`, because they hold a secret.
+    pub withheld_settings: Vec<String>,
 }
 
 impl BrokerConfig {
-    /// `mark` is that of the job that this jail belongs to, if it does.
+    /// If this jail runs a job, `job_dir` is that job's. What it submits then stays in the same scope.
     pub fn new(
         host: &Host,
         policy: &Policy,
         plan: &Plan,
+        secrets: &Broker,
         id: &str,
         job_dir: Option<&Path>,
     ) -> Self {
-        let is_secret = |name: &OsStr, value: &OsStr| {
-            let is_brokered =
-                policy.secrets.iter().any(|rule| rule.variables.iter().any(|own| **own == *name));
-            is_brokered
-                || is_secret_name(name.as_encoded_bytes())
-                || is_secret_value(value.as_encoded_bytes())
+        let passed_secrets = disclosure::passed_secrets(host, policy, plan).map(OsBytes::new);
+        let mut config = Self { passed_secrets: passed_secrets.collect(), ..Self::default() };
+        let holds_secret = |text: &str| {
+            disclosure::text(secrets, text) != text
+                || is_secret_value(text.as_bytes())
+                || config.holds_passed_secret(text.as_ref())
         };
-        let set = policy.env.settings().map(|(name, setting)| (name, &setting.value));
-        let passed_secrets = host.variables.iter().chain(set).filter(|(name, value)| {
-            is_secret(name, value) && plan.command.environment.get(*name) == Some(value)
-        });
-        // What the jail did not get, for whatever reason, stays out too. A proxy is the supervisor's own.
-        let is_kept = |name: &OsStr| {
-            plan.command.environment.contains_key(name)
-                || ["XDG_", "_PROXY"]
-                    .iter()
-                    .any(|part| name.to_string_lossy().to_uppercase().contains(part))
-        };
-        let context = JobContext {
-            policy: policy.clone(),
+        let (job_policy, withheld_settings) = without_secrets(policy, holds_secret);
+        // The jail has git's settings in a variable, which its jobs would inherit.
+        let git_words = policy.git.iter().flat_map(|(key, value)| [key, value]);
+        let in_git: Vec<_> =
+            git_words.filter(|word| holds_secret(word)).map(OsBytes::new).collect();
+        let variables = disclosure::variables_for_node(host, policy, plan)
+            .filter(|(_, value)| !holds_secret(&value.to_string_lossy()))
+            .collect();
+        let own_job_dir = || plan.state_dir.join(&plan.storage.project).join("slurm").join(id);
+        config.passed_secrets.extend(in_git);
+        config.withheld_settings = withheld_settings;
+        config.context = JobContext {
+            policy: job_policy,
             project: plan.project.clone(),
-            variables: host
-                .variables
-                .iter()
-                .filter(|(name, value)| {
-                    !is_secret(name, value)
-                        && (is_kept(name) || BASE_VARIABLES.iter().any(|base| *name == base))
-                })
-                .collect(),
+            variables,
             clients: plan.slurm.clone().unwrap_or_default(),
-            job_dir: job_dir.map_or_else(
-                || plan.state_dir.join(&plan.storage.project).join("slurm").join(id),
-                Into::into,
-            ),
+            job_dir: job_dir.map_or_else(own_job_dir, Into::into),
         };
-        Self {
-            context,
-            passed_secrets: passed_secrets.map(|(_, value)| OsBytes::new(value)).collect(),
+        config
+    }
+
+    pub fn holds_passed_secret(&self, value: &OsStr) -> bool {
+        let value = value.as_encoded_bytes();
+        self.passed_secrets.iter().map(|secret| secret.get().as_encoded_bytes()).any(|secret| {
+            value == secret
+                || (secret.len() >= MIN_SEARCHED
+                    && value.windows(secret.len()).any(|part| part == secret))
+        })
+    }
+}
+
+/// The policy without the settings in which the user wrote out a secret, and their names.
+fn without_secrets(policy: &Policy, holds_secret: impl Fn(&str) -> bool) -> (Policy, Vec<String>) {
+    let (mut draft, mut names) = (policy.to_draft(), Vec::new());
+    for rule in &mut draft.secrets {
+        if rule.command.iter().any(|word| holds_secret(word)) {
+            rule.command.clear();
+            names.push(format!("`secrets.{}.command`", rule.name));
         }
     }
+    let count = draft.git.len();
+    draft.git.retain(|(key, value)| !holds_secret(key) && !holds_secret(value));
+    if draft.git.len() < count {
+        // The key is not named, since it may be a URL with the secret in it.
+        names.push("a part of `git.settings`".into());
+    }
+    (draft.finish(), names)
 }

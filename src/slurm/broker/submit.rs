@@ -17,87 +17,45 @@ use crate::{
     text::{say, shown},
 };
 
-/// With these, Slurm may give each task's cgroup other devices, which only its own children share.
+/// With these options, Slurm may give each task's cgroup different devices. Ranks that share a jail
+/// all run in the first task's cgroup, so here each needs a jail of its own.
 const PER_TASK_DEVICES: [&str; 5] =
     ["gpus-per-task", "gpu-bind", "ntasks-per-gpu", "tres-per-task", "tres-bind"];
 
 pub fn submit(
-    BrokerConfig { context, passed_secrets }: &BrokerConfig,
+    config: &BrokerConfig,
     scope: &JobFilter,
     mut request: SlurmRequest,
 ) -> Result<SlurmCommand> {
+    let (context, is_step) = (&config.context, request.command == "srun");
     check_mail(scope, &request)?;
-    let is_step = request.command == "srun";
-    let job = request
-        .take("jobid")
-        .or(request.variables.remove("SLURM_JOB_ID"))
-        .or(request.variables.remove("SLURM_JOBID"));
-    request.variables.remove("SLURM_JOBID");
-    if let Some(job) = job {
-        // A jail that the user started in their own allocation may add steps to it, and no more.
-        if context.variable("SLURM_JOB_ID").is_none_or(|own| *own != *job) {
-            scope.require(&[&job])?;
-        }
-        request.variables.insert("SLURM_JOB_ID".into(), job);
-    }
+    check_allocation(scope, &mut request)?;
     if !is_step && ["output", "error", "input"].iter().any(|name| request.has(name)) {
         return Err("a batch job's streams are not for Slurm to open".into());
     }
     let (binary, mut command) = (node_binary(context)?, scope.command(&request)?);
     command.limits = Some(request.limits);
     Dir::create(&context.job_dir)?;
-    let job_dir =
-        context.job_dir.to_str().filter(|job_dir| !job_dir.contains(['%', '\\'])).ok_or(
-            "Slurm would misread `state_dir`; choose a UTF-8 path with no `%` or backslash",
-        )?;
+    // Slurm reads `%` and `\` in the path of the job's log as part of a pattern.
+    let job_dir = context.job_dir.to_str().filter(|path| !path.contains(['%', '\\']));
+    let job_dir = job_dir
+        .ok_or("Slurm would misread `state_dir`; choose a UTF-8 path with no `%` or backslash")?;
     command.arguments.push(format!("--chdir={job_dir}"));
     if request.command == "salloc" {
-        command.holds_allocation = !request.has("no-shell");
-        command.arguments.extend(
-            [binary.to_string_lossy().into(), "__hold".into()]
-                .into_iter()
-                .filter(|_| command.holds_allocation),
-        );
+        if !request.has("no-shell") {
+            command.holds_allocation = true;
+            command.arguments.extend([binary.to_string_lossy().into(), "__hold".into()]);
+        }
         return Ok(command);
-    } else if is_node_local(&context.project) {
-        say(format_args!(
-            "{} is local to this node, so a job on another will not find the project; use shared storage",
-            shown(&context.project)
-        ));
     }
-    let mut work = request.work.take().ok_or("there is nothing to run")?;
-    let secret = work
-        .environment
-        .0
-        .extract_if(.., |(_, value)| passed_secrets.contains(value))
-        .map(|(name, _)| shown(name.get()).to_string());
-    if let Some(names) = secret.reduce(|names, name| format!("{names}, {name}")) {
-        say(format_args!(
-            "the job does not get {names}, since Slurm would store the secret; give it a `file` or a `command` under [secrets]"
-        ));
-    }
-    if is_step && !context.has_host_network() && needs_host_network(&request, &work) {
-        return Err("this MPI step needs the nodes' own network; the user can set `slurm.job_network = \"host\"`".into());
-    }
-    let jail_per_rank = PER_TASK_DEVICES.iter().any(|name| {
-        request.has(name)
-            || request
-                .variables
-                .contains_key(&format!("SLURM_{}", name.to_uppercase().replace('-', "_")))
-    });
-    let payload = Payload {
-        context: context.clone(),
-        work,
-        base: context.base(),
-        jail_per_rank,
-        ..Payload::default()
-    };
+    let payload = payload(config, &mut request)?;
+    // With any other value, slurmd runs the user's login scripts outside a jail.
     command.arguments.push("--export=ALL".into());
     if is_step {
-        command.variables.0.extend(payload.into_variables()?.0);
+        command.variables.0.extend(payload.to_variables()?.0);
         command.arguments.extend([binary.to_string_lossy().into(), "__task".into()]);
     } else {
-        command.input = Some(parcel(&payload.into_script(&binary)?)?);
+        command.input = Some(parcel(&payload.to_script(&binary)?)?);
         command.arguments.extend([
             "--ignore-pbs".into(),
             "--open-mode=append".into(),
@@ -107,7 +65,62 @@ pub fn submit(
     Ok(command)
 }
 
-/// A job's name is in the subject, so mail to a stranger is a way out.
+fn payload(config: &BrokerConfig, request: &mut SlurmRequest) -> Result<Payload> {
+    let context = &config.context;
+    if is_node_local(&context.project) {
+        say(format_args!(
+            "{} is local to this node, so a job on another will not find the project; use shared storage",
+            shown(&context.project)
+        ));
+    }
+    let mut work = request.work.take().ok_or("there is nothing to run")?;
+    withhold_secrets(config, &mut work);
+    if request.command == "srun"
+        && !context.has_host_network()
+        && needs_host_network(request, &work)
+    {
+        return Err("this MPI step needs the nodes' own network; the user can set `slurm.job_network = \"host\"`".into());
+    }
+    let jail_per_rank = PER_TASK_DEVICES.iter().any(|name| {
+        let variable = format!("SLURM_{}", name.to_uppercase().replace('-', "_"));
+        request.has(name) || request.variables.contains_key(&variable)
+    });
+    Ok(Payload::new(context.clone(), work, jail_per_rank))
+}
+
+/// Removes each variable that holds a secret which the user passed into the jail, and says so.
+fn withhold_secrets(config: &BrokerConfig, work: &mut Work) {
+    let mut names = config.withheld_settings.clone();
+    for variables in [&mut work.environment, &mut work.restored] {
+        let removed =
+            variables.0.extract_if(.., |(_, value)| config.holds_passed_secret(value.get()));
+        names.extend(removed.map(|(name, _)| name.get().to_string_lossy().into_owned()));
+    }
+    if !names.is_empty() {
+        say(format_args!(
+            "the job does not get {}, since Slurm would store the secret; give it a `file`, or a `command` that fetches it, under [secrets]",
+            shown(&names.join(", "))
+        ));
+    }
+}
+
+/// Checks the id of the allocation to run in, however it was given, and leaves it in one variable.
+fn check_allocation(scope: &JobFilter, request: &mut SlurmRequest) -> Result<()> {
+    let option = request.take("jobid");
+    let [variable, old_variable] =
+        ["SLURM_JOB_ID", "SLURM_JOBID"].map(|name| request.variables.remove(name));
+    let Some(job) = option.or(variable).or(old_variable) else { return Ok(()) };
+    // If the user started the jail in an allocation of their own, that job is outside the scope.
+    // The jail may still add steps to it.
+    if scope.context.variable("SLURM_JOB_ID").is_none_or(|own| *own != *job) {
+        scope.require(&[&job])?;
+    }
+    request.variables.insert("SLURM_JOB_ID".into(), job);
+    Ok(())
+}
+
+/// The jail chooses the job's name, which is in the mail's subject. Mail to a stranger could
+/// therefore carry data out.
 fn check_mail(scope: &JobFilter, request: &SlurmRequest) -> Result<()> {
     let addresses = request
         .options
@@ -128,6 +141,7 @@ fn check_mail(scope: &JobFilter, request: &SlurmRequest) -> Result<()> {
     }
 }
 
+/// PMIx, and any MPI across nodes, connect to addresses that a filtered network does not have.
 fn needs_host_network(request: &SlurmRequest, work: &Work) -> bool {
     let given = |option, variable| {
         request.value(option).or(request.variables.get(variable).map(String::as_str))

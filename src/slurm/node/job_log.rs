@@ -1,4 +1,7 @@
 //! Copies what Slurm and we say about a batch job to the job's own error file.
+//!
+//! Slurm opens a job's output outside any jail, and follows links. So it is given a log in the
+//! job directory, which no jail can write.
 
 use std::{
     env,
@@ -7,58 +10,62 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::task::Task;
 use crate::{
-    slurm::{payload::context::JobContext, stream_files::expand},
+    slurm::{payload::Payload, stream_files::expand},
     sys::dir::Dir,
 };
 
-/// The file in which Slurm and we write about a batch job. No jail can, so it is safe for Slurm to open.
 pub struct JobLog {
     path: PathBuf,
+    /// How many bytes of the log were copied so far.
     copied: u64,
-    /// The job's own file for errors, which was opened inside the jail.
-    pub to: Option<File>,
+    /// The job's own error file, once the task has opened it inside the jail.
+    pub error_file: Option<File>,
+    /// Where to create that file if the task never starts.
+    fallback: Option<PathBuf>,
 }
 
 impl JobLog {
-    pub fn new(context: &JobContext) -> Self {
-        Self {
-            path: context
-                .job_dir
-                .join(format!("{}.log", env::var("SLURM_JOB_ID").unwrap_or_default())),
-            copied: 0,
-            to: None,
-        }
+    /// `None` for a step, whose messages `srun` shows.
+    pub fn of(payload: &Payload) -> Option<Self> {
+        payload.work.script.as_ref()?;
+        let name = format!("{}.log", env::var("SLURM_JOB_ID").unwrap_or_default());
+        let path = payload.context.job_dir.join(name);
+        Some(Self { path, copied: 0, error_file: None, fallback: fallback(payload) })
     }
 
+    /// Copies what is new in the log.
     pub fn copy(&mut self) {
         let copy = |to: &mut File| {
             let mut from = File::open(&self.path)?;
             from.seek(io::SeekFrom::Start(self.copied))?;
             io::copy(&mut from, to)
         };
-        self.copied += self.to.as_mut().and_then(|to| copy(to).ok()).unwrap_or(0);
+        self.copied += self.error_file.as_mut().and_then(|to| copy(to).ok()).unwrap_or(0);
     }
 
-    pub fn finish(mut self, context: &JobContext, task: &Task, has_exited: bool) {
-        // With no jail to open it in, only a new file in the project is safe, and only of a log's name.
-        let make = || {
-            let pattern = task.work.error.as_ref().or(task.work.output.as_ref())?;
-            let path =
-                Path::new(&task.work.directory).join(expand(pattern, |name| env::var(name).ok()));
-            let is_log = path
-                .extension()
-                .is_some_and(|ending| ["out", "err", "log"].iter().any(|known| ending == *known));
-            Dir::real(path.parent().filter(|dir| is_log && dir.starts_with(&context.project))?)
-                .and_then(|dir| dir.create_new(path.file_name().unwrap_or_default(), 0o644))
-                .ok()
-        };
-        self.to = self.to.take().or_else(make);
+    /// Copies the rest. The log stays if the task was killed, since Slurm may still add the reason.
+    pub fn finish(mut self, has_exited: bool) {
+        if self.error_file.is_none() {
+            self.error_file = self.fallback.as_deref().and_then(create);
+        }
         self.copy();
-        // After a signal Slurm may have more to say.
-        if self.to.is_some() && has_exited {
+        if self.error_file.is_some() && has_exited {
             fs::remove_file(&self.path).ok();
         }
     }
+}
+
+/// The jail chose this path, and we create the file outside the jail. So it must lie in the
+/// project, and have a log's extension, which no program would run or obey.
+fn fallback(Payload { context, work, .. }: &Payload) -> Option<PathBuf> {
+    let pattern = work.error.as_ref().or(work.output.as_ref())?;
+    let path = Path::new(&work.directory).join(expand(pattern, |name| env::var(name).ok()));
+    let is_log = ["out", "err", "log"].contains(&path.extension()?.to_str()?);
+    (is_log && path.parent()?.starts_with(&context.project)).then_some(path)
+}
+
+/// Follows no link, and replaces no file.
+fn create(path: &Path) -> Option<File> {
+    Dir::real(path.parent()?).ok()?.create_new(path.file_name()?, 0o644).ok()
 }

@@ -2,6 +2,7 @@
 //! [`task`] run inside the jail that it starts.
 
 mod job_log;
+pub mod prepare;
 pub mod ranks;
 pub mod shim;
 pub mod task;

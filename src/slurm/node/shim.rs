@@ -1,7 +1,8 @@
-//! What Slurm starts on a node. It has the node's jail run its task, and stands in for that task.
+//! The process that Slurm starts on a node. It has the node's jail run the task, passes signals on
+//! to it, and ends as the task does.
 //!
-//! The ranks of a step share one jail for each node, as MPI needs. The first to arrive forks a
-//! holder, which is that jail's supervisor, and whose command is [`super::ranks`].
+//! The ranks of a step share one jail on each node, as MPI needs. The first shim to arrive forks
+//! the jail's supervisor. The jail's command is [`super::ranks`].
 
 use std::{
     env,
@@ -24,18 +25,16 @@ use rustix::{
     stdio,
 };
 
-use super::{job_log::JobLog, task::Task};
+use super::{job_log::JobLog, prepare::prepare, task::Task};
 use crate::{
     jail::channel,
     slurm::{
-        Result,
+        FAILURE, Result,
         fork::fork_in_own_group,
-        payload::{Payload, VARIABLE_PREFIX, context::JobContext},
+        payload::{Payload, context::JobContext},
         protocol::{CallerChannel, FromCaller, ToCaller},
-        variables::VariableList,
     },
     sys::{
-        cpus,
         descriptors::inherited,
         signals::{Inherited, Mask, Signals},
         wait_for,
@@ -43,59 +42,47 @@ use crate::{
     text::{say, shown},
 };
 
-/// What a node's jail is planned from, beside the launcher's variables.
-const FROM_NODE: [&str; 3] = ["SLURM_JOB_ID", "SLURM_CONF", "TMPDIR"];
-
-/// The task as its jail is to run it, and the pin with what this node adds.
-pub fn prepare(Payload { mut context, work, base, .. }: Payload) -> (JobContext, Task) {
-    let (added, judge) = (VariableList::added_to(&base), context.policy.env.judge());
-    let passes = |(name, value): &(&std::ffi::OsStr, &std::ffi::OsStr)| {
-        let name = name.as_encoded_bytes();
-        // Slurm's own hold no secret, although some have a name like one.
-        let is_from_slurm =
-            name.starts_with(b"SLURM_") && name != b"SLURM_JWT" || name.starts_with(b"PMI");
-        !name.starts_with(VARIABLE_PREFIX.as_bytes())
-            && name != b"PWD"
-            && (is_from_slurm || judge.decide(name, value.as_encoded_bytes()).passes())
-    };
-    let task = Task {
-        work,
-        added: added.iter().filter(passes).collect(),
-        cpus: cpus::allowed().unwrap_or_default(),
-    };
-    let mut variables = context.variables.to_map();
-    variables.extend(FROM_NODE.iter().filter_map(|&name| Some((name.into(), env::var_os(name)?))));
-    context.variables = variables.into_iter().collect();
-    (context, task)
-}
-
-/// Supervises a node's jail to its end. Its stdin is the listener for the ranks.
+/// Starts a node's jail and supervises it to its end. Stdin is the socket that the shims connect to.
 pub type Supervise = fn(&JobContext) -> Result<()>;
 
 pub fn run(payload: Payload, supervise: Supervise) -> Result<ExitStatus> {
     Inherited::take_over()?;
     let signals = Signals::watch(Mask::ALL)?;
-    let socket = socket_path(payload.jail_per_rank)?;
-    let (context, task) = prepare(payload);
-    let mut log = task.work.script.is_some().then(|| JobLog::new(&context));
-    let outcome = join(&socket, &context, &task, supervise)
-        .and_then(|jail| follow(&jail, &signals, &mut log));
-    if !matches!(outcome, Ok((_, false))) {
-        // Slurm would kill the holder in the middle of its check of the project.
-        File::open(socket.with_extension("lock")).and_then(|lock| lock.lock()).ok();
-        leave(&socket).ok();
-    }
-    log.into_iter().for_each(|log| {
-        log.finish(
-            &context,
-            &task,
-            outcome.as_ref().is_ok_and(|(status, _)| status.code().is_some()),
-        )
+    let mut log = JobLog::of(&payload);
+    let status = run_task(payload, supervise, &signals, &mut log);
+    let has_exited = status.as_ref().is_ok_and(|status| status.code().is_some());
+    // The reason for a failure has to be in the log before that is copied.
+    let status = status.unwrap_or_else(|error| {
+        say(error);
+        ExitStatus::from_raw(i32::from(FAILURE) << 8)
     });
+    if let Some(log) = log {
+        log.finish(has_exited);
+    }
+    Ok(status)
+}
+
+fn run_task(
+    payload: Payload,
+    supervise: Supervise,
+    signals: &Signals,
+    log: &mut Option<JobLog>,
+) -> Result<ExitStatus> {
+    let socket = socket_path(payload.jail_per_rank)?;
+    let (context, task) = prepare(payload)?;
+    let outcome =
+        join(&socket, &context, &task, supervise).and_then(|jail| follow(&jail, signals, log));
+    let jail_goes_on = matches!(outcome, Ok((_, false)));
+    if !jail_goes_on {
+        // Slurm kills what remains when the last task ends. So wait for the supervisor, which
+        // holds this lock until it has checked the project.
+        File::open(socket.with_extension("lock")).and_then(|lock| lock.lock()).ok();
+        remove_socket(&socket).ok();
+    }
     outcome.map(|(status, _)| status)
 }
 
-/// A socket's path, in a directory of this node that is the user's alone.
+/// Where the shims of this step find their jail, in a directory of this node that only the user can enter.
 fn socket_path(jail_per_rank: bool) -> Result<PathBuf> {
     let uid = rustix::process::geteuid().as_raw();
     let dir = crate::plan::ranks_dir(uid);
@@ -122,12 +109,13 @@ fn socket_path(jail_per_rank: bool) -> Result<PathBuf> {
     ))
 }
 
+/// Keeps two shims from both starting a jail.
 fn lock_directory(socket: &Path) -> io::Result<File> {
     let lock = File::open(socket.parent().unwrap_or(socket))?;
     lock.lock().map(|()| lock)
 }
 
-/// Hands the task to the jail at `place`, which is started if there is none.
+/// Hands the task to the jail that listens on `socket`, and starts that jail if there is none.
 fn join(
     socket: &Path,
     context: &JobContext,
@@ -158,7 +146,7 @@ fn join(
                 waitpid(Some(supervisor), WaitOptions::empty())?;
                 return Err(format!("{} cannot build the jail", crate::host::node_name()).into());
             }
-            // The jail was just ending with its last rank.
+            // The jail was just ending with its last rank, so try again.
             (_, None) => {}
         }
     }
@@ -174,7 +162,7 @@ fn start_supervisor(
         File::options().read(true).append(true).create(true).open(socket.with_extension("lock"))?;
     lock.lock_shared()?;
     fork_in_own_group(&[listener.as_raw_fd(), lock.as_raw_fd()], || {
-        // This closes our own, so that the listener ends with the jail's command.
+        // Move the listener to stdin and keep no copy, so that it closes with the jail's command.
         stdio::dup2_stdin(listener)?;
         stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
         supervise(context).inspect_err(|error| say(error))?;
@@ -182,7 +170,8 @@ fn start_supervisor(
     })
 }
 
-fn leave(socket: &Path) -> io::Result<()> {
+/// Removes the socket and its lock, unless a later rank has started a new jail there.
+fn remove_socket(socket: &Path) -> io::Result<()> {
     let _lock = lock_directory(socket)?;
     if CallerChannel::connect(&SocketAddrUnix::new(socket)?).is_err() {
         fs::remove_file(socket)?;
@@ -191,7 +180,7 @@ fn leave(socket: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns the task's status, and whether the jail ends with it.
+/// Relays signals until the task ends. Returns its status, and whether the jail ends with it.
 fn follow(
     jail: &CallerChannel,
     signals: &Signals,
@@ -203,7 +192,8 @@ fn follow(
             && let Some(received) =
                 signals.next().filter(|received| received.signal != libc::SIGCHLD)
         {
-            // SIGKILL may follow, and Slurm has said why by now.
+            // Slurm logs why it cancels a job before it sends SIGTERM. Copy that now, since
+            // SIGKILL may follow.
             log.iter_mut().filter(|_| received.signal == libc::SIGTERM).for_each(JobLog::copy);
             jail.send(&FromCaller::Signal(received.signal), None).ok();
         }
@@ -211,9 +201,9 @@ fn follow(
             Some(Ok((ToCaller::Ended { status, is_last }, _))) => {
                 return Ok((ExitStatus::from_raw(status), is_last));
             }
-            Some(Ok((ToCaller::ErrorFile, Some(file)))) => {
-                log.iter_mut().for_each(|log| log.to = file.try_clone().ok().map(File::from))
-            }
+            Some(Ok((ToCaller::ErrorFile, Some(file)))) => log
+                .iter_mut()
+                .for_each(|log| log.error_file = file.try_clone().ok().map(File::from)),
             Some(Err(_)) => return Ok((ExitStatus::from_raw(libc::SIGKILL), true)),
             _ => {}
         }

@@ -5,26 +5,24 @@ use std::{ffi::OsStr, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    broker::disclosure::SLURM_BASE,
     policy::{Policy, network::Mode, slurm::JobNetwork},
     slurm::variables::VariableList,
 };
 
-/// What of the launcher's environment the real commands get.
-pub const BASE_VARIABLES: [&str; 7] =
-    ["HOME", "USER", "LOGNAME", "LANG", "TZ", "SLURM_CONF", "SLURM_CONF_SERVER"];
-
-/// What is fixed when a jail starts, and that each of its jobs inherits.
+/// What is fixed when a jail starts. Each of its jobs inherits it.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default)]
+#[serde(deny_unknown_fields)]
 pub struct JobContext {
+    #[serde(with = "super::policy")]
     pub policy: Policy,
     pub project: PathBuf,
-    /// The launcher's variables, less the secrets. A node plans from these.
+    /// The launcher's variables, without secrets. A node plans its jail from these.
     pub variables: VariableList,
-    /// Where the real commands are.
+    /// The directory of Slurm's real commands.
     pub clients: PathBuf,
-    /// The working directory that Slurm is given, which no jail can write. It marks a job as this
-    /// jail's, and its parent as this project's.
+    /// The working directory that Slurm is given, which no jail can write. A job with this directory
+    /// belongs to this jail, and a job with a sibling of it belongs to this project.
     #[serde(rename = "mark")]
     pub job_dir: PathBuf,
 }
@@ -36,28 +34,13 @@ impl JobContext {
 
     /// The environment of a real command. Nothing in it comes from a jail.
     pub fn base(&self) -> VariableList {
-        let kept = BASE_VARIABLES.iter().filter_map(|name| Some((*name, self.variable(name)?)));
+        let kept = SLURM_BASE.iter().filter_map(|name| Some((*name, self.variable(name)?)));
         kept.chain([("PATH", "/usr/bin:/bin".as_ref())]).collect()
     }
 
+    /// Whether jobs get the network of their node, unfiltered.
     pub fn has_host_network(&self) -> bool {
         self.policy.slurm.job_network.value == JobNetwork::Host
             || self.policy.network.mode.value == Mode::Host
-    }
-
-    /// The policy on a node. Ports and limits are the login node's affair, and values that came
-    /// from variables are not there.
-    pub fn policy_on_node(&self) -> Policy {
-        let mut policy = self.policy.clone();
-        (policy.network.publish, policy.network.host_ports, policy.limits) = Default::default();
-        policy.secrets.iter_mut().for_each(|rule| rule.optional = true);
-        if self.has_host_network() {
-            policy.network.mode.value = Mode::Host;
-            policy.secrets.clear();
-            policy.agents.iter_mut().for_each(|agent| agent.login = None);
-        }
-        // Many nodes at once would race to bring in the same files.
-        policy.agents.iter_mut().for_each(|agent| agent.seeds.clear());
-        policy
     }
 }

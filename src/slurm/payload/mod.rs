@@ -1,110 +1,226 @@
 //! What travels through Slurm to a node: the policy as it was at submission, and the work.
 //!
-//! A queued job outlives an upgrade, so every later release must read this version.
+//! A queued job outlives an upgrade, so a node reads every earlier version. It refuses a later
+//! version, and any field that it does not know, since that field may be a restriction.
+//!
+//! | Version | Difference |
+//! |---|---|
+//! | 1 | Release 0.1.0. Its nodes skip unknown fields, but refuse every other version. |
+//! | 2 | Adds path patterns. Leaves out limits, ports and seeds, which no node used. |
 
 pub mod context;
+mod policy;
+mod wire;
 pub mod work;
 
 use std::{io, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::{Result, variables::VariableList};
+use super::variables::VariableList;
+use crate::text::shown;
 use context::JobContext;
 use work::Work;
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 2;
+/// A step's payload is in the variables of this name with 0, 1, 2 and so on after it.
 pub const VARIABLE_PREFIX: &str = "AGENT_SANDBOX_PAYLOAD_";
 const COMPRESSED: &str = "lz4:";
 /// The kernel takes no variable of more than 128 KiB.
 const MAX_VARIABLE: usize = 100_000;
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
+
+#[derive(Debug, thiserror::Error)]
+pub enum PayloadError {
+    #[error("the job's payload is damaged ({:.200}); submit the job again", shown(.0).to_string())]
+    Damaged(String),
+    #[error(
+        "a newer agent-sandbox submitted this job (its payload has version {0}, and this node \
+         reads up to {VERSION}); upgrade the one on this node"
+    )]
+    Newer(u64),
+    #[error(
+        "the job has a setting that this node cannot apply ({:.200}); upgrade agent-sandbox on \
+         this node",
+        shown(.0).to_string()
+    )]
+    UnknownSetting(String),
+}
+
+fn damaged(cause: impl ToString) -> PayloadError {
+    PayloadError::Damaged(cause.to_string())
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
 pub struct Payload {
-    pub version: u32,
+    version: u64,
     #[serde(rename = "pin")]
     pub context: JobContext,
     pub work: Work,
-    /// What Slurm was given, so that what it added can be told.
+    /// The variables that Slurm was given. The node compares its own with them, to find those
+    /// that Slurm has added.
     pub base: VariableList,
     /// Whether each rank needs a jail to itself.
-    #[serde(rename = "is_apart")]
+    #[serde(default, rename = "is_apart")]
     pub jail_per_rank: bool,
 }
 
 impl Payload {
-    fn encode(mut self) -> io::Result<Vec<u8>> {
-        self.version = VERSION;
-        Ok(serde_json::to_vec(&self)?)
+    pub fn new(context: JobContext, work: Work, jail_per_rank: bool) -> Self {
+        Self { version: VERSION, base: context.base(), context, work, jail_per_rank }
     }
 
-    fn decode(text: &str) -> Result<Self> {
-        let json = match text.strip_prefix(COMPRESSED) {
-            Some(text) => lz4_flex::decompress_size_prepended(&BASE64_STANDARD.decode(text)?)
-                .map_err(|error| format!("the payload is damaged: {error}"))?,
-            None => BASE64_STANDARD.decode(text.trim())?,
-        };
-        let payload: Self = serde_json::from_slice(&json)?;
-        if payload.version != VERSION {
-            return Err(
-                "a newer agent-sandbox submitted this job; upgrade the one on this node".into()
-            );
-        }
-        Ok(payload)
+    /// A batch script whose interpreter is `binary`. Its only other line is base64, so it can
+    /// hold no directive.
+    pub fn to_script(&self, binary: &Path) -> io::Result<Vec<u8>> {
+        let text = BASE64_STANDARD.encode(serde_json::to_vec(self)?);
+        let binary = binary.as_os_str().as_encoded_bytes();
+        Ok([b"#!", binary, b" __job\n", text.as_bytes(), b"\n"].concat())
     }
 
-    /// A script whose interpreter is our binary. Its one other line can hold no directive.
-    pub fn into_script(self, binary: &Path) -> io::Result<Vec<u8>> {
-        Ok([
-            b"#!",
-            binary.as_os_str().as_encoded_bytes(),
-            b" __job\n",
-            BASE64_STANDARD.encode(self.encode()?).as_bytes(),
-            b"\n",
-        ]
-        .concat())
-    }
-
-    pub fn from_script(script: &str) -> Result<Self> {
+    pub fn from_script(script: &str) -> Result<Self, PayloadError> {
         Self::decode(script.lines().nth(1).unwrap_or_default())
     }
 
-    /// Compressed, since Slurm is slow with a large environment.
-    pub fn into_variables(self) -> io::Result<VariableList> {
-        let packed = lz4_flex::compress_prepend_size(&self.encode()?);
+    /// The variables for a step. They are compressed, since Slurm is slow with a large environment.
+    pub fn to_variables(&self) -> io::Result<VariableList> {
+        let packed = lz4_flex::compress_prepend_size(&serde_json::to_vec(self)?);
         let text = format!("{COMPRESSED}{}", BASE64_STANDARD.encode(packed));
-        Ok(text
-            .as_bytes()
-            .chunks(MAX_VARIABLE)
-            .enumerate()
-            .map(|(index, piece)| {
-                (format!("{VARIABLE_PREFIX}{index}"), String::from_utf8_lossy(piece).into_owned())
-            })
-            .collect())
+        let pieces = text.as_bytes().chunks(MAX_VARIABLE).map(String::from_utf8_lossy);
+        let names = (0..).map(|index| format!("{VARIABLE_PREFIX}{index}"));
+        Ok(names.zip(pieces.map(String::from)).collect())
     }
 
-    pub fn from_variables() -> Result<Self> {
-        Self::decode(
-            &(0..)
-                .map_while(|index| std::env::var(format!("{VARIABLE_PREFIX}{index}")).ok())
-                .collect::<String>(),
-        )
+    pub fn from_variables() -> Result<Self, PayloadError> {
+        let piece = |index| std::env::var(format!("{VARIABLE_PREFIX}{index}")).ok();
+        Self::decode(&(0..).map_while(piece).collect::<String>())
     }
+
+    fn decode(text: &str) -> Result<Self, PayloadError> {
+        let from_base64 = |text: &str| BASE64_STANDARD.decode(text.trim()).map_err(damaged);
+        let json = match text.strip_prefix(COMPRESSED) {
+            Some(text) => {
+                lz4_flex::decompress_size_prepended(&from_base64(text)?).map_err(damaged)?
+            }
+            None => from_base64(text)?,
+        };
+        Self::parse(&json)
+    }
+
+    fn parse(json: &[u8]) -> Result<Self, PayloadError> {
+        /// All that the versions are sure to have in common.
+        #[derive(Deserialize)]
+        struct Header {
+            version: u64,
+        }
+
+        let parsed = match serde_json::from_slice::<Header>(json).map_err(damaged)?.version {
+            0 => return Err(damaged("there is no version 0")),
+            1 => serde_json::from_slice(json).map(upgrade_from_1).and_then(serde_json::from_value),
+            VERSION => serde_json::from_slice(json),
+            newer => return Err(PayloadError::Newer(newer)),
+        };
+        parsed.map_err(|error| PayloadError::UnknownSetting(error.to_string()))
+    }
+}
+
+/// Removes what version 1 stored although its nodes made no use of it.
+fn upgrade_from_1(mut payload: Value) -> Value {
+    for (table, field) in [
+        ("/pin/policy", "limits"),
+        ("/pin/policy/network", "publish"),
+        ("/pin/policy/network", "host_ports"),
+    ] {
+        if let Some(table) = payload.pointer_mut(table).and_then(Value::as_object_mut) {
+            table.remove(field);
+        }
+    }
+    let agents = payload.pointer_mut("/pin/policy/agents").and_then(Value::as_array_mut);
+    for seeds in agents.into_iter().flatten().filter_map(|agent| agent.get_mut("seeds")) {
+        *seeds = json!([]);
+    }
+    payload
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const RELEASED_JOB: &str = include_str!("../../../tests/release/0.1.0/job");
+
+    fn released_json() -> Value {
+        let line = RELEASED_JOB.lines().nth(1).unwrap();
+        serde_json::from_slice(&BASE64_STANDARD.decode(line).unwrap()).unwrap()
+    }
+
+    fn current() -> Payload {
+        let Payload { context, work, .. } = Payload::from_script(RELEASED_JOB).unwrap();
+        Payload::new(context, work, true)
+    }
+
+    fn parse(json: &Value) -> Result<Payload, PayloadError> {
+        Payload::parse(json.to_string().as_bytes())
+    }
+
+    #[test]
+    fn nothing_that_a_node_uses_is_lost_from_a_released_payload() {
+        let mut written = serde_json::to_value(parse(&released_json()).unwrap()).unwrap();
+        let policy = written["pin"]["policy"].as_object_mut().unwrap();
+        assert_eq!(policy.remove("patterns"), Some(json!([])));
+        assert_eq!(written, upgrade_from_1(released_json()));
+    }
+
+    /// The JSON pointer of each struct. Of a list, only the first item is looked at.
+    fn structs(value: &Value, pointer: String) -> Vec<String> {
+        let is_map = ["/options", "/links", "/0/files"].iter().any(|name| pointer.ends_with(name));
+        match value {
+            Value::Array(items) if !items.is_empty() => structs(&items[0], pointer + "/0"),
+            Value::Object(fields) if !is_map => fields
+                .iter()
+                .flat_map(|(name, inner)| structs(inner, format!("{pointer}/{name}")))
+                .chain([pointer.clone()])
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    #[test]
+    fn an_unknown_field_is_refused_at_every_depth_and_in_every_version() {
+        let current = serde_json::to_value(current()).unwrap();
+        let pointers = structs(&current, String::new());
+        assert!(pointers.iter().any(|pointer| pointer == "/pin/policy/files/0/source"));
+        for known in [&released_json(), &current] {
+            parse(known).unwrap();
+            for pointer in &pointers {
+                let mut json = known.clone();
+                json.pointer_mut(pointer).unwrap()["stricter"] = true.into();
+                let Err(PayloadError::UnknownSetting(cause)) = parse(&json) else {
+                    panic!("a field in `{pointer}` was not refused")
+                };
+                assert!(cause.contains("stricter"), "{cause}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_named_whatever_else_it_holds() {
+        let newer = parse(&json!({"pin": "of another shape", "version": VERSION + 1}));
+        assert!(matches!(newer, Err(PayloadError::Newer(version)) if version == VERSION + 1));
+        for json in [json!({}), json!({"version": 0}), json!({"version": "2"})] {
+            assert!(matches!(parse(&json), Err(PayloadError::Damaged(_))), "{json}");
+        }
+    }
+
     #[test]
     fn a_steps_payload_is_read_with_or_without_compression() {
-        let payload = || Payload { jail_per_rank: true, ..Payload::default() };
-        let pieces = payload().into_variables().unwrap();
+        let pieces = current().to_variables().unwrap();
         let packed: String = pieces.iter().filter_map(|(_, piece)| piece.to_str()).collect();
-        for text in [&packed, &BASE64_STANDARD.encode(payload().encode().unwrap())] {
+        let plain = BASE64_STANDARD.encode(serde_json::to_vec(&current()).unwrap());
+        for text in [&packed, &plain] {
             assert!(Payload::decode(text).unwrap().jail_per_rank);
+            assert!(matches!(Payload::decode(&text[..40]), Err(PayloadError::Damaged(_))));
         }
-        assert!(Payload::decode(&packed[..40]).is_err());
     }
 }

@@ -9,16 +9,18 @@ use crate::slurm::{
 
 /// What a job or a step is to do. Only code inside a jail acts on it.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Work {
     /// For a batch job, the script's name and its arguments.
     pub arguments: Vec<OsBytes>,
     pub script: Option<OsBytes>,
     pub directory: String,
     pub environment: VariableList,
-    /// Whether that adds to a new jail's variables, as after `--export=NONE`, or replaces them.
+    /// Whether `environment` is added to a new jail's variables, as for `--export=NONE`. Otherwise
+    /// it replaces them.
     pub starts_afresh: bool,
-    /// These win over Slurm's own.
+    /// Variables such as `SLURM_SUBMIT_DIR`, which Slurm would set to describe our own submission.
+    /// These values replace Slurm's.
     pub restored: VariableList,
     /// Patterns for the files of the standard streams.
     pub input: Option<String>,
@@ -29,6 +31,7 @@ pub struct Work {
 }
 
 impl Work {
+    /// Whether `mpirun` is starting its daemon on another node.
     pub fn is_mpi_daemon(&self) -> bool {
         let program = self
             .arguments

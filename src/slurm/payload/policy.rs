@@ -1,0 +1,270 @@
+//! The policy as a payload stores it. Every name and word here is part of the format.
+//!
+//! A queued job outlives an upgrade. So never rename or remove anything here, and give a new field
+//! a default that means what the payloads without it meant.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::wire::{Wire, stored_as_is, wire_enum, wire_struct};
+use crate::{
+    policy::{
+        self, agent, credentials, environment, files,
+        hosts::HostPattern,
+        network, path_pattern,
+        seed::{HomePath, Seed},
+        slurm, source,
+    },
+    slurm::variables::OsBytes,
+};
+
+pub fn serialize<S: Serializer>(policy: &policy::Policy, to: S) -> Result<S::Ok, S::Error> {
+    Policy::pack(&policy.to_draft()).serialize(to)
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<policy::Policy, D::Error> {
+    Ok(Policy::deserialize(from)?.unpack().finish())
+}
+
+wire_struct! {
+    #[serde(default)]
+    Policy for policy::Draft {
+        profiles: Vec<String>,
+        config_dir: OsBytes,
+        state_dir: OsBytes,
+        files: Vec<FileRule>,
+        patterns: Vec<PatternRule>,
+        home: Sourced<Home>,
+        gpus: Option<Sourced<bool>>,
+        env: Environment,
+        network: Network,
+        secrets: Vec<SecretRule>,
+        git: Vec<(String, String)>,
+        filter: Sourced<Filter>,
+        filter_file: Option<Sourced<String>>,
+        nested: Sourced<bool>,
+        backend: Sourced<Backend>,
+        slurm: Slurm,
+        site: Site,
+        agents: Vec<Agent>,
+        agent_state: Sourced<StateScope>,
+    }
+    // Slurm sets a job's limits, and the user has seen the notices at submission.
+    left_out { limits, notices }
+}
+
+wire_enum! { Filter for policy::Filter { Default = "default", Strict = "strict" } }
+wire_enum! { Backend for policy::Backend { Namespaces = "namespaces", Landlock = "landlock" } }
+
+wire_struct! {
+    #[serde(default)]
+    Site for policy::Site {
+        devices: Vec<Sourced<String>>,
+        layers: Vec<Sourced<Layer>>,
+        syslog: bool,
+        is_offline: bool,
+    }
+}
+
+wire_enum! {
+    Layer for policy::Layer {
+        Namespaces = "namespaces",
+        Seccomp = "seccomp",
+        LandlockFiles = "landlock-files",
+        LandlockScopes = "landlock-scopes",
+        LandlockSockets = "landlock-sockets",
+    }
+}
+
+wire_struct! {
+    FileRule for files::FileRule {
+        access: Access,
+        path: OsBytes,
+        at: Option<OsBytes>,
+        optional: bool,
+        source: Source,
+    }
+    // Only a plan has matches. The node finds its own.
+    left_out { is_match }
+}
+
+wire_struct! {
+    PatternRule for path_pattern::PatternRule {
+        access: Access,
+        base: OsBytes,
+        glob: OsBytes,
+        optional: bool,
+        source: Source,
+    }
+}
+
+wire_enum! {
+    Access for files::Access {
+        Read = "read",
+        Write = "write",
+        Socket = "socket",
+        Device = "device",
+        Protect = "protect",
+        Hide = "hide",
+    }
+}
+
+wire_enum! { Home for files::Home { Private = "private", Temporary = "temporary", Read = "read" } }
+
+wire_struct! {
+    #[serde(default)]
+    Environment for environment::Environment { rules: Vec<VariableRule>, clean: Sourced<bool> }
+    // The values may be secrets. A job inherits the others from the jail that submits it.
+    left_out { set }
+}
+
+wire_struct! {
+    VariableRule for environment::VariableRule { pattern: String, blocks: bool, source: Source }
+}
+
+wire_struct! {
+    #[serde(default)]
+    Network for network::Network { mode: Sourced<Mode>, rules: Vec<HostRule>, learn: bool }
+    // These are ports of the machine on which the job was submitted.
+    left_out { publish, host_ports }
+}
+
+wire_struct! {
+    HostRule for network::HostRule { pattern: HostPattern, effect: Effect, source: Source }
+}
+
+wire_enum! { Mode for network::Mode { None = "none", Allowlist = "allowlist", Host = "host" } }
+
+wire_enum! {
+    Effect for network::Effect { Allow = "allow", DenyQuietly = "deny_quietly", Deny = "deny" }
+}
+
+wire_struct! {
+    /// It says where the node finds the secret, and never holds the value.
+    SecretRule for credentials::SecretRule {
+        name: String,
+        hosts: Vec<HostPattern>,
+        variables: Vec<String>,
+        file: Option<OsBytes>,
+        command: Vec<String>,
+        headers: Vec<String>,
+        exclusive: bool,
+        optional: bool,
+        source: Source,
+    }
+}
+
+wire_struct! {
+    #[serde(default)]
+    Slurm for slurm::Slurm {
+        enabled: Sourced<Option<bool>>,
+        scope: Sourced<Scope>,
+        job_network: Sourced<JobNetwork>,
+        options: BTreeMap<String, bool>,
+        client_paths: Vec<OsBytes>,
+        binary: Option<OsBytes>,
+        mail: Vec<String>,
+    }
+}
+
+wire_enum! { Scope for slurm::Scope { Jail = "jail", Project = "project", User = "user" } }
+wire_enum! { JobNetwork for slurm::JobNetwork { Inherit = "inherit", Host = "host" } }
+
+wire_struct! {
+    Agent for agent::Agent {
+        name: String,
+        commands: Vec<String>,
+        directories: Vec<String>,
+        links: BTreeMap<String, String>,
+        files: BTreeMap<String, String>,
+        arguments: Vec<String>,
+        subcommands: Vec<String>,
+        seeds: NoSeeds,
+        login: Option<Login>,
+        approvals: Option<Approvals>,
+    }
+}
+
+/// A job imports none of the host's agent state, because many nodes would race to copy it.
+/// The empty list lets release 0.1.0 parse far enough to say that the payload is too new.
+#[derive(Deserialize, Serialize)]
+struct NoSeeds([(); 0]);
+
+impl Wire<Vec<Seed>> for NoSeeds {
+    fn pack(_: &Vec<Seed>) -> Self {
+        Self([])
+    }
+
+    fn unpack(self) -> Vec<Seed> {
+        Vec::new()
+    }
+}
+
+wire_struct! {
+    Login for credentials::Login {
+        from: String,
+        to: String,
+        keep: Vec<String>,
+        access: String,
+        refresh: String,
+        identity: Option<String>,
+        key: Option<String>,
+        key_hosts: Vec<String>,
+        expiry: Option<String>,
+        issued: Option<String>,
+        scopes: Option<String>,
+        issuer: String,
+        requests: Vec<String>,
+        quiet: Vec<String>,
+        lock_directories: Vec<String>,
+        lock_files: Vec<String>,
+    }
+}
+
+wire_struct! { Approvals for agent::Approvals { from: String, list: String, to: HomePath } }
+stored_as_is!(HomePath);
+wire_enum! { StateScope for agent::StateScope { Project = "project", Shared = "shared" } }
+
+wire_struct! {
+    Source for source::Source { authority: Authority, origin: Arc<str>, line: Option<usize> }
+}
+
+wire_enum! {
+    Authority for source::Authority {
+        BuiltIn = "builtin",
+        User = "user",
+        Binding = "binding",
+        Project = "project",
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Sourced<W> {
+    value: W,
+    source: Source,
+}
+
+impl<T, W: Wire<T>> Wire<source::Sourced<T>> for Sourced<W> {
+    fn pack(source::Sourced { value, source }: &source::Sourced<T>) -> Self {
+        Self { value: W::pack(value), source: Source::pack(source) }
+    }
+
+    fn unpack(self) -> source::Sourced<T> {
+        source::Sourced { value: self.value.unpack(), source: self.source.unpack() }
+    }
+}
+
+/// In these tables, a field that a payload lacks has the policy's default.
+macro_rules! default_from_policy {
+    ($($name:ident),+) => {$(
+        impl Default for $name {
+            fn default() -> Self {
+                Self::pack(&Default::default())
+            }
+        }
+    )+};
+}
+
+default_from_policy!(Policy, Site, Environment, Network, Slurm);
