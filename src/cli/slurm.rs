@@ -12,12 +12,10 @@ use std::{
     process::ExitStatus,
 };
 
-use super::{
-    Outcome,
-    run::{Wish, launch, pass_on},
-};
+use super::{Outcome, run::pass_on};
 use crate::{
     jail::parcel::pack,
+    launch::{self, RunRequest},
     plan::{OWN_DIR, SLURM_COMMANDS},
     slurm::{
         broker::{allocation, listener},
@@ -33,18 +31,24 @@ use crate::{
     text::say,
 };
 
-/// `None` if the words are not for us.
+/// `None` if the words have nothing to do with Slurm.
 pub fn run(words: &[OsString]) -> Option<Outcome> {
     let name = Path::new(words.first()?).file_name()?.to_str()?;
     if SLURM_COMMANDS.contains(&name) {
-        return Some(
-            client::run(name, &words[1..])
-                .map_or_else(|error| Ok((say(format_args!("{name}: {error}")), 1).1), end_as),
-        );
+        return Some(client::run(name, &words[1..]).map_or_else(
+            |error| {
+                say(format_args!("{name}: {error}"));
+                // Slurm's commands fail with 1, which is what their callers expect.
+                Ok(1)
+            },
+            end_as,
+        ));
     }
     let (rest, number) = (words.get(2..)?, |word: &OsString| word.to_str()?.parse().ok());
     Some(match (words[1].to_str()?, rest) {
-        ("__slurm", [supervisor]) => listener::serve(number(supervisor)?).map(|()| 0),
+        ("__slurm", [supervisor]) => {
+            listener::serve(number(supervisor)?, launch::start_srun).map(|()| 0)
+        }
         ("__hold", []) => allocation::hold().map(|()| 0),
         ("__job", [script]) => std::fs::read_to_string(script)
             .map_err(Into::into)
@@ -91,13 +95,13 @@ fn launch_job(
         .chain(words)
         .map(Into::into)
         .collect();
-    let wish = Wish {
-        guest: &Default::default(),
+    let job_dir = Some(context.job_dir.as_path());
+    let request = RunRequest {
         command: &command,
         keep_fds,
         voice: Voice::Job,
-        report: None,
-        mark: Some(&context.job_dir),
+        job_dir,
+        ..Default::default()
     };
-    launch(&host, &context.policy, &project, &wish)
+    launch::run(host, &context.policy, &project, &request)
 }

@@ -4,7 +4,9 @@
 mod prepare;
 mod request;
 mod run;
+mod srun_jail;
 
 pub use prepare::preview;
 pub use request::RunRequest;
 pub use run::run;
+pub use srun_jail::start_srun;

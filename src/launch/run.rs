@@ -64,7 +64,7 @@ pub fn run(
         voice: request.voice,
         cgroup: cgroup.as_ref(),
         report: request.report,
-        mark: request.job_dir,
+        job_dir: request.job_dir,
         label: request.label.as_deref(),
     };
     Ok(run.supervise(Started { jail, network, terminal })?)

@@ -3,19 +3,24 @@
 use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStringExt, sync::LazyLock};
 
 use super::{
-    broker::scope,
+    broker::{
+        call::{BrokerState, authorise},
+        config::BrokerConfig,
+        scope,
+    },
     client::getopt,
     options::{OptionList, OptionTable},
     protocol::SlurmRequest,
     stream_files,
 };
+use crate::host::accounts::Accounts;
 
 static TABLES: LazyLock<BTreeMap<&str, OptionTable>> = LazyLock::new(|| {
     let tables = crate::plan::SLURM_COMMANDS.into_iter();
     tables.filter_map(|name| Some((name, OptionTable::of(name, &BTreeMap::new())?))).collect()
 });
 
-/// Whatever would be written out must read back as that one option, and an allowed one.
+/// Each word that would go to Slurm must parse back to that one option, and to an allowed one.
 fn check(table: &OptionTable, options: OptionList) {
     for (name, value) in options {
         if let Ok(word) = table.argument(&name, value.as_deref()) {
@@ -45,7 +50,24 @@ pub fn directives(bytes: &[u8]) {
     stream_files::expand(&script, |name| Some(name.into()));
 }
 
+/// With no Slurm and no state directory, the broker refuses whatever needs a listing or a submission.
+static BROKER: LazyLock<BrokerState> = LazyLock::new(|| {
+    let mut config = BrokerConfig::default();
+    config.context.clients = "/nonexistent".into();
+    BrokerState { config, user: Accounts::read().caller }
+});
+
 pub fn request(bytes: &[u8]) {
+    let Ok(request) = serde_json::from_slice::<SlurmRequest>(bytes) else { return };
+    for command in authorise(&BROKER, request).unwrap_or_default() {
+        for word in &command.arguments {
+            assert!(!word.contains(['\0', '\n']), "{word:?}");
+        }
+    }
+    request_parts(bytes);
+}
+
+fn request_parts(bytes: &[u8]) {
     let Ok(request) = serde_json::from_slice::<SlurmRequest>(bytes) else { return };
     let Some(table) = TABLES.get(request.command.as_str()) else { return };
     check(table, request.options);

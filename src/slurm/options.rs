@@ -1,4 +1,5 @@
-//! The options that a jail may give to Slurm, and the check of their values.
+//! The options that a jail may give to Slurm, and the check of their values. The tables are compiled
+//! from `agent-profiles/data/slurm.toml`.
 
 use std::collections::BTreeMap;
 
@@ -23,20 +24,25 @@ pub struct OptionSpec {
     pub name: String,
     pub arity: Arity,
     pub letter: Option<char>,
+    /// The input variables that stand for this option.
     pub variables: Vec<String>,
+    /// Why a jail cannot use it, if it cannot.
     pub refusal: Option<&'static str>,
 }
 
 pub struct OptionTable(Vec<OptionSpec>);
 
+/// Whether the client carries out this option inside the jail, so that Slurm never sees it.
 pub fn is_client_option(name: &str) -> bool {
     LOCAL.contains(&name)
 }
 
+/// Whether this variable only changes how Slurm's commands print.
 pub fn is_display_variable(name: &str) -> bool {
     DISPLAY_VARIABLES.contains(&name)
 }
 
+/// Whether `scontrol update` may change this setting of a job.
 pub fn is_job_key(key: &str) -> bool {
     JOB_KEYS.contains(&key)
 }
@@ -86,7 +92,7 @@ impl OptionTable {
         self.0.iter()
     }
 
-    /// The word for the real command, once the option and its value have passed.
+    /// Checks an option and its value, and returns the `--name=value` word for the real command.
     pub fn argument(&self, name: &str, value: Option<&str>) -> Result<String, String> {
         let spec = self
             .iter()
@@ -139,7 +145,7 @@ impl OptionSpec {
 
     fn check(&self, value: Option<&str>) -> Result<(), String> {
         let (name, text) = (self.name.as_str(), value.unwrap_or_default());
-        // These words choose tasks, where any other would name a file.
+        // Slurm may see a stream's option if it selects tasks. Any other value names a file.
         let is_stream = ["output", "error", "input"].contains(&name) && names_tasks(text);
         match self.refusal {
             Some(reason) => Err(format!("--{name} cannot be used in a jail: {reason}")),
@@ -155,13 +161,14 @@ impl OptionSpec {
     }
 }
 
+/// Whether the value of `--input`, `--output` or `--error` selects tasks rather than a file.
 pub fn names_tasks(text: &str) -> bool {
     text == "all"
         || text == "none"
         || (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-/// A line break could forge a line of a listing.
+/// Refuses control characters, since a line break in a job's name could forge a line of a listing.
 pub fn check_text(what: &str, text: &str) -> Result<(), String> {
     if text.len() > MAX_VALUE || text.contains(|c: char| c.is_control() && c != '\t') {
         return Err(format!("the value of {what} must be one line of at most {MAX_VALUE} bytes"));

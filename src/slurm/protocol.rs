@@ -1,4 +1,6 @@
-//! What the client tells the broker, and a task's shim the jail of its node.
+//! The messages between a client and its broker, and between a shim and its node's jail.
+//!
+//! In both, the caller sends a request and its standard streams, relays signals, and gets a status.
 
 use std::{
     collections::BTreeMap,
@@ -15,7 +17,7 @@ use crate::jail::{channel::Channel, parcel::pack};
 pub struct SlurmRequest {
     pub command: String,
     pub options: OptionList,
-    /// Input variables, which Slurm weighs less than options.
+    /// Slurm's input variables. They stay variables, because options override them.
     pub variables: BTreeMap<String, String>,
     pub operands: Vec<String>,
     pub work: Option<Work>,
@@ -49,10 +51,9 @@ impl SlurmRequest {
     }
 }
 
-/// From the side that asks.
 #[derive(Debug, Deserialize, Serialize)]
 pub enum FromCaller {
-    /// Carries a parcel, and says how many descriptors follow it.
+    /// Carries a memfd with the request, and says how many `Descriptor` messages follow.
     Open(usize),
     Descriptor,
     Signal(i32),
@@ -84,12 +85,13 @@ impl CallerChannel {
 }
 
 impl ServerChannel {
-    /// The parcel, the three standard streams, and one further descriptor if there is one.
+    /// Receives what [`CallerChannel::open`] sent: the request's file, the three standard streams,
+    /// and perhaps one more descriptor.
     pub fn opened(&self) -> io::Result<(OwnedFd, [OwnedFd; 3], Option<OwnedFd>)> {
-        let (FromCaller::Open(count @ 3..=4), Some(parcel)) = self.receive()? else {
+        let (FromCaller::Open(count @ 3..=4), Some(file)) = self.receive()? else {
             return Err(io::ErrorKind::InvalidData.into());
         };
         let next = || self.receive()?.1.ok_or(io::Error::from(io::ErrorKind::InvalidData));
-        Ok((parcel, [next()?, next()?, next()?], (count == 4).then(next).transpose()?))
+        Ok((file, [next()?, next()?, next()?], (count == 4).then(next).transpose()?))
     }
 }

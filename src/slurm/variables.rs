@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::expand::Variables;
 
-/// Bytes, which JSON holds as text where they are that.
+/// JSON holds these as a string if they are UTF-8, and otherwise as a list of numbers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum OsBytes {
@@ -17,7 +17,7 @@ pub enum OsBytes {
     Raw(Vec<u8>),
 }
 
-// Serde's `untagged` would first hold each byte in thirty.
+// A derived `untagged` would first buffer each byte as a value of about 30 bytes.
 impl<'de> Deserialize<'de> for OsBytes {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         serde_bytes::deserialize(from).map(|bytes| Self::new(OsString::from_vec(bytes)))

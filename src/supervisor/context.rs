@@ -34,7 +34,7 @@ pub struct Run<'a> {
     pub cgroup: Option<&'a Cgroup>,
     /// Where to write the run's summary.
     pub report: Option<&'a Path>,
-    pub mark: Option<&'a Path>,
+    pub job_dir: Option<&'a Path>,
     /// What a front end calls the run in its record.
     pub label: Option<&'a str>,
 }

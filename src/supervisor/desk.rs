@@ -89,8 +89,8 @@ impl<'a> Desk<'a> {
         }
         for (door, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
             if *door == Some(Service::Slurm) {
-                let Run { host, policy, plan, id, mark, .. } = self.run;
-                let config = BrokerConfig::new(host, policy, plan, &self.run.broker, id, *mark);
+                let Run { host, policy, plan, id, job_dir, .. } = self.run;
+                let config = BrokerConfig::new(host, policy, plan, &self.run.broker, id, *job_dir);
                 self.reception = broker::listener::open(listener, &config, self.record).ok();
                 if self.reception.is_none() {
                     // The client tells the user that it was hung up on.

@@ -9,17 +9,14 @@ use crate::{
     slurm::{Result, variables::VariableList},
 };
 
-/// The command of a real `salloc`. It reports the allocation, and holds it until the broker lets go.
+/// The command that the real `salloc` runs. It sends the allocation's variables to the broker on
+/// its stdin, and waits for the broker's word. `salloc` gives up the allocation when it returns.
 pub fn hold() -> Result<()> {
     let broker = Channel::<VariableList, ()>::from(stdio::stdin().as_fd().try_clone_to_owned()?);
-    broker.send(
-        &std::env::vars_os()
-            .filter(|(name, _)| {
-                name.as_encoded_bytes().starts_with(b"SLURM_") && name != "SLURM_CONF"
-            })
-            .collect(),
-        None,
-    )?;
+    let variables = std::env::vars_os()
+        .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SLURM_") && name != "SLURM_CONF");
+    broker.send(&variables.collect(), None)?;
+    // A broker that has died releases the allocation too.
     broker.receive().ok();
     Ok(())
 }

@@ -1,14 +1,18 @@
 //! Serves one call of a Slurm command, in a process of its own outside the jail.
 //!
-//! The request comes from the jail, whose client may be any program.
+//! Any program in the jail can send a request, so nothing relies on the client's own checks.
 
 use std::{fs::File, io::Write};
 
 use rustix::stdio;
 
 use super::{
-    command::SlurmCommand, config::BrokerConfig, sacctmgr::sacctmgr, scontrol::scontrol,
-    scope::JobFilter, submit::submit,
+    command::{SlurmCommand, StartSrun},
+    config::BrokerConfig,
+    sacctmgr::sacctmgr,
+    scontrol::scontrol,
+    scope::JobFilter,
+    submit::submit,
 };
 use crate::{
     host::accounts::Account,
@@ -23,16 +27,21 @@ use crate::{
 };
 
 /// What the brokers of one jail share.
-pub(super) struct BrokerState {
+pub struct BrokerState {
     pub config: BrokerConfig,
     pub user: Account,
 }
 
-/// Our standard streams become the caller's.
-pub(super) fn serve(server: &ServerChannel, state: &BrokerState, record: &Record) -> Result<()> {
-    let (parcel, [input, output, error], for_refusals) = server.opened()?;
+/// Takes the client's standard streams for its own, and runs the request unless that is refused.
+pub(super) fn serve(
+    server: &ServerChannel,
+    state: &BrokerState,
+    record: &Record,
+    start_srun: StartSrun,
+) -> Result<()> {
+    let (request_file, [input, output, error], refusal_stream) = server.opened()?;
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
-    let request: SlurmRequest = unpack(parcel)?;
+    let request: SlurmRequest = unpack(request_file)?;
     let name = format!("{:.20}", shown(&request.command).to_string());
     let options = request.options.iter().take(100).map(|(name, _)| format!(" --{name:.40}"));
     let summary = options.fold(name.clone(), |line, option| line + &option);
@@ -40,11 +49,13 @@ pub(super) fn serve(server: &ServerChannel, state: &BrokerState, record: &Record
         Ok(commands) => {
             record.write(Event::Slurm { command: summary, refusal: None });
             commands.into_iter().try_fold(0, |worst, command| {
-                command.run(&state.config.context, server).map(|status| status.max(worst))
+                command
+                    .run(&state.config.context, server, start_srun)
+                    .map(|status| status.max(worst))
             })
         }
         Err(refusal) => {
-            for_refusals.map(stdio::dup2_stderr).transpose()?;
+            refusal_stream.map(stdio::dup2_stderr).transpose()?;
             record.write(Event::Slurm {
                 command: summary,
                 refusal: Some(format!("{:.500}", refusal.to_string())),
@@ -54,7 +65,7 @@ pub(super) fn serve(server: &ServerChannel, state: &BrokerState, record: &Record
     };
     // Slurm's commands fail with 1, which is what their callers expect.
     let status = status.inspect_err(|error| say(format_args!("{name}: {error}"))).unwrap_or(1 << 8);
-    // The caller may be waiting for the end of its pipes, and need not wait for ours.
+    // Close our copies of the client's streams, since whoever reads them waits for their end.
     std::io::stdout().flush().ok();
     let null = File::options().write(true).open("/dev/null")?;
     stdio::dup2_stdout(&null).and(stdio::dup2_stderr(&null))?;
@@ -63,8 +74,8 @@ pub(super) fn serve(server: &ServerChannel, state: &BrokerState, record: &Record
     Ok(())
 }
 
-/// The real commands that a request comes to.
-fn authorise(
+/// Checks a request, and returns the real commands that carry it out.
+pub fn authorise(
     BrokerState { config, user }: &BrokerState,
     mut request: SlurmRequest,
 ) -> Result<Vec<SlurmCommand>> {

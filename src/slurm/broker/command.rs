@@ -7,9 +7,13 @@ use std::{
     process::{Command, Stdio},
 };
 
-use super::srun_jail::SrunJail;
 use crate::{
-    jail::channel::{Channel, Order, Report},
+    jail::{
+        Jail,
+        channel::{Channel, Order, Report},
+        network::SocketMaker,
+    },
+    policy::expand::Variables,
     slurm::{
         Result,
         payload::context::JobContext,
@@ -17,26 +21,39 @@ use crate::{
         variables::VariableList,
     },
     sys::{
+        events::wait_readable,
         process::set_soft_limit,
         signals::{self, Inherited, Mask, Signals},
-        wait_for,
     },
 };
 
+/// Changes what a command has printed.
 pub type Rewrite = Box<dyn Fn(String) -> Result<String>>;
+
+/// Starts the real `srun` in a jail, with these arguments and variables. `launch` provides it.
+pub type StartSrun = fn(&JobContext, &[String], Variables) -> Result<(Jail, SocketMaker)>;
 
 #[derive(Default)]
 pub struct SlurmCommand {
     name: String,
     pub arguments: Vec<String>,
     pub variables: VariableList,
-    /// In place of the client's stdin.
+    /// Replaces the client's stdin.
     pub input: Option<File>,
-    /// Applied to the output before the client gets any.
+    /// Applied to the whole output before the client gets any of it.
     pub rewrite: Option<Rewrite>,
-    /// Whether its command holds an allocation for the client.
+    /// Whether this is an `salloc` that runs [`super::allocation::hold`].
     pub holds_allocation: bool,
+    /// The client's limits, for a command that passes its own on to tasks.
     pub limits: Option<SoftLimits>,
+}
+
+/// What happens on the client's side while a command runs.
+enum ClientEvent {
+    Signal(i32),
+    Release,
+    /// The client or its supervisor has ended.
+    Gone,
 }
 
 impl SlurmCommand {
@@ -44,120 +61,154 @@ impl SlurmCommand {
         Self { name: name.into(), arguments: arguments.into_iter().collect(), ..Self::default() }
     }
 
-    fn command(&self, context: &JobContext) -> Command {
-        let mut command = Command::new(context.clients.join(&self.name));
-        command.env_clear().envs(context.base().iter());
-        command.args(&self.arguments).envs(self.variables.iter());
-        command
+    fn environment(&self, context: &JobContext) -> Variables {
+        let mut environment = context.base().to_map();
+        environment.extend(self.variables.to_map());
+        environment
     }
 
-    /// Its status and what it prints. Its errors go to the client.
+    fn process(&self, context: &JobContext) -> Command {
+        let mut process = Command::new(context.clients.join(&self.name));
+        process.args(&self.arguments).env_clear().envs(self.environment(context));
+        process
+    }
+
+    /// Returns its status and its output. Its errors go to the client.
     pub fn capture(&self, context: &JobContext) -> Result<(i32, String)> {
-        let output = self.command(context).stderr(Stdio::inherit()).output()?;
+        let output = self.process(context).stderr(Stdio::inherit()).output()?;
         Ok((output.status.into_raw(), String::from_utf8_lossy(&output.stdout).into()))
     }
 
     /// Returns the status as `wait` gives it.
-    pub fn run(self, context: &JobContext, client: &ServerChannel) -> Result<i32> {
+    pub fn run(
+        self,
+        context: &JobContext,
+        client: &ServerChannel,
+        start_srun: StartSrun,
+    ) -> Result<i32> {
         if let Some(rewrite) = &self.rewrite {
             let (status, text) = self.capture(context)?;
-            io::stdout()
-                .write_all(if text.is_empty() { text } else { rewrite(text)? }.as_bytes())?;
+            if !text.is_empty() {
+                io::stdout().write_all(rewrite(text)?.as_bytes())?;
+            }
             return Ok(status);
         }
-        for (resource, current) in
-            PROPAGATED_LIMITS.into_iter().zip(self.limits.into_iter().flatten())
-        {
-            set_soft_limit(None, resource, current);
+        // This process serves one call only, so it can take the client's limits for its own.
+        let limits = self.limits.into_iter().flatten();
+        for (resource, limit) in PROPAGATED_LIMITS.into_iter().zip(limits) {
+            set_soft_limit(None, resource, limit);
         }
         if self.name == "srun" {
-            return self.run_jailed(context, client);
-        }
-        Inherited::take_over()?;
-        let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
-        let supervisor = Signals::watch(Mask::of(libc::SIGTERM))?;
-        let (holder, far) = Channel::<(), VariableList>::pair()?;
-        let mut command = self.command(context);
-        if self.name == "salloc" && context.job_dir.exists() {
-            // It tells the controller where it runs, whatever --chdir says.
-            command.current_dir(&context.job_dir);
-        }
-        match &self.input {
-            Some(input) => command.stdin(input.try_clone()?),
-            None if self.holds_allocation => command.stdin(far.as_fd().try_clone_to_owned()?),
-            None => command.stdin(Stdio::inherit()),
-        };
-        let mut child = signals::spawn_unblocked(&mut command)?;
-        loop {
-            let [has_ended, has_allocation, has_message, supervisor_ended] = wait_for(
-                [children.as_fd(), holder.as_fd(), client.as_fd(), supervisor.as_fd()],
-                None,
-            )?;
-            if has_ended
-                && let Some(status) = children.next().and_then(|_| child.try_wait().transpose())
-            {
-                return Ok(status?.into_raw());
-            }
-            if has_allocation {
-                client.send(&ToCaller::Allocated(holder.receive()?.0), None).ok();
-            }
-            match next_from_client(client, has_message, supervisor_ended) {
-                Some(Ok(FromCaller::Signal(signal))) => {
-                    drop(signals::send(child.id() as i32, signal))
-                }
-                Some(Ok(FromCaller::Release)) => holder.send(&(), None)?,
-                Some(Err(())) => {
-                    // `salloc` gives up its allocation on this.
-                    signals::send(child.id() as i32, libc::SIGHUP)?;
-                    holder.send(&(), None)?;
-                    return Ok(child.wait()?.into_raw());
-                }
-                _ => {}
-            }
+            let (jail, _sockets) = start_srun(context, &self.arguments, self.environment(context))?;
+            follow_srun(&jail, client)
+        } else {
+            self.run_as_child(context, client)
         }
     }
 
-    fn run_jailed(self, context: &JobContext, client: &ServerChannel) -> Result<i32> {
-        let srun_jail = SrunJail::start(context, &self.arguments, &self.variables)?;
+    fn run_as_child(&self, context: &JobContext, client: &ServerChannel) -> Result<i32> {
         Inherited::take_over()?;
-        let jail = &srun_jail.jail;
-        let (supervisor, mut has_client) = (Signals::watch(Mask::of(libc::SIGTERM))?, true);
-        loop {
-            let [has_report, has_message, supervisor_ended] = if has_client {
-                wait_for([jail.channel().as_fd(), client.as_fd(), supervisor.as_fd()], None)?
-            } else {
-                [true, false, false]
-            };
-            match has_report.then(|| jail.report()).transpose()? {
-                Some((Report::Exited(status), _)) => return Ok(i32::from(status) << 8),
-                Some((Report::Killed(signal), _)) => return Ok(signal),
-                Some((Report::Failed(error), _)) => return Err(error.into()),
-                Some((Report::CannotExecute(errno), _)) => {
-                    return Err(io::Error::from_raw_os_error(errno).into());
-                }
-                _ => {}
+        let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
+        let supervisor = Signals::watch(Mask::of(libc::SIGTERM))?;
+        let (holder, holders_end) = Channel::<(), VariableList>::pair()?;
+        let mut process = self.process(context);
+        if self.name == "salloc" && context.job_dir.exists() {
+            // `salloc` reports its own working directory to the controller, whatever --chdir says.
+            process.current_dir(&context.job_dir);
+        }
+        match &self.input {
+            Some(input) => process.stdin(input.try_clone()?),
+            None if self.holds_allocation => {
+                process.stdin(holders_end.as_fd().try_clone_to_owned()?)
             }
-            let signal = match next_from_client(client, has_message, supervisor_ended) {
-                Some(Ok(FromCaller::Signal(signal))) => signal,
-                // On this it cancels its step.
-                Some(Err(())) => (has_client = false, libc::SIGTERM).1,
-                _ => continue,
-            };
-            jail.order(&Order::Signal { signal, job: false });
+            None => process.stdin(Stdio::inherit()),
+        };
+        let mut child = signals::spawn_unblocked(&mut process)?;
+        let pid = child.id() as i32;
+        loop {
+            let watched = [children.as_fd(), holder.as_fd(), client.as_fd(), supervisor.as_fd()];
+            let [has_ended, has_allocation, has_message, supervisor_ended] =
+                wait_readable(watched, None)?;
+            if has_ended
+                && children.next().is_some()
+                && let Some(status) = child.try_wait()?
+            {
+                return Ok(status.into_raw());
+            }
+            if has_allocation {
+                // If the client is gone, the next event says so.
+                client.send(&ToCaller::Allocated(holder.receive()?.0), None).ok();
+            }
+            match client_event(client, has_message, supervisor_ended) {
+                Some(ClientEvent::Signal(signal)) => {
+                    // The client may name a signal that does not exist.
+                    signals::send(pid, signal).ok();
+                }
+                Some(ClientEvent::Release) => holder.send(&(), None)?,
+                Some(ClientEvent::Gone) => {
+                    // SIGHUP ends the command, and makes `salloc` give up its allocation.
+                    signals::send(pid, libc::SIGHUP)?;
+                    holder.send(&(), None)?;
+                    return Ok(child.wait()?.into_raw());
+                }
+                None => {}
+            }
         }
     }
 }
 
-/// What the client wants, if anything, or an error once it or its supervisor is gone.
-fn next_from_client(
+/// Relays the client's signals to the `srun` in `jail`, and returns its status.
+fn follow_srun(jail: &Jail, client: &ServerChannel) -> Result<i32> {
+    Inherited::take_over()?;
+    let supervisor = Signals::watch(Mask::of(libc::SIGTERM))?;
+    let send = |signal| jail.order(&Order::Signal { signal, job: false });
+    loop {
+        let watched = [jail.channel().as_fd(), client.as_fd(), supervisor.as_fd()];
+        let [has_report, has_message, supervisor_ended] = wait_readable(watched, None)?;
+        if has_report && let Some(status) = next_status(jail)? {
+            return Ok(status);
+        }
+        match client_event(client, has_message, supervisor_ended) {
+            Some(ClientEvent::Signal(signal)) => send(signal),
+            Some(ClientEvent::Gone) => break,
+            Some(ClientEvent::Release) | None => {}
+        }
+    }
+    // On SIGTERM `srun` cancels its step. If it were killed with its jail, the step would run on.
+    send(libc::SIGTERM);
+    loop {
+        if let Some(status) = next_status(jail)? {
+            return Ok(status);
+        }
+    }
+}
+
+/// Waits for the jail's next report, and returns the command's status if that has ended.
+fn next_status(jail: &Jail) -> Result<Option<i32>> {
+    match jail.report()?.0 {
+        Report::Exited(status) => Ok(Some(i32::from(status) << 8)),
+        Report::Killed(signal) => Ok(Some(signal)),
+        Report::Failed(error) => Err(error.into()),
+        Report::CannotExecute(errno) => Err(io::Error::from_raw_os_error(errno).into()),
+        _ => Ok(None),
+    }
+}
+
+fn client_event(
     client: &ServerChannel,
     has_message: bool,
     supervisor_ended: bool,
-) -> Option<std::result::Result<FromCaller, ()>> {
-    match has_message.then(|| client.receive()) {
-        _ if supervisor_ended => Some(Err(())),
-        // A stopped command would never end.
-        Some(Ok((FromCaller::Signal(signal), _))) if signals::stops(signal) => None,
-        received => received.map(|received| received.map(|(call, _)| call).map_err(drop)),
+) -> Option<ClientEvent> {
+    if supervisor_ended {
+        return Some(ClientEvent::Gone);
+    }
+    match has_message.then(|| client.receive())? {
+        // A signal that stops the command is not passed on, since it would then never end.
+        Ok((FromCaller::Signal(signal), _)) if !signals::stops(signal) => {
+            Some(ClientEvent::Signal(signal))
+        }
+        Ok((FromCaller::Release, _)) => Some(ClientEvent::Release),
+        Ok(_) => None,
+        Err(_) => Some(ClientEvent::Gone),
     }
 }

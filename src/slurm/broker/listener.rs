@@ -1,7 +1,7 @@
-//! Takes a jail's Slurm calls, and forks a broker for each.
+//! Accepts a jail's Slurm calls, and forks a broker for each.
 //!
-//! It is a process of its own, as the supervisor has threads and real keys. The first call starts
-//! it, and it ends with the supervisor.
+//! The supervisor cannot fork them itself, because it has threads and holds real keys. It starts
+//! this process at the jail's first call, and this process ends with the supervisor.
 
 use std::{
     fs::File,
@@ -18,6 +18,7 @@ use rustix::{
 
 use super::{
     call::{self, BrokerState},
+    command::StartSrun,
     config::BrokerConfig,
 };
 use crate::{
@@ -26,24 +27,25 @@ use crate::{
     records::Record,
     slurm::{Result, fork::fork_in_own_group},
     sys::{
+        events::wait_readable,
         helper::{Helper, end_with},
         process::reap,
         signals::{Inherited, Mask, Signals},
-        wait_for,
     },
 };
 
 /// How many calls a jail may have under way.
 const MAX_CALLS: usize = 512;
 
+/// Starts the listener process, which takes over the socket `listener`.
 pub fn open(listener: &OwnedFd, config: &BrokerConfig, record: &Record) -> io::Result<Helper> {
     let record = record.share().map_or(Stdio::null(), Into::into);
     Helper::start("__slurm", [listener.try_clone()?.into(), pack(config)?.into(), record])
 }
 
-/// Its standard streams are the listener, the charge and the record. A call that cannot be served
-/// is hung up on.
-pub fn serve(supervisor: i32) -> Result<()> {
+/// The listener process. Its stdin is the socket, its stdout the configuration, and its stderr the
+/// run's record. If a call cannot be served, its connection is closed.
+pub fn serve(supervisor: i32, start_srun: StartSrun) -> Result<()> {
     end_with(supervisor, Signal::KILL)?;
     Inherited::take_over()?;
     let signals = Signals::watch(Mask::ALL)?;
@@ -56,7 +58,7 @@ pub fn serve(supervisor: i32) -> Result<()> {
     stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null))?;
     let mut running = 0;
     loop {
-        let [has_connection, _] = wait_for([listener.as_fd(), signals.as_fd()], None)?;
+        let [has_connection, _] = wait_readable([listener.as_fd(), signals.as_fd()], None)?;
         if signals.next().is_some_and(|received| received.signal == libc::SIGTERM) {
             return Ok(());
         }
@@ -64,14 +66,19 @@ pub fn serve(supervisor: i32) -> Result<()> {
         if has_connection
             && let Ok(call) = accept_with(&listener, SocketFlags::CLOEXEC)
             && running < MAX_CALLS
-            && fork_broker(call, state, &record).is_ok()
+            && fork_broker(call, state, &record, start_srun).is_ok()
         {
             running += 1;
         }
     }
 }
 
-fn fork_broker(call: OwnedFd, state: &BrokerState, record: &OwnedFd) -> io::Result<Pid> {
+fn fork_broker(
+    call: OwnedFd,
+    state: &BrokerState,
+    record: &OwnedFd,
+    start_srun: StartSrun,
+) -> io::Result<Pid> {
     let own = getpid().as_raw_pid();
     fork_in_own_group(&[call.as_raw_fd(), record.as_raw_fd()], || {
         // A client can pass us its own end of the connection, which then never closes. So the
@@ -79,6 +86,6 @@ fn fork_broker(call: OwnedFd, state: &BrokerState, record: &OwnedFd) -> io::Resu
         end_with(own, Signal::TERM)?;
         let record =
             Record::join(record.try_clone()?.into(), state.config.context.policy.site.syslog)?;
-        call::serve(&call.into(), state, &record).map(|()| 0)
+        call::serve(&call.into(), state, &record, start_srun).map(|()| 0)
     })
 }

@@ -3,13 +3,12 @@
 
 pub mod allocation;
 pub(super) mod call;
-mod command;
+pub(super) mod command;
 pub mod config;
 pub mod listener;
 mod node_binary;
 mod sacctmgr;
 mod scontrol;
 pub(super) mod scope;
-mod srun_jail;
 mod submit;
 mod words;

@@ -1,4 +1,4 @@
-//! `scontrol` and `sacctmgr`, of whose languages a jail may speak a small part.
+//! `scontrol`, which a jail may use to show the cluster, and to show and change the jobs in its scope.
 
 use std::collections::BTreeMap;
 
@@ -18,6 +18,7 @@ use crate::{
     text::shown,
 };
 
+/// What `show` may list. None of these tells of any job.
 const PUBLIC_ENTITIES: [&str; 9] = [
     "config",
     "nodes",
@@ -81,7 +82,7 @@ pub fn scontrol(scope: &JobFilter, request: &SlurmRequest) -> Result<Vec<SlurmCo
                 }
                 checked.push(setting);
             }
-            // Without an id, a name would choose the jobs.
+            // Without an id, Slurm would select jobs by `Name=`, in the scope or not.
             if has_job { with(&checked)? } else { return Err("name the job with JobId=".into()) }
         }
         (_, lists @ [_, ..]) if verb != "ping" && verb != "version" => {
@@ -132,7 +133,8 @@ fn show_jobs(
     ids.iter().map(show).collect()
 }
 
-/// Shows the script, the directory and the files that the user gave, which only the payload knows.
+/// Slurm knows only our binary, job directory and log. This replaces them, in the output of
+/// `show job`, by the script, directory and files from the job's payload.
 fn with_own_paths(context: &JobContext, id: &str, text: String) -> String {
     let script = text.contains(" BatchFlag=0 ").then(String::new).or_else(|| {
         SlurmCommand::new("scontrol", ["write", "batch_script", id, "-"].map(String::from))

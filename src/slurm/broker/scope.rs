@@ -10,9 +10,11 @@ use crate::{
     text::{say, shown},
 };
 
-/// Above every real id. Two, as for a single unknown id `squeue` fails.
+/// Stands for an empty list, which Slurm would read as "all jobs". No job has these ids. There are
+/// two, because `squeue` fails when it is given a single unknown id.
 const NO_JOBS: &str = "2147483646,2147483647";
 
+/// Limits Slurm's commands to the jobs in `slurm.scope`.
 pub struct JobFilter<'a> {
     pub context: &'a JobContext,
     pub user: &'a Account,
@@ -21,11 +23,11 @@ pub struct JobFilter<'a> {
 
 #[derive(Default)]
 pub struct JobIds {
-    /// Each job's id, and for a task of an array the array's.
+    /// The id of each job. An array counts as one job.
     pub whole: BTreeSet<u32>,
-    /// Those, and the ids that the tasks have of their own.
+    /// The same ids, and the separate id of each task of an array.
     pub all: BTreeSet<u32>,
-    /// How many of the user's unfinished jobs are outside.
+    /// How many of the user's unfinished jobs are outside the scope.
     outside: usize,
 }
 
@@ -53,7 +55,7 @@ pub fn items(list: &str) -> Vec<&str> {
     parts.collect()
 }
 
-/// The commands that list jobs split at every comma.
+/// Splits at every comma, in brackets too, as the commands that list jobs do.
 fn words(list: &str) -> Vec<&str> {
     list.split(',').collect()
 }
@@ -126,10 +128,12 @@ impl JobFilter<'_> {
         )
     }
 
+    /// The jobs that the controller knows, with those that have recently ended.
     pub fn known(&self) -> Result<JobIds> {
         self.queued(["--states=all".into()])
     }
 
+    /// Fails unless each of these jobs is in the scope.
     pub fn require(&self, ids: &[&str]) -> Result<()> {
         let jobs = self.known()?;
         match ids.iter().find(|id| !jobs.has(id)) {
@@ -152,7 +156,8 @@ impl JobFilter<'_> {
         }
     }
 
-    /// `None` if there is nothing to do.
+    /// The real command for a listing or for `scancel`, limited to the user's jobs in the scope.
+    /// `None` if there is no job to cancel.
     pub fn restrict(&self, request: &mut SlurmRequest) -> Result<Option<SlurmCommand>> {
         let names_user = ["user", "users", "uid", "me"].iter().any(|name| request.has(name));
         for (_, list) in request
@@ -161,7 +166,8 @@ impl JobFilter<'_> {
         {
             list.map_or(Ok(()), |list| self.check_users(&list))?;
         }
-        // These take an optional value, and then the next word all the same.
+        // In these commands the value of `--jobs` is optional, yet Slurm also takes it from the
+        // next word, as in `squeue -j 12`.
         let operand = (["squeue", "sprio", "sstat"].contains(&request.command.as_str())
             && request.operands.len() == 1)
             .then(|| request.operands.remove(0));
@@ -217,6 +223,7 @@ impl JobFilter<'_> {
         Ok(Some(command))
     }
 
+    /// The jobs in the accounting database that this request for `sacct` could list.
     fn accounted(&self, request: &SlurmRequest, named: Option<&str>) -> Result<JobIds> {
         let window = request
             .options
@@ -259,13 +266,13 @@ impl JobFilter<'_> {
         } else {
             ids.extend(self.queued(filters)?.whole.iter().map(u32::to_string));
         }
-        // With no id it would cancel all that pass the filters.
+        // Without an id, `scancel` would cancel all jobs that pass the filters, in the scope or not.
         command.arguments.extend(ids.iter().cloned());
         Ok(Some(command).filter(|_| !ids.is_empty()))
     }
 }
 
-/// Some releases of Slurm ignore every filter when they print JSON.
+/// Keeps only these jobs in a listing. Some releases of Slurm ignore `--jobs` when they print JSON.
 pub fn filter_json(ids: BTreeSet<u32>) -> Rewrite {
     Box::new(move |text| {
         let mut answer: serde_json::Value = serde_json::from_str(&text)?;

@@ -6,7 +6,7 @@ pub fn refuse<T>(words: &[String]) -> Result<T> {
     Err(format!("`{:.100}` cannot be used in a jail", shown(&words.join(" ")).to_string()).into())
 }
 
-/// The full word, as Slurm takes abbreviations in any letter case.
+/// The known word that `word` stands for. Slurm accepts abbreviations, in any letter case.
 pub fn one_of(word: &str, known: &[&'static str]) -> Option<&'static str> {
     let word = word.to_lowercase();
     let abbreviated = || known.iter().find(|full| word.len() >= 3 && full.starts_with(&word));

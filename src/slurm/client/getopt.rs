@@ -32,7 +32,7 @@ pub fn parse(
                 (Arity::Nothing, Some(_)) => return Err(format!("--{} takes no value", spec.name)),
                 (_, attached) => attached.map(String::from),
             };
-            // A jail's jobs are all on this cluster, so asking about every cluster comes to the same.
+            // All of a jail's jobs are on this cluster, so a query gives the same without `--clusters=all`.
             if permutes && spec.name == "clusters" && value.as_deref() == Some("all") {
                 return Ok(());
             }
@@ -77,7 +77,7 @@ fn by_name<'t>(table: &'t OptionTable, name: &str) -> Result<&'t OptionSpec, Str
             &format!("--{name}"),
             &suggestion(name, table.iter().map(|spec| spec.name.as_str())),
         )),
-        // Slurm has two names for some options, and then takes what is short for both.
+        // Some options have a singular and a plural name, and an abbreviation of both is accepted.
         (_, [short, long]) if long.name.strip_prefix(&short.name) == Some("s") => Ok(short),
         _ => Err(format!("--{} is ambiguous; write it in full", shown(name))),
     }
@@ -126,7 +126,8 @@ pub fn directives(
     }
 }
 
-/// Slurm's own rules: quotes, backslashes, and `#` for a comment.
+/// Splits a directive into words as Slurm does, with quotes, backslashes and `#` for a comment.
+/// `None` if a quote is not closed.
 fn split(line: &str) -> Option<Vec<OsString>> {
     let (mut words, mut word, mut quote, mut rest) =
         (Vec::new(), None::<String>, None, line.chars());

@@ -1,4 +1,5 @@
-//! What runs in a jail under the name of a Slurm command.
+//! What runs in a jail under the name of a Slurm command. It parses the words and reads the files
+//! that they name, so that the broker outside has to do neither.
 
 pub(super) mod getopt;
 mod submission;
@@ -20,8 +21,8 @@ use super::{
 use crate::{
     plan::{OWN_DIR, view::Service},
     sys::{
+        events::wait_readable,
         signals::{self, Inherited, Mask, Signals},
-        wait_for,
     },
     text::shown,
 };
@@ -60,7 +61,7 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
                 .extend(std::env::var("SLURM_JOB_NODELIST").or(std::env::var("SLURM_NODELIST")));
         }
     }
-    // In the jail, the command of `salloc` is our own child.
+    // Only `salloc` still has this option. We start its command ourselves, in that directory.
     let directory = request.take("chdir");
     request.options.retain(|(name, value)| {
         !is_client_option(name) || value.as_deref().is_some_and(names_tasks)
@@ -69,24 +70,23 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
         .map_err(|error| format!("cannot reach the broker: {error}; start the jail again"))?;
     let own = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
     let streams = [0, 1, 2].map(|index| files[index].as_ref().map_or(own[index], AsFd::as_fd));
-    // `mpirun` throws our errors away, so a refusal goes where its own do.
-    let is_daemon = request.work.as_ref().is_some_and(|work| work.is_mpi_daemon());
-    let parents = is_daemon
-        .then(|| {
-            std::fs::File::options()
-                .append(true)
-                .open(format!("/proc/{}/fd/2", std::os::unix::process::parent_id()))
-                .ok()
-        })
-        .flatten();
+    let is_mpi_daemon = request.work.as_ref().is_some_and(|work| work.is_mpi_daemon());
+    // `mpirun` discards the errors of the `srun` that it starts, so a refusal goes to its own stderr.
+    let refusal_stream = is_mpi_daemon.then(parents_stderr).flatten();
     broker.open(
         &request,
-        &Vec::from_iter(streams.into_iter().chain(parents.as_ref().map(AsFd::as_fd))),
+        &Vec::from_iter(streams.into_iter().chain(refusal_stream.as_ref().map(AsFd::as_fd))),
     )?;
     follow(&broker, &request, &operands, directory)
 }
 
-/// A variable for an option that we act on becomes that option. The others go to Slurm as they are.
+fn parents_stderr() -> Option<std::fs::File> {
+    let path = format!("/proc/{}/fd/2", std::os::unix::process::parent_id());
+    std::fs::File::options().append(true).open(path).ok()
+}
+
+/// Reads Slurm's input variables, such as `SBATCH_OUTPUT`. If the client handles the option that
+/// one stands for, it becomes that option. The others go to Slurm as variables.
 fn read_variables(table: &OptionTable, request: &mut SlurmRequest) -> Result<()> {
     for spec in table.iter() {
         for (name, value) in
@@ -109,7 +109,8 @@ fn read_variables(table: &OptionTable, request: &mut SlurmRequest) -> Result<()>
     Ok(())
 }
 
-/// Relays signals until the real command, and the command of an allocation, have ended.
+/// Relays signals until the real command has ended. For `salloc` it also starts the user's
+/// `command` once the allocation is granted, and waits for that.
 fn follow(
     broker: &CallerChannel,
     request: &SlurmRequest,
@@ -120,7 +121,7 @@ fn follow(
     let signals = Signals::watch(Mask::ALL)?;
     let (mut child, mut own_status): (Option<Child>, _) = (None, None);
     loop {
-        let [has_answer, has_signal] = wait_for([broker.as_fd(), signals.as_fd()], None)?;
+        let [has_answer, has_signal] = wait_readable([broker.as_fd(), signals.as_fd()], None)?;
         match (has_signal.then(|| signals.next()).flatten(), &mut child) {
             (Some(received), Some(running)) if received.signal == libc::SIGCHLD => {
                 if let Some(status) = running.try_wait()? {
@@ -128,9 +129,9 @@ fn follow(
                     broker.send(&FromCaller::Release, None)?;
                 }
             }
-            // What the terminal sent has reached it too.
-            (Some(received), Some(running)) => {
-                drop(received.sender.map(|_| signals::send(running.id() as i32, received.signal)))
+            // A signal with no sender came from the terminal, and has reached the child too.
+            (Some(received), Some(running)) if received.sender.is_some() => {
+                signals::send(running.id() as i32, received.signal).ok();
             }
             (Some(received), None) if received.signal == libc::SIGTSTP => {
                 signals::suffer(std::process::id() as i32, libc::SIGTSTP)?
@@ -138,7 +139,8 @@ fn follow(
             (Some(received), None)
                 if ![libc::SIGCHLD, libc::SIGCONT].contains(&received.signal) =>
             {
-                drop(broker.send(&FromCaller::Signal(received.signal), None))
+                // If the broker is gone, receiving from it says so.
+                broker.send(&FromCaller::Signal(received.signal), None).ok();
             }
             _ => {}
         }
@@ -174,22 +176,12 @@ fn follow(
     }
 }
 
-/// The allocation has ended before its command.
+/// Waits for a command whose allocation has ended first, and signals it if `--kill-command` says so.
 fn wait_after_allocation(mut child: Child, request: &SlurmRequest) -> io::Result<ExitStatus> {
     if request.has("kill-command") {
-        let named = request.value("kill-command").map(|name| name.trim_start_matches("SIG"));
-        let by_name = |name: &str| {
-            format!("SIG{name}")
-                .parse::<nix::sys::signal::Signal>()
-                .ok()
-                .map(|signal| signal as i32)
-        };
-        signals::send(
-            child.id() as i32,
-            named
-                .and_then(|name| name.parse().ok().or_else(|| by_name(name)))
-                .unwrap_or(libc::SIGTERM),
-        )?;
+        let named = request.value("kill-command");
+        let signal = named.and_then(|name| name.parse().ok().or_else(|| signals::by_name(name)));
+        signals::send(child.id() as i32, signal.unwrap_or(libc::SIGTERM))?;
     }
     child.wait()
 }

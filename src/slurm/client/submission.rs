@@ -30,7 +30,7 @@ use crate::{
 
 const MAX_SCRIPT: u64 = 2 << 20;
 
-/// Fills in the request's work. Returns the files that take the place of our own streams.
+/// Fills in the request's work. Returns the files that `srun` gets in place of our standard streams.
 pub fn prepare(
     table: &OptionTable,
     request: &mut SlurmRequest,
@@ -97,11 +97,13 @@ pub fn prepare(
     Ok(files)
 }
 
+/// Whether this `srun` runs in an existing allocation.
 fn is_step(request: &SlurmRequest) -> bool {
     request.command == "srun"
         && (request.has("jobid") || request.variables.contains_key("SLURM_JOB_ID"))
 }
 
+/// Also adds the script's directives to the request's options.
 fn read_script(
     table: &OptionTable,
     request: &mut SlurmRequest,
@@ -127,7 +129,7 @@ fn read_script(
     }
     let mut options =
         getopt::directives(table, &String::from_utf8_lossy(&script), request.has("ignore-pbs"))?;
-    // The command line outranks a variable, and that a directive.
+    // As in Slurm, the command line overrides an input variable, which overrides a directive.
     let is_outranked = |name: &str| {
         table.iter().any(|spec| {
             spec.name == name
@@ -139,7 +141,7 @@ fn read_script(
     Ok(OsBytes::new(OsString::from_vec(script)))
 }
 
-/// Reads the files of node names here, where only the jail's own can be.
+/// Replaces each file of node names by the names in it. Slurm would read the file outside the jail.
 fn list_nodes(request: &mut SlurmRequest) -> Result<()> {
     let from_file = request
         .take("nodefile")
@@ -166,7 +168,7 @@ fn list_nodes(request: &mut SlurmRequest) -> Result<()> {
     Ok(())
 }
 
-/// Slurm would name it after our binary.
+/// Gives the job the name that Slurm would give it natively. Otherwise it is named after our binary.
 fn name_job(request: &mut SlurmRequest, operands: &[OsString], work: &mut Work) {
     let is_named =
         request.variables.keys().any(|name| name.ends_with("_JOB_NAME")) && !is_step(request);
@@ -192,6 +194,7 @@ fn name_job(request: &mut SlurmRequest, operands: &[OsString], work: &mut Work) 
     );
 }
 
+/// Applies `--export` and `--export-file` to our variables, which gives the job's.
 fn export(request: &mut SlurmRequest, work: &mut Work) -> Result<()> {
     let (list, file) = (request.take("export"), request.take("export-file"));
     let mut items = Vec::new();
@@ -217,7 +220,7 @@ fn export(request: &mut SlurmRequest, work: &mut Work) -> Result<()> {
     let given = items.iter().filter_map(|item| item.split_once('='));
     let mut variables: Vec<(OsString, OsString)> =
         given.map(|(name, value)| (name.into(), value.into())).collect();
-    // The later one wins, which for `sbatch` is the given value and for `srun` the caller's own.
+    // The later entry wins. `sbatch` prefers a value in `--export`, and `srun` the caller's own.
     let at = if request.command == "sbatch" { 0 } else { variables.len() };
     variables.splice(at..at, env::vars_os().filter(|(name, _)| is_exported(name)));
     if let Some(file) = file {
@@ -239,7 +242,7 @@ fn export(request: &mut SlurmRequest, work: &mut Work) -> Result<()> {
     Ok(())
 }
 
-/// The job's jail has temporary directories of its own, and whatever is written there is lost.
+/// Refuses an output file that the job could not write, or that would vanish with the job's jail.
 fn check_persistent(path: &Path) -> Result<()> {
     let Some((dir, found)) = path
         .ancestors()

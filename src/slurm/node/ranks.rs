@@ -1,4 +1,5 @@
-//! The command of a node's jail. It starts a task for each shim that calls, and ends with the last.
+//! The command of a node's jail. It starts a task for each shim that connects, and ends with the
+//! last task.
 
 use std::{
     collections::HashMap,
@@ -8,7 +9,6 @@ use std::{
 };
 
 use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
     net::{SocketFlags, accept_with},
     process::Pid,
     stdio,
@@ -21,94 +21,118 @@ use crate::{
         protocol::{FromCaller, ServerChannel, ToCaller},
     },
     sys::{
+        events::Events,
         process::reap,
         signals::{self, Inherited, Mask, Signals},
     },
     text::say,
 };
 
-/// Slurm signals either a task's first process, which is the shim, or all of its processes. A
-/// signal that we too get within this time is taken to be of the second kind, and not sent again.
+/// Slurm signals either a task's first process, which is the shim, or all of its processes. In the
+/// second case the task has the signal already, and so have we. So a shim's signal is held back
+/// for this long, and passed on only if we have not received it too.
 const SIGNAL_DELAY: Duration = Duration::from_millis(100);
 
 struct Rank {
     shim: ServerChannel,
     task: Pid,
-    /// Signals that the shim got, and when.
+    /// The signals from the shim that are held back, and when each arrived.
     pending: Vec<(i32, Instant)>,
 }
 
-/// Its stdin is the listener.
+#[derive(PartialEq)]
+enum Event {
+    Connection,
+    Signal,
+    /// From the shim of the rank at this index.
+    Message(usize),
+}
+
+/// Stdin is the socket that the shims connect to.
 pub fn serve() -> io::Result<()> {
     Inherited::take_over()?;
     let signals = Signals::watch(Mask::ALL)?;
-    let (mut ranks, mut last_received) = (Vec::<Rank>::new(), HashMap::new());
+    let (mut ranks, mut from_slurm) = (Vec::<Rank>::new(), HashMap::new());
     loop {
-        let watched = [stdio::stdin(), signals.as_fd()]
-            .into_iter()
-            .chain(ranks.iter().map(|rank| rank.shim.as_fd()));
-        let mut fds: Vec<_> =
-            watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let timeout = ranks
-            .iter()
-            .any(|rank| !rank.pending.is_empty())
-            .then_some(Timespec { tv_sec: 0, tv_nsec: 10_000_000 });
-        rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
-        let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        let events = wait(&signals, &ranks)?;
         while let Some(received) = signals.next() {
-            // A sender outside the jail has no number in it.
-            last_received
-                .extend((received.sender == Some(0)).then(|| (received.signal, Instant::now())));
-        }
-        for (rank, &has_message) in ranks.iter_mut().zip(&ready[2..]) {
-            match has_message.then(|| rank.shim.receive()) {
-                Some(Ok((FromCaller::Signal(signal), _))) => {
-                    rank.pending.push((signal, Instant::now()))
-                }
-                // It may not have made its group yet.
-                Some(Err(_)) => [-1, 1].into_iter().for_each(|sign| {
-                    signals::send(sign * rank.task.as_raw_pid(), libc::SIGKILL).ok();
-                }),
-                _ => {}
-            }
-            for (signal, _) in
-                rank.pending.extract_if(.., |(_, time)| time.elapsed() >= SIGNAL_DELAY)
-            {
-                if last_received
-                    .get(&signal)
-                    .is_none_or(|time: &Instant| time.elapsed() > 3 * SIGNAL_DELAY)
-                {
-                    signals::send(rank.task.as_raw_pid(), signal)?;
-                }
+            // A sender outside the jail has no process id in it.
+            if received.sender == Some(0) {
+                from_slurm.insert(received.signal, Instant::now());
             }
         }
-        let had_ranks = !ranks.is_empty();
-        if ready[0] {
-            ranks.extend(
-                accept_with(stdio::stdin(), SocketFlags::CLOEXEC)
-                    .map_err(Into::into)
-                    .and_then(|shim| start(shim.into())),
-            );
+        for (index, rank) in ranks.iter_mut().enumerate() {
+            if events.contains(&Event::Message(index)) {
+                rank.receive();
+            }
+            rank.pass_on_signals(&from_slurm)?;
+        }
+        let has_connection = events.contains(&Event::Connection);
+        let has_begun = has_connection || !ranks.is_empty();
+        if has_connection && let Ok(shim) = accept_with(stdio::stdin(), SocketFlags::CLOEXEC) {
+            // If the task cannot be started, its shim sees the connection close.
+            ranks.extend(Rank::start(shim.into()));
         }
         while let Some((pid, status)) = reap() {
             let ended = ranks.extract_if(.., |rank| rank.task == pid).next();
-            let answer = ToCaller::Ended { status, is_last: ranks.is_empty() };
-            ended.and_then(|rank| rank.shim.send(&answer, None).ok());
+            if let Some(rank) = ended {
+                // The shim may have been killed.
+                rank.shim.send(&ToCaller::Ended { status, is_last: ranks.is_empty() }, None).ok();
+            }
         }
-        if ranks.is_empty() && (had_ranks || ready[0]) {
+        if has_begun && ranks.is_empty() {
             return Ok(());
         }
     }
 }
 
-fn start(shim: ServerChannel) -> io::Result<Rank> {
-    let (parcel, [input, output, error], pmi) = shim.opened()?;
-    shim.send(&ToCaller::Started, None)?;
-    let passed = [&parcel, &input, &output, &error].into_iter().chain(&pmi).map(AsFd::as_fd);
-    let kept = Vec::from_iter(passed.chain([shim.as_fd()]).map(|fd| fd.as_raw_fd()));
-    let task = fork_in_own_group(&kept, || {
-        stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
-        task::exec(parcel.as_fd(), Some(&shim), pmi).inspect_err(|error| say(error))
-    })?;
-    Ok(Rank { task, shim, pending: Vec::new() })
+fn wait(signals: &Signals, ranks: &[Rank]) -> io::Result<Vec<Event>> {
+    let mut events = Events::new();
+    events.on_readable(stdio::stdin(), Event::Connection);
+    events.on_readable(signals.as_fd(), Event::Signal);
+    for (index, rank) in ranks.iter().enumerate() {
+        events.on_readable(rank.shim.as_fd(), Event::Message(index));
+        events.wake_at(rank.pending.first().map(|&(_, arrived)| arrived + SIGNAL_DELAY));
+    }
+    events.wait()
+}
+
+impl Rank {
+    fn start(shim: ServerChannel) -> io::Result<Self> {
+        let (task_file, [input, output, error], pmi) = shim.opened()?;
+        shim.send(&ToCaller::Started, None)?;
+        let passed = [&task_file, &input, &output, &error].into_iter().chain(&pmi).map(AsFd::as_fd);
+        let kept = Vec::from_iter(passed.chain([shim.as_fd()]).map(|fd| fd.as_raw_fd()));
+        let task = fork_in_own_group(&kept, || {
+            stdio::dup2_stdin(input)?;
+            stdio::dup2_stdout(output)?;
+            stdio::dup2_stderr(error)?;
+            task::exec(task_file.as_fd(), Some(&shim), pmi).inspect_err(|error| say(error))
+        })?;
+        Ok(Self { task, shim, pending: Vec::new() })
+    }
+
+    fn receive(&mut self) {
+        match self.shim.receive() {
+            Ok((FromCaller::Signal(signal), _)) => self.pending.push((signal, Instant::now())),
+            Ok(_) => {}
+            // The shim was killed. Kill the task's group, and the task in case it has no group yet.
+            Err(_) => {
+                for target in [-self.task.as_raw_pid(), self.task.as_raw_pid()] {
+                    signals::send(target, libc::SIGKILL).ok();
+                }
+            }
+        }
+    }
+
+    /// `from_slurm` says when we last received each signal from outside the jail.
+    fn pass_on_signals(&mut self, from_slurm: &HashMap<i32, Instant>) -> io::Result<()> {
+        let due = self.pending.extract_if(.., |(_, arrived)| arrived.elapsed() >= SIGNAL_DELAY);
+        for (signal, _) in due {
+            if from_slurm.get(&signal).is_none_or(|time| time.elapsed() > 3 * SIGNAL_DELAY) {
+                signals::send(self.task.as_raw_pid(), signal)?;
+            }
+        }
+        Ok(())
+    }
 }

@@ -36,8 +36,8 @@ use crate::{
     },
     sys::{
         descriptors::inherited,
+        events::wait_readable,
         signals::{Inherited, Mask, Signals},
-        wait_for,
     },
     text::{say, shown},
 };
@@ -187,7 +187,7 @@ fn follow(
     log: &mut Option<JobLog>,
 ) -> Result<(ExitStatus, bool)> {
     loop {
-        let [has_answer, has_signal] = wait_for([jail.as_fd(), signals.as_fd()], None)?;
+        let [has_answer, has_signal] = wait_readable([jail.as_fd(), signals.as_fd()], None)?;
         if has_signal
             && let Some(received) =
                 signals.next().filter(|received| received.signal != libc::SIGCHLD)

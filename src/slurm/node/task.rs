@@ -1,4 +1,4 @@
-//! The last step on a node, inside the jail: a task's variables, directory and files, then its program.
+//! Starts one task inside a node's jail: sets its variables, directory and streams, then executes it.
 
 use std::{
     env,
@@ -42,13 +42,18 @@ pub struct Task {
     pub work: Work,
     /// What Slurm and the site's prologs gave this task.
     pub added: VariableList,
+    /// The CPUs that Slurm bound the shim to.
     pub cpus: Vec<usize>,
 }
 
-/// Becomes the task in the parcel. Returns only the status of a failure to run its program.
-pub fn exec(parcel: BorrowedFd, shim: Option<&ServerChannel>, pmi: Option<OwnedFd>) -> Result<u8> {
-    let task: Task = unpack(parcel)?;
-    fcntl_setfd(parcel, FdFlags::CLOEXEC)?;
+/// Executes the [`Task`] in `task_file`. It returns only if the program cannot be run, with the exit status.
+pub fn exec(
+    task_file: BorrowedFd,
+    shim: Option<&ServerChannel>,
+    pmi: Option<OwnedFd>,
+) -> Result<u8> {
+    let task: Task = unpack(task_file)?;
+    fcntl_setfd(task_file, FdFlags::CLOEXEC)?;
     let (work, mut variables) = (&task.work, variables(&task));
     if let Some(pmi) = &pmi {
         fcntl_setfd(pmi, FdFlags::empty())?;
@@ -82,12 +87,12 @@ pub fn exec(parcel: BorrowedFd, shim: Option<&ServerChannel>, pmi: Option<OwnedF
     };
     let error = Command::new(path).arg0(program).args(arguments).env_clear().envs(variables).exec();
     say(format_args!("cannot run {}: {error}", shown(program)));
-    // Slurm's own status for this is the errno.
+    // In this case Slurm exits with the errno.
     Ok(error.raw_os_error().unwrap_or(1) as u8)
 }
 
 fn variables(Task { work, added, .. }: &Task) -> Variables {
-    // These describe the jail that submitted the job, and may not hold for this one.
+    // These variables describe a jail. The task gets this jail's, not those of the submitting one.
     let describes_jail = |name: &std::ffi::OsStr, value: &std::ffi::OsStr| {
         (name == MPI_INTERFACE && value == "lo")
             || Path::new(value).starts_with(Path::new(OWN_DIR).join("authorities"))
@@ -111,7 +116,7 @@ fn variables(Task { work, added, .. }: &Task) -> Variables {
     variables.extend(added.to_map().into_iter().chain(work.restored.to_map()));
     variables.insert("PWD".into(), work.directory.clone().into());
     if variables.contains_key(&OsString::from("PMIX_RANK")) {
-        // Its other stores are files in Slurm's spool.
+        // PMIx's other data stores use files in Slurm's spool directory, which the jail cannot see.
         variables.insert("PMIX_MCA_gds".into(), "hash".into());
     }
     variables
@@ -121,7 +126,7 @@ fn open_streams(work: &Work, variables: &Variables) -> io::Result<()> {
     let variable = |name: &str| {
         variables.get(&OsString::from(name)).map(|value| value.to_string_lossy().into_owned())
     };
-    // Where ranks share a file, none may empty it.
+    // Only a task with a file to itself may truncate it. Ranks that share one append.
     let is_own = |pattern: &str| {
         work.script.is_some()
             || variable("SLURM_STEP_NUM_TASKS").is_none_or(|count| count == "1")
