@@ -10,6 +10,7 @@ use crate::site::{STATE, Site, assert_mentions, ready};
 
 crate::cases![
     no_canary_shows_in_a_jail_or_a_record: [Need::Program("git")],
+    no_canary_shows_in_a_home_that_is_granted: [Need::Program("git")],
     no_project_file_brings_a_canary_out: [Need::Program("git")],
     the_search_finds_a_canary_that_the_user_lets_in: [Need::Program("git")],
     a_key_in_the_users_own_rule_is_redacted: [Need::Program("git")],
@@ -151,6 +152,17 @@ fn no_canary_shows_in_a_jail_or_a_record(world: &mut World) {
     let mut jail = launch(world, "--network host", "env");
     let shown = jail.run().success();
     assert!(!shown.contains("CANARY-provider") && !shown.contains("CANARY-variable"), "{shown}");
+}
+
+fn no_canary_shows_in_a_home_that_is_granted(world: &mut World) {
+    plant(world);
+    let rules =
+        "files.hide = ['~/.ssh/*', '~/.ssh/link']\nfiles.protect = ['~/.ssh/*', '~/.npmrc']";
+    world.write("project/.agent-sandbox.toml", rules);
+    world.write("~/notes", "CANARY-twin");
+    assert_eq!(canaries(&all_shown(world, "--read /mnt/home")), ["CANARY-twin"]);
+    world.config(&format!("{CONFIG}files.home = 'read'"));
+    assert_eq!(canaries(&all_shown(world, "")), ["CANARY-twin"]);
 }
 
 fn no_project_file_brings_a_canary_out(world: &mut World) {
