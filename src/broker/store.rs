@@ -74,16 +74,6 @@ struct Loader<'a> {
 }
 
 impl Broker {
-    pub fn prepare(
-        host: &Host,
-        policy: &Policy,
-        project: &Path,
-        command: &[OsString],
-        is_dry: bool,
-    ) -> Result<(Self, StandIns), BrokerError> {
-        Self::load(host, policy, &Taint::new(host, policy, project), command, is_dry)
-    }
-
     /// Fetches the secrets. With `is_dry` their commands are checked, but not run.
     pub fn load(
         host: &Host,

@@ -7,12 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    Outcome,
-    front::{Forwarded, Guest},
-    outside_only, print,
-    run::{Wish, launch, pass_on},
-};
+use super::{Outcome, front::Forwarded, outside_only, print, run::pass_on};
 use crate::{
     config::{self, options::Options},
     host::{
@@ -25,7 +20,8 @@ use crate::{
         connection::Connection,
         specs::{self, SUFFIX, Spec},
     },
-    supervisor::Voice,
+    launch::{self, RunRequest},
+    plan::Overrides,
     sys::dir::Dir,
     text::{command_line, say, shown, suggestion},
 };
@@ -147,16 +143,16 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn run(&self) -> Outcome {
-        let (host, mut options) = (&Host::observe()?, self.options.clone());
+        let (host, mut options) = (Host::observe()?, self.options.clone());
         let twin = Spec::read(&self.spec)?
             .metadata
             .twin
             .ok_or("this is not a jailed kernel; install it again")?;
-        let project = self.project(host)?;
+        let project = self.project(&host)?;
         // No profile by the command's name, which a jail may have chosen.
-        let load = |options: &Options| config::load(host, &project.path, None, options);
-        let taint = Taint::new(host, &load(&options)?, &project.path);
-        let connection = Connection::open(host, &taint, &self.connection_file)?;
+        let load = |options: &Options| config::load(&host, &project.path, None, options);
+        let taint = Taint::new(&host, &load(&options)?, &project.path);
+        let connection = Connection::open(&host, &taint, &self.connection_file)?;
         connection.grant(&mut options);
         let (given, own) =
             (self.connection_file.to_string_lossy(), connection.file.to_string_lossy());
@@ -165,22 +161,19 @@ impl Kernel {
 
         let jupyter = host.variable("JPY_PARENT_PID").and_then(|pid| pid.to_str()?.parse().ok());
         companion::start(jupyter, connection.sockets.as_ref())?;
-        let guest = &Guest {
-            label: self.spec.file_name().map(|name| format!("kernel:{}", name.display())),
-            // Its parent is init, which it would otherwise take for a sign that Jupyter has died.
-            variables: vec![("JPY_PARENT_PID".into(), "1".into())],
-            templates: twin.env.into_iter().collect(),
-            ..Guest::default()
-        };
-        let wish = Wish {
+        let request = RunRequest {
             command: &command,
-            keep_fds: &[],
-            voice: Voice::Usual,
-            report: None,
-            mark: None,
-            guest,
+            label: self.spec.file_name().map(|name| format!("kernel:{}", name.display())),
+            overrides: Overrides {
+                // Its parent is init, which it would otherwise take for a sign that Jupyter has died.
+                variables: vec![("JPY_PARENT_PID".into(), "1".into())],
+                templates: twin.env.into_iter().collect(),
+                ..Overrides::default()
+            },
+            ..RunRequest::default()
         };
-        let end = launch(host, &load(&options)?, &project, &wish);
+        let policy = load(&options)?;
+        let end = launch::run(host, &policy, &project, &request);
         drop(connection);
         pass_on(end?)
     }

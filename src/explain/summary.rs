@@ -1,6 +1,9 @@
 //! The whole policy, each rule with its source.
 
-use super::{Explainer, Rule, Summary, VERSION};
+use super::{
+    answer::{Rule, Summary, VERSION},
+    explainer::Explainer,
+};
 use crate::{
     broker::disclosure,
     egress::lost_ports,

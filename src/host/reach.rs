@@ -23,8 +23,4 @@ impl super::Host {
     pub fn packages(&self, taint: &Reachable) -> super::packages::Packages {
         super::packages::Packages::read(self, taint)
     }
-
-    pub fn find_program(&self, taint: &Reachable, name: &str) -> Option<super::taint::TrustedPath> {
-        taint.find_program(name)
-    }
 }

@@ -3,14 +3,13 @@
 
 use std::{io, thread::sleep, time::Duration};
 
-use nix::sched::CloneFlags;
 use rustix::{
     event::{PollFd, PollFlags, poll},
     process::{self, PidfdFlags, Signal},
 };
 
 use super::connection::Sockets;
-use crate::sys::process::fork;
+use crate::sys::process::{CloneFlags, fork};
 
 const LOOK: Duration = Duration::from_millis(20);
 const GRACE: Duration = Duration::from_secs(3);

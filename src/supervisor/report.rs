@@ -8,10 +8,12 @@ use std::{
     time::Duration,
 };
 
-use super::{End, Run, RunError};
+use super::{
+    context::Run,
+    outcome::{End, RunError},
+};
 use crate::{
     broker::disclosure,
-    host::taint::Taint,
     jail::channel::Usage,
     records::event::{self, Start, Summary},
     sys::dir::Dir,
@@ -100,8 +102,7 @@ impl Destination {
         }
         let (parent, name) =
             spelled.parent().zip(spelled.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-        let taint = Taint::new(run.host, run.policy, &run.plan.project);
-        let dir = Dir::real(&taint.follow(parent).map_err(io::Error::other)?)?;
+        let dir = Dir::real(&run.taint.follow(parent).map_err(io::Error::other)?)?;
         // An older report must not pass for this run's.
         dir.write(name.as_ref(), b"", 0o600)?;
         Ok(Self::Entry(dir, name.into()))

@@ -9,7 +9,7 @@ use std::{
 
 use rustix::fs::FileType;
 
-use super::Run;
+use super::context::Run;
 use crate::{
     config::profiles::BuiltIn,
     guard::finish_killed_runs,
@@ -25,10 +25,6 @@ use crate::{
     sys::{dir::Dir, read::paths_in},
     text::shown,
 };
-
-pub fn settle(host: &Host, policy: &Policy, project: &Project) -> Result<(), StepError> {
-    before_planning(host, policy, project, &Taint::new(host, policy, &project.path))
-}
 
 /// Makes the changes to the host that the plan must already see.
 pub fn before_planning(
@@ -216,8 +212,7 @@ fn seed(
     state: &Dir,
     ledger: &Dir,
 ) -> io::Result<Vec<String>> {
-    let Run { host, plan, policy, .. } = run;
-    let taint = Taint::new(host, policy, &plan.project);
+    let Run { host, plan, policy, taint, .. } = run;
     let resolve = |path: &Path| {
         let real = taint.follow(path).ok().filter(|_| host.paths.exists(path))?;
         let by_policy = policy.hidden_by(path, |path| host.paths.resolve(path).path);
