@@ -22,7 +22,6 @@ mod explain;
 
 mod egress;
 mod guard;
-mod limits;
 mod slurm;
 
 mod broker;
@@ -36,6 +35,8 @@ mod host;
 mod records;
 mod state;
 mod workspace;
+
+mod ipc;
 
 mod policy;
 #[allow(unsafe_code)]

@@ -10,7 +10,10 @@ use std::{
 
 use rustix::process::{self, Resource, Rlimit, Signal};
 
-use super::{Outcome, front::Forwarded, outside_only, run::pass_on};
+use super::{
+    front::Forwarded,
+    output::{Outcome, outside_only, pass_on},
+};
 use crate::{
     api::{
         http::{self, Server, token::Token},

@@ -4,12 +4,15 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use super::{Outcome, errand::Errand, print};
+use super::{
+    errand::Errand,
+    output::{Outcome, print},
+};
 use crate::{
     config,
     host::{Host, obstacles, taint::Taint},
-    limits::Cgroup,
     policy::{limits::Limit, source::Sourced},
+    supervisor::cgroup::Cgroup,
     sys::kernel::landlock_abi,
 };
 

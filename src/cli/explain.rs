@@ -8,12 +8,15 @@ use std::{
 
 use rustix::net::SocketAddrUnix;
 
-use super::{Outcome, print, run::policy};
+use super::{
+    command_policy,
+    output::{Outcome, print},
+};
 use crate::{
     config::options::Options,
     explain::{Answer, Explainer, Question},
     host::{Host, paths::Resolver, project::Project},
-    jail::channel::Channel,
+    ipc::channel::Channel,
     launch::{self, RunRequest},
     plan::view::Service,
     policy::Policy,
@@ -78,7 +81,7 @@ pub fn work_out(
     command: &[OsString],
     question: &Question,
 ) -> Result<Answer, Box<dyn Error>> {
-    let (project, policy) = policy(host, options, command)?;
+    let (project, policy) = command_policy::load(host, options, command)?;
     answer(host, &policy, &project, &RunRequest { command, ..RunRequest::default() }, question)
 }
 

@@ -2,13 +2,10 @@
 
 use std::{error::Error, ffi::OsString, path::Path};
 
-use clap::CommandFactory;
-
-use super::Cli;
 use crate::{config::profiles::BUILT_IN, host::Host, supervisor::RunError, text::shown};
 
 /// For a command that could not be started.
-pub fn on_error(error: &(dyn Error + 'static)) -> Option<String> {
+pub fn on_error(error: &(dyn Error + 'static), cli: &clap::Command) -> Option<String> {
     let name = match error.downcast_ref()? {
         RunError::NotFound(name) => name,
         RunError::NotExecutable(name, _) if Path::new(name).is_dir() => {
@@ -17,7 +14,6 @@ pub fn on_error(error: &(dyn Error + 'static)) -> Option<String> {
         _ => return None,
     };
     let outside = Host::observe().ok()?.programs(name.as_ref()).next();
-    let cli = Cli::command();
     let subcommands =
         cli.get_subcommands().filter(|one| !one.is_hide_set()).map(|one| one.get_name());
     let mut known =

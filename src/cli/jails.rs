@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Outcome, outside_only, print};
+use super::output::{Outcome, outside_only, print};
 use crate::{
     config,
     host::{Host, node_name, project::Project},

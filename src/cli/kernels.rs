@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Outcome, front::Forwarded, outside_only, print, run::pass_on};
+use super::{
+    front::Forwarded,
+    output::{Outcome, outside_only, pass_on, print},
+};
 use crate::{
     config::{self, options::Options},
     host::{

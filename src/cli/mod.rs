@@ -1,6 +1,7 @@
 //! The command line: words errors and picks the exit status.
 
 mod api;
+mod command_policy;
 mod config;
 mod doctor;
 mod errand;
@@ -9,11 +10,12 @@ mod front;
 mod hints;
 mod jails;
 mod kernels;
+mod output;
 mod profiles;
 mod run;
 mod slurm;
 
-use std::{error::Error, ffi::OsString, io::Write, process::ExitCode};
+use std::{ffi::OsString, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
@@ -21,8 +23,7 @@ use crate::{
     supervisor::{RunError, sentry},
     text::{say, shown},
 };
-
-type Outcome = Result<u8, Box<dyn Error>>;
+use output::{Outcome, print};
 
 /// The status of every failure of our own.
 const FAILURE: u8 = 125;
@@ -96,7 +97,7 @@ pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     let outcome = slurm::run(&words).unwrap_or_else(|| dispatch(words));
     ExitCode::from(outcome.unwrap_or_else(|error| {
-        let hint = hints::on_error(&*error).map(|hint| format!("; {hint}"));
+        let hint = hints::on_error(&*error, &Cli::command()).map(|hint| format!("; {hint}"));
         say(format_args!("{error}{}", hint.unwrap_or_default()));
         error.downcast_ref().map_or(FAILURE, RunError::status)
     }))
@@ -174,24 +175,4 @@ fn usage_message(error: &clap::Error) -> String {
     let lines: Vec<_> =
         lines.filter(|line| !line.is_empty() && !line.starts_with("tip: to pass")).collect();
     format!("{}\nsee agent-sandbox --help", lines.join("\n").trim_start_matches("error: "))
-}
-
-/// Writes a subcommand's answer. A reader that has seen enough is no failure.
-fn print(text: &str) -> std::io::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
-}
-
-/// In a jail these would act on its private home, and so seem to work.
-fn outside_only(command: &str) -> Result<(), String> {
-    match std::env::var_os("SANDBOX_PROJECT_DIR")
-        .filter(|_| std::env::var_os("SANDBOX_ACTIVE").is_some())
-    {
-        Some(_) => Err(format!(
-            "`{command}` does not work inside a jail; the user can run it in another terminal"
-        )),
-        None => Ok(()),
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Outcome, print};
+use super::output::{Outcome, print};
 use crate::{
     config::{profiles::Catalogue, user_dir},
     host::Host,

@@ -8,17 +8,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
-
-use super::{Outcome, explain, front::Guest, hints, print};
+use super::{
+    command_policy, explain,
+    front::Guest,
+    hints,
+    output::{Outcome, pass_on, print},
+};
 use crate::{
-    config::{self, Adjustments, options::Options},
+    config::options::Options,
     explain::Question,
     host::{Host, jobserver::Jobserver, project::Project},
     launch::{self, RunRequest},
     policy::Policy,
     supervisor::{End, Voice},
-    sys::signals,
     text::say,
 };
 
@@ -76,7 +78,7 @@ impl Settings {
     }
 
     fn run(&self, host: Host, command: &[OsString]) -> Outcome {
-        let (project, policy) = &policy(&host, &self.options, command)?;
+        let (project, policy) = &command_policy::load(&host, &self.options, command)?;
         let voice = match (self.quiet, self.verbose) {
             (true, _) => Voice::Quiet,
             (_, true) => Voice::Verbose,
@@ -137,31 +139,4 @@ pub fn launch(
         project,
         &request,
     )
-}
-
-/// Ends as the command did.
-pub fn pass_on(end: End) -> Outcome {
-    match end {
-        End::Exited(status) => Ok(status),
-        End::Killed { signal, typed } => {
-            // A core of ours would hold the keys, and could take the place of the command's.
-            set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-            signals::suffer(if typed { 0 } else { std::process::id() as i32 }, signal)?;
-            // PID 1 of a container survives its own signals.
-            Ok(128 + signal as u8)
-        }
-    }
-}
-
-/// From the user's words to a policy, for a run and for `explain`.
-pub fn policy(
-    host: &Host,
-    options: &Options,
-    command: &[OsString],
-) -> Result<(Project, Policy), Box<dyn Error>> {
-    let project = Project::find(host, options.project_dir.as_deref())?;
-    let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
-    let adjustments = Adjustments { share_jobserver: true, ..Adjustments::default() };
-    let policy = config::load_adjusted(host, &project.path, name, options, adjustments)?;
-    Ok((project, policy))
 }

@@ -12,9 +12,9 @@ use std::{
     process::ExitStatus,
 };
 
-use super::{Outcome, run::pass_on};
+use super::output::{Outcome, pass_on};
 use crate::{
-    jail::parcel::pack,
+    ipc::memfd::pack,
     launch::{self, RunRequest},
     plan::{OWN_DIR, SLURM_COMMANDS},
     slurm::{

@@ -8,8 +8,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::parcel::parcel;
 use crate::{
+    ipc::memfd::parcel,
     plan::{Command, Kernel, Plan, limits::Limits, view::View},
     policy::Filter,
 };

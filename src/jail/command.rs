@@ -13,8 +13,15 @@ use rustix::{
     termios,
 };
 
-use super::{Blueprint, Launch, Step, StepError, channel::Channel, identity, landlock, watchdog};
+use super::{
+    blueprint::Blueprint,
+    error::{Step, StepError},
+    identity,
+    init_config::Launch,
+    landlock, watchdog,
+};
 use crate::{
+    ipc::channel::Channel,
     plan::Command,
     policy::Filter,
     sys::{

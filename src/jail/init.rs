@@ -9,32 +9,35 @@ use caps::{Capability, CapsHashSet};
 use rustix::process::{self, DumpableBehavior};
 
 use super::{
-    Blueprint, Launch, Step, StepError,
-    StepKind::UsesCapabilities,
-    channel::{Channel, Order, Report, Usage},
-    command, identity,
+    blueprint::Blueprint,
+    command,
+    error::{Step, StepError, StepKind::UsesCapabilities},
+    identity,
+    init_config::Launch,
     job::Job,
-    landlock, make_namespaces, mounts,
+    landlock,
+    messages::{Order, Report, Usage},
+    mounts,
+    namespaces::enter,
     network::{self, SocketServer},
     pty,
     restore::restore,
     watchdog,
 };
 use crate::{
+    ipc::channel::Channel,
     policy::limits::Limit,
     sys::{
         descriptors::release_all_but,
-        process::{CloneFlags, erase_environment, unshare, usage_of_children},
+        process::{CloneFlags, erase_environment, usage_of_children},
         signals::{Inherited, Mask, Signals},
     },
 };
 
-pub type Supervisor = Channel<Report, Order>;
-
 /// What init has of the supervisor.
 pub struct Init<'a> {
     pub launch: &'a Launch<'a>,
-    pub supervisor: Supervisor,
+    pub supervisor: Channel<Report, Order>,
     pub sockets: SocketServer,
 }
 
@@ -59,7 +62,9 @@ impl Init<'_> {
         Inherited::take_over().step("block signals")?;
         let plan = if self.launch.outline.has_namespaces { self.build()? } else { self.adopt()? };
         let end = match self.start(&plan, held)? {
-            Ok(job) => job.watch(self, &plan).step("watch the command")?,
+            Ok(job) => {
+                job.watch(&self.supervisor, &self.sockets, &plan).step("watch the command")?
+            }
             Err(errno) => Report::CannotExecute(errno),
         };
         if plan.limits.tmp.is_some() && watchdog::is_tmp_full() {
@@ -181,8 +186,4 @@ impl Init<'_> {
         let channels = [self.supervisor.as_fd().as_raw_fd(), self.sockets.as_fd().as_raw_fd()];
         release_all_but(&[kept, &channels].concat()).step("close descriptors")
     }
-}
-
-fn enter(namespaces: CloneFlags) -> Result<(), StepError> {
-    make_namespaces(|| unshare(namespaces))
 }

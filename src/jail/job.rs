@@ -12,17 +12,21 @@ use rustix::{
 };
 
 use super::{
-    Blueprint, Init,
-    channel::{Order, Report},
-    init::Supervisor,
-    network,
+    blueprint::Blueprint,
+    messages::{Order, Report},
+    network::{self, SocketServer},
     restore::restore,
     watchdog,
 };
-use crate::sys::{
-    events::wait_readable,
-    signals::{self, Signals},
+use crate::{
+    ipc::channel::Channel,
+    sys::{
+        events::wait_readable,
+        signals::{self, Signals},
+    },
 };
+
+type Supervisor = Channel<Report, Order>;
 
 /// The command, which leads a process group.
 pub struct Job {
@@ -41,7 +45,8 @@ impl Job {
     /// Returns how the command ended.
     pub fn watch(
         mut self,
-        Init { supervisor, sockets, .. }: &Init,
+        supervisor: &Supervisor,
+        sockets: &SocketServer,
         plan: &Blueprint,
     ) -> io::Result<Report> {
         let limits = &plan.limits;

@@ -14,7 +14,7 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
 
-use super::Blueprint;
+use super::blueprint::Blueprint;
 use crate::{
     plan::view::Node,
     policy::{Layer, files::Access},

@@ -1,215 +1,23 @@
 //! Carries out a [`Plan`]. [`init`] lists the steps in their order.
 
 mod blueprint;
-pub mod channel;
 mod command;
 mod error;
+mod handle;
 mod identity;
 mod init;
+mod init_config;
 mod job;
 mod landlock;
+pub mod messages;
 mod mounts;
+mod namespaces;
 pub mod network;
-pub mod parcel;
 pub mod pty;
 mod restore;
 mod store;
 mod watchdog;
 
-use std::{
-    cell::Cell,
-    io,
-    os::fd::{AsFd, OwnedFd, RawFd},
-    path::PathBuf,
-    time::Duration,
-};
-
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, waitpid};
-
-use crate::{
-    plan::{Outline, Plan},
-    sys::{
-        cpus,
-        process::{CloneFlags, fork, set_soft_limit},
-        signals::{self, Inherited},
-    },
-};
-use blueprint::Blueprint;
-use channel::{Channel, Order, Report, Usage};
 pub use error::{Step, StepError, StepKind};
-use init::Init;
-use network::{Socket, SocketMaker};
-
-/// What init starts with. The plan follows.
-pub struct Launch<'a> {
-    pub outline: &'a Outline,
-    /// Made in the jail's network before the command starts.
-    pub sockets: Vec<Socket>,
-    pub terminal: Option<pty::Wanted>,
-    pub keep_fds: &'a [RawFd],
-    /// The file that init's number is written to, to move it into a cgroup.
-    pub cgroup: Option<PathBuf>,
-    /// What the command inherits of the caller's own state, which the supervisor changes.
-    signals: Inherited,
-    open_files: Rlimit,
-}
-
-impl<'a> Launch<'a> {
-    pub fn new(outline: &'a Outline) -> Result<Self, StepError> {
-        // Each grant and each connection takes descriptors.
-        let open_files = getrlimit(Resource::Nofile);
-        set_soft_limit(None, Resource::Nofile, open_files.maximum);
-        // Planning may wait for a secret's command or a slow disk, and the user may interrupt that.
-        let signals =
-            Inherited::take_over().and_then(|signals| signals.unblock().map(|()| signals));
-        let (sockets, terminal, keep_fds, cgroup) = Default::default();
-        Ok(Self {
-            outline,
-            sockets,
-            terminal,
-            keep_fds,
-            cgroup,
-            signals: signals.step("read the signal mask")?,
-            open_files,
-        })
-    }
-}
-
-/// A running jail. Dropping it kills all that is inside.
-pub struct Jail {
-    init: Pid,
-    channel: Channel<Order, Report>,
-    has_namespaces: bool,
-    /// What the jail used, once init has said that it is empty.
-    usage: Cell<Option<Usage>>,
-}
-
-/// The namespaces of jails that have ended count against the quota until the kernel gets round to them.
-fn make_namespaces<T>(mut make: impl FnMut() -> io::Result<T>) -> Result<T, StepError> {
-    let mut made = make();
-    for pause in [10, 50, 250] {
-        if made.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOSPC)) {
-            std::thread::sleep(Duration::from_millis(pause));
-            made = make();
-        }
-    }
-    made.step_of(StepKind::MakesNamespaces, "create the jail's namespaces")
-}
-
-/// If init is gone already, its report says why.
-fn unless_gone(sent: io::Result<()>) -> io::Result<()> {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset};
-    sent.or_else(|error| {
-        if matches!(error.kind(), BrokenPipe | ConnectionReset) { Ok(()) } else { Err(error) }
-    })
-}
-
-impl Jail {
-    /// Starts init, which makes the namespaces and then waits for [`Self::build`].
-    pub fn start(launch: &Launch) -> Result<(Self, SocketMaker), StepError> {
-        Self::start_erasing(launch, || ())
-    }
-
-    /// `erase` runs in init first, to overwrite what that must not keep of our memory.
-    pub fn start_erasing(
-        launch: &Launch,
-        mut erase: impl FnMut(),
-    ) -> Result<(Self, SocketMaker), StepError> {
-        let (channel, supervisor) = Channel::pair().step("connect to the jail")?;
-        let (maker, sockets) = Channel::pair().step("connect to the jail")?;
-        let Outline { has_namespaces, ref identity, .. } = *launch.outline;
-        // Init makes the others, which are slow, on a CPU of its own.
-        let mut namespaces = CloneFlags::empty();
-        namespaces.set(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, has_namespaces);
-        let ties = Init { launch, supervisor, sockets };
-        let init = make_namespaces(|| {
-            fork(namespaces, || {
-                erase();
-                ties.run()
-            })
-        })?;
-        drop(ties);
-        let jail = Self { init, channel, has_namespaces, usage: Cell::default() };
-        cpus::send_elsewhere(init).step("give init its CPUs")?;
-        if let Some(file) = &launch.cgroup {
-            std::fs::write(file, init.to_string()).step("move the jail into its cgroup")?;
-        }
-        if has_namespaces && identity.by_root {
-            identity::map(init, identity)
-                .step_of(StepKind::UsesCapabilities, "map the user into the jail")?;
-        }
-        jail.order(&Order::Placed);
-        Ok((jail, SocketMaker(maker)))
-    }
-
-    /// Has init build the jail. It reports on how that went, and starts the command on
-    /// [`Order::Proceed`].
-    pub fn build(
-        started: (Self, SocketMaker),
-        _launch: &Launch,
-        plan: &Plan,
-    ) -> Result<(Self, SocketMaker), StepError> {
-        started.0.send_plan(plan)?;
-        Ok(started)
-    }
-
-    pub fn send_plan(&self, plan: &Plan) -> Result<(), StepError> {
-        let file = Blueprint::pack(plan).step("send the plan")?;
-        unless_gone(self.channel.send(&Order::Build, Some(file.as_fd()))).step("send the plan")
-    }
-
-    /// If init cannot be told, its end is the next thing that is heard of it.
-    pub fn order(&self, order: &Order) {
-        self.channel.send(order, None).ok();
-    }
-
-    /// Waits for init's next report.
-    pub fn report(&self) -> io::Result<(Report, Option<OwnedFd>)> {
-        match self.channel.receive()? {
-            (Report::Emptied(usage), _) => {
-                self.usage.set(Some(usage));
-                self.channel.receive()
-            }
-            report => Ok(report),
-        }
-    }
-
-    /// Ends the jail. Taking its namespaces apart is a tenth of a short run, so that is not waited
-    /// for unless `waits`. A container's PID 1 may never reap init, so there the jail is returned,
-    /// for the caller to drop when it has nothing else to do.
-    pub fn finish(self, waits: bool) -> (Usage, Option<Self>) {
-        const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
-        let Some(usage) = self.usage.get().filter(|_| !waits) else {
-            return (self.usage.get().unwrap_or_default(), None);
-        };
-        self.hang_up();
-        let namespace = rustix::fs::stat("/proc/self/ns/pid");
-        if namespace.is_ok_and(|found| found.st_ino == HOSTS_PID_NAMESPACE) {
-            std::mem::forget(self);
-            return (usage, None);
-        }
-        (usage, Some(self))
-    }
-
-    fn hang_up(&self) {
-        rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both).ok();
-    }
-
-    pub fn channel(&self) -> &Channel<Order, Report> {
-        &self.channel
-    }
-}
-
-impl Drop for Jail {
-    fn drop(&mut self) {
-        // Init is our child and unreaped, so the number is still its own. The kernel kills the rest
-        // of a PID namespace with its init, and lets us reap that only when they are gone.
-        // Without one, init does that when it finds us gone.
-        if self.has_namespaces {
-            signals::send(self.init.as_raw_pid(), libc::SIGKILL).ok();
-        } else {
-            self.hang_up();
-        }
-        waitpid(Some(self.init), WaitOptions::empty()).ok();
-    }
-}
+pub use handle::Jail;
+pub use init_config::Launch;

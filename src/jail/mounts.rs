@@ -20,7 +20,8 @@ use rustix::{
 };
 
 use super::{
-    Blueprint, Step, StepError, StepKind,
+    blueprint::Blueprint,
+    error::{Step, StepError, StepKind},
     store::{STAGE, Store},
 };
 use crate::{
@@ -127,7 +128,7 @@ impl<'a> Builder<'a> {
                 let (dir, name) = self.parent(path)?;
                 let address =
                     rustix::net::SocketAddrUnix::new(Path::new(&name_of(&dir)).join(name))?;
-                self.services.push((*service, super::channel::listen(&address)?));
+                self.services.push((*service, crate::ipc::channel::listen(&address)?));
                 return Ok(());
             }
             Node::Host { .. }

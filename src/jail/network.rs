@@ -13,8 +13,8 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::channel::Channel;
 use crate::{
+    ipc::channel::Channel,
     policy::network::Mode,
     sys::kernel::{filter_socket, report_destinations},
 };

@@ -12,7 +12,8 @@ use rustix::{
     termios::{self, OptionalActions, Termios, Winsize},
 };
 
-use super::channel::{Channel, Order, Report};
+use super::messages::{Order, Report};
+use crate::ipc::channel::Channel;
 
 /// The caller's terminal, as the jail's should imitate it.
 pub struct Wanted {

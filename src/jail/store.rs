@@ -12,7 +12,7 @@ use rustix::{
     process,
 };
 
-use super::{Step, StepError};
+use super::error::{Step, StepError};
 use crate::{
     plan::view::{Node, View},
     sys::dir::Dir,

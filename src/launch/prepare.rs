@@ -9,9 +9,9 @@ use crate::{
     broker::Broker,
     egress,
     host::{Host, project::Project, taint::Taint},
-    limits,
     plan::{self, Outline, Plan},
     policy::{Policy, limits::Limit},
+    supervisor::cgroup,
     sys::descriptors::inherited,
 };
 
@@ -57,7 +57,7 @@ pub fn preview(
     check_descriptors(request.keep_fds)?;
     let taint = &Taint::new(host, policy, &project.path);
     let outline = &Outline::new(host, policy, project)?;
-    let in_cgroup = &limits::would_hold(host, taint, &policy.limits);
+    let in_cgroup = &cgroup::would_hold(host, taint, &policy.limits);
     let (id, is_preview) = ("RUN", true);
     prepare(&Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview })
 }

@@ -12,11 +12,10 @@ use crate::{
     egress,
     host::{Host, project::Project, taint::Taint},
     jail::{Jail, Launch},
-    limits::Cgroup,
     plan::Outline,
     policy::Policy,
     records,
-    supervisor::{self, End, Started, Terminal},
+    supervisor::{self, End, Started, Terminal, cgroup::Cgroup},
 };
 
 /// Runs a command in a new jail, and returns when it has ended.

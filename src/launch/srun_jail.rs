@@ -5,7 +5,7 @@ use std::error::Error;
 
 use crate::{
     host::Host,
-    jail::{Jail, Launch, channel::Order, network::SocketMaker},
+    jail::{Jail, Launch, messages::Order, network::SocketMaker},
     plan::{Outline, Plan},
     policy::expand::Variables,
     slurm::payload::context::JobContext,

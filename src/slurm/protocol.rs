@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{options::OptionList, payload::work::Work, variables::VariableList};
-use crate::jail::{channel::Channel, parcel::pack};
+use crate::ipc::{channel::Channel, memfd::pack};
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub struct SlurmRequest {

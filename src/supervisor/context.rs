@@ -2,10 +2,10 @@
 
 use std::{ffi::OsString, os::fd::RawFd, path::Path, sync::Arc};
 
+use super::cgroup::Cgroup;
 use crate::{
     broker::Broker,
     host::{Host, taint::Taint},
-    limits::Cgroup,
     plan::Plan,
     policy::Policy,
 };

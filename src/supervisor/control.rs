@@ -19,7 +19,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    jail::channel::{self, Channel},
+    ipc::channel::{self, Channel},
     policy::{hosts::HostPattern, network::Published},
     records::Record,
 };

@@ -9,13 +9,13 @@ use std::{
 use rustix::net::{SocketFlags, accept_with};
 
 use super::{
-    Run,
+    context::Run,
     control::{self, Approval, Reply, Request},
 };
 use crate::{
     egress::Egress,
     explain::{Answer, Explainer, Question},
-    jail::channel::Channel,
+    ipc::channel::Channel,
     plan::view::Service,
     policy::{
         network::{Effect, HostRule, Mode, Network},

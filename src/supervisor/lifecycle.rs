@@ -23,7 +23,7 @@ use crate::{
     guard::Guard,
     jail::{
         Jail, Step, StepError,
-        channel::{Report, Usage},
+        messages::{Report, Usage},
         network::SocketMaker,
     },
     policy::limits::Limit,

@@ -1,6 +1,7 @@
 //! Looks after one run. The supervisor stays outside the jail, and lives as long as the command.
 
 mod ask;
+pub mod cgroup;
 mod context;
 pub mod control;
 mod desk;

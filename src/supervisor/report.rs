@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     broker::disclosure,
-    jail::channel::Usage,
+    jail::messages::Usage,
     records::event::{self, Start, Summary},
     sys::dir::Dir,
 };

@@ -19,10 +19,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     guard::{Guard, watch::Watcher},
+    ipc::{
+        channel::Channel,
+        memfd::{pack, unpack},
+    },
     jail::{
         Jail,
-        channel::{Channel, Order, Report},
-        parcel::{pack, unpack},
+        messages::{Order, Report},
     },
     sys::{
         events::{Events, time_until},

@@ -7,7 +7,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use super::{Run, Voice};
+use super::context::{Run, Voice};
 use crate::{
     egress::ledger::Ledger,
     policy::{files::Home, limits::Limit, network::Mode},

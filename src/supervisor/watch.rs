@@ -14,7 +14,7 @@ use crate::{
     guard::{Guard, watch::Watcher},
     jail::{
         Jail,
-        channel::{Order, Report},
+        messages::{Order, Report},
     },
     policy::limits::Limit,
     records::{Record, event::Event as Recorded},

@@ -11,7 +11,7 @@ use std::{
     path::{Component, Path},
 };
 
-use super::read::read_bounded;
+use super::bounded::read_bounded;
 use rustix::{
     fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Stat, Uid},
     io::Errno,

@@ -1,5 +1,6 @@
 //! Safe wrappers for what the kernel offers. All of the crate's `unsafe` is here.
 
+mod bounded;
 pub mod cpus;
 pub mod descriptors;
 pub mod dir;

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -11,6 +11,7 @@ use rustix::{
     io::Errno,
 };
 
+pub use super::bounded::read_bounded;
 use super::dir::Dir;
 
 /// Reads a regular file at an absolute path that must hold no link.
@@ -32,16 +33,4 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 /// The paths in a directory at a trusted path, as far as it can be listed.
 pub fn paths_in(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// Reads to the end, or fails once there is more than `limit`.
-pub fn read_bounded(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
-    let mut content = Vec::with_capacity(4096);
-    if source.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
-        return Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("larger than {limit} bytes"),
-        ));
-    }
-    Ok(content)
 }

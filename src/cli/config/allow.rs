@@ -8,7 +8,11 @@ use std::{
 
 use super::{is_attended, registries};
 use crate::{
-    cli::{Outcome, explain::work_out, jails, outside_only},
+    cli::{
+        explain::work_out,
+        jails,
+        output::{Outcome, outside_only},
+    },
     config::{self, edit, options::Options},
     explain::Question,
     host::{Host, project::Project},

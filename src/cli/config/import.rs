@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::write_new;
 use crate::{
-    cli::{errand::Errand, print},
+    cli::{errand::Errand, output::print},
     config::{self, import::Tool},
     host::{Host, project::Project},
     policy::expand::expand,

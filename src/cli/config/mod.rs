@@ -6,7 +6,10 @@ mod registries;
 
 use std::{error::Error, fmt::Write, io::IsTerminal, path::PathBuf};
 
-use super::{Outcome, explain, outside_only, print};
+use super::{
+    explain,
+    output::{Outcome, outside_only, print},
+};
 use crate::{
     config::{
         self,

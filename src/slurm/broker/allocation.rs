@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use rustix::stdio;
 
 use crate::{
-    jail::channel::Channel,
+    ipc::channel::Channel,
     slurm::{Result, variables::VariableList},
 };
 

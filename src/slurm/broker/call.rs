@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     host::accounts::Account,
-    jail::parcel::unpack,
+    ipc::memfd::unpack,
     records::{Record, event::Event},
     slurm::{
         Result,

@@ -8,9 +8,10 @@ use std::{
 };
 
 use crate::{
+    ipc::channel::Channel,
     jail::{
         Jail,
-        channel::{Channel, Order, Report},
+        messages::{Order, Report},
         network::SocketMaker,
     },
     policy::expand::Variables,

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     host::accounts::Accounts,
-    jail::parcel::{pack, unpack},
+    ipc::memfd::{pack, unpack},
     records::Record,
     slurm::{Result, fork::fork_in_own_group},
     sys::{

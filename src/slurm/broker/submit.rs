@@ -7,7 +7,7 @@ use super::{
     scope::JobFilter,
 };
 use crate::{
-    jail::parcel::parcel,
+    ipc::memfd::parcel,
     slurm::{
         Result,
         payload::{Payload, work::Work},

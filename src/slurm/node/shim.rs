@@ -27,7 +27,7 @@ use rustix::{
 
 use super::{job_log::JobLog, prepare::prepare, task::Task};
 use crate::{
-    jail::channel,
+    ipc::channel,
     slurm::{
         FAILURE, Result,
         fork::fork_in_own_group,

@@ -21,7 +21,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    jail::parcel::unpack,
+    ipc::memfd::unpack,
     plan::{MPI_INTERFACE, OWN_DIR},
     policy::expand::Variables,
     slurm::{

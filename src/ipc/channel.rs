@@ -1,4 +1,4 @@
-//! Typed messages between the supervisor and init, each with at most one descriptor.
+//! Typed messages on a Unix socket: one JSON value in each packet, with at most one descriptor.
 
 use std::{
     io::{self, IoSlice, IoSliceMut},
@@ -11,56 +11,7 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-
-use super::StepError;
-use crate::{plan::view::Service, policy::limits::Limit};
-
-/// From the supervisor to init.
-#[derive(Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Order {
-    /// Init is in its cgroup, and mapped if root started it.
-    Placed,
-    /// Carries a file in memory that says which jail to build.
-    Build,
-    /// Start the command.
-    Proceed,
-    /// Carries the guard's inotify descriptor. Closing one takes about 7 ms, so init closes it
-    /// last and the supervisor can exit first.
-    Hold,
-    /// Signal the command, or its whole job.
-    Signal { signal: i32, job: bool },
-    /// Move the job to the foreground of the jail's terminal, or to its background.
-    Foreground(bool),
-    /// Put back the mounts that have fallen off.
-    Restore,
-    /// Send SIGTERM to every process.
-    Terminate,
-}
-
-/// From init to the supervisor.
-#[derive(Debug, Deserialize, Serialize)]
-pub enum Report {
-    Failed(StepError),
-    /// The jail stands, but `exec` gave this errno.
-    CannotExecute(i32),
-    /// Carries the master of the jail's terminal.
-    Terminal,
-    /// Carries the listener at which the jail asks for this service.
-    Service(Service),
-    Hit(Limit),
-    /// No process but init is left. The last report follows.
-    Emptied(Usage),
-    Stopped(i32),
-    Exited(u8),
-    Killed(i32),
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
-pub struct Usage {
-    pub cpu_ms: u64,
-    pub peak_memory_bytes: u64,
-}
+use serde::{Serialize, de::DeserializeOwned};
 
 /// One end of a connection, which sends `Out` and receives `In`.
 pub struct Channel<Out, In>(OwnedFd, PhantomData<fn(Out) -> In>);

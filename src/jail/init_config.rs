@@ -1,0 +1,50 @@
+//! What init is forked with, before there is a plan.
+
+use std::{os::fd::RawFd, path::PathBuf};
+
+use rustix::process::{Resource, Rlimit, getrlimit};
+
+use super::{
+    error::{Step, StepError},
+    network::Socket,
+    pty,
+};
+use crate::{
+    plan::Outline,
+    sys::{process::set_soft_limit, signals::Inherited},
+};
+
+/// What init starts with. The plan follows.
+pub struct Launch<'a> {
+    pub outline: &'a Outline,
+    /// Made in the jail's network before the command starts.
+    pub sockets: Vec<Socket>,
+    pub terminal: Option<pty::Wanted>,
+    pub keep_fds: &'a [RawFd],
+    /// The file that init's number is written to, to move it into a cgroup.
+    pub cgroup: Option<PathBuf>,
+    /// What the command inherits of the caller's own state, which the supervisor changes.
+    pub(super) signals: Inherited,
+    pub(super) open_files: Rlimit,
+}
+
+impl<'a> Launch<'a> {
+    pub fn new(outline: &'a Outline) -> Result<Self, StepError> {
+        // Each grant and each connection takes descriptors.
+        let open_files = getrlimit(Resource::Nofile);
+        set_soft_limit(None, Resource::Nofile, open_files.maximum);
+        // Planning may wait for a secret's command or a slow disk, and the user may interrupt that.
+        let signals =
+            Inherited::take_over().and_then(|signals| signals.unblock().map(|()| signals));
+        let (sockets, terminal, keep_fds, cgroup) = Default::default();
+        Ok(Self {
+            outline,
+            sockets,
+            terminal,
+            keep_fds,
+            cgroup,
+            signals: signals.step("read the signal mask")?,
+            open_files,
+        })
+    }
+}

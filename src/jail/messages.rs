@@ -1,0 +1,52 @@
+//! What the supervisor and init say to each other.
+
+use serde::{Deserialize, Serialize};
+
+use super::error::StepError;
+use crate::{plan::view::Service, policy::limits::Limit};
+
+/// From the supervisor to init.
+#[derive(Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Order {
+    /// Init is in its cgroup, and mapped if root started it.
+    Placed,
+    /// Carries a file in memory that says which jail to build.
+    Build,
+    /// Start the command.
+    Proceed,
+    /// Carries the guard's inotify descriptor. Closing one takes about 7 ms, so init closes it
+    /// last and the supervisor can exit first.
+    Hold,
+    /// Signal the command, or its whole job.
+    Signal { signal: i32, job: bool },
+    /// Move the job to the foreground of the jail's terminal, or to its background.
+    Foreground(bool),
+    /// Put back the mounts that have fallen off.
+    Restore,
+    /// Send SIGTERM to every process.
+    Terminate,
+}
+
+/// From init to the supervisor.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Report {
+    Failed(StepError),
+    /// The jail stands, but `exec` gave this errno.
+    CannotExecute(i32),
+    /// Carries the master of the jail's terminal.
+    Terminal,
+    /// Carries the listener at which the jail asks for this service.
+    Service(Service),
+    Hit(Limit),
+    /// No process but init is left. The last report follows.
+    Emptied(Usage),
+    Stopped(i32),
+    Exited(u8),
+    Killed(i32),
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Usage {
+    pub cpu_ms: u64,
+    pub peak_memory_bytes: u64,
+}
