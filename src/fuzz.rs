@@ -34,7 +34,7 @@ fn control_message(bytes: &[u8]) {
     if let Ok(question) = serde_json::from_slice::<Question>(bytes) {
         assert!(!plain_json(&question).contains(char::is_control));
     }
-    if let Ok(control::Request::Allow(approval)) = serde_json::from_slice(bytes) {
+    if let Ok(control::ControlRequest::Allow(approval)) = serde_json::from_slice(bytes) {
         for pattern in approval.hosts {
             assert_eq!(pattern.to_string().parse::<HostPattern>(), Ok(pattern));
         }

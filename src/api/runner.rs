@@ -270,7 +270,7 @@ impl Runner {
                 (has_rung, deadline) = (true, deadline.min(Instant::now() + PATIENCE));
             }
             if has_rung && !has_heard {
-                let reply = control::send(id, &self.store.path(id), &control::Request::Stop);
+                let reply = control::send(id, &self.store.path(id), &control::ControlRequest::Stop);
                 has_heard = matches!(reply, Ok(Ok(())));
             }
         }

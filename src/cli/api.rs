@@ -11,7 +11,7 @@ use std::{
 use rustix::process::{self, Resource, Rlimit, Signal};
 
 use super::{
-    front::Forwarded,
+    forwarded_options::ForwardedOptions,
     output::{Outcome, outside_only, pass_on},
 };
 use crate::{
@@ -31,7 +31,7 @@ use crate::{
     launch::{self, RunRequest},
     plan::Overrides,
     policy::Policy,
-    supervisor::Voice,
+    supervisor::Verbosity,
     sys::signals::unblock_all,
     text::{say, shown},
 };
@@ -80,7 +80,7 @@ pub struct Terms {
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=1024))]
     concurrency: u16,
     #[command(flatten)]
-    jail: Forwarded,
+    jail: ForwardedOptions,
 }
 
 impl Api {
@@ -251,7 +251,7 @@ impl Execute {
         let policy = config::load_adjusted(&host, &project.path, None, &options, adjustments)?;
         let request = RunRequest {
             command: &self.command,
-            voice: Voice::Quiet,
+            verbosity: Verbosity::Quiet,
             id: Some(order.id),
             label: Some(format!("{}{}", order::LABEL, order.language)),
             overrides: Overrides {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde::Serialize;
 
 use super::{
-    errand::Errand,
+    internal_jail::InternalJail,
     output::{Outcome, print},
 };
 use crate::{
@@ -60,7 +60,7 @@ impl Doctor {
         }
         let host = Host::observe()?;
         let real = |name, options: &[&str], script, success: &str| {
-            let outcome = Errand { options, script, ..Errand::default() }.run(&host);
+            let outcome = InternalJail { options, script, ..InternalJail::default() }.run(&host);
             let status = if outcome.is_ok() { Status::Ok } else { Status::Fails };
             Check {
                 name,

@@ -21,7 +21,7 @@ use crate::{
         store::{MAX_AGE, Store},
     },
     state::scratch::remove_tree,
-    supervisor::control::{self, Approval, Request},
+    supervisor::control::{self, Approval, ControlRequest},
     text::{command_line, quoted, say, shown},
 };
 
@@ -122,7 +122,7 @@ impl Jails {
             }
             Self::Stop { id } => {
                 let run = choose(&store, id.as_deref(), &here)?;
-                send(&store, &run, &Request::Stop)?;
+                send(&store, &run, &ControlRequest::Stop)?;
                 // It may be asking its user about guarded files.
                 (0..200)
                     .take_while(|_| store.is_locked(&run.start.id) == Some(true))
@@ -140,7 +140,7 @@ impl Jails {
                 send(
                     &store,
                     &run,
-                    &Request::Allow(Approval {
+                    &ControlRequest::Allow(Approval {
                         hosts: approval.0,
                         publish: publish.clone(),
                         host_ports: approval.1,
@@ -222,7 +222,7 @@ fn choose(store: &Store, id: Option<&str>, project: &Path) -> Result<Summary, Bo
     }
 }
 
-pub fn send(store: &Store, run: &Summary, request: &Request) -> Result<(), String> {
+pub fn send(store: &Store, run: &Summary, request: &ControlRequest) -> Result<(), String> {
     let id = &run.start.id;
     let reply = match run.state {
         State::Running if run.start.node != node_name() => {

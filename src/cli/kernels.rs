@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    front::Forwarded,
+    forwarded_options::ForwardedOptions,
     output::{Outcome, outside_only, pass_on, print},
 };
 use crate::{
@@ -37,7 +37,7 @@ pub enum Kernels {
         #[arg(default_value = "python3")]
         kernel: String,
         #[command(flatten)]
-        jail: Box<Forwarded>,
+        jail: Box<ForwardedOptions>,
     },
     /// List the kernels, and the options of the jailed ones
     List,
@@ -66,7 +66,7 @@ fn is_twin(dir: &Path) -> bool {
     Spec::read(dir).is_ok_and(|spec| spec.metadata.twin.is_some())
 }
 
-fn install(host: &Host, name: &str, jail: &Forwarded) -> Result<(), Box<dyn Error>> {
+fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<dyn Error>> {
     let all = specs::all(host);
     let original = all.get(name).ok_or_else(|| {
         let hint = suggestion(name, all.keys().map(String::as_str));

@@ -4,10 +4,10 @@ mod api;
 mod command_policy;
 mod config;
 mod doctor;
-mod errand;
 mod explain;
-mod front;
+mod forwarded_options;
 mod hints;
+mod internal_jail;
 mod jails;
 mod kernels;
 mod output;
@@ -20,7 +20,7 @@ use std::{ffi::OsString, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use crate::{
-    supervisor::{RunError, sentry},
+    supervisor::{RunError, stopped_watcher},
     text::{say, shown},
 };
 use output::{Outcome, print};
@@ -115,7 +115,7 @@ fn dispatch(words: Vec<OsString>) -> Outcome {
         Ok(Action::Api(api)) => api.run(),
         Ok(Action::Kernel(kernel)) => kernel.run(),
         Ok(Action::Execute(execute)) => execute.run(),
-        Ok(Action::Sentry { supervisor }) => Ok(sentry::serve(supervisor)?),
+        Ok(Action::Sentry { supervisor }) => Ok(stopped_watcher::serve(supervisor)?),
         Ok(Action::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "agent-sandbox", &mut script);

@@ -36,7 +36,7 @@ pub fn pass_on(end: End) -> Outcome {
         End::Killed { signal, typed } => {
             // A core of ours would hold the keys, and could take the place of the command's.
             set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-            signals::suffer(if typed { 0 } else { std::process::id() as i32 }, signal)?;
+            signals::raise_default(if typed { 0 } else { std::process::id() as i32 }, signal)?;
             // PID 1 of a container survives its own signals.
             Ok(128 + signal as u8)
         }

@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     command_policy, explain,
-    front::Guest,
+    forwarded_options::Guest,
     hints,
     output::{Outcome, pass_on, print},
 };
@@ -20,7 +20,7 @@ use crate::{
     host::{Host, jobserver::Jobserver, project::Project},
     launch::{self, RunRequest},
     policy::Policy,
-    supervisor::{End, Voice},
+    supervisor::{End, Verbosity},
     text::say,
 };
 
@@ -79,14 +79,14 @@ impl Settings {
 
     fn run(&self, host: Host, command: &[OsString]) -> Outcome {
         let (project, policy) = &command_policy::load(&host, &self.options, command)?;
-        let voice = match (self.quiet, self.verbose) {
-            (true, _) => Voice::Quiet,
-            (_, true) => Voice::Verbose,
-            _ => Voice::Usual,
+        let verbosity = match (self.quiet, self.verbose) {
+            (true, _) => Verbosity::Quiet,
+            (_, true) => Verbosity::Verbose,
+            _ => Verbosity::Usual,
         };
         let keep_fds = &[&self.keep_fd, Jobserver::find(&host, policy).descriptors()].concat();
         let report = self.report.as_deref();
-        let request = &RunRequest { command, keep_fds, voice, report, ..RunRequest::default() };
+        let request = &RunRequest { command, keep_fds, verbosity, report, ..RunRequest::default() };
         if self.dry_run {
             let summary = explain::answer(&host, policy, project, request, &Question::Summary)?;
             print(&summary.to_string())?;
@@ -104,7 +104,7 @@ impl Settings {
 pub struct Wish<'a> {
     pub command: &'a [OsString],
     pub keep_fds: &'a [RawFd],
-    pub voice: Voice,
+    pub verbosity: Verbosity,
     pub report: Option<&'a Path>,
     /// For the jail of a Slurm job: what marks the jobs of the jail that submitted it.
     pub mark: Option<&'a Path>,
@@ -117,7 +117,7 @@ pub fn launch(
     project: &Project,
     wish: &Wish,
 ) -> Result<End, Box<dyn Error>> {
-    let &Wish { command, keep_fds, voice, report, guest, mark } = wish;
+    let &Wish { command, keep_fds, verbosity, report, guest, mark } = wish;
     let overrides = crate::plan::Overrides {
         directory: None,
         variables: guest.variables.clone(),
@@ -126,7 +126,7 @@ pub fn launch(
     let request = RunRequest {
         command,
         keep_fds,
-        voice,
+        verbosity,
         report,
         job_dir: mark,
         id: None,

@@ -26,7 +26,7 @@ use crate::{
         },
         payload::{Payload, context::JobContext},
     },
-    supervisor::{End, Voice},
+    supervisor::{End, Verbosity},
     sys::descriptors::inherited,
     text::say,
 };
@@ -99,7 +99,7 @@ fn launch_job(
     let request = RunRequest {
         command: &command,
         keep_fds,
-        voice: Voice::Job,
+        verbosity: Verbosity::Job,
         job_dir,
         ..Default::default()
     };

@@ -14,10 +14,10 @@ use rustix::{
 };
 
 use super::{
-    blueprint::Blueprint,
     error::{Step, StepError},
     identity,
-    init_config::Launch,
+    init_config::InitConfig,
+    jail_spec::JailSpec,
     landlock, watchdog,
 };
 use crate::{
@@ -34,14 +34,14 @@ use crate::{
 
 /// Starts the command. The inner error is the errno of `exec`.
 pub fn spawn(
-    launch: &Launch,
-    plan: &Blueprint,
+    config: &InitConfig,
+    plan: &JailSpec,
     terminal: Option<&OwnedFd>,
 ) -> Result<Result<Pid, i32>, StepError> {
     // The child's end closes on `exec`. It sends a message only if it does not get that far.
     let (child, init) = Channel::<(), Result<i32, StepError>>::pair().step("start the command")?;
     let become_command = || {
-        let error = confine(launch, plan, terminal).map(|()| exec(&plan.command));
+        let error = confine(config, plan, terminal).map(|()| exec(&plan.command));
         let errno = error.map(|error| error.raw_os_error().unwrap_or(libc::EINVAL));
         init.send(&errno, None).ok();
         125
@@ -54,23 +54,27 @@ pub fn spawn(
     }
 }
 
-fn confine(launch: &Launch, plan: &Blueprint, terminal: Option<&OwnedFd>) -> Result<(), StepError> {
+fn confine(
+    config: &InitConfig,
+    plan: &JailSpec,
+    terminal: Option<&OwnedFd>,
+) -> Result<(), StepError> {
     // A group apart from init's, or the kernel would take it for orphaned and ignore Ctrl-Z.
     process::setpgid(None, None).step("start the command's process group")?;
     if let Some(terminal) =
-        terminal.filter(|_| launch.terminal.as_ref().is_some_and(|wanted| wanted.foreground))
+        terminal.filter(|_| config.terminal.as_ref().is_some_and(|wanted| wanted.foreground))
     {
         termios::tcsetpgrp(terminal, process::getpid()).step("give the command its terminal")?;
     }
     identity::drop_capabilities(&CapsHashSet::new()).step("drop capabilities")?;
     let directory = &plan.command.directory;
     process::chdir(directory).step(format_args!("change to {}", shown(directory)))?;
-    landlock::apply(plan, launch.keep_fds).step("apply Landlock")?;
-    process::setrlimit(Resource::Nofile, launch.open_files)
+    landlock::apply(plan, config.keep_fds).step("apply Landlock")?;
+    process::setrlimit(Resource::Nofile, config.open_files)
         .step("restore the limit on open files")?;
     plan.limits.processes.map_or(Ok(()), watchdog::limit_processes).step("limit the processes")?;
     plan.limits.cpus.as_deref().map_or(Ok(()), cpus::confine_to).step("limit the CPUs")?;
-    launch.signals.restore().step("restore the caller's signals")?;
+    config.signals.restore().step("restore the caller's signals")?;
     // Last, since it forbids some of the above.
     [filter(plan)]
         .into_iter()
@@ -79,7 +83,7 @@ fn confine(launch: &Launch, plan: &Blueprint, terminal: Option<&OwnedFd>) -> Res
         .step("load the seccomp filter")
 }
 
-fn filter(plan: &Blueprint) -> &'static [u8] {
+fn filter(plan: &JailSpec) -> &'static [u8] {
     macro_rules! compiled {
         ($name:literal) => {
             include_bytes!(concat!(env!("OUT_DIR"), "/seccomp-", $name, ".bpf"))

@@ -9,12 +9,12 @@ use std::{
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use super::{
-    blueprint::Blueprint,
     error::{Step, StepError, StepKind},
     identity,
     init::Init,
-    init_config::Launch,
-    messages::{Order, Report, Usage},
+    init_config::InitConfig,
+    jail_spec::JailSpec,
+    messages::{FromInit, ToInit, Usage},
     namespaces,
     network::SocketMaker,
 };
@@ -27,7 +27,7 @@ use crate::{
 /// A running jail. Dropping it kills all that is inside.
 pub struct Jail {
     init: Pid,
-    channel: Channel<Order, Report>,
+    channel: Channel<ToInit, FromInit>,
     has_namespaces: bool,
     /// What the jail used, once init has said that it is empty.
     usage: Cell<Option<Usage>>,
@@ -43,45 +43,45 @@ fn unless_gone(sent: io::Result<()>) -> io::Result<()> {
 
 impl Jail {
     /// Starts init, which makes the namespaces and then waits for [`Self::build`].
-    pub fn start(launch: &Launch) -> Result<(Self, SocketMaker), StepError> {
-        Self::start_erasing(launch, || ())
+    pub fn start(config: &InitConfig) -> Result<(Self, SocketMaker), StepError> {
+        Self::start_erasing(config, || ())
     }
 
     /// `erase` runs in init first, to overwrite what that must not keep of our memory.
     pub fn start_erasing(
-        launch: &Launch,
+        config: &InitConfig,
         mut erase: impl FnMut(),
     ) -> Result<(Self, SocketMaker), StepError> {
         let (channel, supervisor) = Channel::pair().step("connect to the jail")?;
         let (maker, sockets) = Channel::pair().step("connect to the jail")?;
-        let Outline { has_namespaces, ref identity, .. } = *launch.outline;
+        let Outline { has_namespaces, ref identity, .. } = *config.outline;
         // Init makes the others, which are slow, on a CPU of its own.
         let mut flags = CloneFlags::empty();
         flags.set(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, has_namespaces);
-        let ties = Init { launch, supervisor, sockets };
+        let init_state = Init { config, supervisor, sockets };
         let init = namespaces::fork_into(flags, || {
             erase();
-            ties.run()
+            init_state.run()
         })?;
-        drop(ties);
+        drop(init_state);
         let jail = Self { init, channel, has_namespaces, usage: Cell::default() };
         cpus::send_elsewhere(init).step("give init its CPUs")?;
-        if let Some(file) = &launch.cgroup {
+        if let Some(file) = &config.cgroup {
             std::fs::write(file, init.to_string()).step("move the jail into its cgroup")?;
         }
         if has_namespaces && identity.by_root {
             identity::map(init, identity)
                 .step_of(StepKind::UsesCapabilities, "map the user into the jail")?;
         }
-        jail.order(&Order::Placed);
+        jail.order(&ToInit::Placed);
         Ok((jail, SocketMaker(maker)))
     }
 
     /// Has init build the jail. It reports on how that went, and starts the command on
-    /// [`Order::Proceed`].
+    /// [`ToInit::Proceed`].
     pub fn build(
         started: (Self, SocketMaker),
-        _launch: &Launch,
+        _launch: &InitConfig,
         plan: &Plan,
     ) -> Result<(Self, SocketMaker), StepError> {
         started.0.send_plan(plan)?;
@@ -89,19 +89,19 @@ impl Jail {
     }
 
     pub fn send_plan(&self, plan: &Plan) -> Result<(), StepError> {
-        let file = Blueprint::pack(plan).step("send the plan")?;
-        unless_gone(self.channel.send(&Order::Build, Some(file.as_fd()))).step("send the plan")
+        let file = JailSpec::pack(plan).step("send the plan")?;
+        unless_gone(self.channel.send(&ToInit::Build, Some(file.as_fd()))).step("send the plan")
     }
 
     /// If init cannot be told, its end is the next thing that is heard of it.
-    pub fn order(&self, order: &Order) {
+    pub fn order(&self, order: &ToInit) {
         self.channel.send(order, None).ok();
     }
 
     /// Waits for init's next report.
-    pub fn report(&self) -> io::Result<(Report, Option<OwnedFd>)> {
+    pub fn report(&self) -> io::Result<(FromInit, Option<OwnedFd>)> {
         match self.channel.receive()? {
-            (Report::Emptied(usage), _) => {
+            (FromInit::Emptied(usage), _) => {
                 self.usage.set(Some(usage));
                 self.channel.receive()
             }
@@ -130,7 +130,7 @@ impl Jail {
         rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both).ok();
     }
 
-    pub fn channel(&self) -> &Channel<Order, Report> {
+    pub fn channel(&self) -> &Channel<ToInit, FromInit> {
         &self.channel
     }
 }

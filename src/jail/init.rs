@@ -9,14 +9,14 @@ use caps::{Capability, CapsHashSet};
 use rustix::process::{self, DumpableBehavior};
 
 use super::{
-    blueprint::Blueprint,
     command,
     error::{Step, StepError, StepKind::UsesCapabilities},
     identity,
-    init_config::Launch,
-    job::Job,
+    init_config::InitConfig,
+    init_loop::RunningCommand,
+    jail_spec::JailSpec,
     landlock,
-    messages::{Order, Report, Usage},
+    messages::{FromInit, ToInit, Usage},
     mounts,
     namespaces::enter,
     network::{self, SocketServer},
@@ -36,8 +36,8 @@ use crate::{
 
 /// What init has of the supervisor.
 pub struct Init<'a> {
-    pub launch: &'a Launch<'a>,
-    pub supervisor: Channel<Report, Order>,
+    pub config: &'a InitConfig<'a>,
+    pub supervisor: Channel<FromInit, ToInit>,
     pub sockets: SocketServer,
 }
 
@@ -45,37 +45,37 @@ impl Init<'_> {
     /// Returns when the command has ended and the supervisor has heard so, or is gone.
     pub fn run(&self) -> u8 {
         let mut held = Vec::new();
-        let report = self.carry_out(&mut held).unwrap_or_else(Report::Failed);
+        let report = self.carry_out(&mut held).unwrap_or_else(FromInit::Failed);
         let (cpu_ms, peak_memory_bytes) = usage_of_children().unwrap_or_default();
         let usage = Usage { cpu_ms, peak_memory_bytes };
         let tell = |report| self.supervisor.send(report, None);
-        let told = tell(&Report::Emptied(usage)).and_then(|()| tell(&report));
-        // Outlive the supervisor's copies of the held descriptors; see `Order::Hold`.
+        let told = tell(&FromInit::Emptied(usage)).and_then(|()| tell(&report));
+        // Outlive the supervisor's copies of the held descriptors; see `ToInit::Hold`.
         while !held.is_empty() && self.supervisor.receive().is_ok() {}
         told.is_err().into()
     }
 
-    fn carry_out(&self, held: &mut Vec<OwnedFd>) -> Result<Report, StepError> {
+    fn carry_out(&self, held: &mut Vec<OwnedFd>) -> Result<FromInit, StepError> {
         // First, so that the supervisor's death closes the only other end of each channel.
-        self.release_all_but(&[&[0, 1, 2], self.launch.keep_fds].concat())?;
+        self.release_all_but(&[&[0, 1, 2], self.config.keep_fds].concat())?;
         erase_environment().step("erase the caller's variables")?;
         Inherited::take_over().step("block signals")?;
-        let plan = if self.launch.outline.has_namespaces { self.build()? } else { self.adopt()? };
+        let plan = if self.config.outline.has_namespaces { self.build()? } else { self.adopt()? };
         let end = match self.start(&plan, held)? {
             Ok(job) => {
                 job.watch(&self.supervisor, &self.sockets, &plan).step("watch the command")?
             }
-            Err(errno) => Report::CannotExecute(errno),
+            Err(errno) => FromInit::CannotExecute(errno),
         };
         if plan.limits.tmp.is_some() && watchdog::is_tmp_full() {
-            self.supervisor.send(&Report::Hit(Limit::Tmp), None).ok();
+            self.supervisor.send(&FromInit::Hit(Limit::Tmp), None).ok();
         }
         Ok(end)
     }
 
     /// The steps that need no plan, which run while the supervisor plans. Returns the sockets.
     fn begin(&self) -> Result<Vec<io::Result<OwnedFd>>, StepError> {
-        let Launch { outline, sockets, .. } = self.launch;
+        let InitConfig { outline, sockets, .. } = self.config;
         if !outline.identity.by_root {
             identity::map("self", &outline.identity)
                 .step_of(UsesCapabilities, "map the user into the jail")?;
@@ -89,14 +89,14 @@ impl Init<'_> {
         identity::empty_bounding_set().step("drop capabilities")?;
         // Before the command can take their ports.
         let sockets = sockets.iter().copied().map(network::make).collect();
-        while self.supervisor.receive().step("wait for the supervisor")?.0 != Order::Placed {}
+        while self.supervisor.receive().step("wait for the supervisor")?.0 != ToInit::Placed {}
         enter(CloneFlags::CLONE_NEWCGROUP)?;
         Ok(sockets)
     }
 
     /// The namespaces' part of the set-up.
-    fn build(&self) -> Result<Blueprint<'static>, StepError> {
-        let (outline, supervisor) = (self.launch.outline, &self.supervisor);
+    fn build(&self) -> Result<JailSpec<'static>, StepError> {
+        let (outline, supervisor) = (self.config.outline, &self.supervisor);
         let begun = self.begin();
         // Even a failure waits for the plan, or root's mapping would fail first and hide the cause.
         let (plan, made) = (self.await_plan()?, begun?);
@@ -113,14 +113,14 @@ impl Init<'_> {
             network::deliver(&self.sockets, socket).step("hand over a socket")?;
         }
         for (service, listener) in mounts::enter(&plan, sources)? {
-            let report = Report::Service(service);
+            let report = FromInit::Service(service);
             supervisor.send(&report, Some(listener.as_fd())).step("hand over a socket")?;
         }
         Ok(plan)
     }
 
     /// For the Landlock backend, which has no namespaces: this process stands in for a PID 1.
-    fn adopt(&self) -> Result<Blueprint<'static>, StepError> {
+    fn adopt(&self) -> Result<JailSpec<'static>, StepError> {
         let plan = self.await_plan()?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;
         process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
@@ -131,17 +131,17 @@ impl Init<'_> {
     /// The rest, for either backend. The inner error is the errno of `exec`.
     fn start(
         &self,
-        plan: &Blueprint,
+        plan: &JailSpec,
         held: &mut Vec<OwnedFd>,
-    ) -> Result<Result<Job, i32>, StepError> {
-        let (launch, supervisor) = (self.launch, &self.supervisor);
+    ) -> Result<Result<RunningCommand, i32>, StepError> {
+        let (config, supervisor) = (self.config, &self.supervisor);
         // Whoever shares a session shares its terminal and its process groups, in any PID namespace.
         process::setsid().step("leave the caller's session")?;
-        let terminal = launch.terminal.as_ref().map(|wanted| pty::open(wanted, supervisor));
+        let terminal = config.terminal.as_ref().map(|wanted| pty::open(wanted, supervisor));
         let terminal = terminal.transpose().step("open the jail's terminal")?;
         // Those that stay are for low ports and for mounts that fall off. They mean nothing outside the jail.
         let mut kept = CapsHashSet::new();
-        if launch.outline.has_namespaces {
+        if config.outline.has_namespaces {
             kept.insert(Capability::CAP_NET_BIND_SERVICE);
             if plan.view.covers().next().is_some() {
                 kept.insert(Capability::CAP_SYS_ADMIN);
@@ -152,31 +152,31 @@ impl Init<'_> {
         // The supervisor first saves the pending guard check and starts to watch the project, so that
         // nothing the command does goes unseen.
         self.await_start(plan, held).step("wait for the supervisor")?;
-        let started = command::spawn(launch, plan, terminal.as_ref())?;
+        let started = command::spawn(config, plan, terminal.as_ref())?;
         // A pipe ends only when its last holder lets go.
         let own = terminal.iter().chain(&*held).map(AsFd::as_fd).chain([children.as_fd()]);
         self.release_all_but(&Vec::from_iter(own.map(|fd| fd.as_raw_fd())))?;
-        Ok(started.map(|command| Job::new(command, children, terminal)))
+        Ok(started.map(|command| RunningCommand::new(command, children, terminal)))
     }
 
-    fn await_start(&self, plan: &Blueprint, held: &mut Vec<OwnedFd>) -> io::Result<()> {
+    fn await_start(&self, plan: &JailSpec, held: &mut Vec<OwnedFd>) -> io::Result<()> {
         loop {
             match self.supervisor.receive()? {
-                (Order::Proceed, _) => return Ok(()),
-                (Order::Restore, _) => restore(plan)?,
-                (Order::Hold, fd) => held.extend(fd),
+                (ToInit::Proceed, _) => return Ok(()),
+                (ToInit::Restore, _) => restore(plan)?,
+                (ToInit::Hold, fd) => held.extend(fd),
                 _ => {}
             }
         }
     }
 
-    fn await_plan(&self) -> Result<Blueprint<'static>, StepError> {
+    fn await_plan(&self) -> Result<JailSpec<'static>, StepError> {
         loop {
             // `Placed` is still unread if there are no namespaces, or making them failed.
-            if let (Order::Build, Some(file)) =
+            if let (ToInit::Build, Some(file)) =
                 self.supervisor.receive().step("receive the plan")?
             {
-                return Blueprint::unpack(file.into()).step("receive the plan");
+                return JailSpec::unpack(file.into()).step("receive the plan");
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What init starts with. The plan follows.
-pub struct Launch<'a> {
+pub struct InitConfig<'a> {
     pub outline: &'a Outline,
     /// Made in the jail's network before the command starts.
     pub sockets: Vec<Socket>,
@@ -28,7 +28,7 @@ pub struct Launch<'a> {
     pub(super) open_files: Rlimit,
 }
 
-impl<'a> Launch<'a> {
+impl<'a> InitConfig<'a> {
     pub fn new(outline: &'a Outline) -> Result<Self, StepError> {
         // Each grant and each connection takes descriptors.
         let open_files = getrlimit(Resource::Nofile);

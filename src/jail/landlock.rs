@@ -14,7 +14,7 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
 
-use super::blueprint::Blueprint;
+use super::jail_spec::JailSpec;
 use crate::{
     plan::view::Node,
     policy::{Layer, files::Access},
@@ -25,7 +25,7 @@ use crate::{
 const LATEST: ABI = ABI::V10;
 
 /// Ports are left alone: the network namespace decides on those, and inside it any may be used.
-pub fn apply(plan: &Blueprint, keep_fds: &[RawFd]) -> io::Result<()> {
+pub fn apply(plan: &JailSpec, keep_fds: &[RawFd]) -> io::Result<()> {
     if !plan.kernel.has_file_rules && !plan.kernel.has(Layer::LandlockScopes) {
         return Ok(());
     }
@@ -58,7 +58,7 @@ pub fn enclose_signals() -> io::Result<()> {
     }
 }
 
-fn allow_view(ruleset: &mut RulesetCreated, plan: &Blueprint) -> io::Result<()> {
+fn allow_view(ruleset: &mut RulesetCreated, plan: &JailSpec) -> io::Result<()> {
     use AccessFs::{IoctlDev, MakeBlock, MakeChar, ResolveUnix, Truncate, WriteFile};
     // Sockets that the jail itself makes need no right.
     let write = AccessFs::from_all(LATEST) & !(IoctlDev | MakeBlock | MakeChar | ResolveUnix);

@@ -7,7 +7,7 @@ use crate::{plan::view::Service, policy::limits::Limit};
 
 /// From the supervisor to init.
 #[derive(Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Order {
+pub enum ToInit {
     /// Init is in its cgroup, and mapped if root started it.
     Placed,
     /// Carries a file in memory that says which jail to build.
@@ -29,7 +29,7 @@ pub enum Order {
 
 /// From init to the supervisor.
 #[derive(Debug, Deserialize, Serialize)]
-pub enum Report {
+pub enum FromInit {
     Failed(StepError),
     /// The jail stands, but `exec` gave this errno.
     CannotExecute(i32),

@@ -1,13 +1,13 @@
 //! Carries out a [`Plan`]. [`init`] lists the steps in their order.
 
-mod blueprint;
 mod command;
 mod error;
 mod handle;
 mod identity;
 mod init;
 mod init_config;
-mod job;
+mod init_loop;
+mod jail_spec;
 mod landlock;
 pub mod messages;
 mod mounts;
@@ -15,9 +15,9 @@ mod namespaces;
 pub mod network;
 pub mod pty;
 mod restore;
-mod store;
+mod tmpfs;
 mod watchdog;
 
 pub use error::{Step, StepError, StepKind};
 pub use handle::Jail;
-pub use init_config::Launch;
+pub use init_config::InitConfig;

@@ -20,9 +20,9 @@ use rustix::{
 };
 
 use super::{
-    blueprint::Blueprint,
     error::{Step, StepError, StepKind},
-    store::{STAGE, Store},
+    jail_spec::JailSpec,
+    tmpfs::{STAGE, Tmpfs},
 };
 use crate::{
     plan::view::{Node, Service, View},
@@ -71,8 +71,8 @@ pub fn part_from_host() -> Result<(), StepError> {
 }
 
 /// Returns the listeners of the services.
-pub fn enter(plan: &Blueprint, sources: Sources) -> Result<Vec<(Service, OwnedFd)>, StepError> {
-    let mut builder = Builder::new(Store::mount(&plan.view, plan.limits.tmp)?, sources);
+pub fn enter(plan: &JailSpec, sources: Sources) -> Result<Vec<(Service, OwnedFd)>, StepError> {
+    let mut builder = Builder::new(Tmpfs::mount(&plan.view, plan.limits.tmp)?, sources);
     for (path, node) in plan.view.iter() {
         let kind = if *node == Node::Proc { StepKind::MountsProc } else { StepKind::Other };
         builder.add(path, node).step_of(kind, format_args!("mount {}", shown(path)))?;
@@ -96,7 +96,7 @@ struct Level<'a> {
 }
 
 struct Builder<'a> {
-    store: Store,
+    tmpfs: Tmpfs,
     sources: Sources,
     /// The mounts above the current node, outermost first.
     levels: Vec<Level<'a>>,
@@ -108,9 +108,9 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(store: Store, sources: Sources) -> Self {
+    fn new(tmpfs: Tmpfs, sources: Sources) -> Self {
         let (levels, skeletons, services) = Default::default();
-        Self { store, sources, levels, skeletons, needs_walk: false, services }
+        Self { tmpfs, sources, levels, skeletons, needs_walk: false, services }
     }
 
     fn add(&mut self, path: &'a Path, node: &'a Node) -> io::Result<()> {
@@ -175,12 +175,12 @@ impl<'a> Builder<'a> {
             Node::Sealed => self.target(path, false),
             Node::Extended { addition, .. } => {
                 let original = self.next_source()?;
-                self.store.file(Some(&original), addition.as_bytes(), 0o644)
+                self.tmpfs.file(Some(&original), addition.as_bytes(), 0o644)
             }
-            Node::Generated(content) => self.store.file(None, content, 0o644),
-            Node::Unreadable => self.store.file(None, &[], 0),
-            Node::Temporary(mode) => self.store.directory(*mode),
-            _ => self.store.directory(0o755),
+            Node::Generated(content) => self.tmpfs.file(None, content, 0o644),
+            Node::Unreadable => self.tmpfs.file(None, &[], 0),
+            Node::Temporary(mode) => self.tmpfs.directory(*mode),
+            _ => self.tmpfs.directory(0o755),
         }
     }
 
@@ -188,13 +188,13 @@ impl<'a> Builder<'a> {
         Ok(self.sources.0.pop_front().flatten().ok_or(Errno::BADF)?)
     }
 
-    /// The mount that `path` lies in, and the way from there. The root lies in the store.
+    /// The mount that `path` lies in, and the way from there. The root lies in the tmpfs.
     fn locate<'p>(&self, path: &'p Path) -> (&Dir, &'p Path, bool) {
         match self.levels.last() {
             Some(level) => {
                 (&level.dir, path.strip_prefix(level.path).unwrap_or(path), level.node.is_ours())
             }
-            None => (&self.store.top, "root".as_ref(), true),
+            None => (&self.tmpfs.top, "root".as_ref(), true),
         }
     }
 
@@ -236,7 +236,7 @@ impl<'a> Builder<'a> {
         let mut expected = fs::fstat(&source)?;
         // A file that is mounted on the host and was deleted at its source cannot be mounted again.
         if expected.st_nlink == 0 && matches!(node, Node::Host { access: Access::Read, .. }) {
-            source = self.store.file(None, &std::fs::read(name_of(&source))?, 0o644)?;
+            source = self.tmpfs.file(None, &std::fs::read(name_of(&source))?, 0o644)?;
             expected = fs::fstat(&source)?;
         }
         let target =
@@ -245,7 +245,7 @@ impl<'a> Builder<'a> {
         let mounted = self.reopen(path)?;
         let found = fs::fstat(&mounted)?;
         if (found.st_dev, found.st_ino) != (expected.st_dev, expected.st_ino) {
-            return Err(io::Error::other("it was moved during the launch; try again"));
+            return Err(io::Error::other("it was moved during the config; try again"));
         }
         if let Some(flags) = restrictions(node) {
             self.needs_walk |= !restrict(&mounted, flags, true)?;

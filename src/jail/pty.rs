@@ -12,7 +12,7 @@ use rustix::{
     termios::{self, OptionalActions, Termios, Winsize},
 };
 
-use super::messages::{Order, Report};
+use super::messages::{FromInit, ToInit};
 use crate::ipc::channel::Channel;
 
 /// The caller's terminal, as the jail's should imitate it.
@@ -26,7 +26,7 @@ pub struct Wanted {
 }
 
 /// Makes the terminal that of init's session and of its streams, and sends its master out.
-pub fn open(wanted: &Wanted, supervisor: &Channel<Report, Order>) -> io::Result<OwnedFd> {
+pub fn open(wanted: &Wanted, supervisor: &Channel<FromInit, ToInit>) -> io::Result<OwnedFd> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = pty::openpt(flags)?;
     pty::unlockpt(&master)?;
@@ -40,6 +40,6 @@ pub fn open(wanted: &Wanted, supervisor: &Channel<Report, Order>) -> io::Result<
     {
         replace(&terminal)?;
     }
-    supervisor.send(&Report::Terminal, Some(master.as_fd()))?;
+    supervisor.send(&FromInit::Terminal, Some(master.as_fd()))?;
     Ok(terminal)
 }

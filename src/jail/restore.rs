@@ -9,7 +9,7 @@ use rustix::{
 };
 
 use super::{
-    blueprint::Blueprint,
+    jail_spec::JailSpec,
     mounts::{READ_ONLY, name_of, restrict},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     sys::dir::{Dir, relative},
 };
 
-pub fn restore(plan: &Blueprint) -> io::Result<()> {
+pub fn restore(plan: &JailSpec) -> io::Result<()> {
     let view = &plan.view;
     if !plan.kernel.has(Layer::Namespaces) {
         return Ok(());

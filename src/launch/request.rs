@@ -2,14 +2,14 @@
 
 use std::{ffi::OsString, os::fd::RawFd, path::Path};
 
-use crate::{plan::Overrides, supervisor::Voice};
+use crate::{plan::Overrides, supervisor::Verbosity};
 
 #[derive(Default)]
 pub struct RunRequest<'a> {
     pub command: &'a [OsString],
     /// Descriptors for the command to inherit, beside 0, 1 and 2.
     pub keep_fds: &'a [RawFd],
-    pub voice: Voice,
+    pub verbosity: Verbosity,
     /// Where to write the run's summary.
     pub report: Option<&'a Path>,
     /// For the jail of a Slurm job: the directory that marks the jobs of the jail that submitted it.

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     egress,
     host::{Host, project::Project, taint::Taint},
-    jail::{Jail, Launch},
+    jail::{InitConfig, Jail},
     plan::Outline,
     policy::Policy,
     records,
@@ -32,13 +32,13 @@ pub fn run(
     let terminal = Terminal::find();
 
     // Init is forked before any secret is fetched. It makes the namespaces while we plan.
-    let mut config = Launch::new(outline)?;
+    let mut config = InitConfig::new(outline)?;
     config.sockets =
         egress::Prepared::new(&policy.network, outline.has_own_network, &Default::default())?
             .sockets;
     config.terminal = terminal.as_ref().map(Terminal::wanted);
     config.keep_fds = request.keep_fds;
-    config.cgroup = cgroup.as_ref().map(Cgroup::door);
+    config.cgroup = cgroup.as_ref().map(Cgroup::procs_file);
     let jail = Jail::start_erasing(&config, || erase_variables(&mut host));
 
     let host = &host;
@@ -60,7 +60,7 @@ pub fn run(
         id,
         command: request.command,
         keep_fds: request.keep_fds,
-        voice: request.voice,
+        verbosity: request.verbosity,
         cgroup: cgroup.as_ref(),
         report: request.report,
         job_dir: request.job_dir,

@@ -5,7 +5,7 @@ use std::error::Error;
 
 use crate::{
     host::Host,
-    jail::{Jail, Launch, messages::Order, network::SocketMaker},
+    jail::{InitConfig, Jail, messages::ToInit, network::SocketMaker},
     plan::{Outline, Plan},
     policy::expand::Variables,
     slurm::payload::context::JobContext,
@@ -22,8 +22,8 @@ pub fn start_srun(
     let JobContext { policy, clients, .. } = context;
     // The plan comes first, so that the jail has any automount that planning triggers.
     let plan = Plan::for_srun(&host, outline, policy, clients, arguments, environment)?;
-    let (jail, sockets) = Jail::start(&Launch::new(outline)?)?;
+    let (jail, sockets) = Jail::start(&InitConfig::new(outline)?)?;
     jail.send_plan(&plan)?;
-    jail.order(&Order::Proceed);
+    jail.order(&ToInit::Proceed);
     Ok((jail, sockets))
 }

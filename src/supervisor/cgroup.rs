@@ -77,7 +77,7 @@ impl Cgroup {
     }
 
     /// The file by which a process is moved in.
-    pub fn door(&self) -> PathBuf {
+    pub fn procs_file(&self) -> PathBuf {
         self.dir.join(LEAF).join("cgroup.procs")
     }
 

@@ -12,7 +12,7 @@ use crate::{
 
 /// How much is said beside errors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Voice {
+pub enum Verbosity {
     Quiet,
     /// Only what happens during the run: the submitting jail has said the rest.
     Job,
@@ -30,7 +30,7 @@ pub struct Run<'a> {
     pub command: &'a [OsString],
     pub keep_fds: &'a [RawFd],
     pub broker: Arc<Broker>,
-    pub voice: Voice,
+    pub verbosity: Verbosity,
     pub cgroup: Option<&'a Cgroup>,
     /// Where to write the run's summary.
     pub report: Option<&'a Path>,

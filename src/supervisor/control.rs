@@ -25,7 +25,7 @@ use crate::{
 };
 
 #[derive(Debug, Deserialize, Serialize)]
-pub enum Request {
+pub enum ControlRequest {
     Allow(Approval),
     Stop,
 }
@@ -61,8 +61,8 @@ pub fn is_authorised(proof: Option<OwnedFd>, record: &Record) -> bool {
     })
 }
 
-pub fn send(id: &str, record: &Path, request: &Request) -> io::Result<Reply> {
-    let supervisor = Channel::<Request, Reply>::connect(&address(id)?)?;
+pub fn send(id: &str, record: &Path, request: &ControlRequest) -> io::Result<Reply> {
+    let supervisor = Channel::<ControlRequest, Reply>::connect(&address(id)?)?;
     // Once a run is over, anybody can take its name.
     if !is_own(&supervisor) {
         return Err(io::ErrorKind::ConnectionRefused.into());

@@ -8,22 +8,23 @@ use std::{
 };
 
 use super::{
-    ask::confirms,
+    confirm::confirms,
     context::Run,
     control,
-    desk::Desk,
+    event_loop::{EventLoop, Services},
     final_output::FinalOutput,
     outcome::{End, RunError},
-    report, storage, summary,
+    report,
+    requests::RequestServer,
+    storage, summary,
     terminal::Terminal,
-    watch::{Services, Watch},
 };
 use crate::{
     egress,
     guard::Guard,
     jail::{
         Jail, Step, StepError,
-        messages::{Report, Usage},
+        messages::{FromInit, Usage},
         network::SocketMaker,
     },
     policy::limits::Limit,
@@ -81,8 +82,8 @@ impl Run<'_> {
             let start_time = SystemTime::now();
             let mut guard = Guard::start(self.plan, &state, &record, self.id);
             let is_attended = io::stdin().is_terminal();
-            let desk = Desk::new(self, &record, control);
-            let outcome = self.run_command(started, &record, &mut guard, desk, &mut remains);
+            let requests = RequestServer::new(self, &record, control);
+            let outcome = self.run_command(started, &record, &mut guard, requests, &mut remains);
             guard.finish(self.policy, |paths| {
                 is_attended && remains.output.ask(|| confirms(&summary::guard_question(paths)))
             });
@@ -115,7 +116,7 @@ impl Run<'_> {
         Started { jail, network, terminal }: Started,
         record: &Arc<Record>,
         guard: &mut Guard,
-        desk: Desk,
+        requests: RequestServer,
         remains: &mut Remains,
     ) -> Result<End, RunError> {
         Inherited::take_over().step("block signals")?;
@@ -127,20 +128,20 @@ impl Run<'_> {
             }
             attached => attached.step("listen in the jail")?,
         };
-        let mut watch = Watch::new(
+        let mut event_loop = EventLoop::new(
             &jail,
             terminal,
-            Services { egress: &mut egress, guard, desk, record },
+            Services { egress: &mut egress, guard, requests, record },
             self.plan.limits.timeout,
         )
-        .step("watch for signals")?;
+        .step("event_loop for signals")?;
         defer_messages();
-        let report = watch.until_end().step("supervise the jail");
+        let report = event_loop.until_end().step("supervise the jail");
         // A command that was killed would not have waited for a reader either.
-        let is_killed = matches!(report, Ok(Report::Killed(_)));
+        let is_killed = matches!(report, Ok(FromInit::Killed(_)));
         remains.output.deadline =
-            if is_killed { Some(Instant::now()) } else { watch.output_deadline() };
-        let terminal = watch.into_terminal();
+            if is_killed { Some(Instant::now()) } else { event_loop.output_deadline() };
+        let terminal = event_loop.into_terminal();
         // A cgroup can be removed only when init has left it.
         (remains.usage, remains.init) = jail.finish(self.cgroup.is_some());
         let typed = terminal.as_ref().is_some_and(Terminal::was_interrupted);
@@ -150,24 +151,24 @@ impl Run<'_> {
         self.conclude(report?, typed)
     }
 
-    fn conclude(&self, report: Report, typed: bool) -> Result<End, RunError> {
+    fn conclude(&self, report: FromInit, typed: bool) -> Result<End, RunError> {
         let name = || self.command.first().map(|name| shown(name).to_string()).unwrap_or_default();
         match report {
-            Report::Exited(status) => Ok(End::Exited(status)),
-            Report::Killed(signal) => Ok(End::Killed {
+            FromInit::Exited(status) => Ok(End::Exited(status)),
+            FromInit::Killed(signal) => Ok(End::Killed {
                 signal,
                 typed: typed && [libc::SIGINT, libc::SIGQUIT].contains(&signal),
             }),
-            Report::CannotExecute(libc::ENOENT) => Err(RunError::NotFound(name())),
-            Report::CannotExecute(errno) => {
+            FromInit::CannotExecute(libc::ENOENT) => Err(RunError::NotFound(name())),
+            FromInit::CannotExecute(errno) => {
                 Err(RunError::NotExecutable(name(), io::Error::from_raw_os_error(errno)))
             }
-            Report::Failed(error) => Err(error.into()),
-            Report::Terminal
-            | Report::Stopped(_)
-            | Report::Service(_)
-            | Report::Hit(_)
-            | Report::Emptied(_) => {
+            FromInit::Failed(error) => Err(error.into()),
+            FromInit::Terminal
+            | FromInit::Stopped(_)
+            | FromInit::Service(_)
+            | FromInit::Hit(_)
+            | FromInit::Emptied(_) => {
                 Ok(Err(io::ErrorKind::InvalidData).step("follow the jail's reports")?)
             }
         }

@@ -1,23 +1,23 @@
 //! Looks after one run. The supervisor stays outside the jail, and lives as long as the command.
 
-mod ask;
 pub mod cgroup;
+mod confirm;
 mod context;
 pub mod control;
-mod desk;
 mod diagnose;
+mod event_loop;
 mod final_output;
 mod lifecycle;
 mod outcome;
 mod report;
-pub mod sentry;
+mod requests;
+pub mod stopped_watcher;
 mod storage;
 mod summary;
 mod terminal;
-mod watch;
 
-pub use ask::confirms;
-pub use context::{Run, Voice};
+pub use confirm::confirms;
+pub use context::{Run, Verbosity};
 pub use lifecycle::Started;
 pub use outcome::{End, RunError};
 pub use storage::before_planning;

@@ -7,7 +7,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use super::context::{Run, Voice};
+use super::context::{Run, Verbosity};
 use crate::{
     egress::ledger::Ledger,
     policy::{files::Home, limits::Limit, network::Mode},
@@ -19,7 +19,8 @@ use crate::{
 impl Run<'_> {
     /// Whether somebody is watching, who wants more than warnings.
     fn is_chatty(&self) -> bool {
-        self.voice == Voice::Verbose || (self.voice == Voice::Usual && io::stderr().is_terminal())
+        self.verbosity == Verbosity::Verbose
+            || (self.verbosity == Verbosity::Usual && io::stderr().is_terminal())
     }
 }
 
@@ -45,23 +46,23 @@ pub fn at_start(run: &Run, notices: &[String]) {
             policy.profiles.iter().map(|name| format!("{}, ", shown(name))).collect();
         say(format_args!("jailed in {} ({profiles}{network})", shown(&plan.project)));
     }
-    if run.voice == Voice::Verbose {
+    if run.verbosity == Verbosity::Verbose {
         say(format_args!("run {}, with {}", run.id, plan.kernel.layer_names().join(", ")));
     }
     if policy.network.learn && plan.network == Mode::Allowlist {
         say("learning: every public host is open for this run");
     }
     plan.warnings.iter().for_each(say);
-    if run.voice != Voice::Quiet {
+    if run.verbosity != Verbosity::Quiet {
         plan.kernel.weakness().into_iter().for_each(say);
     }
-    if ![Voice::Quiet, Voice::Job].contains(&run.voice) {
+    if ![Verbosity::Quiet, Verbosity::Job].contains(&run.verbosity) {
         plan.notices.iter().chain(notices).for_each(say);
     }
 }
 
 pub fn at_end(run: &Run, ledger: &Ledger) {
-    if run.voice != Voice::Quiet {
+    if run.verbosity != Verbosity::Quiet {
         ledger.refusals().into_iter().for_each(say);
     }
     if run.is_chatty() {
@@ -82,7 +83,7 @@ pub fn guard_question(paths: &[PathBuf]) -> String {
 /// Names the ordinary files that the run left in the home, as they are not in the real one.
 pub fn left_in_home(run: &Run, state: &Dir, started: SystemTime) {
     let Run { host, plan, policy, .. } = run;
-    let is_wanted = run.voice != Voice::Quiet && policy.home.value == Home::Private;
+    let is_wanted = run.verbosity != Verbosity::Quiet && policy.home.value == Home::Private;
     let Some(home) = is_wanted.then(|| state.dir(&plan.storage.home()).ok()).flatten() else {
         return;
     };
@@ -116,7 +117,7 @@ pub fn limits_hit(run: &Run, hits: &BTreeSet<Limit>) {
         .policy
         .limits
         .iter()
-        .filter(|(limit, _)| hits.contains(limit) && run.voice != Voice::Quiet)
+        .filter(|(limit, _)| hits.contains(limit) && run.verbosity != Verbosity::Quiet)
     {
         say(format_args!(
             "the limit {limit} = {} was hit ({}); --{limit} changes it",

@@ -152,7 +152,7 @@ pub fn send(target: i32, signal: i32) -> io::Result<()> {
 
 /// Sends `signal` to `target`, which includes this process, and lets it take its default action
 /// here. Returns when this process is continued, or if the signal did nothing.
-pub fn suffer(target: i32, signal: i32) -> io::Result<()> {
+pub fn raise_default(target: i32, signal: i32) -> io::Result<()> {
     set_ignored(signal, false);
     send(target, signal)?;
     Mask::of(signal).apply(libc::SIG_UNBLOCK)?.apply(libc::SIG_SETMASK).map(drop)

@@ -23,7 +23,7 @@ use crate::{
     records::store::Store,
     supervisor::{
         confirms,
-        control::{Approval, Request},
+        control::{Approval, ControlRequest},
     },
     text::{say, shown},
 };
@@ -115,7 +115,7 @@ impl Allow {
             })
             .collect();
         say(format_args!("saved for {whom} in {}:{saved}", shown(&file)));
-        let request = Request::Allow(Approval { hosts, host_ports, publish: Vec::new() });
+        let request = ControlRequest::Allow(Approval { hosts, host_ports, publish: Vec::new() });
         for run in store.running().filter(|run| {
             !rules.is_empty()
                 && scope.as_ref().is_none_or(|scope| Path::new(&run.start.project) == scope)

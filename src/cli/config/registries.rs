@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{cli::errand::Errand, host::Host, policy::hosts::HostPattern};
+use crate::{cli::internal_jail::InternalJail, host::Host, policy::hosts::HostPattern};
 
 /// Each package manager names its registry, which may be its built-in one.
 const QUESTIONS: &str = r#"
@@ -17,10 +17,10 @@ const QUESTIONS: &str = r#"
 "#;
 
 pub fn ask(host: &Host) -> BTreeSet<HostPattern> {
-    let answers = Errand {
+    let answers = InternalJail {
         options: &["--network", "none", "--timeout", "60s"],
         script: QUESTIONS,
-        ..Errand::default()
+        ..InternalJail::default()
     }
     .run(host)
     .unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::{
     ipc::channel::Channel,
     jail::{
         Jail,
-        messages::{Order, Report},
+        messages::{FromInit, ToInit},
         network::SocketMaker,
     },
     policy::expand::Variables,
@@ -162,7 +162,7 @@ impl SlurmCommand {
 fn follow_srun(jail: &Jail, client: &ServerChannel) -> Result<i32> {
     Inherited::take_over()?;
     let supervisor = Signals::watch(Mask::of(libc::SIGTERM))?;
-    let send = |signal| jail.order(&Order::Signal { signal, job: false });
+    let send = |signal| jail.order(&ToInit::Signal { signal, job: false });
     loop {
         let watched = [jail.channel().as_fd(), client.as_fd(), supervisor.as_fd()];
         let [has_report, has_message, supervisor_ended] = wait_readable(watched, None)?;
@@ -187,10 +187,10 @@ fn follow_srun(jail: &Jail, client: &ServerChannel) -> Result<i32> {
 /// Waits for the jail's next report, and returns the command's status if that has ended.
 fn next_status(jail: &Jail) -> Result<Option<i32>> {
     match jail.report()?.0 {
-        Report::Exited(status) => Ok(Some(i32::from(status) << 8)),
-        Report::Killed(signal) => Ok(Some(signal)),
-        Report::Failed(error) => Err(error.into()),
-        Report::CannotExecute(errno) => Err(io::Error::from_raw_os_error(errno).into()),
+        FromInit::Exited(status) => Ok(Some(i32::from(status) << 8)),
+        FromInit::Killed(signal) => Ok(Some(signal)),
+        FromInit::Failed(error) => Err(error.into()),
+        FromInit::CannotExecute(errno) => Err(io::Error::from_raw_os_error(errno).into()),
         _ => Ok(None),
     }
 }

@@ -7,7 +7,7 @@ use super::{
     scope::JobFilter,
 };
 use crate::{
-    ipc::memfd::parcel,
+    ipc::memfd::with_content,
     slurm::{
         Result,
         payload::{Payload, work::Work},
@@ -55,7 +55,7 @@ pub fn submit(
         command.variables.0.extend(payload.to_variables()?.0);
         command.arguments.extend([binary.to_string_lossy().into(), "__task".into()]);
     } else {
-        command.input = Some(parcel(&payload.to_script(&binary)?)?);
+        command.input = Some(with_content(&payload.to_script(&binary)?)?);
         command.arguments.extend([
             "--ignore-pbs".into(),
             "--open-mode=append".into(),

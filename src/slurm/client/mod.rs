@@ -134,7 +134,7 @@ fn follow(
                 signals::send(running.id() as i32, received.signal).ok();
             }
             (Some(received), None) if received.signal == libc::SIGTSTP => {
-                signals::suffer(std::process::id() as i32, libc::SIGTSTP)?
+                signals::raise_default(std::process::id() as i32, libc::SIGTSTP)?
             }
             (Some(received), None)
                 if ![libc::SIGCHLD, libc::SIGCONT].contains(&received.signal) =>

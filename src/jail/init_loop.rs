@@ -12,8 +12,8 @@ use rustix::{
 };
 
 use super::{
-    blueprint::Blueprint,
-    messages::{Order, Report},
+    jail_spec::JailSpec,
+    messages::{FromInit, ToInit},
     network::{self, SocketServer},
     restore::restore,
     watchdog,
@@ -26,10 +26,10 @@ use crate::{
     },
 };
 
-type Supervisor = Channel<Report, Order>;
+type Supervisor = Channel<FromInit, ToInit>;
 
 /// The command, which leads a process group.
-pub struct Job {
+pub struct RunningCommand {
     command: Pid,
     children: Signals,
     terminal: Option<OwnedFd>,
@@ -37,7 +37,7 @@ pub struct Job {
     behind: Option<Pid>,
 }
 
-impl Job {
+impl RunningCommand {
     pub fn new(command: Pid, children: Signals, terminal: Option<OwnedFd>) -> Self {
         Self { command, children, terminal, behind: None }
     }
@@ -47,8 +47,8 @@ impl Job {
         mut self,
         supervisor: &Supervisor,
         sockets: &SocketServer,
-        plan: &Blueprint,
-    ) -> io::Result<Report> {
+        plan: &JailSpec,
+    ) -> io::Result<FromInit> {
         let limits = &plan.limits;
         let interval = limits.memory.or(limits.processes).map(|_| watchdog::INTERVAL);
         let (mut checked, mut told) = (Instant::now(), None);
@@ -61,7 +61,7 @@ impl Job {
                         signals::send(-1, libc::SIGKILL).ok();
                     }
                     if told.replace(limit) != Some(limit) {
-                        supervisor.send(&Report::Hit(limit), None)?;
+                        supervisor.send(&FromInit::Hit(limit), None)?;
                     }
                 }
                 checked = Instant::now();
@@ -73,7 +73,7 @@ impl Job {
             if order {
                 match supervisor.receive()? {
                     // If that fails the jail ends, rather than go on with a file exposed.
-                    (Order::Restore, _) => restore(plan)?,
+                    (ToInit::Restore, _) => restore(plan)?,
                     (order, _) => self.obey(order),
                 }
             }
@@ -84,15 +84,15 @@ impl Job {
     }
 
     /// Reaps orphans too. Returns how the command ended, if it did.
-    fn reap(&self, supervisor: &Supervisor) -> io::Result<Option<Report>> {
+    fn reap(&self, supervisor: &Supervisor) -> io::Result<Option<FromInit>> {
         self.children.next();
         while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
         {
             match (status.exit_status(), status.terminating_signal(), status.stopping_signal()) {
                 _ if pid != self.command => {}
-                (Some(code), ..) => return Ok(Some(Report::Exited(code as u8))),
-                (_, Some(signal), _) => return Ok(Some(Report::Killed(signal))),
-                (.., Some(signal)) => supervisor.send(&Report::Stopped(signal), None)?,
+                (Some(code), ..) => return Ok(Some(FromInit::Exited(code as u8))),
+                (_, Some(signal), _) => return Ok(Some(FromInit::Killed(signal))),
+                (.., Some(signal)) => supervisor.send(&FromInit::Stopped(signal), None)?,
                 _ => {}
             }
         }
@@ -100,22 +100,22 @@ impl Job {
     }
 
     /// An order that fails found its target gone, which `reap` reports.
-    fn obey(&mut self, order: Order) {
+    fn obey(&mut self, order: ToInit) {
         let leader = process::getpgid(Some(self.command)).unwrap_or(self.command);
         match (order, &self.terminal) {
-            (Order::Signal { signal, job: true }, _) if !is_own(leader) => {
+            (ToInit::Signal { signal, job: true }, _) if !is_own(leader) => {
                 signals::send(-leader.as_raw_pid(), signal).ok();
             }
-            (Order::Signal { signal, .. }, _) => {
+            (ToInit::Signal { signal, .. }, _) => {
                 drop(signals::send(self.command.as_raw_pid(), signal))
             }
-            (Order::Terminate, _) => {
+            (ToInit::Terminate, _) => {
                 // A stopped process would never act on it.
                 signals::send(-1, libc::SIGTERM)
                     .and_then(|()| signals::send(-1, libc::SIGCONT))
                     .ok();
             }
-            (Order::Foreground(true), Some(terminal))
+            (ToInit::Foreground(true), Some(terminal))
                 if termios::tcgetpgrp(terminal).is_ok_and(is_own) =>
             {
                 let group = self.behind.take().unwrap_or(leader);
@@ -123,18 +123,18 @@ impl Job {
                     .or_else(|_| termios::tcsetpgrp(terminal, leader))
                     .ok();
             }
-            (Order::Foreground(false), Some(terminal)) => {
+            (ToInit::Foreground(false), Some(terminal)) => {
                 let group = termios::tcgetpgrp(terminal).ok().filter(|group| !is_own(*group));
                 self.behind = group.or(self.behind);
                 termios::tcsetpgrp(terminal, process::getpid()).ok();
             }
             (
-                Order::Foreground(_)
-                | Order::Placed
-                | Order::Build
-                | Order::Proceed
-                | Order::Hold
-                | Order::Restore,
+                ToInit::Foreground(_)
+                | ToInit::Placed
+                | ToInit::Build
+                | ToInit::Proceed
+                | ToInit::Hold
+                | ToInit::Restore,
                 _,
             ) => {}
         }
@@ -146,7 +146,7 @@ fn is_own(group: Pid) -> bool {
 }
 
 /// Nothing outlives the command. A job exists only where `kill(-1)` is confined to the jail.
-impl Drop for Job {
+impl Drop for RunningCommand {
     fn drop(&mut self) {
         while signals::send(-1, libc::SIGKILL).is_ok()
             && process::wait(WaitOptions::empty()).is_ok()

@@ -25,7 +25,7 @@ use crate::{
     },
     jail::{
         Jail,
-        messages::{Order, Report},
+        messages::{FromInit, ToInit},
     },
     sys::{
         events::{Events, time_until},
@@ -35,7 +35,7 @@ use crate::{
 };
 
 #[derive(Deserialize, Serialize)]
-struct Brief {
+struct WatcherConfig {
     watched: Vec<OsString>,
     redirects: Vec<OsString>,
     time_left: Option<Duration>,
@@ -48,13 +48,13 @@ enum Event {
     Project,
 }
 
-pub(super) fn post(
+pub(super) fn spawn(
     jail: &Jail,
     guard: &Guard,
     deadline: Option<Instant>,
     control: Option<BorrowedFd>,
 ) -> io::Result<Helper> {
-    let brief = Brief {
+    let config = WatcherConfig {
         watched: guard.watched().into_iter().map(Into::into).collect(),
         redirects: guard.redirects().map(Into::into).collect(),
         time_left: deadline.map(time_until),
@@ -63,7 +63,7 @@ pub(super) fn post(
     let init = jail.channel().as_fd().try_clone_to_owned()?;
     let control = control.map(|fd| fd.try_clone_to_owned()).transpose()?;
     let control = control.map_or(Stdio::null(), Into::into);
-    Helper::start("__sentry", [pack(&brief)?.into(), init.into(), control])
+    Helper::start("__sentry", [pack(&config)?.into(), init.into(), control])
 }
 
 /// Its standard streams are its configuration, the channel to init and the control socket. The
@@ -82,8 +82,9 @@ pub fn serve(supervisor: i32) -> io::Result<u8> {
 
 /// Returns when the supervisor is needed.
 fn watch() -> io::Result<()> {
-    let Brief { watched, redirects, time_left, has_control_socket } = unpack(stdio::stdin())?;
-    let init = Channel::<Order, Report>::from(stdio::stdout().try_clone_to_owned()?);
+    let WatcherConfig { watched, redirects, time_left, has_control_socket } =
+        unpack(stdio::stdin())?;
+    let init = Channel::<ToInit, FromInit>::from(stdio::stdout().try_clone_to_owned()?);
     let deadline = time_left.map(|left| Instant::now() + left);
     let mut watcher = Watcher::new(watched.into_iter().map(PathBuf::from).collect());
     watcher.start(Duration::ZERO);
@@ -105,7 +106,7 @@ fn watch() -> io::Result<()> {
             return Ok(());
         }
         if watcher.step(events.contains(&Event::Project)) {
-            init.send_now(&Order::Restore)?;
+            init.send_now(&ToInit::Restore)?;
             if redirects.iter().any(|path| Path::new(path).symlink_metadata().is_ok()) {
                 return Ok(());
             }

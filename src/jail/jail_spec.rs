@@ -9,13 +9,13 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ipc::memfd::parcel,
+    ipc::memfd::with_content,
     plan::{Command, Kernel, Plan, limits::Limits, view::View},
     policy::Filter,
 };
 
 #[derive(Deserialize, Serialize)]
-pub struct Blueprint<'a> {
+pub struct JailSpec<'a> {
     pub view: Cow<'a, View>,
     pub kernel: Cow<'a, Kernel>,
     pub limits: Cow<'a, Limits>,
@@ -23,17 +23,17 @@ pub struct Blueprint<'a> {
     pub filter: Filter,
 }
 
-impl Blueprint<'_> {
+impl JailSpec<'_> {
     /// Not as JSON, which spells out paths and variables byte by byte.
     pub fn pack(plan: &Plan) -> io::Result<File> {
-        let blueprint = Blueprint {
+        let spec = JailSpec {
             view: Cow::Borrowed(&plan.view),
             kernel: Cow::Borrowed(&plan.kernel),
             limits: Cow::Borrowed(&plan.limits),
             command: Cow::Borrowed(&plan.command),
             filter: plan.filter,
         };
-        parcel(&postcard::to_stdvec(&blueprint).map_err(io::Error::other)?)
+        with_content(&postcard::to_stdvec(&spec).map_err(io::Error::other)?)
     }
 
     pub fn unpack(mut file: File) -> io::Result<Self> {

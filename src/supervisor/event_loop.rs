@@ -8,13 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{desk::Desk, sentry, terminal::Terminal};
+use super::{requests::RequestServer, stopped_watcher, terminal::Terminal};
 use crate::{
     egress::Egress,
     guard::{Guard, watch::Watcher},
     jail::{
         Jail,
-        messages::{Order, Report},
+        messages::{FromInit, ToInit},
     },
     policy::limits::Limit,
     records::{Record, event::Event as Recorded},
@@ -44,11 +44,11 @@ enum Event {
 pub struct Services<'a, 'r> {
     pub egress: &'a mut Egress,
     pub guard: &'a mut Guard<'r>,
-    pub desk: Desk<'a>,
+    pub requests: RequestServer<'a>,
     pub record: &'a Record,
 }
 
-pub struct Watch<'a, 'r> {
+pub struct EventLoop<'a, 'r> {
     jail: &'a Jail,
     terminal: Option<Terminal>,
     services: Services<'a, 'r>,
@@ -60,12 +60,12 @@ pub struct Watch<'a, 'r> {
     deadline: Option<Instant>,
     is_ending: bool,
     /// What init has not taken yet.
-    outbox: VecDeque<Order>,
+    outbox: VecDeque<ToInit>,
     /// The signal to stop with again, if we were continued only to answer the user.
     pending_stop: Option<i32>,
 }
 
-impl<'a, 'r> Watch<'a, 'r> {
+impl<'a, 'r> EventLoop<'a, 'r> {
     pub fn new(
         jail: &'a Jail,
         terminal: Option<Terminal>,
@@ -100,16 +100,16 @@ impl<'a, 'r> Watch<'a, 'r> {
     }
 
     /// Starts the command, and returns init's last report.
-    pub fn until_end(&mut self) -> io::Result<Report> {
+    pub fn until_end(&mut self) -> io::Result<FromInit> {
         self.watcher.start(Duration::ZERO);
         if self.watcher.step(false) {
             // A save from outside may have knocked a mount off before the watch began.
-            self.order(Order::Restore);
+            self.order(ToInit::Restore);
         }
         if let Some(inotify) = self.watcher.fd() {
-            self.jail.channel().send(&Order::Hold, Some(inotify)).ok();
+            self.jail.channel().send(&ToInit::Hold, Some(inotify)).ok();
         }
-        self.order(Order::Proceed);
+        self.order(ToInit::Proceed);
         loop {
             let events = self.wait()?;
             if let Some(end) = self.handle(&events)? {
@@ -132,7 +132,7 @@ impl<'a, 'r> Watch<'a, 'r> {
         if let Some(inotify) = self.watcher.fd() {
             events.on_readable(inotify, Event::Project);
         }
-        for socket in self.services.desk.fds() {
+        for socket in self.services.requests.fds() {
             events.on_readable(socket, Event::Request(socket.as_raw_fd()));
         }
         if let Some(terminal) = &self.terminal {
@@ -144,14 +144,14 @@ impl<'a, 'r> Watch<'a, 'r> {
     }
 
     /// One turn of the loop. Returns how the run ended, if it did.
-    fn handle(&mut self, events: &[Event]) -> io::Result<Option<Report>> {
-        const KILLED: Report = Report::Killed(libc::SIGKILL);
+    fn handle(&mut self, events: &[Event]) -> io::Result<Option<FromInit>> {
+        const KILLED: FromInit = FromInit::Killed(libc::SIGKILL);
         if events.contains(&Event::InitHasRoom) {
             self.send_orders();
         }
         if self.watcher.step(events.contains(&Event::Project)) {
             self.services.guard.remove_redirects();
-            self.order(Order::Restore);
+            self.order(ToInit::Restore);
         }
         if self.services.guard.is_defied() {
             return Ok(Some(KILLED));
@@ -159,15 +159,15 @@ impl<'a, 'r> Watch<'a, 'r> {
         if events.contains(&Event::Network) {
             self.services.egress.wake()?;
         }
-        let requests = Vec::from_iter(events.iter().filter_map(|event| match event {
+        let ready = Vec::from_iter(events.iter().filter_map(|event| match event {
             Event::Request(socket) => Some(*socket),
             _ => None,
         }));
-        if self.services.desk.serve(&requests, self.services.egress) {
+        if self.services.requests.serve(&ready, self.services.egress) {
             self.end();
         }
         if self.terminal.as_mut().is_some_and(Terminal::pump) {
-            self.order(Order::Foreground(true));
+            self.order(ToInit::Foreground(true));
         }
         if events.contains(&Event::Signal)
             && let Some(received) = self.signals.next()
@@ -186,15 +186,17 @@ impl<'a, 'r> Watch<'a, 'r> {
             self.services.record.write(Recorded::Limit { limit: Limit::Timeout });
             self.end();
         }
-        if let Some(signal) = self.pending_stop.take_if(|_| !self.services.desk.is_user_waiting()) {
+        if let Some(signal) =
+            self.pending_stop.take_if(|_| !self.services.requests.is_user_waiting())
+        {
             self.stop_again(signal)?;
         }
         Ok(None)
     }
 
-    fn order(&mut self, order: Order) {
+    fn order(&mut self, order: ToInit) {
         // The jail can cause any number of these, and one that is still queued covers them all.
-        if order != Order::Restore || !self.outbox.contains(&order) {
+        if order != ToInit::Restore || !self.outbox.contains(&order) {
             self.outbox.push_back(order);
         }
         self.send_orders();
@@ -213,25 +215,25 @@ impl<'a, 'r> Watch<'a, 'r> {
     fn end(&mut self) {
         if !std::mem::replace(&mut self.is_ending, true) {
             self.pending_stop = None;
-            self.order(Order::Terminate);
+            self.order(ToInit::Terminate);
             self.deadline = Some(Instant::now() + GRACE);
         }
     }
 
-    fn hear(&mut self) -> io::Result<Option<Report>> {
+    fn hear(&mut self) -> io::Result<Option<FromInit>> {
         match self.jail.report() {
-            Ok((Report::Terminal, Some(master))) => {
+            Ok((FromInit::Terminal, Some(master))) => {
                 self.terminal.as_mut().map(|terminal| terminal.connect(master)).transpose()?;
             }
-            Ok((Report::Service(service), Some(listener))) => {
-                self.services.desk.open(service, listener)
+            Ok((FromInit::Service(service), Some(listener))) => {
+                self.services.requests.open(service, listener)
             }
-            Ok((Report::Hit(limit), _)) => self.services.record.write(Recorded::Limit { limit }),
-            Ok((Report::Stopped(signal), _)) => self.follow_stop(signal)?,
+            Ok((FromInit::Hit(limit), _)) => self.services.record.write(Recorded::Limit { limit }),
+            Ok((FromInit::Stopped(signal), _)) => self.follow_stop(signal)?,
             Ok((end, _)) => return Ok(Some(end)),
             // Only SIGKILL from outside ends init without a word, and the command with it.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                return Ok(Some(Report::Killed(libc::SIGKILL)));
+                return Ok(Some(FromInit::Killed(libc::SIGKILL)));
             }
             Err(error) => return Err(error),
         }
@@ -243,7 +245,7 @@ impl<'a, 'r> Watch<'a, 'r> {
             (libc::SIGCHLD, _) => return,
             (libc::SIGCONT, Some(terminal)) => {
                 let is_in_front = terminal.resume();
-                self.order(Order::Foreground(is_in_front));
+                self.order(ToInit::Foreground(is_in_front));
             }
             (libc::SIGWINCH, Some(terminal)) if terminal.resize() || sender.is_none() => {
                 return;
@@ -260,7 +262,7 @@ impl<'a, 'r> Watch<'a, 'r> {
         // We cannot tell whether we were signalled alone or with our group. These usually go to a group.
         let is_for_group = [libc::SIGINT, libc::SIGQUIT, libc::SIGCONT].contains(&signal);
         let is_hangup = signal == libc::SIGHUP && self.terminal.is_some();
-        self.order(Order::Signal {
+        self.order(ToInit::Signal {
             signal,
             job: stops || is_for_group || is_hangup || sender.is_none(),
         });
@@ -285,21 +287,23 @@ impl<'a, 'r> Watch<'a, 'r> {
     /// Stops this process until it is continued. Then the command is continued too, unless all that
     /// happened is a request from the user.
     fn stop(&mut self, signal: i32) -> io::Result<()> {
-        let Services { guard, desk, .. } = &self.services;
+        let Services { guard, requests, .. } = &self.services;
         // Without a process to keep watch we stay awake, and so does the command.
-        let Ok(sentry) = sentry::post(self.jail, guard, self.deadline, desk.control_socket())
+        let Ok(watcher) =
+            stopped_watcher::spawn(self.jail, guard, self.deadline, requests.control_socket())
         else {
             self.continue_command();
             return Ok(());
         };
         let with_group = self.terminal.as_mut().is_some_and(Terminal::pause);
-        signals::suffer(if with_group { 0 } else { std::process::id() as i32 }, signal)?;
+        signals::raise_default(if with_group { 0 } else { std::process::id() as i32 }, signal)?;
         // At once, as a further Ctrl-Z would wipe out a pending SIGCONT. There is none if the stop was ignored.
         let continues = Signals::watch(Mask::of(libc::SIGCONT))?;
-        let is_by_sentry = continues.next().is_some_and(|first| first.sender == Some(sentry.id()));
-        if is_by_sentry && self.services.desk.is_user_waiting() {
+        let is_by_watcher =
+            continues.next().is_some_and(|first| first.sender == Some(watcher.id()));
+        if is_by_watcher && self.services.requests.is_user_waiting() {
             // It repeats the signal for as long as it lives.
-            drop(sentry);
+            drop(watcher);
             continues.next();
             self.pending_stop = Some(signal);
             return Ok(());

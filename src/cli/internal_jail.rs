@@ -13,14 +13,14 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Errand<'a> {
+pub struct InternalJail<'a> {
     pub options: &'a [&'a str],
     pub script: &'a str,
     pub arguments: &'a [&'a str],
     pub input: &'a str,
 }
 
-impl Errand<'_> {
+impl InternalJail<'_> {
     /// Returns what the script prints. No state is left behind.
     pub fn run(&self, host: &Host) -> io::Result<String> {
         let state_dir = config::load_settings(host).map_err(io::Error::other)?.state_dir;

@@ -10,7 +10,7 @@ use rustix::net::{SocketFlags, accept_with};
 
 use super::{
     context::Run,
-    control::{self, Approval, Reply, Request},
+    control::{self, Approval, ControlRequest, Reply},
 };
 use crate::{
     egress::Egress,
@@ -29,33 +29,37 @@ use crate::{
 /// Past this, the caller that has been silent for longest is dropped.
 const MAX_WAITING: usize = 64;
 
-/// Who is at the other end: a jail, or `None` for the user.
-type Door = Option<Service>;
+/// Who is at the other end of a socket.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    User,
+    Jail(Service),
+}
 
-pub struct Desk<'a> {
+pub struct RequestServer<'a> {
     run: &'a Run<'a>,
     record: &'a Record,
     network: Network,
-    listeners: Vec<(Door, OwnedFd)>,
-    waiting: VecDeque<(Door, OwnedFd)>,
-    reception: Option<Helper>,
+    listeners: Vec<(Origin, OwnedFd)>,
+    waiting: VecDeque<(Origin, OwnedFd)>,
+    slurm_listener: Option<Helper>,
 }
 
-impl<'a> Desk<'a> {
+impl<'a> RequestServer<'a> {
     pub fn new(run: &'a Run<'a>, record: &'a Record, control: Option<OwnedFd>) -> Self {
-        let listeners = control.map(|fd| (None, fd)).into_iter().collect();
+        let listeners = control.map(|fd| (Origin::User, fd)).into_iter().collect();
         Self {
             run,
             record,
             network: run.policy.network.clone(),
             listeners,
             waiting: VecDeque::new(),
-            reception: None,
+            slurm_listener: None,
         }
     }
 
     pub fn open(&mut self, service: Service, listener: OwnedFd) {
-        self.listeners.push((Some(service), listener));
+        self.listeners.push((Origin::Jail(service), listener));
     }
 
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -64,14 +68,14 @@ impl<'a> Desk<'a> {
 
     /// The socket at which the user's requests arrive.
     pub fn control_socket(&self) -> Option<BorrowedFd<'_>> {
-        self.listeners.iter().find(|(door, _)| door.is_none()).map(|(_, fd)| fd.as_fd())
+        self.listeners.iter().find(|(origin, _)| *origin == Origin::User).map(|(_, fd)| fd.as_fd())
     }
 
     /// Whether the user has connected, and has not been answered yet.
     pub fn is_user_waiting(&self) -> bool {
         let has_connection =
             |socket| wait_readable([socket], Some(Duration::ZERO)).is_ok_and(|[ready]| ready);
-        self.waiting.iter().any(|(door, _)| door.is_none())
+        self.waiting.iter().any(|(origin, _)| *origin == Origin::User)
             || self.control_socket().is_some_and(has_connection)
     }
 
@@ -83,16 +87,16 @@ impl<'a> Desk<'a> {
         for caller in std::mem::take(&mut self.waiting) {
             match caller {
                 _ if !is_ready(&caller.1) => self.waiting.push_back(caller),
-                (None, fd) => is_stopped |= self.obey(&fd.into(), egress),
-                (Some(_), fd) => self.explain(&fd.into()),
+                (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), egress),
+                (Origin::Jail(_), fd) => self.explain(&fd.into()),
             }
         }
-        for (door, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
-            if *door == Some(Service::Slurm) {
+        for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
+            if *origin == Origin::Jail(Service::Slurm) {
                 let Run { host, policy, plan, id, job_dir, .. } = self.run;
                 let config = BrokerConfig::new(host, policy, plan, &self.run.broker, id, *job_dir);
-                self.reception = broker::listener::open(listener, &config, self.record).ok();
-                if self.reception.is_none() {
+                self.slurm_listener = broker::listener::open(listener, &config, self.record).ok();
+                if self.slurm_listener.is_none() {
                     // The client tells the user that it was hung up on.
                     accept_with(listener, SocketFlags::CLOEXEC).ok();
                 }
@@ -101,13 +105,13 @@ impl<'a> Desk<'a> {
             let caller = accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok();
             self.waiting.extend(
                 caller
-                    .filter(|caller| door.is_some() || control::is_own(caller))
-                    .map(|caller| (*door, caller)),
+                    .filter(|caller| *origin != Origin::User || control::is_own(caller))
+                    .map(|caller| (*origin, caller)),
             );
             self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
         }
-        if self.reception.is_some() {
-            self.listeners.retain(|(door, _)| *door != Some(Service::Slurm));
+        if self.slurm_listener.is_some() {
+            self.listeners.retain(|(origin, _)| *origin != Origin::Jail(Service::Slurm));
         }
         is_stopped
     }
@@ -134,18 +138,18 @@ impl<'a> Desk<'a> {
         }
     }
 
-    fn obey(&mut self, caller: &Channel<Reply, Request>, egress: &mut Egress) -> bool {
+    fn obey(&mut self, caller: &Channel<Reply, ControlRequest>, egress: &mut Egress) -> bool {
         let Ok((request, proof)) = caller.receive() else { return false };
         let reply = match &request {
             _ if !control::is_authorised(proof, self.record) => {
                 Err("a jail cannot be changed from inside one".into())
             }
-            Request::Allow(approval) => self.approve(approval, egress),
-            Request::Stop => Ok(()),
+            ControlRequest::Allow(approval) => self.approve(approval, egress),
+            ControlRequest::Stop => Ok(()),
         };
         // The caller may have left.
         caller.send(&reply, None).ok();
-        reply.is_ok() && matches!(request, Request::Stop)
+        reply.is_ok() && matches!(request, ControlRequest::Stop)
     }
 
     fn approve(&mut self, approval: &Approval, egress: &mut Egress) -> Reply {

@@ -10,12 +10,12 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
 use crate::{config::options::Options, policy::path_pattern::is_bare};
 
 /// Policy options, with the words that give a later launch the same ones from any directory.
-pub struct Forwarded {
+pub struct ForwardedOptions {
     pub options: Options,
     pub words: Vec<OsString>,
 }
 
-impl FromArgMatches for Forwarded {
+impl FromArgMatches for ForwardedOptions {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut words = Vec::new();
         for option in Options::augment_args(Command::new("")).get_arguments() {
@@ -45,7 +45,7 @@ impl FromArgMatches for Forwarded {
     }
 }
 
-impl Args for Forwarded {
+impl Args for ForwardedOptions {
     fn augment_args(command: Command) -> Command {
         Options::augment_args(command)
     }

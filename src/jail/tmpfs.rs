@@ -21,13 +21,13 @@ use crate::{
 /// Where the jail is put together. Every kernel has this directory, and no grant lies in it.
 pub const STAGE: &str = "/proc/fs";
 
-pub struct Store {
+pub struct Tmpfs {
     /// No jail sees it.
     pub top: Dir,
     entries: usize,
 }
 
-impl Store {
+impl Tmpfs {
     /// `size` is what the jail may fill, beside our own files. It leaves us in `/proc/self/fd`.
     pub fn mount(view: &View, size: Option<u64>) -> Result<Self, StepError> {
         let mut options = String::from("mode=0755");
