@@ -11,8 +11,7 @@ pub mod fuzz;
 #[cfg(all(test, not(fuzzing)))]
 mod fuzz;
 
-mod api;
-mod kernels;
+mod frontends;
 
 mod launch;
 
@@ -24,7 +23,7 @@ mod egress;
 mod guard;
 mod slurm;
 
-mod broker;
+mod secrets;
 
 mod jail;
 

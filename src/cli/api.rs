@@ -15,14 +15,14 @@ use super::{
     output::{Outcome, outside_only, pass_on},
 };
 use crate::{
-    api::{
+    config::{self, Adjustments, NO_PROJECT, options::Options},
+    frontends::api::{
         http::{self, Server, token::Token},
         mcp,
         offer::Offer,
         order::{self, Order},
         runner::Runner,
     },
-    config::{self, Adjustments, NO_PROJECT, options::Options},
     host::{
         Host,
         project::Project,

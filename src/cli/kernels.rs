@@ -13,15 +13,15 @@ use super::{
 };
 use crate::{
     config::{self, options::Options},
+    frontends::jupyter::{
+        companion,
+        connection::Connection,
+        specs::{self, SUFFIX, Spec},
+    },
     host::{
         Host,
         project::{Project, ProjectError},
         taint::Taint,
-    },
-    kernels::{
-        companion,
-        connection::Connection,
-        specs::{self, SUFFIX, Spec},
     },
     launch::{self, RunRequest},
     plan::Overrides,

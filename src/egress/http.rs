@@ -23,7 +23,7 @@ use super::{
     proxy::Proxy,
     renewal,
 };
-use crate::{broker::Server, policy::hosts::Host};
+use crate::{policy::hosts::Host, secrets::Server};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 

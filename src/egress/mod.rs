@@ -29,13 +29,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use crate::{
-    broker::Broker,
     jail::network::{Socket, SocketMaker},
     policy::{
         expand::Variables,
         network::{Mode, Network},
     },
     records::Record,
+    secrets::Broker,
     sys::lock,
 };
 use ledger::Ledger;

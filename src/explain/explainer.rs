@@ -1,11 +1,11 @@
 //! What an answer is worked out from.
 
 use crate::{
-    broker::{Broker, disclosure::Audience},
     host::Host,
     plan::Plan,
     policy::{Policy, network::Network},
     records::event::Refused,
+    secrets::{Broker, disclosure::Audience},
 };
 
 pub struct Explainer<'a> {

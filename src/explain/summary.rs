@@ -5,10 +5,10 @@ use super::{
     explainer::Explainer,
 };
 use crate::{
-    broker::disclosure,
     egress::lost_ports,
     plan::view::Node,
     policy::{environment::Verdict, network::Mode},
+    secrets::disclosure,
     text::{quoted, shown},
 };
 

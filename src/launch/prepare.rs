@@ -6,11 +6,11 @@ use rustix::fs::{FileType, fstat};
 
 use super::request::RunRequest;
 use crate::{
-    broker::Broker,
     egress,
     host::{Host, project::Project, taint::Taint},
     plan::{self, Outline, Plan},
     policy::{Policy, limits::Limit},
+    secrets::Broker,
     supervisor::cgroup,
     sys::descriptors::inherited,
 };

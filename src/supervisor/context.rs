@@ -4,10 +4,10 @@ use std::{ffi::OsString, os::fd::RawFd, path::Path, sync::Arc};
 
 use super::cgroup::Cgroup;
 use crate::{
-    broker::Broker,
     host::{Host, taint::Taint},
     plan::Plan,
     policy::Policy,
+    secrets::Broker,
 };
 
 /// How much is said beside errors.

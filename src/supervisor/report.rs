@@ -13,9 +13,9 @@ use super::{
     outcome::{End, RunError},
 };
 use crate::{
-    broker::disclosure,
     jail::messages::Usage,
     records::event::{self, Start, Summary},
+    secrets::disclosure,
     sys::dir::Dir,
 };
 

@@ -5,10 +5,10 @@ use std::{ffi::OsStr, path::Path};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    broker::{Broker, disclosure},
     host::Host,
     plan::Plan,
     policy::{Policy, secrets::is_secret_value},
+    secrets::{Broker, disclosure},
     slurm::{payload::context::JobContext, variables::OsBytes},
 };
 

@@ -5,8 +5,8 @@ use std::{ffi::OsStr, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    broker::disclosure::SLURM_BASE,
     policy::{Policy, network::Mode, slurm::JobNetwork},
+    secrets::disclosure::SLURM_BASE,
     slurm::variables::VariableList,
 };
 

@@ -10,7 +10,7 @@ use hyper::HeaderMap;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    api::{Kind, Refusal},
+    frontends::api::{Kind, Refusal},
     host::taint::TrustedPath,
     sys::{random, read::read_text},
     text::hex,

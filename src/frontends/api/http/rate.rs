@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::api::{Kind, Refusal};
+use crate::frontends::api::{Kind, Refusal};
 
 pub struct Rate {
     per_second: f64,

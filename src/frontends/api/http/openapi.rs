@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::reply::Problem;
-use crate::api::{
+use crate::frontends::api::{
     history::{Execution, MAX_PAGE, Page, Status},
     offer::Offer,
     outcome::Outcome,

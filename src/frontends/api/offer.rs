@@ -15,7 +15,7 @@ use crate::{
     text::{shown, suggestion},
 };
 
-const LANGUAGES: &str = include_str!("../../agent-profiles/api/languages.toml");
+const LANGUAGES: &str = include_str!("../../../agent-profiles/api/languages.toml");
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]

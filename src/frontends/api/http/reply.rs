@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::api::{Kind, Refusal, runner::Ticket};
+use crate::frontends::api::{Kind, Refusal, runner::Ticket};
 
 pub type Reply = Response<Either<Full<Bytes>, Events>>;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::history::Execution;
+use crate::frontends::api::history::Execution;
 
 pub const TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -19,8 +19,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::history::Execution;
 use crate::{
-    broker::trust::Trust,
     records::{event::State, store::Store},
+    secrets::trust::Trust,
     sys::dir::Dir,
     text::{hex, plain_json, say},
 };
