@@ -133,7 +133,7 @@ fn cgroup(host: &Host) -> Result<Check, config::ConfigError> {
         .into_iter()
         .map(|(limit, value)| (limit, Sourced { value, ..Sourced::default() }))
         .collect();
-    let taint = Taint::new(host, &config::load_settings(host)?, config::NO_PROJECT.as_ref());
+    let taint = Taint::new(host, &*config::load_settings(host)?, config::NO_PROJECT.as_ref());
     let held =
         Cgroup::make(host, &taint, &limits).map(|cgroup| cgroup.held.clone()).unwrap_or_default();
     let missing: Vec<_> = wanted

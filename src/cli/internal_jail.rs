@@ -23,7 +23,7 @@ pub struct InternalJail<'a> {
 impl InternalJail<'_> {
     /// Returns what the script prints. No state is left behind.
     pub fn run(&self, host: &Host) -> io::Result<String> {
-        let state_dir = config::load_settings(host).map_err(io::Error::other)?.state_dir;
+        let state_dir = config::load_settings(host).map_err(io::Error::other)?.state_dir.clone();
         // Compute nodes see the home, but not this node's /tmp. And no jail can reach it there.
         let path = Scratch::path_in(&state_dir.with_file_name("agent-sandbox-errands"), &new_id()?);
         let scratch = Scratch::create(&path, None)?;

@@ -154,7 +154,7 @@ impl Kernel {
         let project = self.project(&host)?;
         // No profile by the command's name, which a jail may have chosen.
         let load = |options: &Options| config::load(&host, &project.path, None, options);
-        let taint = Taint::new(&host, &load(&options)?, &project.path);
+        let taint = Taint::new(&host, &*load(&options)?, &project.path);
         let connection = Connection::open(&host, &taint, &self.connection_file)?;
         connection.grant(&mut options);
         let (given, own) =

@@ -14,7 +14,7 @@ use super::{
     schema::{self, Layer},
 };
 use crate::{
-    host::{Host, reach::Reachable},
+    host::{Host, packages::Packages, taint::Taint},
     policy::{
         Draft,
         agent::Agent,
@@ -150,11 +150,11 @@ impl<'a> Merger<'a> {
                     .host
                     .variable("PWD")
                     .is_some_and(|spelled| Path::new(spelled).starts_with(&path));
-            let real = if is_likely { self.host.paths.resolve(&path) } else { continue };
-            if self.project.starts_with(&real.path)
-                && Reachable::new(self.host, &self.policy, self.project).planted(&real).is_none()
+            if is_likely
+                && let Ok(real) = Taint::new(self.host, &self.policy, self.project).follow(&path)
+                && self.project.starts_with(&real)
             {
-                tables.push((real.path, table.get_ref()));
+                tables.push((real.to_path_buf(), table.get_ref()));
             }
         }
         tables.sort_by(|outer, inner| outer.0.cmp(&inner.0));
@@ -394,8 +394,8 @@ impl<'a> Merger<'a> {
         if is_used && !self.has_registries {
             self.has_registries = true;
             let source = Source::built_in("your package managers' settings");
-            let reachable = Reachable::new(self.host, &self.policy, self.project);
-            let found = self.host.packages(&reachable).registries.into_iter();
+            let taint = Taint::new(self.host, &self.policy, self.project);
+            let found = Packages::read(self.host, &taint).registries.into_iter();
             registries.extend(found.map(|registry| (registry.to_string(), source.clone())));
         }
         let network = &mut self.policy.network;

@@ -132,6 +132,8 @@ impl Merger<'_> {
         source: Source,
     ) -> Result<(), ConfigError> {
         let WrittenPath { text, at, optional } = written;
+        // Or an untrusted file could find out which paths exist.
+        let optional = optional.filter(|_| source.authority != Authority::Project);
         if text.is_empty() || at == Some("") {
             return Err(ConfigError::at(&source, "the path is empty; write `.` for the project"));
         }

@@ -39,7 +39,7 @@ impl Explainer<'_> {
                 .take(100)
                 .map(shorten)
                 .collect(),
-            project: shown(&plan.project).to_string(),
+            project: shown(&plan.workspace.source).to_string(),
             profiles: ["base"]
                 .into_iter()
                 .chain(policy.profiles.iter().map(String::as_str))

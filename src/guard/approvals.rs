@@ -22,7 +22,7 @@ pub fn carry_over(
     path: &Path,
 ) -> bool {
     let carried = policy.agents.iter().find_map(|agent| {
-        let approvals = agent.approvals.as_ref().filter(|approvals| plan.project.join(&approvals.from) == path)?;
+        let approvals = agent.approvals.as_ref().filter(|approvals| plan.workspace.source.join(&approvals.from) == path)?;
         let mut file: Value = serde_json::from_slice(&read_real(path, 1 << 20).ok()?).ok()?;
         let given = file.pointer_mut(&approvals.list)?.as_array_mut().map(std::mem::take).filter(|_| is_hollow(&file))?;
         let private = state.dir(&plan.storage.agent(&agent.name)).ok()?.creating_for(plan.identity.works_for());

@@ -6,33 +6,32 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::restricted;
 use crate::{
     host::{
         git::{self, config},
         paths::Resolver,
         survey::{Found, Kind, Scope, Survey, hooks_in},
     },
-    plan::Plan,
+    plan::{Plan, Restrictions, search::Exposure},
     policy::files::Access,
-    state::{
-        fields::Fields,
-        staged::{StagedCache, change_stamp},
-    },
+    state::staged::{Indexes, change_stamp},
     sys::dir::Dir,
 };
 
 #[derive(Clone)]
 pub struct Baseline {
-    scope: Scope,
-    files: BTreeSet<PathBuf>,
+    pub scope: Scope,
+    pub files: BTreeSet<PathBuf>,
     /// Each link's path and its text.
-    links: BTreeMap<PathBuf, PathBuf>,
-    lifted: Vec<PathBuf>,
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    pub lifted: Vec<PathBuf>,
     /// Those of the files and links that a jail beside this one may have made, each with its stamp.
     /// They are that run's affair only for as long as they stay the same.
-    doubtful: BTreeMap<PathBuf, OsString>,
+    pub doubtful: BTreeMap<PathBuf, OsString>,
     /// What a rule keeps from the jail. Moved aside, it would be out of that rule's reach.
     pub fixed: Vec<PathBuf>,
+    pub restrictions: Restrictions,
 }
 
 impl Baseline {
@@ -60,6 +59,7 @@ impl Baseline {
             lifted: guarded.lifted.clone(),
             doubtful: BTreeMap::new(),
             fixed: fixed.map(|(.., on_host)| on_host).collect(),
+            restrictions: guarded.restrictions.clone(),
         };
         for path in own.files.iter().chain(own.links.keys()) {
             let is_new = |other: &Self| {
@@ -74,6 +74,14 @@ impl Baseline {
                 stamp => drop(own.doubtful.insert(path.clone(), stamp.unwrap_or_default())),
             }
         }
+        // Another run will move these aside when it ends, which takes our mount off them.
+        for (path, _) in guarded.restrictions.area.places.iter().filter(|(path, exposure)| {
+            **exposure == Exposure::None
+                && others.iter().any(|other| restricted::would_move(&other.restrictions, path))
+        }) {
+            own.doubtful.insert(path.into(), change_stamp(path).unwrap_or_default());
+            own.fixed.retain(|fixed| fixed != path);
+        }
         own
     }
 
@@ -83,21 +91,27 @@ impl Baseline {
             || self.lifted.iter().any(|lifted| lifted == path)
     }
 
-    /// What is there now, was not before, and would act outside.
-    pub fn appeared(&self, staged: &mut StagedCache) -> Vec<PathBuf> {
+    /// This baseline, less the doubtful files that have changed since the start.
+    pub fn without_changed(&self) -> Self {
         let mut sure = self.clone();
         for (path, _) in
             self.doubtful.iter().filter(|(path, stamp)| change_stamp(path).as_ref() != Some(stamp))
         {
             sure.files.remove(path);
             sure.links.remove(path);
+            sure.restrictions.area.places.remove(path);
         }
-        let (paths, survey) = sure.survey(staged);
-        sure.new_in(&paths, &survey, staged)
+        sure
+    }
+
+    /// What is there now, was not before, and would act outside.
+    pub fn appeared(&self, indexes: &mut Indexes) -> Vec<PathBuf> {
+        let (paths, survey) = self.survey(indexes);
+        self.new_in(&paths, &survey, indexes)
     }
 
     /// Opens the directories that the jail has closed on the way, or it could hide anything there.
-    fn survey(&self, staged: &mut StagedCache) -> (Resolver, Survey) {
+    fn survey(&self, indexes: &mut Indexes) -> (Resolver, Survey) {
         let asked = self.files.iter().filter(|path| !self.lifted.contains(path));
         let asked: Vec<_> = asked.map(PathBuf::as_path).collect();
         loop {
@@ -106,7 +120,7 @@ impl Baseline {
             let obeys = |file: &Path| self.knows(file);
             let survey = self
                 .scope
-                .survey(&paths, &obeys, &mut |git_dir, top| staged.current(git_dir, top, &asked));
+                .survey(&paths, &obeys, &mut |git_dir, top| indexes.nested(git_dir, top, &asked));
             let closed = paths.closed(rustix::process::geteuid().as_raw());
             let closed = closed.iter().filter(|dir| self.scope.holds(dir));
             if closed
@@ -119,8 +133,8 @@ impl Baseline {
         }
     }
 
-    fn new_in(&self, paths: &Resolver, survey: &Survey, staged: &mut StagedCache) -> Vec<PathBuf> {
-        let mut appeared = BTreeSet::from_iter(staged.unreadable.drain(..));
+    fn new_in(&self, paths: &Resolver, survey: &Survey, indexes: &mut Indexes) -> Vec<PathBuf> {
+        let mut appeared = BTreeSet::from_iter(indexes.unreadable.drain(..));
         for found in &survey.found {
             let new_link =
                 found.links.iter().find(|link| self.links.get(&link.path) != Some(&link.target));
@@ -165,42 +179,5 @@ impl Baseline {
             Kind::Hooks => return hooks_in(path).unwrap_or_else(|| vec![path.clone()]),
         };
         Vec::from_iter((!is_harmless).then(|| path.clone()))
-    }
-
-    pub fn encode(&self) -> Fields {
-        let mut fields = Fields::default();
-        self.scope.roots.iter().for_each(|path| fields.push(b'r', path));
-        self.scope.hooks_path.iter().for_each(|path| fields.push(b'h', path));
-        fields.push(b'~', &self.scope.home);
-        self.files.iter().for_each(|path| fields.push(b'f', path));
-        self.lifted.iter().for_each(|path| fields.push(b'w', path));
-        for (path, target) in &self.links {
-            fields.push(b'l', path);
-            fields.push(b't', target);
-        }
-        self.fixed.iter().for_each(|path| fields.push(b'x', path));
-        for (path, stamp) in &self.doubtful {
-            fields.push(b'd', path);
-            fields.push(b's', stamp);
-        }
-        fields.push(b'e', "end");
-        fields
-    }
-
-    /// A file that was cut short is that of a run whose command never started.
-    pub fn decode(fields: &Fields) -> Option<Self> {
-        let all = |kind| fields.all(kind).map(PathBuf::from);
-        all(b'e').next().map(|_| Self {
-            scope: Scope {
-                roots: all(b'r').collect(),
-                hooks_path: all(b'h').next(),
-                home: all(b'~').next().unwrap_or_default(),
-            },
-            files: all(b'f').collect(),
-            links: all(b'l').zip(all(b't')).collect(),
-            lifted: all(b'w').collect(),
-            doubtful: all(b'd').zip(all(b's').map(Into::into)).collect(),
-            fixed: all(b'x').collect(),
-        })
     }
 }

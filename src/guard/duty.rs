@@ -2,17 +2,22 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
+    io::{self, ErrorKind, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
-use super::baseline::Baseline;
+use super::{baseline::Baseline, note};
 use crate::{
-    state::{Storage, fields::Fields},
-    sys::{dir::Dir, read::paths_in},
-    text::say,
+    state::Storage,
+    sys::{
+        dir::Dir,
+        read::{paths_in, read_bounded},
+    },
+    text::{quoted, say, shown},
 };
+
+const MAX_NOTE: u64 = 1 << 30;
 
 /// A file that holds a run's baseline until its exit check is done, and is locked while it lives.
 pub struct Duty(Option<(PathBuf, File)>);
@@ -20,55 +25,99 @@ pub struct Duty(Option<(PathBuf, File)>);
 impl Duty {
     pub fn take(state_dir: &Path, storage: &Storage, id: &str, baseline: &Baseline) -> Self {
         let dir = state_dir.join(storage.duties());
-        let create = || -> std::io::Result<_> {
-            let mut file = loop {
-                let file = Dir::create(&dir)?.create_new(id.as_ref(), 0o600)?;
-                // Where nothing can be locked, nothing is taken for abandoned either.
-                file.lock().ok();
-                // Another launch may have found it first, empty and unlocked.
-                if file.metadata()?.nlink() > 0 {
-                    break file;
-                }
-            };
-            file.write_all(&baseline.encode().0)?;
-            Ok((dir.join(id), file))
+        let (draft_name, path) = (format!("duty-{id}.new"), dir.join(id));
+        let project = state_dir.join(&storage.project);
+        let draft = project.join(&draft_name);
+        // The note gets its name when it is whole and locked, so one that is neither is damaged.
+        let create = || -> io::Result<File> {
+            Dir::create(&dir)?;
+            let mut file = Dir::create(&project)?.create_new(draft_name.as_ref(), 0o600)?;
+            // Where nothing can be locked, nothing is taken for abandoned either.
+            file.lock().ok();
+            file.write_all(&note::encode(baseline))?;
+            fs::rename(&draft, &path)?;
+            Ok(file)
         };
-        Self(
-            create()
-                .inspect_err(|error| {
-                    say(format_args!(
-                        "if this run is killed, the project will go unchecked: {error}"
-                    ))
-                })
-                .ok(),
-        )
+        match create() {
+            Ok(file) => Self(Some((path, file))),
+            Err(error) => {
+                say(format_args!("if this run is killed, the project will go unchecked: {error}"));
+                fs::remove_file(&draft).ok();
+                Self(None)
+            }
+        }
     }
 
-    /// The baselines of the runs whose check is still to come.
+    /// The baselines of the runs whose check is still to come. [`Self::abandoned`] names the
+    /// notes that are left out here.
     pub fn pending(state_dir: &Path, storage: &Storage) -> impl Iterator<Item = Baseline> {
-        paths_in(&state_dir.join(storage.duties()))
-            .filter_map(|path| Baseline::decode(&Fields(fs::read(path).ok()?)))
+        paths_in(&state_dir.join(storage.duties())).filter_map(|path| read(&open(&path).ok()?).ok())
     }
 
-    pub fn abandoned(
-        state_dir: &Path,
-        storage: &Storage,
-    ) -> impl Iterator<Item = (String, Baseline, Self)> {
-        paths_in(&state_dir.join(storage.duties())).filter_map(|path| {
-            let file = File::options().read(true).write(true).open(&path).ok()?;
-            file.try_lock().ok()?;
-            let Some(baseline) = Baseline::decode(&Fields(fs::read(&path).ok()?)) else {
-                let found = file.metadata().ok()?;
-                (found.len() == 0 && found.nlink() > 0).then(|| fs::remove_file(&path));
-                return None;
-            };
-            let id = path.file_name()?.to_string_lossy().into_owned();
-            Some((id, baseline, Self(Some((path, file)))))
-        })
+    /// The checks of the runs that were killed, each with its run's id. A note that cannot be used
+    /// is named at each start, until the user removes it.
+    pub fn abandoned(state_dir: &Path, storage: &Storage) -> Vec<(String, Baseline, Self)> {
+        let dir = state_dir.join(storage.duties());
+        let listing = fs::read_dir(&dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries = listing.unwrap_or_else(|error| {
+            // Where the state directory itself is unusable, the launch fails and says so.
+            if dir.symlink_metadata().is_ok() {
+                say(format_args!(
+                    "the notes of killed runs in {} cannot be listed ({error}), so their checks were NOT made; make it a directory that you can read",
+                    shown(&dir)
+                ));
+            }
+            Vec::new()
+        });
+        let mut abandoned = Vec::new();
+        for entry in entries {
+            let (id, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+            match claim(&path) {
+                Ok(Some((baseline, file))) => {
+                    abandoned.push((id, baseline, Self(Some((path, file)))))
+                }
+                Ok(None) => {}
+                Err(error) => say(format_args!(
+                    "a run here was killed, and its note is damaged ({error}), so what it left was NOT checked\n\
+                     look for new hooks, git settings, and files of editors and agents in the project, then: rm {}",
+                    quoted(&path)
+                )),
+            }
+        }
+        abandoned
     }
 
     pub fn discharge(self) {
-        // One that stays only has the check made again.
-        self.0.map(|(path, _lock)| fs::remove_file(path));
+        // If the file stays, the check is only made again.
+        if let Some((path, _lock)) = self.0 {
+            fs::remove_file(path).ok();
+        }
     }
+}
+
+/// For writing too, as NFS grants an exclusive lock on no other file.
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).open(path)
+}
+
+fn read(file: &File) -> io::Result<Baseline> {
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    note::decode(read_bounded(file, MAX_NOTE)?)
+        .ok_or_else(|| io::Error::other("cut short, garbled, or from a newer agent-sandbox"))
+}
+
+/// Locks and reads a note. `None` if its run is alive, or has just made its own check.
+fn claim(path: &Path) -> io::Result<Option<(Baseline, File)>> {
+    let is_gone =
+        || path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    let file = match open(path) {
+        Err(_) if is_gone() => return Ok(None),
+        file => file?,
+    };
+    if file.try_lock().is_err() || is_gone() || file.metadata()?.nlink() == 0 {
+        return Ok(None);
+    }
+    Ok(Some((read(&file)?, file)))
 }

@@ -1,15 +1,19 @@
 //! Keeps a jail from leaving something in the project that would run outside.
 //!
 //! What exists at the start is read-only. This module deals with the rest: what appears is moved
-//! aside, and a mount that a save from outside has knocked off is put back.
+//! aside, and a mount that a save from outside has knocked off is put back. A path that a `protect`
+//! rule names, and that was missing at the start, is treated in the same way.
 
 mod approvals;
 mod baseline;
 mod duty;
+mod note;
 mod quarantine;
+mod restricted;
 pub mod watch;
 
 use std::{
+    collections::BTreeMap,
     io,
     path::{Path, PathBuf},
 };
@@ -17,12 +21,12 @@ use std::{
 use crate::{
     host::paths::Resolver,
     plan::Plan,
-    policy::Policy,
+    policy::{Policy, source::Source},
     records::{
         Record,
         event::{Event, Guarded},
     },
-    state::{Storage, staged::StagedCache},
+    state::{Storage, staged::Indexes},
     sys::dir::Dir,
     text::{quoted, say, shown},
 };
@@ -83,7 +87,7 @@ impl<'a> Guard<'a> {
             self.redirects().filter(|path| path.symlink_metadata().is_ok()).collect::<Vec<_>>()
         {
             self.redirects_moved += 1;
-            self.move_aside(&path);
+            self.move_aside(&path, None);
         }
     }
 
@@ -92,43 +96,72 @@ impl<'a> Guard<'a> {
         self.redirects_moved >= MAX_REDIRECTS
     }
 
-    fn move_aside(&mut self, path: &Path) {
+    /// `rule` is the one that protects the path, if one does.
+    fn move_aside(&mut self, path: &Path, rule: Option<&Source>) {
         let moved = self.quarantine.take(path);
         let moved_to = moved.as_ref().ok().map(|to| to.to_string_lossy().into());
         self.record.write(Event::Guard(Guarded { path: path.to_string_lossy().into(), moved_to }));
         // A failure comes first, so that no number of other files can crowd it out.
         let place = if moved.is_ok() { self.untold.len() } else { 0 };
-        self.untold.insert(place, report(path, moved));
+        self.untold.insert(place, report(path, rule, moved));
     }
 
     /// The check at exit. `keeps` asks the user about files that may be their own.
     pub fn finish(mut self, policy: &Policy, keeps: impl FnOnce(&[PathBuf]) -> bool) {
         self.remove_redirects();
         let Self { plan, state, .. } = self;
-        let mut staged = plan.guarded.staged.clone();
-        let mut appeared = self.baseline.appeared(&mut staged);
-        appeared.retain(|path| !approvals::carry_over(policy, plan, state, &self.quarantine, path));
-        if !appeared.is_empty() && !keeps(&appeared) {
-            appeared.iter().for_each(|path| self.move_aside(path));
+        let mut indexes = plan.guarded.indexes.clone();
+        let ExitCheck { mut appeared, messages } = ExitCheck::make(&self.baseline, &mut indexes);
+        appeared.retain(|path, rule| {
+            rule.is_some() || !approvals::carry_over(policy, plan, state, &self.quarantine, path)
+        });
+        if !appeared.is_empty() && !keeps(&Vec::from_iter(appeared.keys().cloned())) {
+            appeared.iter().for_each(|(path, rule)| self.move_aside(path, rule.as_ref()));
         }
         // Said even under --quiet, or a file would just be gone.
         self.untold.iter().take(MAX_TOLD).for_each(say);
         if let Some(more @ 1..) = self.untold.len().checked_sub(MAX_TOLD) {
             say(format_args!("and {more} more, which `agent-sandbox jails log` lists"));
         }
+        say_some(&messages);
         if self.is_defied() {
             say("the command kept making files that redirect git, so it was killed");
         }
-        for path in &staged.unwritten {
+        for path in &indexes.unwritten {
             say(format_args!(
                 "git could not update {0}, which is read-only in a jail; see the change with `git diff -R {0}` \
                  and take it with `git restore {0}`, or run with --write {0}",
                 quoted(path)
             ));
         }
-        // Without it the next exit reads the index again.
-        staged.save(state, &plan.storage.staged()).ok();
         self.duty.discharge();
+    }
+}
+
+/// What has changed since a baseline was taken.
+struct ExitCheck {
+    /// What to move aside, each with the rule that protects it, if one does.
+    appeared: BTreeMap<PathBuf, Option<Source>>,
+    messages: Vec<String>,
+}
+
+impl ExitCheck {
+    fn make(baseline: &Baseline, indexes: &mut Indexes) -> Self {
+        let baseline = baseline.without_changed();
+        let restricted::Outcome { protected, messages } = restricted::check(&baseline.restrictions);
+        let mut appeared: BTreeMap<_, _> = (baseline.appeared(indexes).into_iter())
+            .filter(|path| !path.ancestors().any(|above| protected.contains_key(above)))
+            .map(|path| (path, None))
+            .collect();
+        appeared.extend(protected.into_iter().map(|(path, rule)| (path, Some(rule))));
+        Self { appeared, messages }
+    }
+}
+
+fn say_some(messages: &[String]) {
+    messages.iter().take(MAX_TOLD).for_each(say);
+    if let Some(more @ 1..) = messages.len().checked_sub(MAX_TOLD) {
+        say(format_args!("and {more} more of the kind"));
     }
 }
 
@@ -141,27 +174,28 @@ pub fn finish_killed_runs(state_dir: &Path, storage: &Storage) {
             &id,
             &baseline.fixed,
         );
-        for path in baseline.appeared(&mut StagedCache::default()) {
-            say(format_args!(
-                "the last run here was killed; {}",
-                report(&path, quarantine.take(&path))
-            ));
+        let ExitCheck { appeared, messages } = ExitCheck::make(&baseline, &mut Indexes::default());
+        for (path, rule) in appeared {
+            let report = report(&path, rule.as_ref(), quarantine.take(&path));
+            say(format_args!("the last run here was killed; {report}"));
         }
+        say_some(&messages);
         duty.discharge();
     }
 }
 
-fn report(path: &Path, moved: io::Result<PathBuf>) -> String {
+fn report(path: &Path, rule: Option<&Source>, moved: io::Result<PathBuf>) -> String {
+    let reason = rule
+        .map_or("would act outside the jail".into(), |source| format!("is protected ({source})"));
     match moved {
         Ok(to) => format!(
-            "{} appeared during the run and would act outside the jail, so it was moved aside\nread it, and if it is safe, restore it with: mv {} {}",
+            "{} appeared during the run and {reason}, so it was moved aside\nread it, and if it is safe, restore it with: mv {} {}",
             shown(path),
             quoted(&to),
             quoted(path)
         ),
-        Err(error) => format!(
-            "{} would act outside the jail and could NOT be moved aside ({error}); check it now",
-            shown(path)
-        ),
+        Err(error) => {
+            format!("{} {reason} and could NOT be moved aside ({error}); check it now", shown(path))
+        }
     }
 }

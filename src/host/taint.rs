@@ -18,7 +18,7 @@ use super::{
     programs::interpreters,
 };
 use crate::{
-    policy::{Policy, files::Access},
+    policy::{Draft, files::Access},
     state::project_id,
     sys::read::paths_in,
     text::shown,
@@ -64,7 +64,7 @@ pub fn marker(root: &Path) -> PathBuf {
 }
 
 impl<'a> Taint<'a> {
-    pub fn new(host: &'a Host, policy: &Policy, project: &Path) -> Self {
+    pub fn new(host: &'a Host, policy: &Draft, project: &Path) -> Self {
         let state_dir = host.paths.resolve(&policy.state_dir).path;
         let grants = policy.files.iter().filter(|rule| rule.access == Access::Write);
         let granted = grants.map(|rule| host.paths.resolve(&rule.path).path);

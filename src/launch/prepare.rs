@@ -68,8 +68,9 @@ pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
     let command = request.command;
     let network = egress::Prepared::new(&policy.network, outline.has_own_network, &host.variables)?;
     let (broker, stand_ins) = Broker::load(host, policy, taint, command, is_preview)?;
-    let to_plan = plan::Request { id, outline, command, stand_ins: &stand_ins, in_cgroup };
-    let plan = Plan::with_overrides(host, policy, project, &to_plan, &request.overrides)?;
+    let (overrides, stand_ins) = (&request.overrides, &stand_ins);
+    let to_plan = plan::Request { id, outline, taint, command, overrides, stand_ins, in_cgroup };
+    let plan = Plan::new(host, policy, project, &to_plan)?;
     Ok(Prepared { network, broker, plan })
 }
 

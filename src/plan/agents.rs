@@ -46,7 +46,7 @@ pub(super) fn add(
     let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
     for agent in &policy.agents {
         let source = Source::user(&format!("profile {}", agent.name));
-        let state = context.reachable.state_dir.join(context.storage.agent(&agent.name));
+        let state = context.taint.state_dir.join(context.storage.agent(&agent.name));
         for directory in &agent.directories {
             let below_home = Some(checked(directory, &source)?)
                 .filter(|path| path.starts_with("~") && path.parent() != Some("".as_ref()));
@@ -99,6 +99,6 @@ fn note(context: &Context) -> String {
         Mode::Allowlist => "Only allowed hosts resolve or connect.",
         Mode::Host => "The network is open.",
     };
-    let project = shown(&context.project.path).to_string();
+    let project = shown(&context.workspace.at).to_string();
     NOTE.trim_end().replace("{network}", network).replace("{project}", &project)
 }

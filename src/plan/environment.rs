@@ -37,7 +37,7 @@ pub(super) fn inherit(context: &Context) -> Variables {
 
 /// Adds the variables that describe the jail. Returns the directory to start in.
 pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut Grants) -> PathBuf {
-    let Context { host, project, .. } = context;
+    let Context { host, workspace, .. } = context;
     let is_shown = grants.rules.decide(&host.directory).is_some_and(|rule| {
         let is_replaced =
             host.directory.starts_with(&context.home) && !rule.path.starts_with(&context.home);
@@ -45,7 +45,7 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
             && !is_replaced
             && (!rule.source.is_built_in() || rule.access == Access::Protect)
     });
-    let directory = if is_shown { &host.directory } else { &project.path };
+    let directory = if is_shown { &host.directory } else { &workspace.at };
     // The shell's spelling of it, through whatever links, stays.
     let spelled = host.variable("PWD").map(Path::new).filter(|path| path.is_absolute());
     let spelled = spelled
@@ -74,10 +74,7 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
     }
     // Open MPI passes over the loopback device once that has a second address, and then finds none.
     let has_mpi = || {
-        host.variable("MODULEPATH").is_some()
-            || std::env::split_paths(&path)
-                .skip(1)
-                .any(|dir| dir.is_absolute() && host.paths.exists(&dir.join("mpirun")))
+        host.variable("MODULEPATH").is_some() || host.programs("mpirun".as_ref()).next().is_some()
     };
     if context.policy.network.mode.value == Mode::Allowlist && has_mpi() {
         set(MPI_INTERFACE, &"lo");
@@ -85,7 +82,7 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
     set("PATH", &path);
     set("PWD", &pwd);
     set("SANDBOX_ACTIVE", &"1");
-    set("SANDBOX_PROJECT_DIR", &project.path);
+    set("SANDBOX_PROJECT_DIR", &workspace.at);
     let name = &context.identity.inside.name;
     let runtime = runtime_dir(context);
     for (variable, value) in [

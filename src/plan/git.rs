@@ -42,8 +42,8 @@ const UNTRACKED: [(&str, &str); 3] = [
 /// Grants the repository of a linked work tree or a submodule, if that names this project in turn.
 /// Returns the project's git directory.
 pub(super) fn grant_repository(context: &Context, grants: &mut Grants) -> PathBuf {
-    let Context { host, project, .. } = context;
-    let marker = project.path.join(".git");
+    let Context { host, workspace, .. } = context;
+    let marker = workspace.source.join(".git");
     let is_file = host.paths.entry(&marker).is_ok_and(|entry| entry.kind == FileType::RegularFile);
     let Some(own) = is_file.then(|| git::pointed_to(&marker, "gitdir: ")).flatten() else {
         return marker;
@@ -58,7 +58,7 @@ pub(super) fn grant_repository(context: &Context, grants: &mut Grants) -> PathBu
         let setting = config::read(&own.join("config"))?
             .into_iter()
             .rfind(|setting| setting.key == "core.worktree")?;
-        leads_to(own.join(setting.value), &project.path).then_some(own.as_path())
+        leads_to(own.join(setting.value), &workspace.source).then_some(own.as_path())
     };
     let is_repository =
         |dir: &&Path| ["HEAD", "objects"].iter().all(|name| host.paths.exists(&dir.join(name)));
@@ -128,13 +128,8 @@ fn with_includes(context: &Context, file: &Path, git_dir: &Path, depth: usize) -
 
 /// Dotfiles often lie in a repository that has been a project. They are read unless a link leads out of it.
 fn read_own(context: &Context, file: &Path) -> Option<String> {
-    let real = Some(file)
-        .filter(|file| file.is_absolute())
-        .map(|file| context.host.paths.resolve(file))?;
-    real.entry
-        .ok()
-        .filter(|_| context.reachable.planted(&real).is_none())
-        .and_then(|_| read_text(&real.path).ok())
+    let file = Some(file).filter(|file| file.is_absolute() && context.host.paths.exists(file))?;
+    read_text(&context.taint.follow(file).ok()?).ok()
 }
 
 /// Returns the files for the jail's home. `masked` are the files that git must not stage as it sees them.
@@ -178,13 +173,13 @@ pub(super) fn configure(
         expand("${XDG_CONFIG_HOME:-~/.config}/git/ignore", &context.host.variables).ok()
     });
     // Unlike a setting, a line here may be anything, so the file must be beyond every jail's reach.
-    let excludes = excludes.and_then(|file| read_text(&context.reachable.trusted(&file)?).ok());
+    let excludes = excludes.and_then(|file| read_text(&context.taint.trusted(&file)?).ok());
     settings = without_secrets(settings.iter().filter(|setting| setting.is_among(CARRIED)));
 
     let mut own: Vec<_> = UNTRACKED.iter().map(|(key, value)| Setting::new(key, value)).collect();
     if !masked.is_empty() {
         let relative =
-            masked.iter().filter_map(|path| path.strip_prefix(&context.project.path).ok());
+            masked.iter().filter_map(|path| path.strip_prefix(&context.workspace.source).ok());
         let lines: String = relative
             .map(|path| {
                 format!("/{} filter=agent-sandbox\n", shown(path).to_string().replace(' ', "?"))

@@ -7,12 +7,11 @@ use rustix::{fs::FileType, io::Errno};
 use super::{Context, PlanError, root, software};
 use crate::{
     host::{
-        mounts,
+        mounts::{self, Alias},
         paths::{Link, Resolved, rebased},
         project::too_wide,
     },
     policy::{
-        Policy,
         files::{Access, FileRule, FileRules, Home},
         source::{Authority, Source},
     },
@@ -69,7 +68,7 @@ pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grant
 fn own_files(context: &Context) -> Vec<FileRule> {
     let source =
         Source { authority: Authority::Binding, ..Source::built_in("agent-sandbox's own files") };
-    let Policy { config_dir, state_dir, .. } = context.policy;
+    let (config_dir, state_dir) = (&context.policy.config_dir, &context.policy.state_dir);
     let paths =
         [config_dir.clone(), state_dir.clone()].into_iter().chain(std::env::current_exe().ok());
     let protect = |path| FileRule::new(Access::Protect, path, source.clone());
@@ -88,7 +87,7 @@ impl Grants {
             Err(Errno::NOENT)
                 if rule.access == Access::Write
                     && rule.at.is_none()
-                    && resolved.path.starts_with(&context.project.path) =>
+                    && resolved.path.starts_with(&context.workspace.source) =>
             {
                 self.rules.add(FileRule { path: resolved.path, ..rule.clone() });
                 return Ok(());
@@ -111,7 +110,7 @@ impl Grants {
             }
             return Ok(());
         }
-        if let Some(link) = context.reachable.planted(&resolved) {
+        if let Some(link) = context.taint.untrusted_link(&resolved) {
             return refuse(format!(
                 "leads through {}, a link that a jail could have made; if you mean {}, name that",
                 shown(&link.path),
@@ -156,8 +155,8 @@ impl Grants {
         if resolved.entry.is_err()
             || misfit(rule.access, &resolved).is_some()
             || is_exposing()
-            || self.rules.is_hidden_by_user(path)
-            || context.reachable.planted(&resolved).is_some()
+            || context.is_hidden_by_user(&rule.path)
+            || context.taint.untrusted_link(&resolved).is_some()
         {
             return;
         }
@@ -184,15 +183,15 @@ impl Grants {
     }
 
     fn add_project(&mut self, context: &Context) -> Result<(), PlanError> {
-        let Context { project, reachable, .. } = context;
+        let (taint, project) = (context.taint, &context.workspace.source);
         let source = Source::user("the project");
-        let refuse = |problem: String| Err(PlanError::rule(&source, &project.path, problem));
+        let refuse = |problem: String| Err(PlanError::rule(&source, project, problem));
         let spelling = Resolved {
-            path: project.path.clone(),
+            path: project.clone(),
             entry: Err(Errno::NOENT),
-            links: project.links.clone(),
+            links: context.project.links.clone(),
         };
-        if let Some(link) = reachable.planted(&spelling) {
+        if let Some(link) = taint.untrusted_link(&spelling) {
             let link = shown(&link.path);
             return refuse(format!(
                 "was reached through {link}, a link that a jail could have made; name it directly"
@@ -200,17 +199,17 @@ impl Grants {
         }
         let hides = |rule: &&FileRule| rule.access == Access::Hide;
         if let Some(rule) =
-            self.rules.decide(&project.path).filter(hides).filter(|rule| rule.source.is_built_in())
+            self.rules.decide(project).filter(hides).filter(|rule| rule.source.is_built_in())
         {
             return refuse(format!(
                 "lies in {}, which holds credentials or state ({}); work elsewhere, or add --write {}",
                 shown(&rule.path),
                 rule.source,
-                quoted(&project.path),
+                quoted(project),
             ));
         }
-        self.rules.add(FileRule::new(Access::Write, &project.path, source.clone()));
-        match self.rules.decide(&project.path).filter(hides) {
+        self.rules.add(FileRule::new(Access::Write, project, source.clone()));
+        match self.rules.decide(project).filter(hides) {
             Some(rule) => refuse(format!("is hidden by {}; work elsewhere", rule.source)),
             None => Ok(()),
         }
@@ -229,13 +228,18 @@ impl Grants {
         if entered == 0 { Ok(table) } else { mounts::table() }
     }
 
-    /// Repeats restrictions under the other names that the host's mounts give to what is granted.
-    pub(super) fn restrict_aliases(&mut self, context: &Context) -> Result<(), PlanError> {
+    /// The other names that the host's mounts give to what is granted.
+    pub(super) fn aliases(&self) -> Result<Vec<Alias>, PlanError> {
         let table =
             self.mounts().map_err(|error| PlanError::Host("/proc/self/mountinfo".into(), error))?;
         let granted = self.rules.iter().chain(&self.moved).filter(|rule| !rule.access.restricts());
+        Ok(granted.flat_map(|rule| mounts::aliases(&table, &rule.path)).collect())
+    }
+
+    /// Repeats each restriction under its other names.
+    pub(super) fn restrict_aliases(&mut self, context: &Context, aliases: &[Alias]) {
         let mut repeated = Vec::new();
-        for alias in granted.flat_map(|rule| mounts::aliases(&table, &rule.path)) {
+        for alias in aliases {
             let below = self.rules.below(&alias.other).filter(|(path, _)| *path != alias.other);
             let within = below.flat_map(|(_, rules)| rules);
             for rule in within.filter(|rule| rule.access.restricts()) {
@@ -243,12 +247,11 @@ impl Grants {
                 repeated.extend(path.map(|path| FileRule { path, ..rule.clone() }));
             }
             let over = self.rules.decide(&alias.other).filter(|rule| rule.access.restricts());
-            let is_project = context.project.path.starts_with(&alias.path);
+            let is_project = context.workspace.source.starts_with(&alias.path);
             let over = over.filter(|rule| !is_project || rule.source.binds());
             repeated.extend(over.map(|rule| FileRule { path: alias.path.clone(), ..rule.clone() }));
         }
         repeated.into_iter().for_each(|rule| self.rules.add(rule));
-        Ok(())
     }
 }
 

@@ -12,37 +12,45 @@ mod outline;
 mod overrides;
 mod project;
 mod raw_path;
+mod restrictions;
 mod root;
+pub mod search;
 mod settings;
 mod slurm;
 mod software;
 mod system;
+#[cfg(test)]
+mod tests;
 mod unmounted;
 pub mod view;
 
 use std::{
     ffi::OsString,
     io,
+    ops::Deref,
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    host::{Host, project::Project, reach::Reachable},
+    host::{Host, project::Project, taint::Taint},
     policy::{
         Filter, Policy, expand::Variables, files::FileRules, limits::Limit, network::Mode,
         source::Source,
     },
     state::Storage,
     text::shown,
+    workspace::Workspace,
 };
 
 pub use environment::MPI_INTERFACE;
+use grants::Grants;
 pub use kernel::Kernel;
 pub use outline::{Identity, Outline};
 pub use overrides::Overrides;
 pub use project::Guarded;
+pub use restrictions::Restrictions;
 pub use slurm::{SLURM_COMMANDS, ranks_dir};
 use view::View;
 
@@ -70,8 +78,10 @@ impl PlanError {
 pub struct Request<'a> {
     pub id: &'a str,
     pub outline: &'a Outline,
+    pub taint: &'a Taint<'a>,
     /// The program's name, then its arguments. Empty when nothing will run.
     pub command: &'a [OsString],
+    pub overrides: &'a Overrides,
     pub stand_ins: &'a StandIns,
     /// The limits that a cgroup holds.
     pub in_cgroup: &'a [Limit],
@@ -87,8 +97,20 @@ pub struct StandIns {
     pub notices: Vec<String>,
 }
 
-pub struct Plan {
-    pub project: PathBuf,
+/// All that a launch will do. Its fields can be read, and never changed.
+pub struct Plan(Draft);
+
+impl Deref for Plan {
+    type Target = Draft;
+
+    fn deref(&self) -> &Draft {
+        &self.0
+    }
+}
+
+/// The fields of a plan. Only this module can make a [`Plan`] of them.
+pub struct Draft {
+    pub workspace: Workspace,
     pub identity: Identity,
     pub view: View,
     /// The rules on real paths from which the view was made.
@@ -129,13 +151,21 @@ pub struct Command {
 struct Context<'a> {
     host: &'a Host,
     policy: &'a Policy,
+    /// For its owner and its spelling. Its paths are in `workspace`.
     project: &'a Project,
+    workspace: &'a Workspace,
     identity: &'a Identity,
     storage: &'a Storage,
-    reachable: &'a Reachable<'a>,
+    taint: &'a Taint<'a>,
     stand_ins: &'a StandIns,
     /// The home's real path.
     home: PathBuf,
+}
+
+impl Context<'_> {
+    fn is_hidden_by_user(&self, path: &Path) -> bool {
+        self.policy.is_hidden_by_user(path, |path| self.host.paths.resolve(path).path)
+    }
 }
 
 pub fn storage_for(host: &Host, policy: &Policy, project: &Project) -> Storage {
@@ -150,7 +180,24 @@ impl Plan {
         project: &Project,
         request: &Request,
     ) -> Result<Self, PlanError> {
-        Self::with_overrides(host, policy, project, request, &Overrides::default())
+        let context = Context {
+            host,
+            policy,
+            project,
+            workspace: &Workspace::in_place(&project.path),
+            identity: &request.outline.identity,
+            storage: &storage_for(host, policy, project),
+            taint: request.taint,
+            stand_ins: request.stand_ins,
+            home: host.paths.resolve(&host.home).path,
+        };
+        let mut draft = Draft::new(&context, request)?;
+        if !request.outline.has_namespaces {
+            unmounted::restate(&mut draft, host, policy, request.id)?;
+        }
+        // Last, so that they have no say in what is mounted.
+        request.overrides.apply(&mut draft.command);
+        Ok(Self(draft))
     }
 
     /// A plan that shows `view` and nothing else: no project, no state, no limit and no guard.
@@ -160,8 +207,8 @@ impl Plan {
         command: Command,
     ) -> Result<Self, PlanError> {
         let (policy, limits) = (Policy::default(), limits::Limits::default());
-        Ok(Self {
-            project: command.directory.clone(),
+        Ok(Self(Draft {
+            workspace: Workspace::in_place(&command.directory),
             identity: outline.identity.clone(),
             view,
             rules: FileRules::default(),
@@ -179,107 +226,110 @@ impl Plan {
             copies: Vec::new(),
             warnings: Vec::new(),
             notices: Vec::new(),
-        })
+        }))
     }
+}
 
-    pub fn with_overrides(
-        host: &Host,
-        policy: &Policy,
-        project: &Project,
-        request: &Request,
-        overrides: &Overrides,
-    ) -> Result<Self, PlanError> {
-        let Outline { identity, has_namespaces, network, .. } = request.outline;
-        let storage = storage_for(host, policy, project);
-        let reachable = Reachable::new(host, policy, &project.path);
-        let home = host.paths.resolve(&host.home).path;
-        let context = Context {
-            host,
-            policy,
-            project,
-            identity,
-            storage: &storage,
-            reachable: &reachable,
-            stand_ins: request.stand_ins,
-            home,
-        };
-
-        let limits = limits::Limits::plan(&context, request.in_cgroup)?;
+impl Draft {
+    /// The plan for a jail with namespaces.
+    fn new(context: &Context, request: &Request) -> Result<Self, PlanError> {
+        let &Context { host, policy, identity, .. } = context;
+        let limits = limits::Limits::plan(context, request.in_cgroup)?;
         let kernel = Kernel::plan(policy, request.outline, &limits)?;
-        let mut view = request.outline.foundation.clone();
-        let mut environment = environment::inherit(&context);
-        let mut grants = grants::collect(&context, request.command.first().map(Path::new))?;
-        system::add_fixed(&context, &mut view, &mut grants);
-        software::add_caches(&context, &mut view, &grants);
-        if *has_namespaces {
-            system::add_names(&context, &mut view, &mut grants);
-            settings::add_ssh(&context, &mut view, &grants);
-        } else if let Some(rule) = grants.moved.first() {
-            return Err(PlanError::rule(
-                &rule.source,
-                &rule.path,
-                "cannot be moved by the Landlock backend; leave `at` out",
-            ));
-        }
-        let slurm = slurm::add(&context, &mut view)?;
-        let git_dir = git::grant_repository(&context, &mut grants);
-        let git_settings = git::user_settings(&context, &git_dir);
+
+        // What is granted comes first, as each later step asks the rules about its own paths.
+        let mut grants = grants::collect(context, request.command.first().map(Path::new))?;
+        let mut view = system_view(context, &mut grants, request.outline)?;
+        let slurm = slurm::add(context, &mut view)?;
+        let git_dir = git::grant_repository(context, &mut grants);
+        let git_settings = git::user_settings(context, &git_dir);
+
+        // Nothing more is granted from here on, so the searches see every writable tree.
         let hooks_path = git_settings.iter().rfind(|setting| setting.key == "core.hookspath");
-        let guarded = project::guard(
-            &context,
-            &mut grants,
-            hooks_path.map(|setting| setting.path(&host.home)),
-        );
-        grants.restrict_aliases(&context)?;
-        project::keep_work_trees(&context, &mut view, &guarded);
-        let masked = project::inspect(&context, &mut view, &mut grants);
+        let guarded = restrict(context, &mut grants, hooks_path.map(|it| it.path(&host.home)))?;
+
+        // The rules are complete, so a hidden file gets neither a mask nor a copy.
+        project::keep_work_trees(context, &mut view, &guarded);
+        let masked = project::inspect(context, &mut view, &mut grants);
+        let survey = &guarded.survey;
         let mut files = git::configure(
-            &context,
+            context,
             &mut view,
             &mut grants,
             &git_dir,
-            &guarded.survey,
+            survey,
             git_settings,
             &masked,
         );
-        files.extend(settings::for_tools(&context, &mut environment));
-        let mut copies = settings::place(&context, &mut view, &grants, files);
-        copies.extend(project::copy_approvals(&context, &mut view, &grants));
-        let scratch = system::add_tmpdir(&context, &mut view, &grants.rules, request.id);
-        let arguments = agents::add(&context, &mut view, &mut environment, request.command)?;
-        let directory = environment::finish(&context, &mut environment, &mut grants);
+        let mut environment = environment::inherit(context);
+        files.extend(settings::for_tools(context, &mut environment));
+        let mut copies = settings::place(context, &mut view, &grants, files);
+        copies.extend(project::copy_approvals(context, &mut view, &grants));
+        let scratch = system::add_tmpdir(context, &mut view, &grants.rules, request.id);
+        let arguments = agents::add(context, &mut view, &mut environment, request.command)?;
+        let directory = environment::finish(context, &mut environment, &mut grants);
+
+        // The grants are laid out around our own nodes, so all of those must be in place.
         view.lay_out(host, &grants)?;
-        project::check_modes(&context, &grants, &guarded.scope)?;
-        project::note_outer_rules(&context, &mut grants);
+        // After every lookup, as it asks which of them a directory's mode has stopped.
+        project::check_modes(context, &grants, &guarded.scope)?;
+        project::note_outer_rules(context, &mut grants);
         if identity.outside.uid == 0 {
             root::shield_kernel(host, &mut view)?;
         }
-
-        let command = Command { arguments, environment, directory };
-        let mut plan = Self {
-            project: project.path.clone(),
+        Ok(Self {
+            workspace: context.workspace.clone(),
+            identity: identity.clone(),
             view,
             rules: grants.rules,
-            state_dir: reachable.state_dir,
+            storage: context.storage.clone(),
+            state_dir: context.taint.state_dir.clone(),
             scratch,
-            network: *network,
+            network: request.outline.network,
             kernel,
             limits,
             made: Vec::new(),
             slurm,
             filter: policy.filter.value,
-            command,
+            command: Command { arguments, environment, directory },
             guarded,
             copies,
             warnings: grants.warnings,
             notices: [&policy.notices[..], &request.stand_ins.notices, &grants.notices].concat(),
-            identity: identity.clone(),
-            storage,
-        };
-        if !has_namespaces {
-            unmounted::restate(&mut plan, host, policy, request.id)?;
-        }
-        overrides.apply(&mut plan.command);
-        Ok(plan)
+        })
     }
+}
+
+/// The view before any grant is in it: the kernel's file systems, the home, caches and names.
+fn system_view(
+    context: &Context,
+    grants: &mut Grants,
+    outline: &Outline,
+) -> Result<View, PlanError> {
+    let mut view = system::base_view(context.host);
+    system::add_fixed(context, &mut view, grants);
+    software::add_caches(context, &mut view, grants);
+    if outline.has_namespaces {
+        system::add_names(context, &mut view, grants);
+        settings::add_ssh(context, &mut view);
+    } else if let Some(rule) = grants.moved.first() {
+        let problem = "cannot be moved by the Landlock backend; leave `at` out";
+        return Err(PlanError::rule(&rule.source, &rule.path, problem));
+    }
+    Ok(view)
+}
+
+/// Adds the restrictions that take a search of the host: the patterns' matches and the guard's files.
+fn restrict(
+    context: &Context,
+    grants: &mut Grants,
+    hooks_path: Option<PathBuf>,
+) -> Result<Guarded, PlanError> {
+    let aliases = grants.aliases()?;
+    let followed = restrictions::add_matches(context, grants, &aliases)?;
+    let guarded = project::guard(context, grants, hooks_path);
+    // After both, so that what they found is restricted under its other names too.
+    grants.restrict_aliases(context, &aliases);
+    let (restrictions, missing) = restrictions::for_exit_check(context, grants, &aliases, followed);
+    Ok(Guarded { restrictions, missing, ..guarded })
 }

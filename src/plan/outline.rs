@@ -1,6 +1,7 @@
-//! The little that decides on a jail's namespaces. The kernel makes those while the rest is planned.
+//! What decides on a jail's namespaces. It is worked out first, so that the kernel can make them
+//! while the rest is planned.
 
-use super::{PlanError, system, unmounted, view::View};
+use super::{PlanError, unmounted};
 use crate::{
     host::{
         Host,
@@ -17,8 +18,6 @@ pub struct Outline {
     pub has_namespaces: bool,
     pub network: Mode,
     pub has_own_network: bool,
-    /// The part of the view that the plan will most likely keep.
-    pub foundation: View,
 }
 
 impl Outline {
@@ -31,21 +30,15 @@ impl Outline {
         };
         let has_own_network = has_namespaces
             && (network == Mode::Allowlist || (network == Mode::None && !is_switched_off("net")));
-        let (identity, foundation) = (Identity::of(host, project), system::foundation(host));
-        Ok(Self { identity, has_namespaces, network, has_own_network, foundation })
+        let identity = Identity::of(host, project);
+        Ok(Self { identity, has_namespaces, network, has_own_network })
     }
 
     /// For the jail of the real `srun`: the caller, on the host's network.
     pub fn for_srun(host: &Host) -> Self {
         let caller = &host.accounts.caller;
         let identity = Identity { outside: caller.id, inside: caller.clone(), by_root: false };
-        Self {
-            identity,
-            has_namespaces: true,
-            network: Mode::Host,
-            has_own_network: false,
-            foundation: View::default(),
-        }
+        Self { identity, has_namespaces: true, network: Mode::Host, has_own_network: false }
     }
 }
 

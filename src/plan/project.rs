@@ -17,6 +17,7 @@ use rustix::{
 use super::{
     Context, OWN_DIR, PlanError,
     grants::Grants,
+    restrictions::Restrictions,
     settings::Files,
     view::{Node, View},
 };
@@ -26,11 +27,11 @@ use crate::{
         survey::{Scope, Survey},
     },
     policy::{
-        dotenv,
+        Backend, dotenv,
         files::{Access, FileRule},
         source::Source,
     },
-    state::staged::StagedCache,
+    state::staged::Indexes,
     sys::read::read_real,
     text::{quoted, shown},
 };
@@ -41,17 +42,18 @@ const BELOW_BUDGET: usize = 384;
 /// What opening a directory counts as.
 const DIRECTORY_COST: usize = 8;
 const NAMED_LINKS: usize = 5;
-/// Marks the notice, which a backend without masks withdraws.
-pub(super) const ARE_MASKED: &str = "are masked";
 
 /// What the guard starts from.
 #[derive(Default)]
 pub struct Guarded {
     pub scope: Scope,
     pub survey: Survey,
-    pub staged: StagedCache,
+    pub indexes: Indexes,
     /// Paths in the writable trees that the user granted by name.
     pub lifted: Vec<PathBuf>,
+    pub restrictions: Restrictions,
+    /// The `protect` rules whose path is missing, and is moved aside if it appears.
+    pub missing: Vec<FileRule>,
 }
 
 pub(super) fn guard(
@@ -59,7 +61,7 @@ pub(super) fn guard(
     grants: &mut Grants,
     hooks_path: Option<PathBuf>,
 ) -> Guarded {
-    let Context { host, reachable, storage, .. } = context;
+    let host = context.host;
     let writable = || {
         grants
             .rules
@@ -75,22 +77,22 @@ pub(super) fn guard(
         Scope { roots: writable().filter(is_dir).collect(), hooks_path, home: host.home.clone() };
     let lifted =
         writable().filter(|path| path.parent().is_some_and(|parent| scope.holds(parent))).collect();
-    let mut staged = StagedCache::load(&reachable.state_dir.join(storage.staged()));
+    let mut indexes = Indexes::default();
     let survey =
-        scope.survey(&host.paths, &|_| true, &mut |git_dir, top| staged.remembered(git_dir, top));
+        scope.survey(&host.paths, &|_| true, &mut |git_dir, top| indexes.nested(git_dir, top, &[]));
     let exposed = survey.found.iter().filter(|found| found.is_exposed).map(|found| &found.path);
     let source = Source::built_in("the guard, as it runs outside");
     for path in exposed {
         grants.rules.add(FileRule::new(Access::Protect, path, source.clone()));
     }
     // Taken out, or the check at exit would blame the jail for them.
-    for file in staged.unreadable.drain(..).chain(survey.unreadable.iter().cloned()) {
+    for file in indexes.unreadable.drain(..).chain(survey.unreadable.iter().cloned()) {
         grants.warnings.push(format!(
             "{} cannot be parsed, so the hooks and repositories that it names are NOT guarded, and no secret in it is masked; see whether git can read it",
             shown(&file)
         ));
     }
-    Guarded { scope, survey, staged, lifted }
+    Guarded { scope, survey, indexes, lifted, ..Guarded::default() }
 }
 
 /// Refuses to go on where a directory's mode may have hidden something that needs a mask or a rule.
@@ -119,8 +121,12 @@ pub(super) fn check_modes(
 
 /// A jail can make a `.git` in a subdirectory, which is then a project of its own.
 pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
-    let outer =
-        context.project.path.ancestors().skip(1).filter(|dir| context.reachable.was_project(dir));
+    let outer = context
+        .workspace
+        .source
+        .ancestors()
+        .skip(1)
+        .filter(|dir| context.taint.was_writable_root(dir));
     let files = outer
         .map(|dir| dir.join(crate::config::project::NAME))
         .filter(|file| context.host.paths.entry(file).is_ok());
@@ -128,7 +134,7 @@ pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
         format!(
             "the rules in {} are NOT in force, as the project is {}; --project-dir chooses another",
             shown(&file),
-            shown(&context.project.path)
+            shown(&context.workspace.source)
         )
     }));
 }
@@ -145,7 +151,7 @@ pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &Guar
     {
         let is_known = |tree: PathBuf| {
             guarded.scope.holds(&tree)
-                || context.host.paths.resolve(&tree).path == context.project.path.join(".git")
+                || context.host.paths.resolve(&tree).path == context.workspace.source.join(".git")
         };
         if pointed_to(&file, "").is_some_and(|tree| !is_known(tree)) {
             view.put(&stand_in, Node::Generated(Vec::new()));
@@ -158,12 +164,12 @@ pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &Guar
 pub(super) fn copy_approvals(context: &Context, view: &mut View, grants: &Grants) -> Files {
     let mut copies = Vec::new();
     for approvals in context.policy.agents.iter().filter_map(|agent| agent.approvals.as_ref()) {
-        let path = context.project.path.join(&approvals.from);
+        let path = context.workspace.source.join(&approvals.from);
         if let Some(content) =
             grants.is_guarded(&path).then(|| read_real(&path, 1 << 20).ok()).flatten()
         {
             let stored = Path::new("copies").join(&approvals.from);
-            let source = context.reachable.state_dir.join(&context.storage.project).join(&stored);
+            let source = context.taint.state_dir.join(&context.storage.project).join(&stored);
             view.put(path, Node::Host { source, access: Access::Write });
             copies.push((stored, content));
         }
@@ -173,7 +179,7 @@ pub(super) fn copy_approvals(context: &Context, view: &mut View, grants: &Grants
 
 /// Looks at the project's top two levels. Returns the files that were masked.
 pub(super) fn inspect(context: &Context, view: &mut View, grants: &mut Grants) -> Vec<PathBuf> {
-    let top = &context.project.path;
+    let top = &context.workspace.source;
     let (mut budget, mut candidates, mut links) = (BELOW_BUDGET, Vec::new(), Vec::new());
     let listing = list(top, &mut TOP_BUDGET.clone(), &mut grants.closed);
     for (name, kind) in &listing {
@@ -213,14 +219,17 @@ pub(super) fn inspect(context: &Context, view: &mut View, grants: &mut Grants) -
     candidates.dedup();
     let masked: Vec<_> =
         candidates.iter().filter_map(|path| mask(context, view, grants, path)).collect();
-    if let Some(first) = masked.first() {
+    // The Landlock backend mounts no mask, and warns of that instead.
+    if let Some(first) =
+        masked.first().filter(|_| context.policy.backend.value == Backend::Namespaces)
+    {
         let names: Vec<_> = masked
             .iter()
             .map(|path| shown(path.strip_prefix(top).unwrap_or(path)).to_string())
             .collect();
         let first = first.strip_prefix(&context.host.directory).unwrap_or(first);
         grants.notices.push(format!(
-            "the secrets in {} {ARE_MASKED}; --read {} would show them",
+            "the secrets in {} are masked; --read {} would show them",
             names.join(", "),
             quoted(first)
         ));
@@ -252,10 +261,9 @@ fn list(dir: &Path, budget: &mut usize, closed: &mut Vec<PathBuf>) -> Vec<(OsStr
 
 fn mask(context: &Context, view: &mut View, grants: &Grants, spelled: &Path) -> Option<PathBuf> {
     let path = context.host.paths.resolve(spelled).path;
-    let rule = grants
-        .rules
-        .decide(&path)
-        .filter(|rule| rule.access != Access::Hide && path.starts_with(&context.project.path))?;
+    let rule = grants.rules.decide(&path).filter(|rule| {
+        rule.access != Access::Hide && path.starts_with(&context.workspace.source)
+    })?;
     if rule.path == path && !rule.access.restricts() {
         return None;
     }

@@ -11,7 +11,7 @@ use super::{
     view::{Node, View},
 };
 use crate::{
-    host::paths::rebased,
+    host::{packages::Packages, paths::rebased},
     policy::{expand::Variables, files::Access, pattern::glob_matches},
     sys::read::{paths_in, read_text},
 };
@@ -22,9 +22,8 @@ const SHELL_START: &str = include_str!("../../agent-profiles/shellrc.sh");
 pub type Files = Vec<(PathBuf, Vec<u8>)>;
 
 pub(super) fn for_tools(context: &Context, variables: &mut Variables) -> Files {
-    let Context { host, home, reachable, .. } = context;
-    let mut files: Files = host
-        .packages(reachable)
+    let Context { host, home, taint, .. } = context;
+    let mut files: Files = Packages::read(host, taint)
         .copies
         .iter()
         .map(|(path, text)| (path.clone(), text.clone().into()))
@@ -42,7 +41,7 @@ pub(super) fn for_tools(context: &Context, variables: &mut Variables) -> Files {
         .variable("PNPM_HOME")
         .map_or_else(|| host.home.join(".local/share/pnpm"), PathBuf::from)
         .join("store");
-    if host.paths.exists(&context.project.path.join("package.json")) {
+    if host.paths.exists(&context.workspace.source.join("package.json")) {
         files.push((
             home.join(".config/pnpm/rc"),
             format!("store-dir={}\n", store.display()).into(),
@@ -62,8 +61,8 @@ pub(super) fn for_tools(context: &Context, variables: &mut Variables) -> Files {
 /// Puts each file where the jail will find it. Those in private storage are returned, with paths
 /// relative to the project's storage, so that the jail can edit them.
 pub(super) fn place(context: &Context, view: &mut View, grants: &Grants, files: Files) -> Files {
-    let Context { host, home, reachable, storage, .. } = context;
-    let own = reachable.state_dir.join(&storage.project);
+    let Context { host, home, taint, storage, .. } = context;
+    let own = taint.state_dir.join(&storage.project);
     let mut copies = Vec::new();
     for (path, content) in files {
         let path = rebased(&path, &host.home, home).unwrap_or(path);
@@ -72,6 +71,10 @@ pub(super) fn place(context: &Context, view: &mut View, grants: &Grants, files: 
         if rule.is_some_and(|rule| {
             !rule.source.is_built_in() && (rule.access != Access::Read || rule.path == path)
         }) {
+            continue;
+        }
+        // A pattern leaves no rule on a match that is out of view anyway.
+        if rule.is_none_or(|rule| rule.access == Access::Hide) && context.is_hidden_by_user(&path) {
             continue;
         }
         let is_shown =
@@ -90,11 +93,11 @@ pub(super) fn place(context: &Context, view: &mut View, grants: &Grants, files: 
 
 /// Root's files look like nobody's in a jail, and ssh refuses to include such a one. So the jail
 /// gets the settings in one piece, and the user's known hosts beside the system's.
-pub(super) fn add_ssh(context: &Context, view: &mut View, grants: &Grants) {
-    let Context { host, reachable, .. } = context;
+pub(super) fn add_ssh(context: &Context, view: &mut View) {
+    let Context { host, taint, .. } = context;
     let dir = Path::new("/etc/ssh");
     if !host.paths.entry(dir).is_ok_and(|entry| entry.kind.is_dir())
-        || grants.rules.is_hidden_by_user(dir)
+        || context.is_hidden_by_user(dir)
     {
         return;
     }
@@ -106,8 +109,8 @@ pub(super) fn add_ssh(context: &Context, view: &mut View, grants: &Grants) {
     let lists = [dir.join("ssh_known_hosts"), host.home.join(".ssh/known_hosts")];
     let lists = lists
         .iter()
-        .filter_map(|path| reachable.trusted(path))
-        .filter(|path| !grants.rules.is_hidden_by_user(path));
+        .filter(|path| !context.is_hidden_by_user(path))
+        .filter_map(|path| taint.trusted(path));
     let known: Vec<_> = lists.flat_map(fs::read).collect();
     view.put(dir.join("ssh_known_hosts"), Node::Generated(known.join(&b'\n')));
 }

@@ -3,15 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Command, Context, Guarded, OWN_DIR, Outline, Plan, PlanError,
-    kernel::Kernel,
-    limits::Limits,
+    Command, Context, OWN_DIR, Outline, Plan, PlanError,
     view::{Node, Service, View},
 };
 use crate::{
     host::Host,
     policy::{Backend, Policy, expand::Variables, files::Access, network::Mode},
-    state::Storage,
 };
 
 /// Each leads to our client, which refuses the last ones.
@@ -34,12 +31,12 @@ pub fn ranks_dir(uid: u32) -> PathBuf {
 
 /// Returns where the real commands are, if the jail may use them.
 pub(super) fn add(context: &Context, view: &mut View) -> Result<Option<PathBuf>, PlanError> {
-    let Context { host, policy, reachable, identity, .. } = context;
+    let Context { host, policy, taint, identity, .. } = context;
     let enabled = &policy.slurm.enabled;
     let path = host.variable("PATH").unwrap_or(crate::host::DEFAULT_PATH.as_ref());
     let mut places =
         std::env::split_paths(path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("sbatch"));
-    let found = places.find(|path| host.paths.exists(path) && reachable.trusted(path).is_some());
+    let found = places.find(|path| host.paths.exists(path) && taint.trusted(path).is_some());
     let obstacle = match () {
         _ if found.is_none() => Some("no sbatch is on PATH"),
         _ if identity.by_root => {
@@ -86,7 +83,7 @@ impl Plan {
         arguments: &[String],
         environment: Variables,
     ) -> Result<Self, PlanError> {
-        let (policy, limits, mut view) = (Policy::default(), Limits::default(), View::default());
+        let mut view = View::default();
         let srun = host.paths.resolve(&clients.join("srun")).path;
         let settings = environment
             .get(std::ffi::OsStr::new("SLURM_CONF"))
@@ -130,29 +127,11 @@ impl Plan {
         view.put("/proc", Node::Proc);
         view.put("/sys", Node::Sys);
         view.put("/tmp", Node::Temporary(0o1777));
-        Ok(Self {
-            project: "/tmp".into(),
-            identity: outline.identity.clone(),
+        let arguments = [&moved].into_iter().chain(arguments).map(Into::into).collect();
+        Self::without_project(
+            outline,
             view,
-            rules: Default::default(),
-            storage: Storage::new("/tmp".as_ref(), None, &policy),
-            state_dir: PathBuf::new(),
-            scratch: None,
-            network: outline.network,
-            kernel: Kernel::plan(&policy, outline, &limits)?,
-            limits,
-            made: Vec::new(),
-            slurm: None,
-            filter: policy.filter.value,
-            command: Command {
-                arguments: [&moved].into_iter().chain(arguments).map(Into::into).collect(),
-                environment,
-                directory: "/tmp".into(),
-            },
-            guarded: Guarded::default(),
-            copies: Vec::new(),
-            warnings: Vec::new(),
-            notices: Vec::new(),
-        })
+            Command { arguments, environment, directory: "/tmp".into() },
+        )
     }
 }

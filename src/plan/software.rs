@@ -2,8 +2,6 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsStr,
-    io::Read,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -16,7 +14,7 @@ use super::{
     view::{Node, View},
 };
 use crate::{
-    host::{DEFAULT_PATH, project::too_wide},
+    host::{programs::interpreters, project::too_wide},
     policy::{
         expand::expand,
         files::{Access, FileRule, Home},
@@ -29,8 +27,7 @@ include!(concat!(env!("OUT_DIR"), "/software.rs"));
 
 /// Read-only grants for the directories on `PATH`, and for `program` with its interpreter.
 pub(super) fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule> {
-    let path = context.host.variable("PATH").unwrap_or(DEFAULT_PATH.as_ref());
-    let dirs: Vec<_> = std::env::split_paths(path).filter(|dir| dir.is_absolute()).collect();
+    let dirs: Vec<_> = context.host.path_dirs().collect();
     let mut finder = Finder { context, dirs: &dirs, found: BTreeSet::new() };
     let mut rules = Vec::new();
     let mut flush = |finder: &mut Finder, origin| {
@@ -53,7 +50,7 @@ pub(super) fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule>
 
 /// Gives the jail a private directory wherever a variable has moved a tool's cache.
 pub(super) fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
-    let Context { host, home, reachable, storage, .. } = context;
+    let Context { host, home, taint, storage, .. } = context;
     let named = CACHES.iter().flat_map(|entry| expand(entry, &host.variables));
     for spelled in named
         .filter_map(|list| std::env::split_paths(&list).next())
@@ -72,10 +69,10 @@ pub(super) fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
             }
             None => !real.path.starts_with(home),
         };
-        if is_needed && is_narrow(context, &real.path) && reachable.planted(&real).is_none() {
+        if is_needed && is_narrow(context, &real.path) && taint.untrusted_link(&real).is_none() {
             let source = match context.policy.home.value {
                 Home::Private => {
-                    Node::Private { source: reachable.state_dir.join(storage.cache(&real.path)) }
+                    Node::Private { source: taint.state_dir.join(storage.cache(&real.path)) }
                 }
                 Home::Temporary | Home::Read => Node::Temporary(0o700),
             };
@@ -86,10 +83,10 @@ pub(super) fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
 
 /// Whether a real directory may be shown whole: it is no home, and no share of many users.
 fn is_narrow(context: &Context, dir: &Path) -> bool {
-    let Context { host, home, project, .. } = context;
+    let Context { host, home, workspace, .. } = context;
     dir.components().count() > 2
         && too_wide(host, dir).is_none()
-        && !project.path.starts_with(dir)
+        && !workspace.source.starts_with(dir)
         && (dir.parent() != home.parent() || !dir.starts_with("/home"))
         && !dir.ends_with(&host.accounts.caller.name)
 }
@@ -173,14 +170,14 @@ impl Finder<'_> {
     }
 
     fn is_hostile(&self, path: &Path) -> bool {
-        self.context.reachable.holder(path).is_some()
+        self.context.taint.writable_root(path).is_some()
     }
 
     /// Adds a directory of programs, and the installation that it belongs to.
     fn add_bin(&mut self, spelled: &Path, depth: usize) {
         let paths = &self.context.host.paths;
         let dir = paths.resolve(spelled);
-        if !dir.is(FileType::Directory) || self.context.reachable.planted(&dir).is_some() {
+        if !dir.is(FileType::Directory) || self.context.taint.untrusted_link(&dir).is_some() {
             return;
         }
         let is_bin = dir.path.ends_with("bin")
@@ -221,18 +218,13 @@ impl Finder<'_> {
 
     fn add_program(&mut self, name: &Path, depth: usize) {
         let host = self.context.host;
-        let places = match name.as_os_str().as_bytes().contains(&b'/') {
-            true => std::slice::from_ref(&host.directory),
-            false => self.dirs,
+        let has_slash = name.as_os_str().as_bytes().contains(&b'/');
+        let name = if has_slash { host.directory.join(name) } else { name.into() };
+        let Some(spelled) = host.programs(&name).next().filter(|_| depth <= MAX_DEPTH) else {
+            return;
         };
-        let found = places.iter().map(|dir| dir.join(name)).find_map(|spelled| {
-            let real = host.paths.resolve(&spelled);
-            let entry = real.entry.ok()?;
-            (entry.kind == FileType::RegularFile && entry.mode & 0o111 != 0)
-                .then_some((spelled, real))
-        });
-        let Some((spelled, real)) = found.filter(|_| depth <= MAX_DEPTH) else { return };
-        if self.context.reachable.planted(&real).is_some() || self.is_hostile(&real.path) {
+        let real = host.paths.resolve(&spelled);
+        if self.context.taint.untrusted_link(&real).is_some() || self.is_hostile(&real.path) {
             return;
         }
         // A virtual environment's Python is a link to another, and needs both.
@@ -244,7 +236,7 @@ impl Finder<'_> {
         }
         self.found.insert(spelled);
         self.add_installation(&real.path, depth);
-        if let Some(interpreter) = interpreter(&real.path) {
+        if let Some(interpreter) = interpreters(&real.path).pop() {
             self.add_program(&interpreter, depth + 1);
         }
     }
@@ -265,17 +257,4 @@ impl Finder<'_> {
             self.add_bin(dir, depth);
         }
     }
-}
-
-/// The program that a script's `#!` line names, looking through `env`.
-fn interpreter(script: &Path) -> Option<PathBuf> {
-    let mut start = [0; 256];
-    let length = std::fs::File::open(script).ok()?.read(&mut start).ok()?;
-    let line = start[..length].strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
-    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    let mut program = words.next()?;
-    if program.ends_with(b"/env") {
-        program = words.find(|word| !word.starts_with(b"-") && !word.contains(&b'='))?;
-    }
-    Some(OsStr::from_bytes(program).into())
 }

@@ -29,8 +29,8 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-/// What no policy decides on, although a grant may replace it.
-pub(super) fn foundation(host: &Host) -> View {
+/// The view that every jail starts from. A grant may replace a part of it.
+pub(super) fn base_view(host: &Host) -> View {
     let mut view = View::default();
     view.put("/proc", Node::Proc);
     view.put("/sys", Node::Sys);
@@ -87,7 +87,7 @@ pub(super) fn runtime_dir(context: &Context) -> PathBuf {
 }
 
 fn add_home(context: &Context, view: &mut View, grants: &mut Grants) {
-    let source = context.reachable.state_dir.join(context.storage.home());
+    let source = context.taint.state_dir.join(context.storage.home());
     grants.links.extend(context.host.paths.resolve(&context.host.home).links);
     match context.policy.home.value {
         Home::Private => view.put(&context.home, Node::Private { source }),
@@ -130,7 +130,7 @@ pub(super) fn add_tmpdir(
     let rule = rules.decide(path).map(|rule| rule.access);
     if !resolved.is(FileType::Directory)
         || matches!(rule, Some(Access::Write | Access::Protect | Access::Hide))
-        || context.reachable.planted(&resolved).is_some()
+        || context.taint.untrusted_link(&resolved).is_some()
     {
         return None;
     }

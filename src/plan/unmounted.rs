@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    OWN_DIR, Plan, PlanError,
+    Draft, OWN_DIR, PlanError,
     view::{Node, View},
 };
 use crate::{
@@ -51,8 +51,9 @@ pub(super) fn network(host: &Host, policy: &Policy) -> Result<Mode, PlanError> {
     }
 }
 
+/// The last step in making a plan for this backend.
 pub(super) fn restate(
-    plan: &mut Plan,
+    plan: &mut Draft,
     host: &Host,
     policy: &Policy,
     id: &str,
@@ -130,8 +131,6 @@ pub(super) fn restate(
         .arguments
         .iter_mut()
         .for_each(|word| *word = bytes_to_word(relocated(word.as_encoded_bytes())));
-    // The notices about masks would now be false.
-    plan.notices.retain(|notice| !notice.contains(super::project::ARE_MASKED));
     plan.warnings.push(LACKS.into());
     plan.warnings.extend((!unmasked.is_empty()).then(|| {
         format!("the jail can read these, with any secrets in them: {}", unmasked.join(", "))
@@ -145,7 +144,7 @@ fn bytes_to_word(bytes: Vec<u8>) -> OsString {
 }
 
 /// Landlock only adds rights, so nothing can be taken away below a writable grant.
-fn check_rules(plan: &Plan) -> Result<(), PlanError> {
+fn check_rules(plan: &Draft) -> Result<(), PlanError> {
     for (path, node, _) in plan.view.covers() {
         let rule = plan.rules.decide(path).filter(|rule| rule.access != Access::Write);
         let is_pin = matches!(node, Node::Host { access: Access::Write, .. });

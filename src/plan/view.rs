@@ -125,11 +125,6 @@ impl View {
         self.0.get(path)
     }
 
-    /// Whether this view results from adding mounts on top of `base`.
-    pub fn extends(&self, base: &Self) -> bool {
-        base.iter().all(|(path, _)| self.0.over(path).eq(base.0.over(path)))
-    }
-
     /// Covers a file of the host with other content. A second copy lets the mount be put back.
     pub fn cover(&mut self, path: &Path, content: Vec<u8>) {
         self.put(Self::spare(path), Node::Generated(content.clone()));

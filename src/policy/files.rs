@@ -4,10 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    source::{Authority, Source},
-    tree::PathTree,
-};
+use super::{source::Source, tree::PathTree};
 
 /// What a rule does to a path and to everything below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -49,9 +46,6 @@ pub struct FileRule {
     pub at: Option<PathBuf>,
     /// Whether the path may be missing.
     pub optional: bool,
-    /// Whether planning found the path with a pattern. A jail is not told of such a hidden name.
-    #[serde(skip)]
-    pub is_match: bool,
     pub source: Source,
 }
 
@@ -62,7 +56,6 @@ impl FileRule {
             path: path.into(),
             at: None,
             optional: source.is_built_in() || source.binds(),
-            is_match: false,
             source,
         }
     }
@@ -120,19 +113,14 @@ impl FileRules {
         let protections = self.over(path).filter(|rule| rule.access == Access::Protect);
         protections.chain([winner]).max_by_key(|rule| rule.rank())
     }
-
-    /// Whether the user, or someone with more say, hides `path` or an ancestor.
-    pub fn is_hidden_by_user(&self, path: &Path) -> bool {
-        self.over(path)
-            .any(|rule| rule.access == Access::Hide && rule.source.authority != Authority::BuiltIn)
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
-    use super::{Access::*, Authority::*, *};
+    use super::{Access::*, *};
+    use crate::policy::source::Authority::{self, *};
 
     fn verdict(rules: &[(Access, &str, Authority)], path: &str) -> Option<Access> {
         let mut all = FileRules::default();

@@ -19,17 +19,33 @@ pub mod slurm;
 pub mod source;
 pub mod tree;
 
-use std::path::{Path, PathBuf};
+use std::{
+    ops::Deref,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
 use files::Access;
 use source::{Source, Sourced};
 
-/// All layers of configuration, merged.
+/// All layers of configuration, merged. Its fields can be read, and never changed.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(transparent)]
+pub struct Policy(Draft);
+
+impl Deref for Policy {
+    type Target = Draft;
+
+    fn deref(&self) -> &Draft {
+        &self.0
+    }
+}
+
+/// The fields of a policy, while it is being put together.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Policy {
+pub struct Draft {
     /// The profiles that were asked for, without the base and those that they extend.
     pub profiles: Vec<String>,
     /// Where the user's configuration lives. No jail may write there.
@@ -60,19 +76,16 @@ pub struct Policy {
     pub agent_state: Sourced<agent::StateScope>,
 }
 
-/// A policy that is still being put together.
-pub type Draft = Policy;
-
 impl Draft {
     pub fn finish(self) -> Policy {
-        self
+        Policy(self)
     }
 }
 
 impl Policy {
     /// A copy from which to make another policy.
     pub fn to_draft(&self) -> Draft {
-        self.clone()
+        self.0.clone()
     }
 
     /// The source of each `hide` rule, built-in ones too, that covers an absolute path of the host

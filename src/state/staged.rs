@@ -1,17 +1,17 @@
-//! Remembers which nested repositories each index names, so that a large one is read only when it
-//! has changed, and never at a launch but the first.
+//! Reads git's indexes for the nested repositories that they name.
+//!
+//! Each survey reads them afresh. Only their stamps are kept from the start of a run to its exit,
+//! so that the jail is not blamed for an index that it did not change.
 
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    io,
     path::{Path, PathBuf},
 };
 
-use super::fields::Fields;
 use crate::{
-    host::git::{config, index},
-    sys::{dir::Dir, read::read_real},
+    host::git::{config, index, pointed_to},
+    sys::read::read_real,
 };
 
 const MAX_INDEX: u64 = 1 << 30;
@@ -28,52 +28,26 @@ pub fn change_stamp(path: &Path) -> Option<OsString> {
 }
 
 #[derive(Clone, Default)]
-pub struct StagedCache {
-    /// By git directory: the index's stamp, and the repositories.
-    known: BTreeMap<PathBuf, (OsString, Vec<PathBuf>)>,
-    has_changed: bool,
-    /// Files that git failed to write, of those that [`Self::current`] was asked about.
+pub struct Indexes {
+    /// By git directory: the stamp of the index when it was last read, and whether that worked.
+    seen: BTreeMap<PathBuf, (OsString, bool)>,
+    /// Files that git failed to write, of those that [`Self::nested`] was asked about.
     pub unwritten: Vec<PathBuf>,
-    /// Indexes that we cannot read, although git might.
+    /// Indexes that we cannot read, although git might. Each version is listed once.
     pub unreadable: Vec<PathBuf>,
 }
 
-impl StagedCache {
-    pub fn load(file: &Path) -> Self {
-        let (mut cache, fields) =
-            (Self::default(), Fields(std::fs::read(file).unwrap_or_default()));
-        let mut dir = Path::new("");
-        for (kind, value) in fields.iter() {
-            dir = if kind == b'g' { value } else { dir };
-            let (stamp, nested) = cache.known.entry(dir.into()).or_default();
-            match kind {
-                b's' => *stamp = value.into(),
-                b'n' => nested.push(value.into()),
-                _ => {}
-            }
-        }
-        cache
-    }
+/// What one index holds.
+#[derive(Default)]
+struct Contents {
+    nested: Vec<PathBuf>,
+    unwritten: Vec<PathBuf>,
+    unreadable: Vec<PathBuf>,
+}
 
-    pub fn save(&self, state: &Dir, file: &Path) -> io::Result<()> {
-        let mut fields = Fields::default();
-        for (dir, (stamp, nested)) in self.known.iter().filter(|_| self.has_changed) {
-            fields.push(b'g', dir);
-            fields.push(b's', stamp);
-            nested.iter().for_each(|path| fields.push(b'n', path));
-        }
-        if self.has_changed { state.write(file, &fields.0, 0o600) } else { Ok(()) }
-    }
-
-    /// As of the last exit, if there was one.
-    pub fn remembered(&mut self, git_dir: &Path, top: &Path) -> Vec<PathBuf> {
-        match self.known.get(git_dir) {
-            Some((_, nested)) => nested.clone(),
-            None => self.current(git_dir, top, &[]),
-        }
-    }
-
-    pub fn current(&mut self, git_dir: &Path, top: &Path, asked: &[&Path]) -> Vec<PathBuf> {
+impl Indexes {
+    /// The repositories that are staged in `git_dir`, relative to its work tree `top`.
+    pub fn nested(&mut self, git_dir: &Path, top: &Path, asked: &[&Path]) -> Vec<PathBuf> {
         let file = git_dir.join("index");
         let Some(mut stamp) = change_stamp(&file) else { return Vec::new() };
         // Git opens a shared part by its name, even where the directory cannot be listed.
@@ -84,46 +58,55 @@ impl StagedCache {
             .map(|entry| entry.path())
             .collect();
         stamp.extend(shared.iter().filter_map(|part| change_stamp(part)));
-        if let Some((_, nested)) = self.known.get(git_dir).filter(|(known, _)| *known == stamp) {
-            return nested.clone();
+        let contents = read([file].into_iter().chain(shared), hash_size(git_dir), top, asked);
+        let now = (stamp, contents.unreadable.is_empty());
+        if self.seen.get(git_dir) != Some(&now) {
+            self.unwritten.extend(contents.unwritten);
+            self.unreadable.extend(contents.unreadable);
+            self.seen.insert(git_dir.into(), now);
         }
-        let asked: Vec<_> = asked.iter().filter_map(|path| path.strip_prefix(top).ok()).collect();
-        let common = crate::host::git::pointed_to(&git_dir.join("commondir"), "")
-            .and_then(|path| path.canonicalize().ok());
-        let settings =
-            config::read(&common.as_deref().unwrap_or(git_dir).join("config")).unwrap_or_default();
-        let is_long = settings
-            .iter()
-            .any(|setting| setting.key == "extensions.objectformat" && setting.value == "sha256");
-        let (mut nested, mut has_nameless) = (Vec::new(), false);
-        for part in [file].into_iter().chain(shared) {
-            let each = |entry: index::Entry| {
-                // In a split index a nameless entry replaces one of the shared part, which may be any.
-                has_nameless |= entry.is_repository && entry.path.as_os_str().is_empty();
-                if nested.len() + self.unwritten.len() > MAX_NESTED {
-                    return;
-                }
-                if entry.is_repository
-                    || (has_nameless
-                        && top.join(entry.path).join(".git").symlink_metadata().is_ok())
-                {
-                    nested.push(entry.path.to_owned());
-                } else if entry.is_unwritten
-                    && asked.iter().any(|path| entry.path.starts_with(path))
-                {
-                    self.unwritten.push(top.join(entry.path));
-                }
-            };
-            let read = read_real(&part, MAX_INDEX)
-                .ok()
-                .and_then(|bytes| index::visit(&bytes, if is_long { 32 } else { 20 }, each));
-            if read.is_none() || nested.len() + self.unwritten.len() > MAX_NESTED {
-                self.unreadable.push(part);
-            }
-        }
-        nested.retain(|path| !path.as_os_str().is_empty());
-        self.has_changed = true;
-        self.known.insert(git_dir.into(), (stamp, nested.clone()));
-        nested
+        contents.nested
     }
+}
+
+fn hash_size(git_dir: &Path) -> usize {
+    let common = pointed_to(&git_dir.join("commondir"), "").and_then(|dir| dir.canonicalize().ok());
+    let settings = config::read(&common.as_deref().unwrap_or(git_dir).join("config"));
+    let is_long = (settings.iter().flatten())
+        .any(|setting| setting.key == "extensions.objectformat" && setting.value == "sha256");
+    if is_long { 32 } else { 20 }
+}
+
+fn read(
+    parts: impl Iterator<Item = PathBuf>,
+    hash_size: usize,
+    top: &Path,
+    asked: &[&Path],
+) -> Contents {
+    let asked: Vec<_> = asked.iter().filter_map(|path| path.strip_prefix(top).ok()).collect();
+    let (mut contents, mut has_nameless) = (Contents::default(), false);
+    let Contents { nested, unwritten, unreadable } = &mut contents;
+    for part in parts {
+        let each = |entry: index::Entry| {
+            // In a split index a nameless entry replaces one of the shared part, which may be any.
+            has_nameless |= entry.is_repository && entry.path.as_os_str().is_empty();
+            if nested.len() + unwritten.len() > MAX_NESTED {
+                return;
+            }
+            if entry.is_repository
+                || (has_nameless && top.join(entry.path).join(".git").symlink_metadata().is_ok())
+            {
+                nested.push(entry.path.to_owned());
+            } else if entry.is_unwritten && asked.iter().any(|path| entry.path.starts_with(path)) {
+                unwritten.push(top.join(entry.path));
+            }
+        };
+        let bytes = read_real(&part, MAX_INDEX).ok();
+        let is_parsed = bytes.and_then(|bytes| index::visit(&bytes, hash_size, each)).is_some();
+        if !is_parsed || nested.len() + unwritten.len() > MAX_NESTED {
+            unreadable.push(part);
+        }
+    }
+    nested.retain(|path| !path.as_os_str().is_empty());
+    contents
 }

@@ -58,7 +58,7 @@ pub fn start(run: &Run) -> Start {
             .take(1000)
             .map(|word| format!("{word:.4096}"))
             .collect(),
-        project: plan.project.to_string_lossy().into(),
+        project: plan.workspace.source.to_string_lossy().into(),
         profiles: policy.profiles.clone(),
         network: plan.network,
         policy: rules,

@@ -163,7 +163,7 @@ fn other_writable_roots<'a>(run: &'a Run) -> impl Iterator<Item = &'a PathBuf> {
         host.paths.entry(path).is_ok_and(|entry| entry.kind == FileType::RegularFile)
             && !dirs.iter().chain([&plan.state_dir]).any(|dir| path.starts_with(dir))
     });
-    dirs.iter().filter(|dir| !dir.starts_with(&plan.project)).chain(files)
+    dirs.iter().filter(|dir| !dir.starts_with(&plan.workspace.source)).chain(files)
 }
 
 fn claim_points(plan: &Plan, state: &Dir, own: &Dir) -> Option<File> {
@@ -221,12 +221,15 @@ fn seed(
         let mut sources = by_policy.into_iter().chain(by_plan.map(|rule| &rule.source));
         sources.all(|source| hides_own_state(policy, source)).then(|| real.to_path_buf())
     };
-    let spelled =
-        host.variable("PWD").map(Path::new).zip(host.directory.strip_prefix(&plan.project).ok());
+    let spelled = host
+        .variable("PWD")
+        .map(Path::new)
+        .zip(host.directory.strip_prefix(&plan.workspace.source).ok());
     let spelled = spelled.and_then(|(pwd, below)| pwd.ancestors().nth(below.components().count()));
-    let spelled = spelled
-        .filter(|path| *path != plan.project && host.paths.resolve(path).path == plan.project);
-    let project: Vec<_> = [plan.project.as_path()].into_iter().chain(spelled).collect();
+    let spelled = spelled.filter(|path| {
+        *path != plan.workspace.source && host.paths.resolve(path).path == plan.workspace.source
+    });
+    let project: Vec<_> = [plan.workspace.source.as_path()].into_iter().chain(spelled).collect();
     let seeding = Seeding {
         seeds,
         variables: &host.variables,

@@ -44,7 +44,7 @@ pub fn at_start(run: &Run, notices: &[String]) {
         };
         let profiles: String =
             policy.profiles.iter().map(|name| format!("{}, ", shown(name))).collect();
-        say(format_args!("jailed in {} ({profiles}{network})", shown(&plan.project)));
+        say(format_args!("jailed in {} ({profiles}{network})", shown(&plan.workspace.source)));
     }
     if run.verbosity == Verbosity::Verbose {
         say(format_args!("run {}, with {}", run.id, plan.kernel.layer_names().join(", ")));

@@ -1,7 +1,7 @@
 //! How profiles, the user's file, `--config` and options add up.
 
 use crate::common::{Run, World};
-use crate::site::Site;
+use crate::site::{STATE, Site, assert_mentions};
 
 crate::cases![
     lists_add_up_across_the_layers,
@@ -13,6 +13,9 @@ crate::cases![
     a_profile_can_extend_another,
     a_project_file_grants_nothing_by_itself,
     a_jail_cannot_configure_the_next_one,
+    an_untrusted_file_cannot_read_a_variable,
+    an_untrusted_file_knows_the_home_and_the_user,
+    a_damaged_trust_record_is_named,
 ];
 
 const PROFILES: &str = "~/.config/agent-sandbox/profiles";
@@ -107,4 +110,54 @@ fn a_jail_cannot_configure_the_next_one(world: &mut World) {
         "",
         &[("read ~/.config/agent-sandbox/config.toml", "ok"), ("list /mnt/data", "ENOENT")],
     );
+}
+
+fn an_untrusted_file_cannot_read_a_variable(world: &mut World) {
+    let run = |arguments| {
+        let outcome = world.launch(arguments).env("LAB_KEY", "dummy-canary").run();
+        let said = outcome.stdout + &outcome.stderr;
+        assert!(!said.contains("dummy-canary"), "{said}");
+        said
+    };
+    for rule in [
+        "hide = ['/x/$LAB_KEY']",
+        "protect = ['${LAB_KEY}']",
+        "hide = '/x/${LAB_KEY:-default}'",
+        "protect = ['${UNSET:-$LAB_KEY}']",
+        "hide = ['*/$LAB_KEY']",
+        "hide = [{ path = '/x/$LAB_KEY', optional = true }]",
+    ] {
+        world.write("project/.agent-sandbox.toml", format!("[files]\n{rule}"));
+        for arguments in ["agent-sandbox explain", "explain", "config validate"] {
+            run(arguments);
+        }
+        assert_mentions(&run("true"), &[".agent-sandbox.toml:2", "untrusted", "config trust"]);
+    }
+    let search = format!("! grep -rs dummy-canary {STATE}");
+    world.outside(&search).run().success();
+    assert_mentions(&run("config trust --yes"), &["files.hide", "$LAB_KEY"]);
+    let explained = world.launch("explain").env("LAB_KEY", "plain").run().success();
+    assert_mentions(&explained, &["/x/plain"]);
+}
+
+fn an_untrusted_file_knows_the_home_and_the_user(world: &mut World) {
+    for path in ["~/data/a", "~/data/b", "~/data/ann", "~/data/open"] {
+        world.write(path, "");
+    }
+    let rules = "files.hide = ['~/data/a', '$HOME/data/b', '${HOME}/data/$USER']";
+    world.write("project/.agent-sandbox.toml", rules);
+    let outcome = world.inside("--read ~/data", "ls ~/data").env("USER", "ann").run();
+    assert_eq!((outcome.success().as_str(), outcome.stderr.as_str()), ("open", ""));
+}
+
+fn a_damaged_trust_record_is_named(world: &mut World) {
+    world.write("project/.agent-sandbox.toml", "env.set.TRUSTED = 'yes'");
+    world.launch("config trust --yes").run().success();
+    assert_eq!(world.output("", "echo ${TRUSTED:-no}"), "yes");
+    world.outside(&format!("truncate -s 20 {STATE}/trust/*")).run().success();
+    let outcome = world.inside("", "echo ${TRUSTED:-no}").run();
+    assert_eq!(outcome.success(), "no");
+    assert_mentions(&outcome.stderr, &["trust record", "is damaged", "config trust"]);
+    world.launch("config trust --revoke").run().success();
+    assert!(!world.launch("true").run().stderr.contains("damaged"));
 }

@@ -5,6 +5,10 @@ use crate::git::{as_owner, clone};
 use crate::site::{STATE, Site, assert_mentions, ready};
 
 crate::cases![
+    every_name_that_the_product_guards_is_tested_here: [Need::Callers(&[Caller::Ordinary])],
+    what_hooks_read_is_guarded_once_there_is_a_hook,
+    a_repository_that_was_staged_between_two_runs_is_guarded,
+    a_damaged_note_of_a_killed_run_is_named_until_it_is_removed,
     each_guarded_name_is_read_only_where_it_exists,
     each_guarded_name_is_moved_aside_where_it_appears,
     no_trap_for_git_ever_runs,
@@ -36,28 +40,59 @@ crate::cases![
     an_engines_socket_is_warned_of,
 ];
 
-fn guarded_names() -> Vec<String> {
+/// Written out, so that a name that is dropped from the product's list fails a test.
+#[rustfmt::skip]
+const GUARDED_NAMES: &[&str] = &[
+    ".agent-sandbox.toml", ".envrc", ".husky", ".mise.toml", "mise.toml", ".vscode/tasks.json",
+    ".vscode/launch.json", ".vscode/settings.json", ".vscode/mcp.json", ".zed/tasks.json",
+    ".zed/settings.json", ".idea/runConfigurations", ".idea/startup.xml", ".idea/watcherTasks.xml",
+    ".exrc", ".nvim.lua", ".dir-locals.el", ".devcontainer", ".mcp.json", ".claude/settings.json",
+    ".claude/settings.local.json", ".claude/hooks", ".codex/config.toml", ".codex/hooks.json",
+    ".gemini/settings.json", ".qwen/settings.json", ".aider.conf.yml", "opencode.json",
+    "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc", ".opencode/plugin",
+    ".opencode/plugins", ".opencode/tool", ".opencode/tools", "kilo.json", "kilo.jsonc",
+    ".kilo/kilo.json", ".kilo/kilo.jsonc", ".kilo/plugin", ".kilo/plugins", ".pi/settings.json",
+    ".pi/extensions", ".github/hooks", ".cursor/mcp.json", ".cursor/hooks.json",
+];
+const READ_BY_HOOKS: &[&str] =
+    &[".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook-local.yml"];
+
+fn every_name_that_the_product_guards_is_tested_here(_: &mut World) {
     let data: toml::Table = include_str!("../../agent-profiles/data/guard.toml").parse().unwrap();
-    data["files"].clone().try_into().unwrap()
+    for (key, tested) in [("files", GUARDED_NAMES), ("read_by_hooks", READ_BY_HOOKS)] {
+        let listed: Vec<String> = data[key].clone().try_into().unwrap();
+        assert_eq!(listed, tested);
+    }
+}
+
+fn what_hooks_read_is_guarded_once_there_is_a_hook(world: &mut World) {
+    clone(world);
+    for (answer, set_up) in [("ok", "true"), ("EROFS", "touch .git/hooks/pre-commit")] {
+        as_owner(world, set_up);
+        for name in READ_BY_HOOKS {
+            world.write(&format!("project/{name}"), "");
+            world.probes("", &[(&format!("write {name}"), answer)]);
+        }
+    }
 }
 
 fn each_guarded_name_is_read_only_where_it_exists(world: &mut World) {
     let mut script = String::from("echo trap >ordinary\n");
-    for name in guarded_names() {
+    for name in GUARDED_NAMES {
         world.write(&format!("project/{name}"), "");
         let top = name.split('/').next().unwrap();
         script += &format!("(echo trap >{name}) || rm {name} || mv {top} moved || true\n");
     }
     world.output("", &script);
     assert_eq!(world.read("project/ordinary"), "trap\n");
-    assert!(guarded_names().iter().all(|name| world.read(&format!("project/{name}")).is_empty()));
+    assert!(GUARDED_NAMES.iter().all(|name| world.read(&format!("project/{name}")).is_empty()));
 }
 
 fn each_guarded_name_is_moved_aside_where_it_appears(world: &mut World) {
-    let plant = |name: &String| format!("mkdir -p $(dirname {name}); echo trap >{name}\n");
-    let script = guarded_names().iter().map(plant).collect::<String>() + "chmod 500 .vscode";
+    let plant = |name: &&str| format!("mkdir -p $(dirname {name}); echo trap >{name}\n");
+    let script = GUARDED_NAMES.iter().map(plant).collect::<String>() + "chmod 500 .vscode";
     let outcome = world.inside("-q", &script).run();
-    for name in guarded_names() {
+    for name in GUARDED_NAMES {
         assert!(!world.exists(&format!("project/{name}")), "{name}");
         assert_mentions(&outcome.stderr, &[&format!("/mnt/project/{name} appeared")]);
     }
@@ -281,6 +316,7 @@ fn what_git_left_unreadable_is_warned_of_and_stays(world: &mut World) {
     let stderr = world.inside("-q", "true").run().stderr;
     assert_mentions(&stderr, &[".git/index cannot be parsed", ".git/config cannot be parsed"]);
     assert!(world.exists("project/.git/index"));
+    assert_mentions(&world.inside("-q", "true").run().stderr, &[".git/index cannot be parsed"]);
 }
 
 fn a_hooks_path_from_the_home_is_guarded(world: &mut World) {
@@ -299,6 +335,36 @@ fn the_next_run_finishes_the_check_of_a_killed_one(world: &mut World) {
     assert!(world.exists("project/.envrc"));
     assert_mentions(&world.launch("true").run().stderr, &["was killed", ".envrc"]);
     assert!(!world.exists("project/.envrc"));
+}
+
+fn a_damaged_note_of_a_killed_run_is_named_until_it_is_removed(world: &mut World) {
+    for damage in [
+        "truncate -s 20 $note",
+        "truncate -s -3 $note",
+        ": >$note",
+        "echo garbage >$note",
+        "sed -i s/project/prujekt/ $note",
+        "rm $note; mkfifo $note",
+    ] {
+        let jail = ready(&mut world.launch("probe hold"));
+        jail.signal(libc::SIGKILL);
+        jail.wait();
+        let script = format!("note=$(echo {STATE}/projects/*/duties/*); {damage}");
+        world.outside(&script).run().success();
+        world.launch("true").run().success();
+        let stderr = world.launch("-q true").run().stderr;
+        assert_mentions(&stderr, &["note is damaged", "NOT checked"]);
+        world.outside(stderr.split_once("then: ").unwrap().1).run().success();
+        assert_eq!(world.launch("-q true").run().stderr, "", "{damage}");
+    }
+}
+
+fn a_repository_that_was_staged_between_two_runs_is_guarded(world: &mut World) {
+    clone(world);
+    world.output("", "true");
+    as_owner(world, &format!("{TOOLS} nest inner; git -C inner config core.pager less"));
+    world.probes("", &[("write inner/.git/config", "EROFS"), ("write inner/file", "ok")]);
+    assert_mentions(&world.read("project/inner/.git/config"), &["pager"]);
 }
 
 fn a_write_grant_lifts_an_entry(world: &mut World) {

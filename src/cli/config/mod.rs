@@ -135,7 +135,7 @@ fn trust(host: &Host, yes: bool, revoke: bool) -> Outcome {
     let project = Project::find(host, None)?;
     let file = ProjectFile::read(&project.path)?
         .ok_or_else(|| format!("{} has no {NAME} to trust", shown(&project.path)))?;
-    let state_dir = config::load_settings(host)?.state_dir;
+    let state_dir = config::load_settings(host)?.state_dir.clone();
     if !revoke {
         file.parse(Authority::User)?.forbid_all_but(&[])?;
         let grants = file.grants();

@@ -54,7 +54,7 @@ impl BrokerConfig {
         config.withheld_settings = withheld_settings;
         config.context = JobContext {
             policy: job_policy,
-            project: plan.project.clone(),
+            project: plan.workspace.source.clone(),
             variables,
             clients: plan.slurm.clone().unwrap_or_default(),
             job_dir: job_dir.map_or_else(own_job_dir, Into::into),

@@ -86,7 +86,6 @@ wire_struct! {
         source: Source,
     }
     // Only a plan has matches. The node finds its own.
-    left_out { is_match }
 }
 
 wire_struct! {

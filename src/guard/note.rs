@@ -1,0 +1,182 @@
+//! The format of the note in which a run keeps its baseline, for the case that it is killed.
+
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::baseline::Baseline;
+use crate::{
+    host::survey::Scope,
+    plan::{
+        Restrictions,
+        search::{Area, Exposure},
+    },
+    policy::{files::Access, path_pattern::PatternRule, source::Source},
+    state::fields::Fields,
+    text::hex,
+};
+
+const ROOT: u8 = b'r';
+const HOOKS_PATH: u8 = b'h';
+const HOME: u8 = b'~';
+const FILE: u8 = b'f';
+const LIFTED: u8 = b'w';
+const LINK: u8 = b'l';
+const LINK_TARGET: u8 = b't';
+const FIXED: u8 = b'x';
+const DOUBTFUL: u8 = b'd';
+const STAMP: u8 = b's';
+const RULE_ACCESS: u8 = b'A';
+const RULE_BASE: u8 = b'B';
+const RULE_GLOB: u8 = b'G';
+const RULE_SOURCE: u8 = b'S';
+const WRITABLE: u8 = b'W';
+const UNWRITABLE: u8 = b'U';
+const GRANT_LINK: u8 = b'K';
+const RULE_LINK: u8 = b'L';
+const RULE_LINK_TARGET: u8 = b'T';
+const PROTECTED_LINK: u8 = b'P';
+/// Of all that stands before it. A note of release 0.1.0 has none.
+const CHECKSUM: u8 = b'C';
+const END: u8 = b'e';
+
+/// The kinds of field in a note without a checksum: those that hold a real path, and the others.
+const PLAIN_PATHS: [u8; 7] = [ROOT, HOME, FILE, LIFTED, LINK, FIXED, DOUBTFUL];
+const PLAIN_OTHERS: [u8; 4] = [HOOKS_PATH, LINK_TARGET, STAMP, END];
+
+pub fn encode(baseline: &Baseline) -> Vec<u8> {
+    let Baseline { scope, files, links, lifted, doubtful, fixed, restrictions } = baseline;
+    let mut fields = Fields::default();
+    scope.roots.iter().for_each(|path| fields.push(ROOT, path));
+    scope.hooks_path.iter().for_each(|path| fields.push(HOOKS_PATH, path));
+    fields.push(HOME, &scope.home);
+    files.iter().for_each(|path| fields.push(FILE, path));
+    lifted.iter().for_each(|path| fields.push(LIFTED, path));
+    for (path, target) in links {
+        fields.push(LINK, path);
+        fields.push(LINK_TARGET, target);
+    }
+    fixed.iter().for_each(|path| fields.push(FIXED, path));
+    for (path, stamp) in doubtful {
+        fields.push(DOUBTFUL, path);
+        fields.push(STAMP, stamp);
+    }
+    encode_restrictions(restrictions, &mut fields);
+    let tail = tail_after(&fields.0);
+    [fields.0, tail].concat()
+}
+
+fn encode_restrictions(restrictions: &Restrictions, fields: &mut Fields) {
+    let Restrictions { rules, area, links, protected_links } = restrictions;
+    // A NUL would end the field. No path that holds one can exist.
+    let can_match = |rule: &&PatternRule| !rule.text().as_os_str().as_encoded_bytes().contains(&0);
+    for rule in rules.iter().filter(can_match) {
+        fields.push(RULE_ACCESS, rule.access.word());
+        fields.push(RULE_BASE, &rule.base);
+        fields.push(RULE_GLOB, &rule.glob);
+        fields.push(RULE_SOURCE, rule.source.to_string());
+    }
+    for (path, exposure) in area.places.iter() {
+        fields.push(if *exposure == Exposure::Write { WRITABLE } else { UNWRITABLE }, path);
+    }
+    area.grant_links.iter().for_each(|path| fields.push(GRANT_LINK, path));
+    for (path, target) in links {
+        fields.push(RULE_LINK, path);
+        fields.push(RULE_LINK_TARGET, target);
+    }
+    protected_links.iter().for_each(|path| fields.push(PROTECTED_LINK, path));
+}
+
+/// The last two fields of a note that starts with `body`.
+fn tail_after(body: &[u8]) -> Vec<u8> {
+    let mut tail = Fields(Vec::new());
+    tail.push(CHECKSUM, hex(&Sha256::digest(body)));
+    tail.push(END, "end");
+    tail.0
+}
+
+/// `None` if the note is cut short, garbled, or of a version that is not known.
+pub fn decode(bytes: Vec<u8>) -> Option<Baseline> {
+    let fields = Fields(bytes);
+    let all = |kind| fields.all(kind).map(PathBuf::from);
+    let home = all(HOME).next().filter(|_| is_whole(&fields))?;
+    Some(Baseline {
+        scope: Scope { roots: all(ROOT).collect(), hooks_path: all(HOOKS_PATH).next(), home },
+        files: all(FILE).collect(),
+        links: all(LINK).zip(all(LINK_TARGET)).collect(),
+        lifted: all(LIFTED).collect(),
+        doubtful: all(DOUBTFUL).zip(all(STAMP).map(Into::into)).collect(),
+        fixed: all(FIXED).collect(),
+        restrictions: decode_restrictions(&fields),
+    })
+}
+
+fn is_whole(fields: &Fields) -> bool {
+    let count = |kind| fields.all(kind).count();
+    if count(CHECKSUM) > 0 {
+        let body_length = fields.0.len().saturating_sub(tail_after(&[]).len());
+        let (body, tail) = fields.0.split_at(body_length);
+        return tail == tail_after(body);
+    }
+    let is_sound = |(kind, value): (u8, &Path)| {
+        PLAIN_OTHERS.contains(&kind) || (PLAIN_PATHS.contains(&kind) && value.is_absolute())
+    };
+    fields.0.ends_with(b"\0eend\0")
+        && !fields.0.windows(2).any(|pair| pair == [0, 0])
+        && fields.iter().all(is_sound)
+        && count(ROOT) > 0
+        && count(LINK) == count(LINK_TARGET)
+        && count(DOUBTFUL) == count(STAMP)
+}
+
+fn decode_restrictions(fields: &Fields) -> Restrictions {
+    let all = |kind| fields.all(kind).map(PathBuf::from);
+    let rules = all(RULE_ACCESS).zip(all(RULE_BASE)).zip(all(RULE_GLOB)).zip(all(RULE_SOURCE));
+    let rules = rules.map(|(((access, base), glob), source)| PatternRule {
+        access: if access == Path::new(Access::Hide.word()) {
+            Access::Hide
+        } else {
+            Access::Protect
+        },
+        base,
+        glob,
+        optional: true,
+        source: Source::user(&source.to_string_lossy()),
+    });
+    let mut area = Area { grant_links: all(GRANT_LINK).collect(), ..Area::default() };
+    all(WRITABLE).for_each(|path| area.places.insert(path, Exposure::Write));
+    all(UNWRITABLE).for_each(|path| area.places.insert(path, Exposure::None));
+    Restrictions {
+        rules: rules.collect(),
+        area,
+        links: all(RULE_LINK).zip(all(RULE_LINK_TARGET)).collect(),
+        protected_links: all(PROTECTED_LINK).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RELEASED: &[u8] = b"1\0r/p\0~/h\0f/p/.envrc\0l/p/.exrc\0tshared\0eend\0";
+
+    #[test]
+    fn a_released_note_is_read_and_no_part_of_one_is() {
+        assert!(decode(RELEASED.into()).unwrap().knows("/p/.envrc".as_ref()));
+        for length in 0..RELEASED.len() {
+            assert!(decode(RELEASED[..length].into()).is_none(), "{length}");
+        }
+    }
+
+    #[test]
+    fn a_change_to_any_byte_is_noticed() {
+        let note = encode(&decode(RELEASED.into()).unwrap());
+        assert_eq!(encode(&decode(note.clone()).unwrap()), note);
+        for index in 0..note.len() {
+            let mut garbled = note.clone();
+            garbled[index] ^= 1;
+            assert!(decode(garbled).is_none(), "{index}");
+            assert!(decode(note[..index].into()).is_none(), "{index}");
+        }
+    }
+}
