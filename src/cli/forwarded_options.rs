@@ -1,4 +1,4 @@
-//! What the front ends share: options that they hand on, and what they add to a run.
+//! Policy options that a front end hands on to the launches that it starts later.
 
 use std::{
     ffi::OsString,
@@ -53,14 +53,4 @@ impl Args for ForwardedOptions {
     fn augment_args_for_update(command: Command) -> Command {
         Options::augment_args_for_update(command)
     }
-}
-
-/// What a front end adds to a run. It may come from a stranger, so it is applied after planning,
-/// where it changes only what the command could change by itself.
-#[derive(Default)]
-pub struct Guest {
-    pub label: Option<String>,
-    pub variables: Vec<(String, String)>,
-    /// Variables in whose values `${NAME}` stands for a variable of the jail, never of the host.
-    pub templates: Vec<(String, String)>,
 }

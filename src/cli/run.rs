@@ -1,25 +1,16 @@
 //! `run`, `shell`, and the main job without a subcommand.
 
-use std::{
-    error::Error,
-    ffi::OsString,
-    io::IsTerminal,
-    os::fd::RawFd,
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsString, io::IsTerminal, os::fd::RawFd, path::PathBuf};
 
 use super::{
-    command_policy, explain,
-    forwarded_options::Guest,
-    hints,
+    command_policy, explain, hints,
     output::{Outcome, pass_on, print},
 };
 use crate::{
     config::options::Options,
     explain::Question,
-    host::{Host, jobserver::Jobserver, project::Project},
+    host::{Host, jobserver::Jobserver},
     launch::{self, RunRequest},
-    policy::Policy,
     supervisor::{End, Verbosity},
     text::say,
 };
@@ -98,45 +89,4 @@ impl Settings {
         }
         pass_on(end)
     }
-}
-
-/// What a launch needs beside its policy.
-pub struct Wish<'a> {
-    pub command: &'a [OsString],
-    pub keep_fds: &'a [RawFd],
-    pub verbosity: Verbosity,
-    pub report: Option<&'a Path>,
-    /// For the jail of a Slurm job: what marks the jobs of the jail that submitted it.
-    pub mark: Option<&'a Path>,
-    pub guest: &'a Guest,
-}
-
-pub fn launch(
-    host: &Host,
-    policy: &Policy,
-    project: &Project,
-    wish: &Wish,
-) -> Result<End, Box<dyn Error>> {
-    let &Wish { command, keep_fds, verbosity, report, guest, mark } = wish;
-    let overrides = crate::plan::Overrides {
-        directory: None,
-        variables: guest.variables.clone(),
-        templates: guest.templates.clone(),
-    };
-    let request = RunRequest {
-        command,
-        keep_fds,
-        verbosity,
-        report,
-        job_dir: mark,
-        id: None,
-        label: guest.label.clone(),
-        overrides,
-    };
-    launch::run(
-        Host::with(host.variables.clone(), host.directory.clone())?,
-        policy,
-        project,
-        &request,
-    )
 }

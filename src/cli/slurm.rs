@@ -1,4 +1,4 @@
-//! The ways into this binary that belong to Slurm: its commands' names, and words that start with `__`.
+//! Slurm's commands inside a jail, and the start of a job's or a task's jail on a node.
 
 use std::{
     error::Error,
@@ -18,46 +18,30 @@ use crate::{
     launch::{self, RunRequest},
     plan::{OWN_DIR, SLURM_COMMANDS},
     slurm::{
-        broker::{allocation, listener},
         client,
         node::{
             prepare::{observe, prepare},
-            ranks, shim, task,
+            shim,
         },
         payload::{Payload, context::JobContext},
     },
     supervisor::{End, Verbosity},
-    sys::descriptors::inherited,
     text::say,
 };
 
-/// `None` if the words have nothing to do with Slurm.
-pub fn run(words: &[OsString]) -> Option<Outcome> {
-    let name = Path::new(words.first()?).file_name()?.to_str()?;
-    if SLURM_COMMANDS.contains(&name) {
-        return Some(client::run(name, &words[1..]).map_or_else(
-            |error| {
-                say(format_args!("{name}: {error}"));
-                // Slurm's commands fail with 1, which is what their callers expect.
-                Ok(1)
-            },
-            end_as,
-        ));
-    }
-    let (rest, number) = (words.get(2..)?, |word: &OsString| word.to_str()?.parse().ok());
-    Some(match (words[1].to_str()?, rest) {
-        ("__slurm", [supervisor]) => {
-            listener::serve(number(supervisor)?, launch::start_srun).map(|()| 0)
+/// `None` unless this binary was started by the name of one of Slurm's commands.
+pub fn run_client(words: &[OsString]) -> Option<Outcome> {
+    let name = Path::new(words.first()?)
+        .file_name()?
+        .to_str()
+        .filter(|name| SLURM_COMMANDS.contains(name))?;
+    Some(match client::run(name, &words[1..]) {
+        Ok(status) => end_as(status),
+        Err(error) => {
+            say(format_args!("{name}: {error}"));
+            // Slurm's commands fail with 1, which is what their callers expect.
+            Ok(1)
         }
-        ("__hold", []) => allocation::hold().map(|()| 0),
-        ("__job", [script]) => std::fs::read_to_string(script)
-            .map_err(Into::into)
-            .and_then(|text| Ok(Payload::from_script(&text)?))
-            .and_then(start_task),
-        ("__task", []) => Payload::from_variables().map_err(Into::into).and_then(start_task),
-        ("__ranks", []) => ranks::serve().map(|()| 0).map_err(Into::into),
-        ("__exec", [parcel]) => task::exec(inherited(number(parcel)?)?, None, None),
-        _ => return None,
     })
 }
 
@@ -67,7 +51,7 @@ fn end_as(status: ExitStatus) -> Outcome {
     }))
 }
 
-fn start_task(payload: Payload) -> Outcome {
+pub fn start_task(payload: Payload) -> Outcome {
     if !std::io::stdin().is_terminal() {
         return end_as(shim::run(payload, |context| {
             launch_job(context, &["__ranks"], &[]).map(drop)
@@ -75,12 +59,12 @@ fn start_task(payload: Payload) -> Outcome {
     }
     // A task with a terminal gets a jail to itself, whose supervisor relays that terminal.
     let (context, task) = prepare(payload)?;
-    let parcel = pack(&task)?;
-    rustix::io::fcntl_setfd(&parcel, rustix::io::FdFlags::empty())?;
+    let memfd = pack(&task)?;
+    rustix::io::fcntl_setfd(&memfd, rustix::io::FdFlags::empty())?;
     pass_on(launch_job(
         &context,
-        &["__exec", &parcel.as_raw_fd().to_string()],
-        &[parcel.as_raw_fd()],
+        &["__exec", &memfd.as_raw_fd().to_string()],
+        &[memfd.as_raw_fd()],
     )?)
 }
 

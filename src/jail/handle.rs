@@ -33,7 +33,7 @@ pub struct Jail {
     usage: Cell<Option<Usage>>,
 }
 
-/// If init is gone already, its report says why.
+/// Sending to an init that has ended is no error here: its last message says why it ended.
 fn unless_gone(sent: io::Result<()>) -> io::Result<()> {
     use io::ErrorKind::{BrokenPipe, ConnectionReset};
     sent.or_else(|error| {
@@ -42,20 +42,16 @@ fn unless_gone(sent: io::Result<()>) -> io::Result<()> {
 }
 
 impl Jail {
-    /// Starts init, which makes the namespaces and then waits for [`Self::build`].
-    pub fn start(config: &InitConfig) -> Result<(Self, SocketMaker), StepError> {
-        Self::start_erasing(config, || ())
-    }
-
-    /// `erase` runs in init first, to overwrite what that must not keep of our memory.
-    pub fn start_erasing(
+    /// Forks init, which makes the namespaces and then waits for [`Self::send_plan`]. `erase` runs in
+    /// init first, to overwrite what it must not keep of our memory.
+    pub fn start(
         config: &InitConfig,
         mut erase: impl FnMut(),
     ) -> Result<(Self, SocketMaker), StepError> {
         let (channel, supervisor) = Channel::pair().step("connect to the jail")?;
         let (maker, sockets) = Channel::pair().step("connect to the jail")?;
         let Outline { has_namespaces, ref identity, .. } = *config.outline;
-        // Init makes the others, which are slow, on a CPU of its own.
+        // Init makes the other namespaces, which are slow, while we plan.
         let mut flags = CloneFlags::empty();
         flags.set(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, has_namespaces);
         let init_state = Init { config, supervisor, sockets };
@@ -77,23 +73,13 @@ impl Jail {
         Ok((jail, SocketMaker(maker)))
     }
 
-    /// Has init build the jail. It reports on how that went, and starts the command on
-    /// [`ToInit::Proceed`].
-    pub fn build(
-        started: (Self, SocketMaker),
-        _launch: &InitConfig,
-        plan: &Plan,
-    ) -> Result<(Self, SocketMaker), StepError> {
-        started.0.send_plan(plan)?;
-        Ok(started)
-    }
-
+    /// Has init build the jail. It starts the command on [`ToInit::Proceed`].
     pub fn send_plan(&self, plan: &Plan) -> Result<(), StepError> {
         let file = JailSpec::pack(plan).step("send the plan")?;
         unless_gone(self.channel.send(&ToInit::Build, Some(file.as_fd()))).step("send the plan")
     }
 
-    /// If init cannot be told, its end is the next thing that is heard of it.
+    /// A failure means that init has ended, which [`Self::report`] then tells.
     pub fn order(&self, order: &ToInit) {
         self.channel.send(order, None).ok();
     }
@@ -109,9 +95,11 @@ impl Jail {
         }
     }
 
-    /// Ends the jail. Taking its namespaces apart is a tenth of a short run, so that is not waited
-    /// for unless `waits`. A container's PID 1 may never reap init, so there the jail is returned,
-    /// for the caller to drop when it has nothing else to do.
+    /// Ends the jail, and returns what it used.
+    ///
+    /// The kernel takes a while to tear the namespaces down, so init is not waited for unless `waits`.
+    /// The host's PID 1 reaps it. A container's may not, so there the jail is returned, for the caller
+    /// to drop last.
     pub fn finish(self, waits: bool) -> (Usage, Option<Self>) {
         const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
         let Some(usage) = self.usage.get().filter(|_| !waits) else {
@@ -137,9 +125,8 @@ impl Jail {
 
 impl Drop for Jail {
     fn drop(&mut self) {
-        // Init is our child and unreaped, so the number is still its own. The kernel kills the rest
-        // of a PID namespace with its init, and lets us reap that only when they are gone.
-        // Without one, init does that when it finds us gone.
+        // Init is our unreaped child, so its id cannot have been reused. Killing the init of a PID
+        // namespace kills all in it. Without a namespace, init kills the rest when we hang up.
         if self.has_namespaces {
             signals::send(self.init.as_raw_pid(), libc::SIGKILL).ok();
         } else {

@@ -1,4 +1,4 @@
-//! The jail's one user, and the end of its capabilities.
+//! Maps the jail's one user, and drops its capabilities.
 
 use std::{fmt::Display, fs, io};
 
@@ -21,7 +21,7 @@ const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
 pub fn map(init: impl Display, identity: &Identity) -> io::Result<()> {
     let (inside, outside) = (identity.inside.id, identity.outside);
     let write = |file, text: &str| fs::write(format!("/proc/{init}/{file}"), text);
-    // Root keeps `setgroups`, so that init can shed root's groups.
+    // Root keeps `setgroups`, so that init can drop root's groups.
     if !identity.by_root {
         write("setgroups", "deny")?;
     }

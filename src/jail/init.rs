@@ -34,7 +34,7 @@ use crate::{
     },
 };
 
-/// What init has of the supervisor.
+/// Init's configuration, and its two connections to the supervisor.
 pub struct Init<'a> {
     pub config: &'a InitConfig<'a>,
     pub supervisor: Channel<FromInit, ToInit>,
@@ -45,7 +45,7 @@ impl Init<'_> {
     /// Returns when the command has ended and the supervisor has heard so, or is gone.
     pub fn run(&self) -> u8 {
         let mut held = Vec::new();
-        let report = self.carry_out(&mut held).unwrap_or_else(FromInit::Failed);
+        let report = self.set_up_and_run(&mut held).unwrap_or_else(FromInit::Failed);
         let (cpu_ms, peak_memory_bytes) = usage_of_children().unwrap_or_default();
         let usage = Usage { cpu_ms, peak_memory_bytes };
         let tell = |report| self.supervisor.send(report, None);
@@ -55,12 +55,16 @@ impl Init<'_> {
         told.is_err().into()
     }
 
-    fn carry_out(&self, held: &mut Vec<OwnedFd>) -> Result<FromInit, StepError> {
+    fn set_up_and_run(&self, held: &mut Vec<OwnedFd>) -> Result<FromInit, StepError> {
         // First, so that the supervisor's death closes the only other end of each channel.
         self.release_all_but(&[&[0, 1, 2], self.config.keep_fds].concat())?;
         erase_environment().step("erase the caller's variables")?;
         Inherited::take_over().step("block signals")?;
-        let plan = if self.config.outline.has_namespaces { self.build()? } else { self.adopt()? };
+        let plan = if self.config.outline.has_namespaces {
+            self.build()?
+        } else {
+            self.stand_in_for_pid_1()?
+        };
         let end = match self.start(&plan, held)? {
             Ok(job) => {
                 job.watch(&self.supervisor, &self.sockets, &plan).step("watch the command")?
@@ -74,7 +78,7 @@ impl Init<'_> {
     }
 
     /// The steps that need no plan, which run while the supervisor plans. Returns the sockets.
-    fn begin(&self) -> Result<Vec<io::Result<OwnedFd>>, StepError> {
+    fn prepare_namespaces(&self) -> Result<Vec<io::Result<OwnedFd>>, StepError> {
         let InitConfig { outline, sockets, .. } = self.config;
         if !outline.identity.by_root {
             identity::map("self", &outline.identity)
@@ -97,19 +101,21 @@ impl Init<'_> {
     /// The namespaces' part of the set-up.
     fn build(&self) -> Result<JailSpec<'static>, StepError> {
         let (outline, supervisor) = (self.config.outline, &self.supervisor);
-        let begun = self.begin();
-        // Even a failure waits for the plan, or root's mapping would fail first and hide the cause.
-        let (plan, made) = (self.await_plan()?, begun?);
+        let prepared = self.prepare_namespaces();
+        // A failure is reported only after the plan arrives. If init ended sooner, root would fail to write
+        // its id maps, and that error would hide the cause.
+        let plan = self.await_plan()?;
+        let sockets = prepared?;
         // Only now, because planning triggers automounts, and this copy of the mounts must have them.
         enter(CloneFlags::CLONE_NEWNS)?;
-        mounts::part_from_host()?;
-        // While we still are the caller, who may reach places that the project's owner cannot, but only
-        // after the mapping, without which root cannot enter that owner's closed directories.
+        mounts::stop_propagation()?;
+        // Before root becomes the project's owner, who may not reach every source. After the id mapping,
+        // without which root cannot enter that owner's private directories.
         let sources = mounts::open_sources(&plan.view)?;
         identity::assume(&outline.identity).step("become the project's owner")?;
-        // Init holds the launcher's memory and environment. Not before the mapping, which needs access.
+        // Keeps the command out of init's memory and descriptors. Writing the id maps needed that access.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;
-        for socket in made {
+        for socket in sockets {
             network::deliver(&self.sockets, socket).step("hand over a socket")?;
         }
         for (service, listener) in mounts::enter(&plan, sources)? {
@@ -120,7 +126,7 @@ impl Init<'_> {
     }
 
     /// For the Landlock backend, which has no namespaces: this process stands in for a PID 1.
-    fn adopt(&self) -> Result<JailSpec<'static>, StepError> {
+    fn stand_in_for_pid_1(&self) -> Result<JailSpec<'static>, StepError> {
         let plan = self.await_plan()?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;
         process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
@@ -135,11 +141,12 @@ impl Init<'_> {
         held: &mut Vec<OwnedFd>,
     ) -> Result<Result<RunningCommand, i32>, StepError> {
         let (config, supervisor) = (self.config, &self.supervisor);
-        // Whoever shares a session shares its terminal and its process groups, in any PID namespace.
+        // In the caller's session, the command could reach the caller's terminal and process groups.
         process::setsid().step("leave the caller's session")?;
         let terminal = config.terminal.as_ref().map(|wanted| pty::open(wanted, supervisor));
         let terminal = terminal.transpose().step("open the jail's terminal")?;
-        // Those that stay are for low ports and for mounts that fall off. They mean nothing outside the jail.
+        // Init keeps what it needs to listen on low ports and to put mounts back. These capabilities count
+        // only in the jail's own namespaces.
         let mut kept = CapsHashSet::new();
         if config.outline.has_namespaces {
             kept.insert(Capability::CAP_NET_BIND_SERVICE);
@@ -153,7 +160,7 @@ impl Init<'_> {
         // nothing the command does goes unseen.
         self.await_start(plan, held).step("wait for the supervisor")?;
         let started = command::spawn(config, plan, terminal.as_ref())?;
-        // A pipe ends only when its last holder lets go.
+        // The reader of the command's output sees its end only once init has released it too.
         let own = terminal.iter().chain(&*held).map(AsFd::as_fd).chain([children.as_fd()]);
         self.release_all_but(&Vec::from_iter(own.map(|fd| fd.as_raw_fd())))?;
         Ok(started.map(|command| RunningCommand::new(command, children, terminal)))
@@ -181,7 +188,7 @@ impl Init<'_> {
         }
     }
 
-    /// The channels stay too.
+    /// Also keeps the connections to the supervisor.
     fn release_all_but(&self, kept: &[RawFd]) -> Result<(), StepError> {
         let channels = [self.supervisor.as_fd().as_raw_fd(), self.sockets.as_fd().as_raw_fd()];
         release_all_but(&[kept, &channels].concat()).step("close descriptors")

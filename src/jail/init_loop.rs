@@ -34,12 +34,12 @@ pub struct RunningCommand {
     children: Signals,
     terminal: Option<OwnedFd>,
     /// The group that had the terminal when the job went to the background.
-    behind: Option<Pid>,
+    last_foreground: Option<Pid>,
 }
 
 impl RunningCommand {
     pub fn new(command: Pid, children: Signals, terminal: Option<OwnedFd>) -> Self {
-        Self { command, children, terminal, behind: None }
+        Self { command, children, terminal, last_foreground: None }
     }
 
     /// Returns how the command ended.
@@ -74,7 +74,7 @@ impl RunningCommand {
                 match supervisor.receive()? {
                     // If that fails the jail ends, rather than go on with a file exposed.
                     (ToInit::Restore, _) => restore(plan)?,
-                    (order, _) => self.obey(order),
+                    (order, _) => self.handle(order),
                 }
             }
             if socket {
@@ -99,15 +99,15 @@ impl RunningCommand {
         Ok(None)
     }
 
-    /// An order that fails found its target gone, which `reap` reports.
-    fn obey(&mut self, order: ToInit) {
+    /// These calls fail only if their target has ended, which `reap` then reports.
+    fn handle(&mut self, order: ToInit) {
         let leader = process::getpgid(Some(self.command)).unwrap_or(self.command);
         match (order, &self.terminal) {
             (ToInit::Signal { signal, job: true }, _) if !is_own(leader) => {
                 signals::send(-leader.as_raw_pid(), signal).ok();
             }
             (ToInit::Signal { signal, .. }, _) => {
-                drop(signals::send(self.command.as_raw_pid(), signal))
+                signals::send(self.command.as_raw_pid(), signal).ok();
             }
             (ToInit::Terminate, _) => {
                 // A stopped process would never act on it.
@@ -118,14 +118,14 @@ impl RunningCommand {
             (ToInit::Foreground(true), Some(terminal))
                 if termios::tcgetpgrp(terminal).is_ok_and(is_own) =>
             {
-                let group = self.behind.take().unwrap_or(leader);
+                let group = self.last_foreground.take().unwrap_or(leader);
                 termios::tcsetpgrp(terminal, group)
                     .or_else(|_| termios::tcsetpgrp(terminal, leader))
                     .ok();
             }
             (ToInit::Foreground(false), Some(terminal)) => {
                 let group = termios::tcgetpgrp(terminal).ok().filter(|group| !is_own(*group));
-                self.behind = group.or(self.behind);
+                self.last_foreground = group.or(self.last_foreground);
                 termios::tcsetpgrp(terminal, process::getpid()).ok();
             }
             (
@@ -145,7 +145,8 @@ fn is_own(group: Pid) -> bool {
     group == process::getpid()
 }
 
-/// Nothing outlives the command. A job exists only where `kill(-1)` is confined to the jail.
+/// Kills whatever the command left. Here `kill(-1)` reaches only the jail, because of its PID namespace
+/// or of Landlock.
 impl Drop for RunningCommand {
     fn drop(&mut self) {
         while signals::send(-1, libc::SIGKILL).is_ok()

@@ -31,7 +31,7 @@ pub enum ToInit {
 #[derive(Debug, Deserialize, Serialize)]
 pub enum FromInit {
     Failed(StepError),
-    /// The jail stands, but `exec` gave this errno.
+    /// The jail was built, but `exec` failed with this errno.
     CannotExecute(i32),
     /// Carries the master of the jail's terminal.
     Terminal,

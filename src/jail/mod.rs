@@ -1,4 +1,5 @@
-//! Carries out a [`Plan`]. [`init`] lists the steps in their order.
+//! Builds a jail from its specification, and runs the command in it. [`init`] lists the steps in their
+//! order.
 
 mod command;
 mod error;

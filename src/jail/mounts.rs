@@ -1,8 +1,8 @@
 //! Builds the view and makes it the root.
 //!
 //! Every source and target is held as a descriptor that was opened without following a link, and
-//! given to `mount` by its name in `/proc/self/fd`. That works from Linux 4.18 on, and leaves a
-//! jail that runs beside this launch nothing to swap.
+//! given to `mount` by its name in `/proc/self/fd`. That works from Linux 4.18 on, and another jail
+//! cannot replace a path with a link between our check and the mount.
 
 use std::{
     collections::VecDeque,
@@ -51,7 +51,8 @@ pub fn open_sources(view: &View) -> Result<Sources, StepError> {
             Node::Extended { source, .. } => (source, root.file(relative(source)).map(Into::into)),
             _ => continue,
         };
-        // A directory that is rebuilt entry by entry may have had a temporary file. It covers nothing.
+        // In a directory that is rebuilt entry by entry, a temporary file may have gone since it was
+        // planned. Leaving it out exposes nothing.
         let is_dispensable = || {
             matches!(node, Node::Host { access: Access::Read, .. })
                 && path.parent().is_some_and(|parent| view.holder(parent).1 == &Node::Skeleton)
@@ -65,7 +66,7 @@ pub fn open_sources(view: &View) -> Result<Sources, StepError> {
 }
 
 /// A mount that the host makes later would arrive writable, even below a read-only grant.
-pub fn part_from_host() -> Result<(), StepError> {
+pub fn stop_propagation() -> Result<(), StepError> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .step_of(StepKind::UsesCapabilities, "part from the host's mounts")
 }

@@ -15,7 +15,8 @@ pub fn enter(namespaces: CloneFlags) -> Result<(), StepError> {
     make_namespaces(|| process::unshare(namespaces))
 }
 
-/// The namespaces of jails that have ended count against the quota until the kernel gets round to them.
+/// Retries for a moment: namespaces count against the quota until the kernel has freed them, which it
+/// does some time after their jail has ended.
 fn make_namespaces<T>(mut make: impl FnMut() -> io::Result<T>) -> Result<T, StepError> {
     let mut made = make();
     for pause in [10, 50, 250] {

@@ -39,7 +39,7 @@ pub fn run(
     config.terminal = terminal.as_ref().map(Terminal::wanted);
     config.keep_fds = request.keep_fds;
     config.cgroup = cgroup.as_ref().map(Cgroup::procs_file);
-    let jail = Jail::start_erasing(&config, || erase_variables(&mut host));
+    let jail = Jail::start(&config, || erase_variables(&mut host));
 
     let host = &host;
     let taint = &Taint::new(host, policy, &project.path);

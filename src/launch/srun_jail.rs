@@ -22,7 +22,7 @@ pub fn start_srun(
     let JobContext { policy, clients, .. } = context;
     // The plan comes first, so that the jail has any automount that planning triggers.
     let plan = Plan::for_srun(&host, outline, policy, clients, arguments, environment)?;
-    let (jail, sockets) = Jail::start(&InitConfig::new(outline)?)?;
+    let (jail, sockets) = Jail::start(&InitConfig::new(outline)?, || ())?;
     jail.send_plan(&plan)?;
     jail.order(&ToInit::Proceed);
     Ok((jail, sockets))

@@ -101,7 +101,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        // Otherwise the next run does it.
+        // If this fails, the next run removes it.
         remove(&self.dir);
     }
 }

@@ -25,7 +25,7 @@ pub fn confirms(question: &str) -> bool {
         {
             return Ok(false);
         }
-        // The jail can make a terminal type a reply of its own.
+        // The jail can make the terminal send a reply to an escape sequence, which must not count as an answer.
         termios::tcflush(&terminal, termios::QueueSelector::IFlush)?;
         say(question);
         let signals = Signals::watch(Mask::ALL)?;

@@ -63,7 +63,7 @@ pub fn is_authorised(proof: Option<OwnedFd>, record: &Record) -> bool {
 
 pub fn send(id: &str, record: &Path, request: &ControlRequest) -> io::Result<Reply> {
     let supervisor = Channel::<ControlRequest, Reply>::connect(&address(id)?)?;
-    // Once a run is over, anybody can take its name.
+    // Once a run is over, another user can bind its socket's name.
     if !is_own(&supervisor) {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }

@@ -54,7 +54,7 @@ pub struct EventLoop<'a, 'r> {
     services: Services<'a, 'r>,
     watcher: Watcher,
     signals: Signals,
-    /// Whether we passed on a request to stop, and owe our own stop when the command's comes.
+    /// Whether we passed on a stop signal, and so must stop too when the command has.
     is_stopping: bool,
     /// When the time is up or, once the jail was told to end, its grace.
     deadline: Option<Instant>,
@@ -175,7 +175,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             self.relay(received);
         }
         if events.contains(&Event::FromInit)
-            && let Some(end) = self.hear()?
+            && let Some(end) = self.receive_from_init()?
         {
             return Ok(Some(end));
         }
@@ -220,7 +220,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         }
     }
 
-    fn hear(&mut self) -> io::Result<Option<FromInit>> {
+    fn receive_from_init(&mut self) -> io::Result<Option<FromInit>> {
         match self.jail.report() {
             Ok((FromInit::Terminal, Some(master))) => {
                 self.terminal.as_mut().map(|terminal| terminal.connect(master)).transpose()?;
@@ -231,7 +231,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             Ok((FromInit::Hit(limit), _)) => self.services.record.write(Recorded::Limit { limit }),
             Ok((FromInit::Stopped(signal), _)) => self.follow_stop(signal)?,
             Ok((end, _)) => return Ok(Some(end)),
-            // Only SIGKILL from outside ends init without a word, and the command with it.
+            // Init ends without a message only if it was killed, which kills the command too.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 return Ok(Some(FromInit::Killed(libc::SIGKILL)));
             }
@@ -273,7 +273,8 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         let was_asked = std::mem::take(&mut self.is_stopping);
         let wants_terminal = [libc::SIGTTIN, libc::SIGTTOU].contains(&signal) && !was_asked;
         let has_terminal = wants_terminal && self.terminal.as_mut().is_some_and(Terminal::want);
-        // Nobody would continue us, and whoever stopped it inside may continue it.
+        // Without a terminal there is no shell to continue us. The process in the jail that stopped the
+        // command may continue it.
         if self.terminal.is_none() && !was_asked {
             return Ok(());
         }

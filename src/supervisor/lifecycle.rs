@@ -70,7 +70,8 @@ impl Run<'_> {
         if prepared.is_ok() {
             started.jail = started.jail.and_then(|init| init.0.send_plan(self.plan).map(|()| init));
         }
-        // Before the record, by which others learn of the run. Without it the run cannot be changed.
+        // Listen before the record announces the run. If this fails the run goes on, but `jails` cannot
+        // change it.
         let control = control::listen(self.id).ok();
         let record = Arc::new(Record::create(&state, self.id));
         if self.policy.site.syslog {

@@ -26,7 +26,7 @@ use crate::{
     sys::{events::wait_readable, helper::Helper},
 };
 
-/// Past this, the caller that has been silent for longest is dropped.
+/// The most connections that may be open without a request. Past it, the oldest is closed.
 const MAX_WAITING: usize = 64;
 
 /// Who is at the other end of a socket.

@@ -1,4 +1,4 @@
-//! What the user hears before and after a run.
+//! The messages before and after a run.
 
 use std::{
     collections::BTreeSet,

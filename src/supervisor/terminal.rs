@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// How long a typed line may lie unread before we take it to be for the command, which may be
-/// waiting in `poll`, where nothing gives it away.
+/// waiting in `poll`. That raises no SIGTTIN, so we would not learn of it.
 const UNREAD: Duration = Duration::from_millis(50);
 
 pub struct Terminal {

@@ -37,8 +37,6 @@ pub fn release_all_but(kept: &[RawFd]) -> io::Result<()> {
     Ok(())
 }
 
-pub use release_all_but as close_all_but;
-
 /// Writes as much as `fd` takes without waiting. The flag for that is shared with every process that
 /// has the same open file, so it is set only for the call.
 pub fn write_now(fd: impl AsFd, bytes: &[u8]) -> rustix::io::Result<usize> {

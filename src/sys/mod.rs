@@ -37,11 +37,3 @@ fn checked(result: impl Into<i64>) -> io::Result<i64> {
         value => Ok(value),
     }
 }
-
-/// Sleeps until some of these can be read, or have been hung up on, and tells which.
-pub fn wait_for<const N: usize>(
-    fds: [std::os::fd::BorrowedFd; N],
-    timeout: Option<&rustix::event::Timespec>,
-) -> io::Result<[bool; N]> {
-    events::wait_readable(fds, timeout.and_then(|&time| time.try_into().ok()))
-}

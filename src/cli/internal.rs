@@ -1,0 +1,95 @@
+//! The words that start with `__`, by which this binary starts itself again.
+//!
+//! Queued jobs, installed kernels and packages hold some of them, so their names must not change.
+
+use std::{ffi::OsString, os::fd::RawFd, path::PathBuf};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use super::{
+    api,
+    arguments::{Cli, usage_message},
+    kernels,
+    output::Outcome,
+    slurm::start_task,
+};
+use crate::{
+    launch,
+    slurm::{
+        broker::{allocation, listener},
+        node::{ranks, task},
+        payload::Payload,
+    },
+    supervisor::stopped_watcher,
+    sys::descriptors::inherited,
+    text::shown,
+};
+
+#[derive(Parser)]
+#[command(defer = true, disable_help_subcommand = true)]
+enum Internal {
+    /// A jailed Jupyter kernel.
+    #[command(name = "__kernel")]
+    Kernel(kernels::Kernel),
+    /// One execution for `api`.
+    #[command(name = "__execute")]
+    Execute(api::Execute),
+    /// Watches the project while a supervisor is stopped.
+    #[command(name = "__sentry")]
+    StoppedWatcher { supervisor: i32 },
+    /// Takes a jail's Slurm calls.
+    #[command(name = "__slurm")]
+    SlurmListener { supervisor: i32 },
+    /// The command of the real `salloc`, which keeps its allocation.
+    #[command(name = "__hold")]
+    Allocation,
+    /// What Slurm starts for a batch job.
+    #[command(name = "__job")]
+    Job { script: PathBuf },
+    /// What Slurm starts for each task of a step.
+    #[command(name = "__task")]
+    Task,
+    /// Starts the tasks of a step, in their node's jail.
+    #[command(name = "__ranks")]
+    Ranks,
+    /// Starts a task that has a jail to itself.
+    #[command(name = "__exec")]
+    Exec { task: RawFd },
+    /// Writes the man pages into a directory, for packagers.
+    #[command(name = "__man")]
+    Man { directory: PathBuf },
+}
+
+/// `None` if the first argument is none of these words.
+pub fn run(words: &[OsString]) -> Option<Outcome> {
+    words.get(1)?.to_str().filter(|word| Internal::has_subcommand(word))?;
+    Some(match Internal::try_parse_from(words) {
+        Ok(internal) => internal.run(),
+        Err(error) => Err(usage_message(&error).into()),
+    })
+}
+
+impl Internal {
+    fn run(self) -> Outcome {
+        match self {
+            Self::Kernel(kernel) => kernel.run(),
+            Self::Execute(execute) => execute.run(),
+            Self::StoppedWatcher { supervisor } => Ok(stopped_watcher::serve(supervisor)?),
+            Self::SlurmListener { supervisor } => {
+                listener::serve(supervisor, launch::start_srun).map(|()| 0)
+            }
+            Self::Allocation => allocation::hold().map(|()| 0),
+            Self::Job { script } => {
+                start_task(Payload::from_script(&std::fs::read_to_string(script)?)?)
+            }
+            Self::Task => start_task(Payload::from_variables()?),
+            Self::Ranks => Ok(ranks::serve().map(|()| 0)?),
+            Self::Exec { task } => {
+                task::exec(inherited(task).ok_or("the task's descriptor is closed")?, None, None)
+            }
+            Self::Man { directory } => clap_mangen::generate_to(Cli::command(), &directory)
+                .map(|()| 0)
+                .map_err(|error| format!("cannot write to {}: {error}", shown(&directory)).into()),
+        }
+    }
+}
