@@ -9,7 +9,7 @@ use crate::{
         environment,
         files::Access,
         hosts::Host,
-        network::{Mode, Refusal},
+        network::{Mode, Refusal, is_never_advised},
         source::Source,
     },
     text::{quoted, shown},
@@ -41,7 +41,11 @@ impl Verdict {
 
     /// A restriction wins a tie, so the user's own must be taken out.
     fn unless_tied(self, is_tied: bool) -> Self {
-        if is_tied { Self { option: None, toml: None, ..self } } else { self }
+        if is_tied { self.without_advice() } else { self }
+    }
+
+    fn without_advice(self) -> Self {
+        Self { option: None, toml: None, ..self }
     }
 }
 
@@ -150,14 +154,9 @@ impl Explainer<'_> {
                 Rule::new("refused, as there is no network", &subject, &network.mode.source),
             ));
         }
-        let decided = network.decide(&host, port).and_then(|rule| match host {
-            Host::Address(address) => {
-                network.check_address(rule, address, port, false).map(|()| rule)
-            }
-            Host::Name(_) => Ok(rule),
-        });
+        let decided = network.verdict(&host, port);
         let own_rule = host.rule(Some(port));
-        Ok(match &decided {
+        let verdict = match &decided {
             Ok(rule) => allowed(rule.map_or(&Source::user("--learn"), |rule| &rule.source))
                 .changed_by(None, "deny", "network.deny", &own_rule.to_string()),
             Err(Refusal::Denied(rule)) => Verdict::new(
@@ -166,9 +165,13 @@ impl Explainer<'_> {
             )
             .changed_by(Some(&rule.source), "allow", "network.allow", &own_rule.to_string())
             .unless_tied(rule.pattern == own_rule && !rule.source.is_built_in()),
-            Err(refusal) => Verdict::new(false, Rule::because("refused", &subject, refusal))
-                .changed_by(None, "allow", "network.allow", &own_rule.to_string()),
-        })
+            Err(refusal) => {
+                Verdict::new(false, Rule::because("refused", &subject, refusal.reason(&host)))
+                    .changed_by(None, "allow", "network.allow", &own_rule.to_string())
+            }
+        };
+        let is_unadvised = decided.is_err() && is_never_advised(&host);
+        Ok(if is_unadvised { verdict.without_advice() } else { verdict })
     }
 
     pub(super) fn on_variable(&self, name: &str) -> Verdict {
@@ -186,7 +189,7 @@ impl Explainer<'_> {
             return Verdict::new(true, Rule::new("set", subject, &setting.source));
         }
         let (value, is_present) = (
-            host.variables.get(OsStr::new(name)),
+            self.audience().host_variable(host, plan, name),
             plan.command.environment.contains_key(OsStr::new(name)),
         );
         let blocked =

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, net::IpAddr, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    address::{Reach, reach},
+    address::{Reach, is_metadata_name, reach},
     hosts::{Host, HostError, HostPattern, Hosts, WEB_PORTS, parse_port},
     source::{Authority, Source, Sourced},
 };
@@ -120,13 +120,35 @@ impl Refusal {
         matches!(self, Self::Denied(rule) if rule.effect == Effect::DenyQuietly)
     }
 
-    /// The rule that would lift the refusal, unless the user or the site asked for it.
+    /// The rule to advise, which would lift the refusal. There is none if the user or the site
+    /// asked for the refusal, or if the host [`is_never_advised`].
     pub fn remedy(&self, host: &Host, port: Option<u16>) -> Option<HostPattern> {
         match self {
+            _ if is_never_advised(host) => None,
             Self::Denied(rule) if rule.source.authority != Authority::BuiltIn => None,
+            Self::Near(_, Reach::Local) => None,
             Self::Near(address, _) => Some(Host::Address(*address).rule(port)),
-            _ => Some(host.rule(port)),
+            Self::Unlisted | Self::Denied(_) => Some(host.rule(port)),
         }
+    }
+
+    /// Why `host` is refused, and why no remedy follows where that is not plain.
+    pub fn reason(&self, host: &Host) -> String {
+        match self {
+            Self::Unlisted if is_never_advised(host) => {
+                format!("{self}, and it leads to this host, its link or a metadata service")
+            }
+            _ => self.to_string(),
+        }
+    }
+}
+
+/// Whether `host` is one that the checks on addresses exist to refuse. A jail chooses what it is
+/// refused, so advice to allow such a host would be the jail's advice.
+pub fn is_never_advised(host: &Host) -> bool {
+    match host {
+        Host::Address(address) => reach(*address) == Reach::Local,
+        Host::Name(name) => is_metadata_name(name.as_str()),
     }
 }
 
@@ -138,10 +160,9 @@ impl fmt::Display for Refusal {
             Self::Near(address, Reach::Private) => {
                 write!(out, "{address} is a private address, which no wildcard reaches")
             }
-            Self::Near(address, _) => write!(
-                out,
-                "{address} is this host's own or a link-local address, which only an address rule reaches"
-            ),
+            Self::Near(address, _) => {
+                write!(out, "{address} is this host's own, a link-local or a metadata address")
+            }
         }
     }
 }
@@ -162,6 +183,15 @@ impl Network {
             None if self.learn => Ok(None),
             None => Err(Refusal::Unlisted),
         }
+    }
+
+    /// As [`Self::decide`], with the check of a literal address. No name is looked up.
+    pub fn verdict(&self, host: &Host, port: u16) -> Result<Option<&HostRule>, Refusal> {
+        let rule = self.decide(host, port)?;
+        if let Host::Address(address) = host {
+            self.check_address(rule, *address, port, false)?;
+        }
+        Ok(rule)
     }
 
     /// The verdict on a single host once the user allows it. `None` for a wildcard.
@@ -288,6 +318,49 @@ mod tests {
         assert!(reaches("a.lab 127.0.0.1", "a.lab", 443, "127.0.0.1"));
         assert!(!reaches("a.lab -203.0.113.0/24", "a.lab", 443, "64:ff9b::cb00:7101"));
         assert!(!reaches("*", "10.0.0.1", 443, "10.0.0.1"));
+    }
+
+    /// What is advised for `host`, which resolves to `address` if a rule lets it be looked up.
+    fn advice(rules: &str, host: &str, address: &str) -> Option<String> {
+        let (network, host) = (network(rules.split_whitespace()), host.parse().unwrap());
+        let check = |rule| network.check_address(rule, address.parse().unwrap(), 80, false);
+        let refusal = network.decide(&host, 80).and_then(check).unwrap_err();
+        refusal.remedy(&host, Some(80)).map(String::from)
+    }
+
+    #[test]
+    fn no_spelling_of_a_metadata_or_link_local_address_is_advised() {
+        let addresses = "169.254.169.254 169.254.170.2 100.100.100.200 168.63.129.16 192.0.0.192 \
+            fd00:ec2::254 fd20:ce::254 fe80::1 ::ffff:169.254.169.254 ::a9fe:a9fe 2002:a9fe:a9fe:: \
+            64:ff9b::a9fe:a9fe 64:ff9b:1::a9fe:a9fe 64:ff9b:1:a9fe:a9:fe00:: 127.0.0.1 0.0.0.0";
+        for address in addresses.split(' ') {
+            for rules in ["", "*", "~*"] {
+                assert_eq!(advice(rules, address, address), None, "{address} under {rules}");
+            }
+            for rules in ["*", "*.lab", "a.lab"] {
+                assert_eq!(advice(rules, "a.lab", address), None, "{address} under {rules}");
+            }
+        }
+    }
+
+    #[test]
+    fn no_name_that_is_known_to_lead_there_is_advised() {
+        let names = "metadata.google.internal Metadata.Goog. metadata instance-data.ec2.internal \
+            169.254.169.254.lab x-169-254-169-254.lab a9fea9fe.lab fd00-ec2--254.lab";
+        for name in names.split(' ') {
+            assert_eq!(advice("", name, PUBLIC), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn other_hosts_are_advised() {
+        for host in ["a.lab", "metadata.lab.example", "10-0-0-1.lab", "10.0.0.1", "fd12::1", PUBLIC]
+        {
+            assert_eq!(advice("", host, PUBLIC).as_deref(), Some(host));
+        }
+        assert_eq!(advice("*", "a.lab", "10.0.0.1").as_deref(), Some("10.0.0.1"));
+        assert_eq!(advice("~a.lab", "a.lab", PUBLIC).as_deref(), Some("a.lab"));
+        assert_eq!(advice("-a.lab", "a.lab", PUBLIC), None);
     }
 
     proptest! {
