@@ -50,7 +50,7 @@ pub enum Event {
     Limit {
         limit: Limit,
     },
-    /// The record reached its size, and later network events are left out.
+    /// The record reached its size, and later network events are left out, but for new refusals.
     Truncated,
     End(End),
     /// From a later release.
@@ -76,7 +76,7 @@ pub struct Start {
     pub label: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Refused {
     pub host: String,
     /// Unknown when only the name was asked for.

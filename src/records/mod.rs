@@ -2,25 +2,30 @@
 
 pub mod event;
 pub mod store;
+mod syslog;
 
 use std::{
+    collections::HashSet,
     ffi::OsString,
     fs::File,
     io::{self, Write},
-    os::{fd::AsFd, unix::net::UnixDatagram},
+    os::fd::AsFd,
     sync::Mutex,
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use crate::{
-    policy::secrets::{REDACTED, is_secret_name, is_secret_value, redact},
     sys::{dir::Dir, lock},
     text::{hex, say},
 };
-use event::{Event, Line, Summary, VERSION};
+use event::{Event, Line, Refused, Summary, VERSION};
+use syslog::Syslog;
 
-/// Past the first size a record takes no network event, and past the second only the run's end.
+/// Past this size a record takes no network event but a refusal that is new.
 const NETWORK_SIZE: usize = 8 << 20;
+/// Past this one it takes no refusal either.
+const REFUSALS_SIZE: usize = 9 << 20;
+/// Past this one it takes only the run's end.
 const MAX_SIZE: usize = 10 << 20;
 
 const SYSLOG: &str = "/dev/log";
@@ -41,8 +46,15 @@ struct Open {
     /// It stops at the first write that fails, and keeps its lock.
     has_failed: bool,
     size: usize,
-    syslog: Option<UnixDatagram>,
+    syslog: Option<Syslog>,
     syslog_has_failed: bool,
+    /// The refusals that were written past [`NETWORK_SIZE`].
+    late_refusals: HashSet<Refused>,
+    /// Whether this is the supervisor's record, between the run's start and its end. Nothing may
+    /// then wait for the logger or the terminal.
+    is_supervising: bool,
+    /// What to tell the user when that is over.
+    warnings: Vec<String>,
     summary: Summary,
 }
 
@@ -52,7 +64,8 @@ impl Record {
         let name = OsString::from(format!("{id}.jsonl"));
         let file = state.make_dir("records".as_ref()).and_then(|dir| dir.create_new(&name, 0o600));
         // The lock tells that the run is alive. Without one it is taken to be until it ends.
-        let file = file.inspect(|file| drop(file.lock())).inspect_err(warn).ok();
+        let file =
+            file.inspect(|file| drop(file.lock())).inspect_err(|error| say(unrecorded(error))).ok();
         Self(Mutex::new(Open { file, ..Open::default() }))
     }
 
@@ -71,10 +84,7 @@ impl Record {
     }
 
     pub fn copy_to_syslog(&self) -> io::Result<()> {
-        let socket = UnixDatagram::unbound()?;
-        socket.connect(SYSLOG)?;
-        socket.set_write_timeout(Some(Duration::from_secs(1)))?;
-        lock(&self.0).syslog = Some(socket);
+        lock(&self.0).syslog = Some(Syslog::connect(SYSLOG.into())?);
         Ok(())
     }
 
@@ -95,75 +105,75 @@ impl Record {
 
     pub fn write(&self, event: Event) {
         let open = &mut *lock(&self.0);
-        let room = match event {
-            Event::End(_) => usize::MAX,
-            Event::Connected { .. }
-            | Event::Unreachable { .. }
-            | Event::Refused(_)
-            | Event::Secret { .. } => NETWORK_SIZE,
-            _ => MAX_SIZE,
-        };
+        let (was_full, is_start) = (open.size >= NETWORK_SIZE, matches!(event, Event::Start(_)));
+        if matches!(event, Event::End(_)) {
+            open.is_supervising = false;
+        }
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let (line, before) = (Line { version: VERSION, time, event }, open.size);
-        if before < room {
+        let line = Line { version: VERSION, time, event };
+        if open.takes(&line.event) {
             open.append(&line);
         }
-        if before < NETWORK_SIZE && open.size >= NETWORK_SIZE {
+        if !was_full && open.size >= NETWORK_SIZE {
             open.append(&Line { event: Event::Truncated, ..line.clone() });
         }
         open.summary.add(line);
+        if !open.is_supervising {
+            open.flush();
+        }
+        open.is_supervising |= is_start;
     }
 }
 
 impl Open {
+    /// Whether there is room for `event`. A refusal outlasts the other network events, because
+    /// `config allow --refused` reads it.
+    fn takes(&mut self, event: &Event) -> bool {
+        match event {
+            _ if self.size < NETWORK_SIZE => true,
+            Event::End(_) => true,
+            Event::Refused(refused) if !refused.quiet && self.size < REFUSALS_SIZE => {
+                self.late_refusals.insert(refused.clone())
+            }
+            Event::Connected { .. }
+            | Event::Unreachable { .. }
+            | Event::Refused(_)
+            | Event::Secret { .. } => false,
+            _ => self.size < MAX_SIZE,
+        }
+    }
+
     fn append(&mut self, line: &Line) {
         let text = crate::text::plain_json(line);
         self.size += text.len();
-        if let Some(syslog) = &self.syslog {
-            let id = if let Event::Start(start) = &line.event {
-                &start.id
-            } else {
-                &self.summary.start.id
-            };
-            // The priority is authpriv.info.
-            let entry = format!("<86>agent-sandbox[{}]: {id} {text:.60000}", std::process::id());
-            // A logger that was restarted has a new socket.
-            let send = || syslog.send(entry.as_bytes());
-            let sent = send().or_else(|_| syslog.connect(SYSLOG).and_then(|()| send()));
-            if let Err(error) = sent
-                && !std::mem::replace(&mut self.syslog_has_failed, true)
-            {
-                say(format_args!("syslog, which this site requires, is missing events: {error}"));
-            }
+        let start = if let Event::Start(start) = &line.event { start } else { &self.summary.start };
+        if let Some(Err(error)) = self.syslog.as_mut().map(|syslog| syslog.add(&start.id, &text)) {
+            self.note_syslog_failure(&error);
         }
-        if let Some(mut file) = self.file.as_ref().filter(|_| !self.has_failed) {
-            self.has_failed = file.write_all((text + "\n").as_bytes()).inspect_err(warn).is_err();
+        if let Some(mut file) = self.file.as_ref().filter(|_| !self.has_failed)
+            && let Err(error) = file.write_all((text + "\n").as_bytes())
+        {
+            self.has_failed = true;
+            self.warnings.push(unrecorded(&error));
+        }
+    }
+
+    /// Does what may have to wait: sends syslog's backlog, and prints the warnings.
+    fn flush(&mut self) {
+        if let Some(Err(error)) = self.syslog.as_mut().map(Syslog::flush) {
+            self.note_syslog_failure(&error);
+        }
+        self.warnings.drain(..).for_each(say);
+    }
+
+    fn note_syslog_failure(&mut self, error: &io::Error) {
+        if !std::mem::replace(&mut self.syslog_has_failed, true) {
+            self.warnings
+                .push(format!("syslog, which this site requires, is missing events: {error}"));
         }
     }
 }
 
-fn warn(error: &io::Error) {
-    say(format_args!("this run is not being recorded: {error}"));
-}
-
-/// A command line without its secrets: tokens, and the values of options with a secret's name.
-pub fn without_secrets(arguments: &[OsString]) -> Vec<String> {
-    let mut follows_name = false;
-    let clean = |argument: &OsString| {
-        let text = argument.to_string_lossy();
-        let is_name = |name: &str| !name.contains(' ') && is_secret_name(name.as_bytes());
-        let is_option = text.starts_with('-');
-        let is_value = std::mem::replace(
-            &mut follows_name,
-            is_option && !text.contains('=') && is_name(&text),
-        );
-        let redacted = redact(text.as_bytes());
-        match text.split_once('=') {
-            _ if is_value && !is_option => REDACTED.into(),
-            Some((name, _)) if is_name(name) => format!("{name}={REDACTED}"),
-            _ if *redacted == *text.as_bytes() && is_secret_value(&redacted) => REDACTED.into(),
-            _ => String::from_utf8_lossy(&redacted).into_owned(),
-        }
-    };
-    arguments.iter().map(clean).collect()
+fn unrecorded(error: &io::Error) -> String {
+    format!("this run is not being recorded: {error}")
 }

@@ -51,13 +51,18 @@ impl Store {
     }
 
     /// A line that a crash cut short is passed over.
+    pub fn lines(&self, id: &str) -> io::Result<impl Iterator<Item = io::Result<Line>> + use<>> {
+        let lines = BufReader::new(File::open(self.path(id))?).split(b'\n');
+        Ok(lines.filter_map(|line| line.map(|line| serde_json::from_slice(&line).ok()).transpose()))
+    }
+
     pub fn summary(&self, id: &str) -> io::Result<Summary> {
         // Before reading, or a run that ends meanwhile would seem lost.
         let is_over = self.is_locked(id) == Some(false);
         let mut summary = Summary::default();
         summary.start.id = id.into();
-        for line in BufReader::new(File::open(self.path(id))?).split(b'\n') {
-            serde_json::from_slice::<Line>(&line?).into_iter().for_each(|line| summary.add(line));
+        for line in self.lines(id)? {
+            summary.add(line?);
         }
         if summary.state == State::Running && is_over {
             summary.state = State::Lost;
