@@ -13,6 +13,7 @@ use std::{
 use super::output::{Outcome, outside_only, print};
 use crate::{
     config,
+    egress::live_policy::Approval,
     host::{Host, node_name, project::Project},
     plan::storage_for,
     policy::{hosts::parse_port, network::Published},
@@ -21,7 +22,7 @@ use crate::{
         store::{MAX_AGE, Store},
     },
     state::scratch::remove_tree,
-    supervisor::control::{self, Approval, ControlRequest},
+    supervisor::control::{self, ControlRequest},
     text::{command_line, quoted, say, shown},
 };
 

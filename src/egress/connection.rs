@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Cursor},
+    net::SocketAddr,
     sync::Arc,
     time::Duration,
 };
@@ -9,44 +10,38 @@ use std::{
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
-    sync::watch,
     time::timeout,
 };
 
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    Gate,
     dial::{Failure, Route},
+    gate::Gate,
     greeting::{Greeting, classify},
-    http, lock,
+    http,
     relay::{relay, reset},
+    slots::Slot,
 };
-use crate::{
-    jail::network::OWN_ADDRESS,
-    policy::hosts::{Host, WEB_PORTS},
-};
+use crate::{jail::network::OWN_ADDRESS, policy::hosts::WEB_PORTS, sys::lock};
 
 /// How long a client that is expected to speak first is waited for, before anything else is tried.
 const FIRST_WORD: Duration = Duration::from_millis(200);
 /// How long the rest of its greeting may then take.
 const GREETING_TIME: Duration = Duration::from_secs(30);
 
-pub fn serve(gate: Arc<Gate>, mut client: TcpStream) -> impl Future<Output = ()> {
-    let sending = gate.sending.subscribe();
-    async move {
-        if carry(&gate, &mut client, sending).await.is_err() {
-            reset(&client);
-        }
+pub async fn serve(gate: Arc<Gate>, slot: Arc<Slot>, mut client: TcpStream, wanted: SocketAddr) {
+    if carry(&gate, &slot, &mut client, wanted).await.is_err() {
+        reset(&client);
     }
 }
 
 async fn carry(
     gate: &Arc<Gate>,
+    slot: &Arc<Slot>,
     client: &mut TcpStream,
-    sending: watch::Receiver<()>,
+    wanted: SocketAddr,
 ) -> Result<(), Failure> {
-    let wanted = client.local_addr()?;
     let mut route = if wanted.ip().is_loopback() || wanted.ip() == OWN_ADDRESS {
         Route::to_host_port(gate, wanted)?
     } else {
@@ -62,7 +57,7 @@ async fn carry(
             Some(server) => tokio::select! {
                 biased;
                 _ = has_data(client) => {}
-                _ = has_data(server) => return Ok(relay(client, &route.dial().await?, sending).await?),
+                _ = has_data(server) => return Ok(relay(gate, slot, client, &route.dial().await?).await?),
             },
             // Give it time to ask, in case the answer can be an HTTP error that says why.
             None if !is_web && speaks(client, FIRST_WORD).await => {}
@@ -74,7 +69,7 @@ async fn carry(
         timeout(GREETING_TIME, hear(client, is_web)).await.map_err(io::Error::from)??;
     match greeting {
         Greeting::Http if !route.is_whole_address() || route.is_brokered() => {
-            return Ok(http::serve(replay(client, heard), route, None).await?);
+            return Ok(http::serve(replay(client, heard), slot, route, None).await?);
         }
         Greeting::Tls(name) => {
             let name = name.unwrap_or_else(|| route.host.clone());
@@ -97,7 +92,7 @@ async fn carry(
                         gate.ledger.unreachable(&name, route.port, &cause);
                     }
                 })?;
-                return Ok(http::serve(client, route, Some(name)).await?);
+                return Ok(http::serve(client, slot, route, Some(name)).await?);
             }
         }
         _ if heard.is_empty() || (route.is_whole_address() && !route.is_brokered()) => {}
@@ -111,7 +106,7 @@ async fn carry(
     }
     let mut server = route.dial().await?;
     server.write_all(&heard).await?;
-    Ok(relay(client, &server, sending).await?)
+    Ok(relay(gate, slot, client, &server).await?)
 }
 
 /// The client's stream from its start.
@@ -138,19 +133,6 @@ async fn hear(client: &mut TcpStream, is_web: bool) -> io::Result<(Greeting, Vec
         match classify(&heard, is_web) {
             Greeting::Partial if !has_ended => {}
             greeting => return Ok((greeting, heard)),
-        }
-    }
-}
-
-impl Route {
-    /// Checks the server that a client asks for by name, since many share one address.
-    pub fn check_named(&self, named: &Host) -> Result<(), Failure> {
-        use crate::policy::network::Refusal;
-        match self.gate.policy().decide(named, self.port) {
-            _ if *named == self.host || self.is_host_port() => Ok(()),
-            Err(Refusal::Unlisted) if self.is_whole_address() => Ok(()),
-            Err(refusal) => Err(self.refuse(named, &refusal)),
-            Ok(_) => Ok(()),
         }
     }
 }

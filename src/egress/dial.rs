@@ -1,19 +1,18 @@
 //! Checks a destination, resolves it on the host, checks each address, and dials that address.
 
 use std::{
-    collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    sync::Arc,
+    time::Duration,
 };
 
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 
-use super::{Gate, listeners::LOOPBACK, lock, proxy::Proxy};
+use super::{gate::Gate, proxy::Proxy};
 use crate::{
     policy::{
-        address::unwrapped,
+        address::LOOPBACK,
         hosts::{Host, Hosts},
         network::{HostRule, Refusal},
     },
@@ -23,9 +22,6 @@ use crate::{
 const DIAL_TIME: Duration = Duration::from_secs(30);
 /// How long an address may stay silent before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
-/// How long what the host said about names and about its own addresses is believed.
-const CACHE_TIME: Duration = Duration::from_secs(5);
-const CACHED_NAMES: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -106,6 +102,16 @@ impl Route {
         }
     }
 
+    /// Checks the server that a client asks for by name, since many share one address.
+    pub fn check_named(&self, named: &Host) -> Result<(), Failure> {
+        match self.gate.policy().decide(named, self.port) {
+            _ if *named == self.host || self.is_host_port() => Ok(()),
+            Err(Refusal::Unlisted) if self.is_whole_address() => Ok(()),
+            Err(refusal) => Err(self.refuse(named, &refusal)),
+            Ok(_) => Ok(()),
+        }
+    }
+
     pub fn refuse(&self, host: &Host, refusal: &Refusal) -> Failure {
         self.gate.ledger.refused(host, Some(self.port), refusal);
         let remedy = refusal.remedy(host, Some(self.port));
@@ -113,8 +119,9 @@ impl Route {
             format!(" The user can allow it with --allow {}.", quoted(&rule.to_string()))
         });
         let (subject, remedy) = (host.authority(self.port), remedy.unwrap_or_default());
+        let reason = refusal.reason(host);
         Failure::Refused(format!(
-            "agent-sandbox refused {subject}: {refusal}. Retrying will not help.{remedy}"
+            "agent-sandbox refused {subject}: {reason}. Retrying will not help.{remedy}"
         ))
     }
 
@@ -164,8 +171,8 @@ impl Route {
         let attempt = async {
             let proxy = self.proxy(is_plain_http);
             let addresses = self.checked_addresses(proxy.is_some()).await?;
-            let Some(proxy) = proxy else { return Ok(connect(addresses).await?) };
-            let addresses = gate.host.resolve(&proxy.host).await?;
+            let Some(proxy) = proxy else { return Ok(connect(gate, addresses).await?) };
+            let addresses = gate.resolver.resolve(&proxy.host).await?;
             let mut names =
                 addresses.iter().map(|&address| Host::Address(address)).chain([proxy.host.clone()]);
             if let Some(refusal) =
@@ -173,9 +180,11 @@ impl Route {
             {
                 return Err(self.refuse(&proxy.host, &refusal));
             }
-            let mut stream =
-                connect(addresses.iter().map(|&address| (address, proxy.port).into()).collect())
-                    .await?;
+            let mut stream = connect(
+                gate,
+                addresses.iter().map(|&address| (address, proxy.port).into()).collect(),
+            )
+            .await?;
             if !is_plain_http {
                 proxy.tunnel(&mut stream, &host.authority(*port)).await?;
             }
@@ -204,7 +213,7 @@ impl Route {
             Permit::Rule(_) if is_proxied && matches!(host, Host::Name(_)) => {
                 let policy = gate.policy();
                 let found = if policy.binds_addresses() {
-                    gate.host.resolve(host).await.unwrap_or_default()
+                    gate.resolver.resolve(host).await.unwrap_or_default()
                 } else {
                     Vec::new()
                 };
@@ -219,8 +228,9 @@ impl Route {
             Permit::Rule(rule) => rule.as_ref(),
         };
         let (mut allowed, mut refused) = (Vec::new(), None);
-        for address in gate.host.resolve(host).await? {
-            match gate.policy().check_address(rule, address, *port, gate.host.is_own(address)?) {
+        for address in gate.resolver.resolve(host).await? {
+            match gate.policy().check_address(rule, address, *port, gate.resolver.is_own(address)?)
+            {
                 Ok(()) => allowed.push(with_port(address)),
                 Err(refusal) => refused = refused.or(Some(refusal)),
             }
@@ -232,7 +242,7 @@ impl Route {
 }
 
 /// Connects to the first address that answers, trying the two families in turn.
-async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+async fn connect(gate: &Gate, mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     let first_family = addresses.first().map(SocketAddr::is_ipv4);
     if let Some(other) =
         addresses.iter().position(|address| Some(address.is_ipv4()) != first_family)
@@ -243,8 +253,16 @@ async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     let mut attempts = JoinSet::new();
     let mut failure = io::Error::other("the name has no address");
     loop {
-        if let Some(address) = waiting.next() {
-            attempts.spawn(TcpStream::connect(address));
+        // The connection's slot pays for one attempt at a time.
+        let is_alone = attempts.is_empty();
+        let extra = if is_alone { None } else { gate.slots.take_extras(1) };
+        if (is_alone || extra.is_some())
+            && let Some(address) = waiting.next()
+        {
+            attempts.spawn(async move {
+                let _extra = extra;
+                TcpStream::connect(address).await
+            });
         }
         match timeout(HEAD_START, attempts.join_next()).await {
             Ok(Some(outcome)) => match outcome? {
@@ -254,54 +272,5 @@ async fn connect(mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
             Ok(None) => return Err(failure),
             Err(_) => {}
         }
-    }
-}
-
-type Dated = (Instant, Vec<IpAddr>);
-
-/// The host's recent answers.
-#[derive(Default)]
-pub struct HostCache {
-    names: Mutex<HashMap<Host, Dated>>,
-    own: Mutex<Option<Dated>>,
-}
-
-fn if_fresh(dated: &Dated) -> Option<&Vec<IpAddr>> {
-    (dated.0.elapsed() < CACHE_TIME).then_some(&dated.1)
-}
-
-impl HostCache {
-    async fn resolve(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
-        let name = match host {
-            Host::Address(address) => return Ok(vec![*address]),
-            Host::Name(name) => name,
-        };
-        if let Some(addresses) = lock(&self.names).get(host).and_then(if_fresh) {
-            return Ok(addresses.clone());
-        }
-        let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-        let addresses: Vec<_> = found.map(|address| address.ip().to_canonical()).collect();
-        let mut names = lock(&self.names);
-        if names.len() >= CACHED_NAMES {
-            names.clear();
-        }
-        names.insert(host.clone(), (Instant::now(), addresses.clone()));
-        Ok(addresses)
-    }
-
-    fn is_own(&self, address: IpAddr) -> io::Result<bool> {
-        let mut own = lock(&self.own);
-        if own.as_ref().and_then(if_fresh).is_none() {
-            let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
-                let address = interface.address?;
-                let four = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
-                four.or_else(|| address.as_sockaddr_in6().map(|address| address.ip().into()))
-            });
-            *own = Some((Instant::now(), addresses.collect()));
-        }
-        Ok(own
-            .iter()
-            .flat_map(|(_, own)| own)
-            .any(|own| *own == address || *own == unwrapped(address)))
     }
 }

@@ -1,63 +1,25 @@
 //! Answers the jail's DNS queries from the policy alone. None is passed on.
 
-use std::{
-    io::{self, IoSlice, IoSliceMut},
-    net::Ipv4Addr,
-    os::fd::AsRawFd,
-    sync::Arc,
-};
+use std::{net::Ipv4Addr, sync::Arc};
 
-use nix::sys::socket::{
-    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, sendmsg,
-};
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE, rdata::RData};
 use tokio::{io::Interest, net::UdpSocket};
 
-use super::{Gate, listeners, lock};
-use crate::policy::hosts::{Host, HostName};
+use super::{gate::Gate, listeners, names::MAX_NAMES};
+use crate::{
+    policy::hosts::{Host, HostName},
+    sys::{lock, net::answer_datagram},
+};
 
 const TIME_TO_LIVE: u32 = 3600;
 
 pub async fn serve(gate: Arc<Gate>, socket: UdpSocket) {
+    let answer = |query: &[u8]| reply_to(query, |name| look_up(&gate, name));
     loop {
         // A query that cannot be answered is lost like any datagram.
-        socket.async_io(Interest::READABLE, || answer_one(&gate, &socket)).await.ok();
+        socket.async_io(Interest::READABLE, || answer_datagram(&socket, answer)).await.ok();
         tokio::task::consume_budget().await;
     }
-}
-
-fn answer_one(gate: &Arc<Gate>, socket: &UdpSocket) -> io::Result<()> {
-    let mut query = [0; 1500];
-    let mut space = nix::cmsg_space!(libc::in_pktinfo);
-    let mut buffers = [IoSliceMut::new(&mut query)];
-    let received = recvmsg::<SockaddrIn>(
-        socket.as_raw_fd(),
-        &mut buffers,
-        Some(&mut space),
-        MsgFlags::empty(),
-    )?;
-    let (length, client) = (received.bytes, received.address);
-    // Clients take a reply only from the address that they asked, which may be any.
-    let asked = received.cmsgs()?.find_map(|message| match message {
-        ControlMessageOwned::Ipv4PacketInfo(info) => {
-            Some(libc::in_pktinfo { ipi_spec_dst: info.ipi_addr, ..info })
-        }
-        _ => None,
-    });
-    if let (Some(reply), Some(asked)) =
-        (reply_to(&query[..length], |name| look_up(gate, name)), asked)
-    {
-        let from = [ControlMessage::Ipv4PacketInfo(&asked)];
-        sendmsg(
-            socket.as_raw_fd(),
-            &[IoSlice::new(&reply)],
-            &from,
-            MsgFlags::empty(),
-            client.as_ref(),
-        )
-        .ok();
-    }
-    Ok(())
 }
 
 fn look_up(gate: &Arc<Gate>, name: HostName) -> Result<Ipv4Addr, RCODE> {
@@ -69,7 +31,10 @@ fn look_up(gate: &Arc<Gate>, name: HostName) -> Result<Ipv4Addr, RCODE> {
         gate.ledger.refused(&host, None, &refusal);
         RCODE::NameError
     })?;
-    let address = lock(&gate.names).address_of(&name).ok_or(RCODE::ServerFailure)?;
+    let Some(address) = lock(&gate.names).address_of(&name) else {
+        gate.ledger.over_limit(&host, None, &format!("a jail may look up {MAX_NAMES} names"));
+        return Err(RCODE::ServerFailure);
+    };
     for port in ports {
         listeners::ensure(gate, (address, port).into());
     }

@@ -1,6 +1,6 @@
 //! Carries HTTP/1 request by request, so that each one's `Host` is checked. Bodies stream.
 
-use std::{convert::Infallible, io, ops::ControlFlow, time::Duration};
+use std::{convert::Infallible, io, ops::ControlFlow, sync::Arc, time::Duration};
 
 use http_body_util::{Either, Full};
 use hyper::{
@@ -22,6 +22,7 @@ use super::{
     dial::{Failure, Route},
     proxy::Proxy,
     renewal,
+    slots::Slot,
 };
 use crate::{policy::hosts::Host, secrets::Server};
 
@@ -33,10 +34,11 @@ pub type Body = Either<Incoming, Full<Bytes>>;
 /// encrypted, and the server must prove to have this name.
 pub async fn serve(
     client: impl AsyncRead + AsyncWrite + Unpin + Send,
+    slot: &Arc<Slot>,
     route: Route,
     tls: Option<Host>,
 ) -> io::Result<()> {
-    let session = Mutex::new(Session::new(route, tls));
+    let session = Mutex::new(Session { slot: Some(slot.clone()), ..Session::new(route, tls) });
     let service = service_fn(|request| async {
         let answer = session.lock().await.forward(request).await;
         Ok::<_, Infallible>(answer.unwrap_or_else(explain))
@@ -59,6 +61,8 @@ pub async fn serve(
 pub struct Session {
     pub route: Route,
     pub tls: Option<Host>,
+    /// The client's. A renewal has none, because it must outlive its client.
+    slot: Option<Arc<Slot>>,
     server: Option<(SendRequest<Body>, Option<Proxy>)>,
     /// The server's side, once it has agreed to leave HTTP, as for a WebSocket.
     upgrade: Option<hyper::upgrade::OnUpgrade>,
@@ -68,7 +72,7 @@ pub struct Session {
 
 impl Session {
     pub fn new(route: Route, tls: Option<Host>) -> Self {
-        Self { route, tls, server: None, upgrade: None, recorded: Vec::new() }
+        Self { route, tls, slot: None, server: None, upgrade: None, recorded: Vec::new() }
     }
 
     async fn forward(&mut self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
@@ -131,7 +135,7 @@ impl Session {
     async fn connect(&mut self) -> Result<(SendRequest<Body>, Option<Proxy>), Failure> {
         let Some(name) = &self.tls else {
             let (stream, proxy) = self.route.dial_http().await?;
-            return Ok((shake_hands(stream).await?, proxy));
+            return Ok((shake_hands(stream, self.slot.as_ref()).await?, proxy));
         };
         let connector = TlsConnector::from(self.route.gate.broker.client_config()?);
         let expected = name.to_string().try_into().map_err(io::Error::other)?;
@@ -141,7 +145,7 @@ impl Session {
         let stream = stream.inspect_err(|error| {
             self.route.gate.ledger.unreachable(name, self.route.port, &error.to_string())
         })?;
-        Ok((shake_hands(stream).await?, None))
+        Ok((shake_hands(stream, self.slot.as_ref()).await?, None))
     }
 
     pub async fn send(
@@ -174,12 +178,16 @@ impl Session {
 
 async fn shake_hands(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    slot: Option<&Arc<Slot>>,
 ) -> io::Result<SendRequest<Body>> {
     let mut builder = hyper::client::conn::http1::Builder::new();
     builder.preserve_header_case(true).title_case_headers(true);
     let (server, connection) =
         builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-    tokio::spawn(connection.with_upgrades());
+    match slot {
+        Some(slot) => slot.spawn(connection.with_upgrades()),
+        None => drop(tokio::spawn(connection.with_upgrades())),
+    }
     Ok(server)
 }
 

@@ -6,16 +6,16 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::lock;
 use crate::{
     policy::{
         hosts::{Host, HostPattern},
-        network::Refusal,
+        network::{Refusal, is_never_advised},
     },
     records::{
         Record,
         event::{Event, Refused},
     },
+    sys::lock,
     text::quoted,
 };
 
@@ -32,6 +32,8 @@ pub struct Ledger {
 struct Digest {
     /// By subject: why, and the rule that would allow it.
     refused: BTreeMap<String, (String, Option<HostPattern>)>,
+    /// By the limit that was reached: the first subject that it affected.
+    limits: BTreeMap<String, String>,
     unreachable: BTreeMap<String, String>,
     learnt: BTreeSet<HostPattern>,
 }
@@ -47,12 +49,30 @@ impl Ledger {
 
     /// `port` is unknown when only the name was asked for.
     pub fn refused(&self, host: &Host, port: Option<u16>, refusal: &Refusal) {
-        self.note(host, port, refusal.to_string(), refusal.remedy(host, port), refusal.is_quiet());
+        self.note(host, port, refusal.reason(host), refusal.remedy(host, port), refusal.is_quiet());
     }
 
     /// A refusal of what was said to an allowed host, which no network rule lifts.
     pub fn rejected(&self, host: &Host, port: u16, reason: &str, is_quiet: bool) {
         self.note(host, Some(port), reason.into(), None, is_quiet);
+    }
+
+    /// A limit on the jail's network was reached. That is said at exit however much else was refused.
+    pub fn over_limit(&self, host: &Host, port: Option<u16>, reason: &str) {
+        let subject = || host.rule(port).to_string();
+        lock(&self.digest).limits.entry(reason.into()).or_insert_with(subject);
+        let (host, reason) = (host.to_string(), reason.into());
+        self.record.write(Event::Refused(Refused {
+            host,
+            port,
+            reason,
+            allow: None,
+            quiet: false,
+        }));
+    }
+
+    pub fn approved(&self, rules: Vec<String>) {
+        self.record.write(Event::Approved { rules });
     }
 
     pub fn secret_used(&self, name: &str, host: &Host) {
@@ -92,15 +112,18 @@ impl Ledger {
     /// The run used a host that only learning opened.
     pub fn learnt(&self, host: &Host, port: u16) {
         let learnt = &mut lock(&self.digest).learnt;
-        if learnt.len() < REMEMBERED {
+        if learnt.len() < REMEMBERED && !is_never_advised(host) {
             learnt.insert(host.rule(Some(port)));
         }
     }
 
     /// The refusals, with the options that allow them.
     pub fn refusals(&self) -> Option<String> {
-        let refused = &lock(&self.digest).refused;
+        let Digest { refused, limits, .. } = &*lock(&self.digest);
         let mut text = String::from("the network refused:");
+        for (reason, first) in limits {
+            write!(text, "\n{first}, and any others past this limit ({reason})").ok()?;
+        }
         let mut remedies = BTreeSet::new();
         for (subject, (reason, remedy)) in refused.iter().take(NAMED) {
             write!(text, "\n{subject} ({reason})").ok()?;
@@ -114,7 +137,7 @@ impl Ledger {
         if !remedies.is_empty() {
             write!(text, "\nto allow that, put{} before the command\nor once and for all: agent-sandbox config allow --refused", String::from_iter(remedies)).ok()?;
         }
-        Some(text).filter(|_| !refused.is_empty())
+        Some(text).filter(|_| !refused.is_empty() || !limits.is_empty())
     }
 
     /// The allowed hosts that did not answer. Their clients saw only a reset.

@@ -1,4 +1,4 @@
-//! Decides where to listen in the jail, and serves each socket there.
+//! Decides where to listen in the jail, and listens there.
 
 use std::{
     collections::BTreeSet,
@@ -6,26 +6,22 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::OwnedFd,
     sync::Arc,
-    time::Duration,
 };
 
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::UdpSocket;
 
-use super::{Gate, MAX_CONNECTIONS, connection, dns, lock, relay::reset};
+use super::{accept::accept, connection, gate::Gate, jail_sockets::Ends};
 use crate::{
     jail::network::{OWN_ADDRESS, Socket},
     policy::{
+        address::LOOPBACK,
         hosts::{Hosts, WEB_PORTS},
-        network::{HostRule, Mode, Network},
+        network::{HostRule, Mode, Network, Refusal, is_never_advised},
     },
+    sys::lock,
 };
 
-const MAX_LISTENERS: usize = 2048;
 const ANY: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
-pub const LOOPBACK: [IpAddr; 2] =
-    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-
-pub type Listening = BTreeSet<Socket>;
 
 /// Where a rule needs listeners before any name is looked up.
 ///
@@ -44,8 +40,12 @@ fn addresses_for(rule: &HostRule, port: u16) -> Vec<IpAddr> {
     }
 }
 
-/// The sockets that a policy needs from the start.
-pub fn needed(policy: &Network) -> Vec<Socket> {
+/// The sockets that init is to make before the command starts.
+pub fn sockets_needed(policy: &Network, has_own_network: bool) -> Vec<Socket> {
+    if has_own_network { needed(policy) } else { Vec::new() }
+}
+
+fn needed(policy: &Network) -> Vec<Socket> {
     let mut addresses = BTreeSet::new();
     let mut sockets = Vec::new();
     for port in &policy.host_ports {
@@ -93,23 +93,26 @@ pub fn listen(gate: &Arc<Gate>, address: SocketAddr) -> io::Result<()> {
     let mut listening = lock(&gate.listeners);
     if listening.contains(&socket) || listening.contains(&Socket::Listener(widened(address))) {
         return Ok(());
-    } else if listening.len() >= MAX_LISTENERS {
-        return Err(io::Error::other("too many names are in use on ports above 1023"));
     }
-    serve(gate, socket, lock(&gate.maker).make(socket)?)?;
+    let Some(permit) = gate.slots.take_listener() else {
+        let reason = gate.slots.capacity.listeners_reason();
+        return Err(io::Error::new(io::ErrorKind::QuotaExceeded, reason));
+    };
+    serve(gate, lock(&gate.maker).make(socket)?)?;
+    // A listener lasts as long as the jail.
+    permit.forget();
     listening.insert(socket);
     Ok(())
 }
 
-/// The same, for a caller that can tell nobody of a failure.
+/// The same, with a failure put in the ledger. A kernel may lack IPv6, so that failure is not.
 pub fn ensure(gate: &Arc<Gate>, address: SocketAddr) {
-    if let Some(error) = listen(gate, address).err().filter(|_| address.is_ipv4()) {
-        let host = lock(&gate.names).host_at(address.ip());
-        gate.ledger.unreachable(
-            &host,
-            address.port(),
-            &format!("cannot listen for it in the jail: {error}"),
-        );
+    let Err(error) = listen(gate, address) else { return };
+    let (host, port) = (lock(&gate.names).host_at(address.ip()), address.port());
+    if error.kind() == io::ErrorKind::QuotaExceeded {
+        gate.ledger.over_limit(&host, Some(port), &error.to_string());
+    } else if address.is_ipv4() {
+        gate.ledger.unreachable(&host, port, &format!("cannot listen for it in the jail: {error}"));
     }
 }
 
@@ -125,52 +128,16 @@ pub fn catch_up(gate: &Arc<Gate>, policy: &Network) {
     fixed.chain(named).for_each(|address| ensure(gate, address));
 }
 
-pub fn serve(gate: &Arc<Gate>, socket: Socket, fd: OwnedFd) -> io::Result<()> {
-    let gate = gate.clone();
-    match socket {
-        Socket::Dns => drop(tokio::spawn(dns::serve(gate, UdpSocket::from_std(fd.into())?))),
-        Socket::Resets => drop(tokio::spawn(note_resets(gate, UdpSocket::from_std(fd.into())?))),
-        _ => accept(gate, fd.into(), connection::serve)?,
-    }
-    Ok(())
-}
-
-/// Serves each connection of a listener in a task of its own.
-pub fn accept<F: Future<Output = ()> + Send + 'static>(
-    gate: Arc<Gate>,
-    listener: std::net::TcpListener,
-    serve: impl Fn(Arc<Gate>, TcpStream) -> F + Send + 'static,
-) -> io::Result<()> {
-    let listener = TcpListener::from_std(listener)?;
-    tokio::spawn(async move {
-        loop {
-            let Ok((client, _)) = listener.accept().await else {
-                // Out of descriptors, most likely. Some will come free.
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                continue;
-            };
-            let Ok(slot) = gate.slots.clone().try_acquire_owned() else {
-                if let Ok(wanted) = client.local_addr() {
-                    let reason = format!("a jail may have {MAX_CONNECTIONS} connections at once");
-                    let host = lock(&gate.names).host_at(wanted.ip());
-                    gate.ledger.rejected(&host, wanted.port(), &reason, false);
-                }
-                reset(&client);
-                continue;
-            };
-            client.set_nodelay(true).ok();
-            let served = serve(gate.clone(), client);
-            tokio::spawn(async move {
-                served.await;
-                drop(slot);
-            });
-        }
-    });
-    Ok(())
+/// Carries each connection that the jail makes to this listener.
+pub fn serve(gate: &Arc<Gate>, listener: OwnedFd) -> io::Result<()> {
+    accept(gate.clone(), listener.into(), |gate, client| {
+        client.slot.ends.get_or_init(|| Ends { jails: client.peer, ours: client.local });
+        connection::serve(gate, client.slot, client.stream, client.local)
+    })
 }
 
 /// Records the connections that the kernel refused, as no rule had us listen on their port.
-async fn note_resets(gate: Arc<Gate>, socket: UdpSocket) {
+pub async fn note_resets(gate: Arc<Gate>, socket: UdpSocket) {
     loop {
         let mut packet = [0; 24];
         let read = socket.recv(&mut packet).await;
@@ -182,6 +149,9 @@ async fn note_resets(gate: Arc<Gate>, socket: UdpSocket) {
         let host = lock(&gate.names).host_at(address.into());
         match gate.policy().decide(&host, port) {
             Err(refusal) => gate.ledger.refused(&host, Some(port), &refusal),
+            Ok(None) if is_never_advised(&host) => {
+                gate.ledger.refused(&host, Some(port), &Refusal::Unlisted);
+            }
             Ok(None) => gate.ledger.learnt(&host, port),
             Ok(Some(_)) => {}
         }

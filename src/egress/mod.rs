@@ -1,125 +1,108 @@
 //! The supervisor's side of the jail's network.
 //!
-//! Until a socket stirs, this is a list of descriptors in the supervisor's `poll`. Only then does
-//! it start its thread, so a command that uses no network pays for none.
+//! Until the jail uses a socket, this is a list of descriptors in the supervisor's `poll`. Only
+//! then does it start its thread, so a command that uses no network pays for none.
 
+mod accept;
+mod capacity;
 mod connection;
 mod dial;
 mod dns;
+mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod gate;
 mod greeting;
 mod http;
+mod jail_sockets;
 pub mod ledger;
 mod listeners;
+pub mod live_policy;
 mod names;
 mod proxy;
 mod publish;
 mod relay;
 mod renewal;
+mod resolver;
+mod slots;
 
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, LazyLock, Mutex, OnceLock, mpsc},
     time::Duration,
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::{
+    net::UdpSocket,
+    sync::{oneshot, watch},
+};
 
 use crate::{
     jail::network::{Socket, SocketMaker},
     policy::{
+        Policy,
+        address::LOOPBACK,
         expand::Variables,
         network::{Mode, Network},
     },
     records::Record,
     secrets::Broker,
-    sys::lock,
+    sys::events::Events,
 };
+pub use error::{ApprovalError, EgressError};
+use gate::Gate;
 use ledger::Ledger;
-pub use listeners::lost_ports;
-
-/// Further connections are reset at once.
-const MAX_CONNECTIONS: usize = 4096;
+pub use listeners::{lost_ports, sockets_needed};
+use live_policy::{Approval, LivePolicy};
 
 /// How long what a command sent just before its end may take to leave.
 const FLUSH_TIME: Duration = Duration::from_secs(3);
 
-#[derive(Debug, thiserror::Error)]
-pub enum EgressError {
-    #[error(
-        "cannot publish on the host's port {0}: {1}; choose another, as in --publish HOST_PORT:{2}"
-    )]
-    Publish(u16, io::Error, u16),
-    #[error("port {0} is both published and a host port, which would be a loop; choose one")]
-    Loop(u16),
-    #[error("ports cannot be forwarded on a host without network namespaces; use --network host")]
-    NoNamespace,
-    #[error(
-        "${0} is not a proxy that can be used; write it as http://[USER:PASSWORD@]HOST:PORT, or unset it"
-    )]
-    Proxy(&'static str),
-}
-
-/// What every task shares.
-struct Gate {
-    /// Replaced when the user approves something more.
-    policy: Mutex<Arc<Network>>,
-    broker: Arc<Broker>,
-    proxies: proxy::Proxies,
-    maker: Mutex<SocketMaker>,
-    names: Mutex<names::Names>,
-    listeners: Mutex<listeners::Listening>,
-    ledger: Arc<Ledger>,
-    host: dial::HostCache,
-    slots: Arc<Semaphore>,
-    /// Each connection holds a receiver while the jail may still send on it.
-    sending: watch::Sender<()>,
-    /// Each renewal of a login holds one until its tokens are saved.
-    renewing: watch::Sender<()>,
-}
-
-impl Gate {
-    fn policy(&self) -> Arc<Network> {
-        lock(&self.policy).clone()
-    }
-}
-
-/// What is checked and opened before there is a jail.
+/// A network that has been checked, before there is a jail.
 pub struct Prepared {
-    policy: Network,
+    policy: LivePolicy,
+    has_own_network: bool,
     proxies: proxy::Proxies,
     published: Vec<(std::net::TcpListener, u16)>,
-    /// What init is to make before the command starts.
-    pub sockets: Vec<Socket>,
+    /// As [`sockets_needed`] gives them.
+    sockets: Vec<Socket>,
 }
 
 impl Prepared {
+    /// Only checks. It opens nothing, so `explain` can call it too.
     pub fn new(
-        policy: &Network,
+        policy: &Policy,
         has_own_network: bool,
         variables: &Variables,
     ) -> Result<Self, EgressError> {
-        let mut prepared = Self {
-            policy: policy.clone(),
-            proxies: Default::default(),
-            published: Vec::new(),
-            sockets: Vec::new(),
+        let network = &policy.network;
+        let proxies = match network.mode.value {
+            Mode::Allowlist => proxy::Proxies::from_variables(variables)?,
+            Mode::None | Mode::Host => proxy::Proxies::default(),
         };
-        if policy.mode.value == Mode::Allowlist {
-            prepared.proxies = proxy::Proxies::from_variables(variables)?;
-        }
-        let forwards = !policy.publish.is_empty()
-            || policy.host_ports.iter().any(|port| !port.source.is_built_in());
-        if forwards && !has_own_network && policy.mode.value != Mode::Host {
+        let forwards = !network.publish.is_empty()
+            || network.host_ports.iter().any(|port| !port.source.is_built_in());
+        if has_own_network {
+            publish::check(network)?;
+        } else if forwards && network.mode.value != Mode::Host {
             return Err(EgressError::NoNamespace);
-        } else if has_own_network {
-            prepared.published = publish::listen(policy, &[])?;
-            prepared.sockets = listeners::needed(policy);
         }
-        Ok(prepared)
+        Ok(Self {
+            policy: LivePolicy::new(network.clone(), policy.site.is_offline, has_own_network),
+            has_own_network,
+            proxies,
+            published: Vec::new(),
+            sockets: sockets_needed(network, has_own_network),
+        })
+    }
+
+    /// Binds the published ports on the host.
+    pub fn listen(mut self) -> Result<Self, EgressError> {
+        if self.has_own_network {
+            self.published = publish::listen(&self.policy.now(), &[])?;
+        }
+        Ok(self)
     }
 
     /// Takes the sockets that init made.
@@ -143,7 +126,7 @@ impl Prepared {
         }
         let ledger = Arc::new(Ledger::new(record));
         let gate = Gate {
-            policy: Mutex::new(Arc::new(self.policy)),
+            live_policy: self.policy.clone(),
             broker,
             renewing: watch::Sender::new(()),
             proxies: self.proxies,
@@ -151,12 +134,12 @@ impl Prepared {
             names: Mutex::default(),
             listeners: Mutex::new(self.sockets.into_iter().collect()),
             ledger: ledger.clone(),
-            host: Default::default(),
-            slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            sending: watch::Sender::new(()),
+            resolver: Default::default(),
+            slots: LazyLock::new(slots::Slots::new),
+            jail_sockets: OnceLock::new(),
         };
         let asleep = Asleep { gate: Arc::new(gate), sockets, published: self.published };
-        Ok(Egress { asleep: Some(asleep), awake: None, ledger })
+        Ok(Egress { asleep: Some(asleep), awake: None, ledger, policy: self.policy })
     }
 }
 
@@ -177,6 +160,7 @@ pub struct Egress {
     asleep: Option<Asleep>,
     awake: Option<Awake>,
     pub ledger: Arc<Ledger>,
+    pub policy: LivePolicy,
 }
 
 impl Egress {
@@ -196,7 +180,7 @@ impl Egress {
             .build()?;
         let entered = runtime.enter();
         for (socket, fd) in sockets {
-            listeners::serve(&gate, socket, fd)?;
+            serve(&gate, socket, fd)?;
         }
         for (listener, port) in published {
             publish::serve(&gate, listener, port)?;
@@ -212,7 +196,7 @@ impl Egress {
                 for _ in 0..3 {
                     tokio::task::yield_now().await;
                 }
-                tokio::time::timeout(FLUSH_TIME, gate.sending.closed()).await.ok();
+                tokio::time::timeout(FLUSH_TIME, gate.slots.all_sent()).await.ok();
                 gate.renewing.closed().await;
             });
             done.send(()).ok();
@@ -222,34 +206,34 @@ impl Egress {
         Ok(())
     }
 
-    /// Widens the running jail's network to `policy`, or changes nothing.
-    pub fn amend(&mut self, policy: &Network) -> Result<(), String> {
-        self.wake().map_err(|error| error.to_string())?;
+    /// Widens the running jail's network, and puts that on record. A refusal changes no rule.
+    pub fn approve(&mut self, approval: &Approval) -> Result<(), ApprovalError> {
+        self.wake()?;
         let Some(Awake { gate, runtime, .. }) = &self.awake else { return Ok(()) };
-        let (_entered, before) = (runtime.enter(), gate.policy());
-        let published =
-            publish::listen(policy, &before.publish).map_err(|error| error.to_string())?;
-        for port in policy
-            .host_ports
-            .iter()
-            .filter(|port| before.host_ports.iter().all(|old| old.value != port.value))
-        {
-            listeners::listen(gate, (listeners::LOOPBACK[0], port.value).into())
-                .map_err(|error| format!("cannot take port {} in the jail: {error}", port.value))?;
+        let (_entered, before) = (runtime.enter(), self.policy.now());
+        let published = self.policy.approve(approval, |wider: &Network| {
+            publish::check(wider)?;
+            let published = publish::listen(wider, &before.publish)?;
+            for &port in &approval.host_ports {
+                listeners::listen(gate, (LOOPBACK[0], port).into())
+                    .map_err(|error| ApprovalError::HostPort(port, error))?;
+            }
+            Ok(published)
+        })?;
+        self.ledger.approved(approval.rules());
+        listeners::catch_up(gate, &self.policy.now());
+        for (listener, port) in published {
+            publish::serve(gate, listener, port)?;
         }
-        *lock(&gate.policy) = Arc::new(policy.clone());
-        listeners::catch_up(gate, policy);
-        published
-            .into_iter()
-            .try_for_each(|(listener, port)| publish::serve(gate, listener, port))
-            .map_err(|error| error.to_string())
+        Ok(())
     }
 
     /// Deals with what the jail did last: a refusal to record, or data still on its way.
     pub fn finish(&mut self) -> io::Result<()> {
-        let mut idle: Vec<_> =
-            self.idle_sockets().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        if poll(&mut idle, Some(&Timespec::default()))? > 0 {
+        let mut idle = Events::new();
+        self.idle_sockets().for_each(|fd| idle.on_readable(fd, ()));
+        idle.wake_after(Some(Duration::ZERO));
+        if !idle.wait()?.is_empty() {
             self.wake()?;
         }
         if let Some(Awake { stop, stopped, .. }) = self.awake.take() {
@@ -258,4 +242,15 @@ impl Egress {
         }
         Ok(())
     }
+}
+
+/// Starts the task that serves one of the sockets that init made.
+fn serve(gate: &Arc<Gate>, socket: Socket, fd: OwnedFd) -> io::Result<()> {
+    let datagrams = |fd: OwnedFd| UdpSocket::from_std(fd.into());
+    match socket {
+        Socket::Dns => drop(tokio::spawn(dns::serve(gate.clone(), datagrams(fd)?))),
+        Socket::Resets => drop(tokio::spawn(listeners::note_resets(gate.clone(), datagrams(fd)?))),
+        _ => listeners::serve(gate, fd)?,
+    }
+    Ok(())
 }

@@ -12,7 +12,7 @@ use crate::{
 
 /// The addresses follow the jail's own, in 198.18.0.0/15, which is set aside for benchmarks.
 const FIRST: u32 = OWN_ADDRESS.to_bits() + 1;
-const MAX_NAMES: usize = 65_000;
+pub const MAX_NAMES: usize = 65_000;
 
 #[derive(Default)]
 pub struct Names {

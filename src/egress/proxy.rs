@@ -9,7 +9,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::EgressError;
+use super::error::EgressError;
 use crate::policy::{
     expand::Variables,
     hosts::{Host, HostPattern, Hosts},

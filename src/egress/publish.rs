@@ -7,22 +7,34 @@ use std::{
     sync::Arc,
 };
 
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpSocket;
 
 use super::{
-    EgressError, Gate,
-    listeners::{LOOPBACK, accept},
-    lock,
+    accept::{Client, accept},
+    error::EgressError,
+    gate::Gate,
+    jail_sockets::Ends,
     relay::{relay, reset},
 };
 use crate::{
     jail::network::Socket,
     policy::{
+        address::LOOPBACK,
         hosts::Host,
         network::{Network, Published},
         source::Sourced,
     },
+    sys::lock,
 };
+
+/// Refuses a port that would be forwarded in both directions.
+pub fn check(policy: &Network) -> Result<(), EgressError> {
+    let mut ports = policy.publish.iter().map(|ports| ports.value.port);
+    match ports.find(|&port| policy.host_ports.iter().any(|other| other.value == port)) {
+        Some(port) => Err(EgressError::Loop(port)),
+        None => Ok(()),
+    }
+}
 
 /// Listens on the host, but for what is `open` already. Each listener comes with its port in the jail.
 pub fn listen(
@@ -35,9 +47,6 @@ pub fn listen(
     wanted.dedup();
     let mut listeners = Vec::new();
     for (host_port, port) in wanted {
-        if let Some(both) = policy.host_ports.iter().find(|other| other.value == port) {
-            return Err(EgressError::Loop(both.value));
-        }
         for address in LOOPBACK
             .into_iter()
             .filter(|_| open.iter().all(|open| open.value != Published { host_port, port }))
@@ -58,13 +67,13 @@ pub fn listen(
 pub fn serve(gate: &Arc<Gate>, listener: TcpListener, port: u16) -> io::Result<()> {
     accept(gate.clone(), listener, move |gate, client| async move {
         if carry(&gate, &client, port).await.is_err() {
-            reset(&client);
+            reset(&client.stream);
         }
     })
 }
 
-async fn carry(gate: &Gate, client: &TcpStream, port: u16) -> io::Result<()> {
-    let (theirs, ours) = (client.peer_addr()?, client.local_addr()?);
+async fn carry(gate: &Gate, client: &Client, port: u16) -> io::Result<()> {
+    let (theirs, ours) = (client.peer, client.local);
     // The kernel's tables can skip a line while they change.
     let owner =
         tokio::task::spawn_blocking(move || (0..3).find_map(|_| owner_of(theirs, ours))).await?;
@@ -80,7 +89,9 @@ async fn carry(gate: &Gate, client: &TcpStream, port: u16) -> io::Result<()> {
             TcpSocket::from_std_stream(lock(&gate.maker).make(Socket::Client(address))?.into());
         if let Ok(server) = socket.connect((address, port).into()).await {
             server.set_nodelay(true)?;
-            return relay(&server, client, gate.sending.subscribe()).await;
+            let ends = Ends { jails: (address, port).into(), ours: server.local_addr()? };
+            client.slot.ends.get_or_init(|| ends);
+            return relay(gate, &client.slot, &server, &client.stream).await;
         }
     }
     Err(io::ErrorKind::ConnectionRefused.into())

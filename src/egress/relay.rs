@@ -1,43 +1,60 @@
-//! Moves bytes between two sockets inside the kernel.
+//! Moves bytes between two sockets, inside the kernel where a pipe can be had.
 
-use std::{cell::RefCell, io, os::fd::OwnedFd, time::Duration};
+use std::{cell::RefCell, io, os::fd::OwnedFd, pin::Pin, time::Duration};
 
 use rustix::{
     net::{Shutdown, shutdown},
     pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice},
 };
-use tokio::{io::Interest, net::TcpStream, sync::watch};
+use tokio::{
+    io::Interest,
+    net::TcpStream,
+    sync::OwnedSemaphorePermit,
+    time::{sleep, timeout},
+};
+
+use super::{gate::Gate, slots::Slot};
 
 const PIPE_SIZE: usize = 1 << 20;
 const SPARE_PIPES: usize = 4;
+const BUFFER_SIZE: usize = 32 << 10;
+/// A side that can no longer be written to may still have said something, such as why.
+const LAST_WORDS_TIME: Duration = Duration::from_secs(1);
+/// How often a half-closed connection is checked for having been closed.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 thread_local! {
     /// A connection has a pipe only while bytes are in it, so an idle one costs none.
-    static SPARE: RefCell<Vec<(OwnedFd, OwnedFd)>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Vec<Pipe>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Relays until both directions have ended. `sending` is dropped when the one from `near` has.
-pub async fn relay(
-    near: &TcpStream,
-    far: &TcpStream,
-    sending: watch::Receiver<()>,
-) -> io::Result<()> {
+type Direction<'a> = Pin<&'a mut (dyn Future<Output = io::Result<()>> + Send)>;
+
+/// Relays until both directions have ended, or until the jail has closed its end and all that it
+/// sent is passed on. `near` leads to the jail.
+pub async fn relay(gate: &Gate, slot: &Slot, near: &TcpStream, far: &TcpStream) -> io::Result<()> {
+    // If this task is aborted, the far side must not take a part of the stream for the whole.
+    reset(far);
     let outward = async {
-        let _sending = sending;
-        pump(near, far).await
+        pump(gate, near, far).await?;
+        rustix::net::sockopt::set_socket_linger(far, None)?;
+        slot.mark_sent();
+        Ok(())
     };
-    let inward = pump(far, near);
+    let inward = pump(gate, far, near);
     tokio::pin!(outward, inward);
-    // A side that can no longer be written to may still have said something, such as why.
-    let last_words = Duration::from_secs(1);
-    let (first, other): (_, std::pin::Pin<&mut (dyn Future<Output = io::Result<()>> + Send)>) = tokio::select! {
+    let (first, other): (_, Direction) = tokio::select! {
         result = &mut outward => (result, inward),
         result = &mut inward => (result, outward),
     };
     let result = match first {
-        Ok(()) => other.await,
+        Ok(()) => tokio::select! {
+            biased;
+            result = other => result,
+            () = abandoned(gate, slot) => Ok(()),
+        },
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            tokio::time::timeout(last_words, other).await.ok();
+            timeout(LAST_WORDS_TIME, other).await.ok();
             Err(error)
         }
         Err(error) => Err(error),
@@ -45,32 +62,32 @@ pub async fn relay(
     result.inspect_err(|_| reset(far))
 }
 
+/// Waits until the jail has closed its end, and nothing of the jail's is left to pass on.
+async fn abandoned(gate: &Gate, slot: &Slot) {
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        if slot.has_sent_all() && slot.ends.get().is_some_and(|&ends| gate.is_closed_in_jail(ends))
+        {
+            return;
+        }
+    }
+}
+
 /// Makes the peer see a reset rather than a clean end when the socket is dropped.
 pub fn reset(stream: &TcpStream) {
     rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO)).ok();
 }
 
-async fn pump(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
-    let flags = SpliceFlags::MOVE | SpliceFlags::NONBLOCK;
+async fn pump(gate: &Gate, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
     loop {
         from.readable().await?;
-        let (outlet, inlet) = SPARE.with_borrow_mut(Vec::pop).map_or_else(new_pipe, Ok)?;
-        let filled = from
-            .try_io(Interest::READABLE, || Ok(splice(from, None, &inlet, None, PIPE_SIZE, flags)?));
-        let mut left = *filled.as_ref().unwrap_or(&0);
-        while left > 0 {
-            let drain = || Ok(splice(&outlet, None, to, None, left, flags)?);
-            left -= to
-                .async_io(Interest::WRITABLE, drain)
-                .await
-                .map_err(|_| io::ErrorKind::BrokenPipe)?;
-        }
-        SPARE.with_borrow_mut(|spare| {
-            spare.extend((spare.len() < SPARE_PIPES).then_some((outlet, inlet)))
-        });
-        match filled {
+        let moved = match Pipe::take(gate) {
+            Some(pipe) => pipe.splice_once(from, to).await,
+            None => copy_once(from, to).await,
+        };
+        match moved {
             Ok(0) => {
-                // A peer that is gone already needs no word of the end.
+                // This fails only if the peer is gone already.
                 shutdown(to, Shutdown::Write).ok();
                 return Ok(());
             }
@@ -80,9 +97,53 @@ async fn pump(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
     }
 }
 
-fn new_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (outlet, inlet) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-    // Past the user's quota the pipe stays small, and only slower.
-    fcntl_setpipe_size(&inlet, PIPE_SIZE).ok();
-    Ok((outlet, inlet))
+/// Passes on what `from` has now, and gives its length. A failure of `to` is `BrokenPipe`.
+async fn copy_once(from: &TcpStream, to: &TcpStream) -> io::Result<usize> {
+    let mut buffer = Vec::with_capacity(BUFFER_SIZE);
+    from.try_read_buf(&mut buffer)?;
+    let mut left = &buffer[..];
+    while !left.is_empty() {
+        let write = || Ok(rustix::net::send(to, left, rustix::net::SendFlags::NOSIGNAL)?);
+        let written = to.async_io(Interest::WRITABLE, write).await;
+        left = &left[written.map_err(|_| io::ErrorKind::BrokenPipe)?..];
+    }
+    Ok(buffer.len())
+}
+
+struct Pipe {
+    outlet: OwnedFd,
+    inlet: OwnedFd,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Pipe {
+    /// An empty pipe, unless descriptors are short.
+    fn take(gate: &Gate) -> Option<Self> {
+        SPARE.with_borrow_mut(Vec::pop).or_else(|| {
+            let permit = gate.slots.take_extras(2)?;
+            let (outlet, inlet) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+            // Past the user's quota the pipe stays small, and only slower.
+            fcntl_setpipe_size(&inlet, PIPE_SIZE).ok();
+            Some(Self { outlet, inlet, _permit: permit })
+        })
+    }
+
+    /// As [`copy_once`].
+    async fn splice_once(self, from: &TcpStream, to: &TcpStream) -> io::Result<usize> {
+        let flags = SpliceFlags::MOVE | SpliceFlags::NONBLOCK;
+        let fill = || Ok(splice(from, None, &self.inlet, None, PIPE_SIZE, flags)?);
+        let filled = from.try_io(Interest::READABLE, fill);
+        let mut left = *filled.as_ref().unwrap_or(&0);
+        while left > 0 {
+            let drain = || Ok(splice(&self.outlet, None, to, None, left, flags)?);
+            let drained = to.async_io(Interest::WRITABLE, drain).await;
+            left -= drained.map_err(|_| io::ErrorKind::BrokenPipe)?;
+        }
+        SPARE.with_borrow_mut(|spare| {
+            if spare.len() < SPARE_PIPES {
+                spare.push(self);
+            }
+        });
+        filled
+    }
 }

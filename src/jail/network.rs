@@ -32,6 +32,8 @@ pub enum Socket {
     Dns,
     /// Receives the kernel's answer to each connection that nothing listens for.
     Resets,
+    /// Answers questions about the jail's TCP sockets.
+    Diagnostics,
 }
 
 /// Init's end. It answers with the socket, or with an errno.
@@ -84,6 +86,11 @@ pub(super) fn make(socket: Socket) -> io::Result<OwnedFd> {
             report_destinations(&fd)?;
             net::bind(&fd, &SocketAddr::new(any, 53))?;
             fd
+        }
+        Socket::Diagnostics => {
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            let protocol = Some(net::netlink::SOCK_DIAG);
+            net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, protocol)?
         }
         Socket::Resets => {
             let fd = open(any, SocketType::RAW, Some(ipproto::TCP))?;

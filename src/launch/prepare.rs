@@ -66,7 +66,7 @@ pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
     let &Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview } =
         inputs;
     let command = request.command;
-    let network = egress::Prepared::new(&policy.network, outline.has_own_network, &host.variables)?;
+    let network = egress::Prepared::new(policy, outline.has_own_network, &host.variables)?;
     let (broker, stand_ins) = Broker::load(host, policy, taint, command, is_preview)?;
     let (overrides, stand_ins) = (&request.overrides, &stand_ins);
     let to_plan = plan::Request { id, outline, taint, command, overrides, stand_ins, in_cgroup };

@@ -33,9 +33,7 @@ pub fn run(
 
     // Init is forked before any secret is fetched. It makes the namespaces while we plan.
     let mut config = InitConfig::new(outline)?;
-    config.sockets =
-        egress::Prepared::new(&policy.network, outline.has_own_network, &Default::default())?
-            .sockets;
+    config.sockets = egress::sockets_needed(&policy.network, outline.has_own_network);
     config.terminal = terminal.as_ref().map(Terminal::wanted);
     config.keep_fds = request.keep_fds;
     config.cgroup = cgroup.as_ref().map(Cgroup::procs_file);
@@ -50,6 +48,7 @@ pub fn run(
     let inputs =
         Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview };
     let Prepared { network, broker, plan } = prepare(&inputs)?;
+    let network = network.listen()?;
 
     let run = supervisor::Run {
         host,

@@ -19,8 +19,8 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    egress::live_policy::Approval,
     ipc::channel::{self, Channel},
-    policy::{hosts::HostPattern, network::Published},
     records::Record,
 };
 
@@ -28,13 +28,6 @@ use crate::{
 pub enum ControlRequest {
     Allow(Approval),
     Stop,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Approval {
-    pub hosts: Vec<HostPattern>,
-    pub publish: Vec<Published>,
-    pub host_ports: Vec<u16>,
 }
 
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -10,18 +10,14 @@ use rustix::net::{SocketFlags, accept_with};
 
 use super::{
     context::Run,
-    control::{self, Approval, ControlRequest, Reply},
+    control::{self, ControlRequest, Reply},
 };
 use crate::{
-    egress::Egress,
+    egress::{Egress, live_policy::LivePolicy},
     explain::{Answer, Explainer, Question},
     ipc::channel::Channel,
     plan::view::Service,
-    policy::{
-        network::{Effect, HostRule, Mode, Network},
-        source::{Source, Sourced},
-    },
-    records::{Record, event::Event},
+    records::Record,
     slurm::broker::{self, config::BrokerConfig},
     sys::{events::wait_readable, helper::Helper},
 };
@@ -39,7 +35,6 @@ enum Origin {
 pub struct RequestServer<'a> {
     run: &'a Run<'a>,
     record: &'a Record,
-    network: Network,
     listeners: Vec<(Origin, OwnedFd)>,
     waiting: VecDeque<(Origin, OwnedFd)>,
     slurm_listener: Option<Helper>,
@@ -48,14 +43,7 @@ pub struct RequestServer<'a> {
 impl<'a> RequestServer<'a> {
     pub fn new(run: &'a Run<'a>, record: &'a Record, control: Option<OwnedFd>) -> Self {
         let listeners = control.map(|fd| (Origin::User, fd)).into_iter().collect();
-        Self {
-            run,
-            record,
-            network: run.policy.network.clone(),
-            listeners,
-            waiting: VecDeque::new(),
-            slurm_listener: None,
-        }
+        Self { run, record, listeners, waiting: VecDeque::new(), slurm_listener: None }
     }
 
     pub fn open(&mut self, service: Service, listener: OwnedFd) {
@@ -88,7 +76,7 @@ impl<'a> RequestServer<'a> {
             match caller {
                 _ if !is_ready(&caller.1) => self.waiting.push_back(caller),
                 (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), egress),
-                (Origin::Jail(_), fd) => self.explain(&fd.into()),
+                (Origin::Jail(_), fd) => self.explain(&fd.into(), &egress.policy),
             }
         }
         for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
@@ -116,13 +104,13 @@ impl<'a> RequestServer<'a> {
         is_stopped
     }
 
-    fn explain(&self, caller: &Channel<Result<Answer, String>, Question>) {
+    fn explain(&self, caller: &Channel<Result<Answer, String>, Question>, network: &LivePolicy) {
         let Ok((question, _)) = caller.receive() else { return };
         let Run { host, policy, plan, broker, .. } = self.run;
         let explainer = Explainer {
             host,
             policy,
-            network: &self.network,
+            network: &network.now(),
             plan,
             broker,
             inside: Some(self.record.summary().refused),
@@ -138,62 +126,19 @@ impl<'a> RequestServer<'a> {
         }
     }
 
-    fn obey(&mut self, caller: &Channel<Reply, ControlRequest>, egress: &mut Egress) -> bool {
+    fn obey(&self, caller: &Channel<Reply, ControlRequest>, egress: &mut Egress) -> bool {
         let Ok((request, proof)) = caller.receive() else { return false };
         let reply = match &request {
             _ if !control::is_authorised(proof, self.record) => {
                 Err("a jail cannot be changed from inside one".into())
             }
-            ControlRequest::Allow(approval) => self.approve(approval, egress),
+            ControlRequest::Allow(approval) => {
+                egress.approve(approval).map_err(|error| error.to_string())
+            }
             ControlRequest::Stop => Ok(()),
         };
         // The caller may have left.
         caller.send(&reply, None).ok();
         reply.is_ok() && matches!(request, ControlRequest::Stop)
-    }
-
-    fn approve(&mut self, approval: &Approval, egress: &mut Egress) -> Reply {
-        let (mut network, source) = (self.network.clone(), Source::user("jails allow"));
-        match network.mode.value {
-            _ if self.run.policy.site.is_offline => {
-                return Err("this site allows no network".into());
-            }
-            Mode::Host => return Err("it has the host's network already".into()),
-            _ if !self.run.plan.kernel.has_own_network => {
-                return Err("it has no network of its own; see `agent-sandbox doctor`".into());
-            }
-            Mode::None if !approval.hosts.is_empty() => {
-                return Err(
-                    "it was started with no network; start it again with --network allowlist"
-                        .into(),
-                );
-            }
-            _ => {}
-        }
-        for pattern in &approval.hosts {
-            network.with_rule(pattern).transpose().map_err(|refusal| refusal.to_string())?;
-            network.rules.push(HostRule {
-                pattern: pattern.clone(),
-                effect: Effect::Allow,
-                source: source.clone(),
-            });
-        }
-        for &value in &approval.host_ports {
-            network.check_host_port(value).map_err(|refusal| refusal.to_string())?;
-            network.host_ports.push(Sourced { value, source: source.clone() });
-        }
-        network.publish.extend(
-            approval.publish.iter().map(|&value| Sourced { value, source: source.clone() }),
-        );
-        egress.amend(&network)?;
-        self.network = network;
-        let hosts = approval.hosts.iter().map(|host| format!("allow {host}"));
-        let publish = approval.publish.iter().map(|ports| format!("publish {ports}"));
-        let rules = hosts
-            .chain(publish)
-            .chain(approval.host_ports.iter().map(|port| format!("host-port {port}")))
-            .collect();
-        self.record.write(Event::Approved { rules });
-        Ok(())
     }
 }

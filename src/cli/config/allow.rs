@@ -6,7 +6,11 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{is_attended, registries};
+use super::{
+    is_attended,
+    refusals::{Refusals, is_worth_offering},
+    registries,
+};
 use crate::{
     cli::{
         explain::work_out,
@@ -14,22 +18,16 @@ use crate::{
         output::{Outcome, outside_only},
     },
     config::{self, edit, options::Options},
+    egress::live_policy::Approval,
     explain::Question,
     host::{Host, project::Project},
-    policy::{
-        Policy,
-        hosts::{self, HostPattern},
-    },
+    policy::{Policy, hosts::HostPattern},
     records::store::Store,
-    supervisor::{
-        confirms,
-        control::{Approval, ControlRequest},
-    },
+    supervisor::{confirms, control::ControlRequest},
     text::{say, shown},
 };
 
-/// How many of the project's latest runs count as lately, and how many hosts are offered at once.
-const RUNS: usize = 10;
+/// How many hosts are offered at once.
 const OFFERED: usize = 20;
 
 #[derive(clap::Args)]
@@ -134,22 +132,13 @@ impl Allow {
         store: &Store,
         project: Option<&Path>,
     ) -> Result<Vec<String>, u8> {
-        let runs = store.ids().into_iter().take(500).flat_map(|id| store.summary(&id));
-        let runs = runs
-            .filter(|run| project.is_none_or(|project| Path::new(&run.start.project) == project))
-            .take(RUNS);
-        let refused = runs
-            .flat_map(|run| run.refused)
-            .filter(|refused| !refused.quiet)
-            .filter_map(|refused| refused.allow?.parse().ok());
-        let is_shut = |pattern: &HostPattern| {
-            let asked = hosts::Host::with_port(&pattern.to_string());
-            asked.is_ok_and(|(host, port)| {
-                policy.network.decide(&host, port.unwrap_or(443)).is_err()
-            })
-        };
-        let mut offered: BTreeSet<HostPattern> =
-            refused.filter(is_shut).collect::<BTreeSet<_>>().into_iter().take(OFFERED).collect();
+        let Refusals { rules, full_records } = Refusals::read(store, project);
+        for id in full_records {
+            say(format_args!("the record of run {id} is full, so it may lack some refusals"));
+        }
+        let mut worth_offering =
+            rules.iter().filter(|rule| is_worth_offering(rule, &policy.network));
+        let mut offered: BTreeSet<_> = worth_offering.by_ref().take(OFFERED).cloned().collect();
         if offered.is_empty() {
             say("nothing to allow: the latest runs were refused no host that is still closed");
             return Err(0);
@@ -164,6 +153,14 @@ impl Allow {
                     .map(|pattern| format!("\n{pattern} (your package managers will need it too)")),
             );
             offered.extend(registries);
+        }
+        match worth_offering.count() {
+            0 => {}
+            rest => {
+                text += &format!(
+                    "\n{rest} more are not offered now; `agent-sandbox jails log` lists them"
+                )
+            }
         }
         say(format_args!("refused lately (the jailed command chose these, so check each):{text}"));
         match self.yes || (is_attended() && confirms("allow these from now on? [y/N]")) {

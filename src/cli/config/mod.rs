@@ -2,6 +2,7 @@
 
 mod allow;
 mod import;
+mod refusals;
 mod registries;
 
 use std::{error::Error, fmt::Write, io::IsTerminal, path::PathBuf};

@@ -1,0 +1,69 @@
+//! Accepts a listener's connections, as many as there are slots for.
+
+use std::{
+    io,
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{io::unix::AsyncFd, net::TcpStream};
+
+use super::{gate::Gate, jail_sockets::Ends, relay::reset, slots::Slot};
+use crate::sys::{lock, net::watch_listener};
+
+/// How long to wait after a failure, as when the whole host is out of descriptors.
+const RETRY_DELAY: Duration = Duration::from_millis(50);
+
+const DROPPED: &str = "to make room, a connection that the jail had closed was ended before its \
+                       server had finished with it";
+
+pub struct Client {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+    pub slot: Arc<Slot>,
+}
+
+/// Serves each connection of a listener in a task of its own.
+pub fn accept<F: Future<Output = ()> + Send + 'static>(
+    gate: Arc<Gate>,
+    listener: TcpListener,
+    serve: impl Fn(Arc<Gate>, Client) -> F + Send + 'static,
+) -> io::Result<()> {
+    let listener = watch_listener(listener)?;
+    tokio::spawn(async move {
+        loop {
+            match admit(&gate, &listener).await {
+                Ok(Some(client)) => client.slot.clone().spawn(serve(gate.clone(), client)),
+                // The search for a slot takes milliseconds, so let the open connections move.
+                Ok(None) => tokio::task::yield_now().await,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(_) => tokio::time::sleep(RETRY_DELAY).await,
+            }
+        }
+    });
+    Ok(())
+}
+
+/// The next connection, or `None` if there was no slot for it and it was reset.
+async fn admit(gate: &Gate, listener: &AsyncFd<TcpListener>) -> io::Result<Option<Client>> {
+    let mut ready = listener.readable().await?;
+    let _admission = gate.slots.admission.lock().await;
+    let accepted = ready.try_io(|listener| listener.get_ref().accept());
+    let (stream, peer) = accepted.map_err(|_| io::ErrorKind::WouldBlock)??;
+    stream.set_nonblocking(true)?;
+    stream.set_nodelay(true)?;
+    let (local, stream) = (stream.local_addr()?, TcpStream::from_std(stream)?);
+
+    let host_at = |address: SocketAddr| lock(&gate.names).host_at(address.ip());
+    let on_loss =
+        |Ends { ours, .. }| gate.ledger.over_limit(&host_at(ours), Some(ours.port()), DROPPED);
+    let Some(slot) = gate.slots.take(|ends| gate.is_closed_in_jail(ends), on_loss).await else {
+        let reason = gate.slots.capacity.connections_reason();
+        gate.ledger.over_limit(&host_at(local), Some(local.port()), &reason);
+        reset(&stream);
+        return Ok(None);
+    };
+    Ok(Some(Client { stream, peer, local, slot }))
+}

@@ -1,0 +1,42 @@
+//! Why a jail's network cannot be set up, or widened.
+
+use std::io;
+
+use crate::policy::network::Refusal;
+
+#[derive(Debug, thiserror::Error)]
+pub enum EgressError {
+    #[error(
+        "cannot publish on the host's port {0}: {1}; choose another, as in --publish HOST_PORT:{2}"
+    )]
+    Publish(u16, io::Error, u16),
+    #[error("port {0} is both published and a host port, which would be a loop; choose one")]
+    Loop(u16),
+    #[error("ports cannot be forwarded on a host without network namespaces; use --network host")]
+    NoNamespace,
+    #[error(
+        "${0} is not a proxy that can be used; write it as http://[USER:PASSWORD@]HOST:PORT, or unset it"
+    )]
+    Proxy(&'static str),
+}
+
+/// Why a running jail takes no approval. "It" is the jail, which the caller names.
+#[derive(Debug, thiserror::Error)]
+pub enum ApprovalError {
+    #[error("this site allows no network")]
+    SiteOffline,
+    #[error("it has the host's network already")]
+    HostNetwork,
+    #[error("it has no network of its own; see `agent-sandbox doctor`")]
+    NoNamespace,
+    #[error("it was started with no network; start it again with --network allowlist")]
+    NoNetwork,
+    #[error("{0}")]
+    Refused(Refusal),
+    #[error("cannot take port {0} in the jail: {1}")]
+    HostPort(u16, io::Error),
+    #[error(transparent)]
+    Publish(#[from] EgressError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}

@@ -1,0 +1,54 @@
+//! Network calls that neither std nor rustix offers.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    net::{IpAddr, TcpListener},
+    os::fd::{AsFd, AsRawFd},
+};
+
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, sendmsg,
+};
+use tokio::io::{Interest, unix::AsyncFd};
+
+/// Lets a task wait for a listener's next connection without accepting it.
+pub fn watch_listener(listener: TcpListener) -> io::Result<AsyncFd<TcpListener>> {
+    // SAFETY: A `TcpListener` owns one descriptor for all its life. No caller replaces the listener.
+    Ok(unsafe { AsyncFd::register_with_interest(listener, Interest::READABLE) }?)
+}
+
+/// The addresses of this host's interfaces.
+pub fn own_addresses() -> io::Result<Vec<IpAddr>> {
+    let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+        let address = interface.address?;
+        let four = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
+        four.or_else(|| address.as_sockaddr_in6().map(|address| address.ip().into()))
+    });
+    Ok(addresses.collect())
+}
+
+/// Receives one datagram on an IPv4 socket with `IP_PKTINFO`, and sends back what `answer` gives.
+/// The reply comes from the address that the client asked, since clients accept no other.
+pub fn answer_datagram(
+    socket: impl AsFd,
+    answer: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+) -> io::Result<()> {
+    let (fd, flags) = (socket.as_fd().as_raw_fd(), MsgFlags::empty());
+    let mut datagram = [0; 1500];
+    let mut space = nix::cmsg_space!(libc::in_pktinfo);
+    let mut buffers = [IoSliceMut::new(&mut datagram)];
+    let received = recvmsg::<SockaddrIn>(fd, &mut buffers, Some(&mut space), flags)?;
+    let (length, client) = (received.bytes, received.address);
+    let asked = received.cmsgs()?.find_map(|message| match message {
+        ControlMessageOwned::Ipv4PacketInfo(info) => {
+            Some(libc::in_pktinfo { ipi_spec_dst: info.ipi_addr, ..info })
+        }
+        _ => None,
+    });
+    if let (Some(reply), Some(asked)) = (answer(&datagram[..length]), asked) {
+        let from = [ControlMessage::Ipv4PacketInfo(&asked)];
+        // A reply that cannot be sent is lost like any datagram.
+        sendmsg(fd, &[IoSlice::new(&reply)], &from, flags, client.as_ref()).ok();
+    }
+    Ok(())
+}
