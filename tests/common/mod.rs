@@ -16,10 +16,12 @@ mod namespaces;
 mod old_kernel;
 mod process;
 mod terminal;
+pub mod tls;
 mod tools;
 mod world;
 
 pub use cases::{Case, Need, landlock_abi, run_cases, run_prepared_cases};
+pub use namespaces::SERVER_ADDRESS;
 pub use process::{Outcome, Run, Running, wait_until};
 pub use terminal::Terminal;
 pub use tools::SYSTEM_PATH;

@@ -6,6 +6,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <netdb.h>
+#include <poll.h>
 #include <signal.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -111,6 +113,84 @@ static long listen_on(char **a) {
     return with_address(a[0], bind_and_listen) < 0 ? -1 : hold(a);
 }
 
+// Servers, each given as a host and a port. A name that does not resolve gives ENOENT.
+
+static struct addrinfo *resolve(const char *host, const char *port) {
+    struct addrinfo *found, hints = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
+    if (!getaddrinfo(host, port, &hints, &found)) return found;
+    errno = ENOENT;
+    return NULL;
+}
+
+static int connect_to_server(const struct addrinfo *server) {
+    int fd = server ? socket(AF_INET, SOCK_STREAM, 0) : -1;
+    return fd < 0 || connect(fd, server->ai_addr, server->ai_addrlen) ? -1 : fd;
+}
+
+// Looks up 1.DOMAIN to COUNT.DOMAIN, says `more` at each thousand, and gives the last one's result.
+static long look_up_names(char **a) {
+    struct addrinfo *found = NULL;
+    for (unsigned long i = 1; i <= number(a[1]); i++) {
+        char name[300];
+        snprintf(name, sizeof name, "%lu.%s", i, a[0]);
+        if (i % 1000 == 0) puts("more");
+        if (found) freeaddrinfo(found);
+        found = resolve(name, NULL);
+    }
+    return found ? 0 : -1;
+}
+
+// Sends its input and then half-closes, and prints what the server sends until that closes.
+static long relay(char **a) {
+    int fd = connect_to_server(resolve(a[0], a[1]));
+    struct pollfd ends[] = {{.fd = 0, .events = POLLIN}, {.fd = fd, .events = POLLIN}};
+    char buffer[4096];
+    while (fd >= 0 && poll(ends, 2, -1) > 0) {
+        if (ends[1].revents) {
+            long length = read(fd, buffer, sizeof buffer);
+            if (length <= 0 || write(1, buffer, length) < 0) return length ? -1 : 0;
+        } else {
+            long length = read(0, buffer, sizeof buffer);
+            if (length > 0 && send(fd, buffer, length, MSG_NOSIGNAL) < 0) return -1;
+            if (length <= 0) {
+                shutdown(fd, SHUT_WR);
+                ends[0].fd = -1;
+            }
+        }
+    }
+    return -1;
+}
+
+// COUNT times: connects, sends TEXT, and closes. Without TEXT it sends until nothing more is taken.
+static long abandon_connections(char **a) {
+    static char filler[1 << 16];
+    struct addrinfo *server = resolve(a[0], a[1]);
+    for (unsigned long i = 0; i < number(a[2]); i++) {
+        struct pollfd end = {.fd = connect_to_server(server), .events = POLLOUT};
+        if (end.fd < 0) return -1;
+        if (a[3]) send(end.fd, a[3], strlen(a[3]), MSG_NOSIGNAL);
+        while (!a[3] && poll(&end, 1, 30) > 0)
+            if (send(end.fd, filler, sizeof filler, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) break;
+        close(end.fd);
+    }
+    return 0;
+}
+
+// Opens up to COUNT connections, each of which the server must greet. It then holds them, and gives
+// the first failure.
+static long hold_connections(char **a) {
+    struct addrinfo *server = resolve(a[0], a[1]);
+    int error = 0;
+    for (unsigned long i = 0; i < number(a[2]) && !error; i++) {
+        char byte;
+        int fd = connect_to_server(server);
+        if (fd < 0 || read(fd, &byte, 1) < 0) error = errno;
+    }
+    hold(a);
+    errno = error;
+    return error ? -1 : 0;
+}
+
 // System calls
 
 // An argument is a number, or else is passed as a string.
@@ -197,6 +277,10 @@ static const struct { const char *name; int arguments; long (*attempt)(char **);
     {"socket", 3, make_socket},
     {"hold", 0, hold},
     {"listen", 1, listen_on},
+    {"look-up-names", 2, look_up_names},
+    {"relay", 2, relay},
+    {"abandon-connections", 3, abandon_connections},
+    {"hold-connections", 3, hold_connections},
     {"syscall", 1, raw_call},
     {"clone", 1, clone_with_flags},
     {"terminal-ioctl", 1, ioctl_on_own_terminal},

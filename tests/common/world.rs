@@ -1,6 +1,7 @@
 //! One test's scratch home and project, and the commands that start in them.
 
 use std::ffi::OsStr;
+use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use std::{fs, io};
 use nix::unistd::{Gid, Uid, getegid, geteuid, setgid, setgroups, setsid, setuid};
 use tempfile::TempDir;
 
-use super::namespaces::Namespaces;
+use super::namespaces::{Namespaces, SERVER_ADDRESS};
 use super::process::Run;
 use super::{old_kernel, tools};
 
@@ -172,7 +173,30 @@ impl World {
     pub fn isolate_with_mounts(&mut self, binds: &[(&str, &str)]) {
         let binds: Vec<_> =
             binds.iter().map(|(from, at)| (self.path(from), self.path(at))).collect();
-        self.namespaces = Some(Namespaces::new(&binds));
+        self.namespaces = Some(Namespaces::new(&self.path("tools/bin/probe"), &binds));
+    }
+
+    /// The bind mounts under which the "host" finds these names, and no others, at the address of
+    /// [`Self::server`]. They go to `isolate_with_mounts`.
+    pub fn name_servers(&self, names: &[&str]) -> Vec<(&'static str, &'static str)> {
+        let lines = names.iter().map(|name| format!("{SERVER_ADDRESS} {name}\n"));
+        self.write("etc/hosts", format!("127.0.0.1 localhost\n{}", String::from_iter(lines)));
+        self.write("etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n");
+        self.mkdir("etc/empty");
+        let mut binds = vec![
+            ("etc/hosts", "/etc/hosts"),
+            ("etc/nsswitch.conf", "/etc/nsswitch.conf"),
+            // This daemon would look names up on the real network.
+            ("etc/empty", "/var/run/nscd"),
+        ];
+        binds.retain(|(_, at)| Path::new(at).exists());
+        binds
+    }
+
+    /// Listens in the isolated network, at an address that passes for a public one.
+    pub fn server(&self, port: u16) -> TcpListener {
+        let namespaces = self.namespaces.as_ref().expect("a server needs an isolated world");
+        namespaces.listen(&self.path("tools/bin/probe"), port)
     }
 
     /// A command outside the jail: run by the caller, in the project, in a POSIX session of its own.

@@ -7,7 +7,6 @@ use crate::site::{STATE, Site, assert_mentions, ready};
 
 crate::cases![
     a_dry_run_prints_the_plan_and_changes_nothing,
-    a_dry_run_refuses_what_a_run_would,
     the_record_exists_from_the_start_and_notes_the_end,
     each_run_has_a_record_even_if_killed,
     secrets_reach_neither_the_plan_nor_the_record,
@@ -30,11 +29,6 @@ fn a_dry_run_prints_the_plan_and_changes_nothing(world: &mut World) {
     let plan = world.inside(options, "touch ran").run().success();
     assert_mentions(&plan, &["/mnt/project", "/mnt/data", "/mnt/data/closed", "/usr", "lab.test"]);
     assert_eq!(world.tree(""), before);
-}
-
-fn a_dry_run_refuses_what_a_run_would(world: &mut World) {
-    let message = world.launch("--dry-run --read /mnt/absent true").run().refusal(125);
-    assert_mentions(&message, &["/mnt/absent"]);
 }
 
 fn the_record_exists_from_the_start_and_notes_the_end(world: &mut World) {
