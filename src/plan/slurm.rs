@@ -11,16 +11,18 @@ use crate::{
     policy::{Backend, Policy, expand::Variables, files::Access, network::Mode},
 };
 
-/// Each leads to our client, which refuses the last ones.
+/// In a jail, each of these names leads to our client.
 pub const SLURM_COMMANDS: [&str; 17] = [
     "sbatch", "srun", "salloc", "squeue", "scancel", "scontrol", "sacct", "sstat", "sprio",
     "sinfo", "sshare", "sacctmgr", "sattach", "sbcast", "scrontab", "strigger", "scrun",
 ];
-/// How many of them are also covered where they are installed, for scripts that give the full path.
+/// How many of them, from the first, work through the broker. The client refuses the rest.
+const BROKERED: usize = 12;
+/// How many are also replaced where they are installed, for scripts that give the full path.
 const COVERED: usize = 6;
 
 const SYSTEM: [&str; 8] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/run/slurm"];
-/// Authentication, and the lookup of users.
+/// What `srun` needs to authenticate, and to look up users and hosts.
 const SOCKETS: [&str; 5] =
     ["/run/munge", "/run/slurm/sack.socket", "/run/nscd", "/var/lib/sss", "/run/systemd/resolve"];
 
@@ -33,12 +35,18 @@ pub fn ranks_dir(uid: u32) -> PathBuf {
 pub(super) fn add(context: &Context, view: &mut View) -> Result<Option<PathBuf>, PlanError> {
     let Context { host, policy, taint, identity, .. } = context;
     let enabled = &policy.slurm.enabled;
-    let path = host.variable("PATH").unwrap_or(crate::host::DEFAULT_PATH.as_ref());
-    let mut places =
-        std::env::split_paths(path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("sbatch"));
-    let found = places.find(|path| host.paths.exists(path) && taint.trusted(path).is_some());
-    let obstacle = match () {
-        _ if found.is_none() => Some("no sbatch is on PATH"),
+    let found = taint.find_program("sbatch");
+    let dir = found.as_deref().and_then(Path::parent);
+    // The broker runs the other commands from the same directory, outside the jail.
+    let has_tainted_command = |dir: &Path| {
+        let mut paths = SLURM_COMMANDS[..BROKERED].iter().map(|name| dir.join(name));
+        paths.any(|path| taint.check_program(&path).is_err())
+    };
+    let obstacle = match dir {
+        None => Some("no sbatch is on PATH"),
+        Some(dir) if has_tainted_command(dir) => Some(
+            "a jail could have written one of Slurm's commands beside sbatch; install them outside any project",
+        ),
         _ if identity.by_root => {
             Some("root's jail would be an administrator; run as an ordinary user")
         }
@@ -51,8 +59,7 @@ pub(super) fn add(context: &Context, view: &mut View) -> Result<Option<PathBuf>,
             format!("Slurm cannot be enabled: {obstacle}"),
         ));
     }
-    let (Some(dir), Ok(own)) = (found.as_deref().and_then(Path::parent), std::env::current_exe())
-    else {
+    let (Some(dir), Ok(own)) = (dir, std::env::current_exe()) else {
         return Ok(None);
     };
     for (index, name) in SLURM_COMMANDS.into_iter().enumerate() {
@@ -74,11 +81,12 @@ pub(super) fn add(context: &Context, view: &mut View) -> Result<Option<PathBuf>,
 }
 
 impl Plan {
-    /// The system, Slurm and the host's network, but no file of the user's and no `srun` at its own path.
+    /// A jail with the system, Slurm and the host's network, but none of the user's files. `srun` is
+    /// moved to another path, so that it cannot start itself again.
     pub fn for_srun(
         host: &Host,
         outline: &Outline,
-        users: &Policy,
+        policy: &Policy,
         clients: &Path,
         arguments: &[String],
         environment: Variables,
@@ -95,7 +103,7 @@ impl Plan {
             .map(Path::new)
             .chain(settings)
             .chain(prefix)
-            .chain(users.slurm.client_paths.iter().map(PathBuf::as_path));
+            .chain(policy.slurm.client_paths.iter().map(PathBuf::as_path));
         let sockets = SOCKETS.iter().map(|path| (Path::new(path), Access::Socket));
         let devices = ["/dev/null", "/dev/urandom"].map(|path| (Path::new(path), Access::Device));
         for (path, access) in read

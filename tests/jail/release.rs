@@ -25,6 +25,7 @@ crate::cases![
     a_payload_that_is_not_understood_is_refused: [USER],
     a_new_payload_carries_patterns_in_a_version_that_the_release_refuses: [USER],
     no_secret_is_in_a_payload: [USER],
+    a_slurm_command_that_a_jail_could_rewrite_is_never_run: [USER],
     the_nodes_rules_on_files_variables_and_hosts_apply_on_top: [USER],
     the_nodes_ceilings_tighten_a_jobs_defaults: [USER],
     the_nodes_ceilings_refuse_what_the_user_asked_for: [USER],
@@ -282,6 +283,19 @@ fn no_secret_is_in_a_payload(world: &mut World) {
     assert!(leaks.is_empty(), "{leaks:?}");
     let withheld = ["PASSED_TOKEN", "HEADER", "secrets.INLINE.command", "git.settings"];
     assert_mentions(&submitted.stderr, &withheld);
+}
+
+fn a_slurm_command_that_a_jail_could_rewrite_is_never_run(world: &mut World) {
+    world.script("tools/bin/sbatch", "cat");
+    world.script("tools/bin/sinfo", "echo ran");
+    assert_eq!(world.output("", "sinfo"), "ran");
+    std::fs::remove_file(world.path("tools/bin/sinfo")).unwrap();
+    world.script("project/sinfo", "echo ran");
+    world.link("tools/bin/sinfo", "/mnt/project/sinfo");
+    let client = "/run/agent-sandbox/bin/sinfo";
+    assert_mentions(&world.launch(client).run().refusal(1), &["slurm.enabled"]);
+    world.config("slurm.enabled = true");
+    assert_mentions(&world.launch(client).run().refusal(125), &["a jail could have written"]);
 }
 
 /// Restores the fixtures in a world whose `/etc` is the test's own.
