@@ -14,7 +14,7 @@ use crate::policy::{
     files::Home,
     network::Mode,
     seed::Seed,
-    slurm::{JobNetwork, Scope},
+    slurm::{JobNetwork, SlurmScope},
 };
 
 type Scalar<T> = Option<Spanned<T>>;
@@ -200,8 +200,8 @@ pub struct Limits {
 pub struct Slurm {
     #[schemars(with = "bool")]
     pub enabled: Scalar<bool>,
-    #[schemars(with = "Scope")]
-    pub scope: Scalar<Scope>,
+    #[schemars(with = "SlurmScope")]
+    pub scope: Scalar<SlurmScope>,
     #[schemars(with = "JobNetwork")]
     pub job_network: Scalar<JobNetwork>,
     /// In the site's file: further options, such as SPANK's. A final `=` means that one takes a value.
@@ -242,8 +242,8 @@ pub struct Enforce {
     pub network: Scalar<Mode>,
     #[schemars(with = "JobNetwork")]
     pub job_network: Scalar<JobNetwork>,
-    #[schemars(with = "Scope")]
-    pub slurm_scope: Scalar<Scope>,
+    #[schemars(with = "SlurmScope")]
+    pub slurm_scope: Scalar<SlurmScope>,
     #[schemars(with = "bool")]
     pub nested: Scalar<bool>,
     #[schemars(with = "bool")]

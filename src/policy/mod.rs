@@ -67,7 +67,7 @@ pub struct Draft {
     pub nested: Sourced<bool>,
     pub backend: Sourced<Backend>,
     pub limits: limits::Limits,
-    pub slurm: slurm::Slurm,
+    pub slurm: slurm::SlurmPolicy,
     pub site: Site,
     /// What the user should hear about the layers themselves.
     #[serde(skip)]

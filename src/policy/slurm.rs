@@ -8,10 +8,10 @@ use super::source::Sourced;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Slurm {
+pub struct SlurmPolicy {
     /// Unset: where it is installed, unless there is no network.
     pub enabled: Sourced<Option<bool>>,
-    pub scope: Sourced<Scope>,
+    pub scope: Sourced<SlurmScope>,
     pub job_network: Sourced<JobNetwork>,
     /// The site's own options, and whether each takes a value.
     pub options: BTreeMap<String, bool>,
@@ -38,7 +38,8 @@ pub struct Slurm {
     schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
-pub enum Scope {
+#[schemars(rename = "Scope")]
+pub enum SlurmScope {
     Jail,
     #[default]
     Project,

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::Path};
 use super::command::{Rewrite, SlurmCommand};
 use crate::{
     host::accounts::Account,
-    policy::slurm,
+    policy::slurm::SlurmScope,
     slurm::{Result, options::OptionTable, payload::context::JobContext, protocol::SlurmRequest},
     text::{say, shown},
 };
@@ -104,11 +104,11 @@ impl JobFilter<'_> {
                 continue;
             };
             let is_inside = match self.context.policy.slurm.scope.value {
-                slurm::Scope::Jail => Path::new(directory) == self.context.job_dir,
-                slurm::Scope::Project => {
+                SlurmScope::Jail => Path::new(directory) == self.context.job_dir,
+                SlurmScope::Project => {
                     Path::new(directory).parent() == self.context.job_dir.parent()
                 }
-                slurm::Scope::User => true,
+                SlurmScope::User => true,
             };
             if is_inside {
                 jobs.whole.extend(job_of(whole));

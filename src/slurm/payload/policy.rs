@@ -156,7 +156,7 @@ wire_struct! {
 
 wire_struct! {
     #[serde(default)]
-    Slurm for slurm::Slurm {
+    Slurm for slurm::SlurmPolicy {
         enabled: Sourced<Option<bool>>,
         scope: Sourced<Scope>,
         job_network: Sourced<JobNetwork>,
@@ -167,7 +167,7 @@ wire_struct! {
     }
 }
 
-wire_enum! { Scope for slurm::Scope { Jail = "jail", Project = "project", User = "user" } }
+wire_enum! { Scope for slurm::SlurmScope { Jail = "jail", Project = "project", User = "user" } }
 wire_enum! { JobNetwork for slurm::JobNetwork { Inherit = "inherit", Host = "host" } }
 
 wire_struct! {
