@@ -1,11 +1,15 @@
 //! The seccomp filters, as the kernel applies them.
 //!
 //! Refused calls get arguments that the kernel itself would reject with another errno. So the
-//! answer is the filter's, and a call that slipped through would do nothing.
+//! answer is the filter's, and a call that slipped through would do nothing. The tables
+//! check that, by making each refused call with no jail too.
+//!
+//! `pivot_root`, `move_mount`, `fsopen` and `open_by_handle_at` have no such arguments, because
+//! some kernels check for a capability first. `tests/seccomp.rs` covers them, and unknown calls.
 
 use libc::*;
 
-use crate::common::{Run, World};
+use crate::common::{Caller, Run, World};
 use crate::site::Site;
 
 crate::cases![
@@ -13,7 +17,7 @@ crate::cases![
     no_namespace_can_be_made_or_joined,
     mounts_are_refused,
     risky_kernel_interfaces_are_refused,
-    unfilterable_and_unknown_calls_seem_not_to_exist,
+    unfilterable_calls_seem_not_to_exist,
     only_ordinary_sockets_can_be_made,
     nothing_can_be_typed_into_a_terminal,
     strict_also_refuses_inspection_and_fileless_programs,
@@ -33,6 +37,25 @@ fn check_both_filters(world: &World, table: &[(String, &str)]) {
     FILTERS.iter().for_each(|options| check(world, options, table));
 }
 
+/// Checks that each line gives `errno` in a jail, and something else outside.
+#[track_caller]
+fn check_refused(world: &World, errno: &str, lines: &[String]) {
+    check_both_filters(world, &Vec::from_iter(lines.iter().map(|line| (line.clone(), errno))));
+    // Only an ordinary user is without capabilities outside, as a jail is.
+    if world.caller != Caller::Ordinary || is_filtered_outside() {
+        return;
+    }
+    for line in lines {
+        let outside = world.outside(&format!("probe {line}")).run().success();
+        assert_ne!(outside, errno, "probe {line} is refused with no jail too");
+    }
+}
+
+/// A container's own filter refuses many of the same calls.
+fn is_filtered_outside() -> bool {
+    !std::fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0")
+}
+
 fn call(number: c_long, arguments: &str) -> String {
     format!("syscall {number} {arguments}")
 }
@@ -45,64 +68,60 @@ fn a_filter_is_in_force(world: &mut World) {
 }
 
 fn no_namespace_can_be_made_or_joined(world: &mut World) {
-    let mut table = vec![
-        (format!("clone {CLONE_FS}"), "ok"),
-        (call(SYS_unshare, &CLONE_FS.to_string()), "ok"),
-        (call(SYS_setns, "-1 0"), "EPERM"),
-    ];
-    // Of these only a user namespace needs no capability, so it shows the filter at work.
-    for flags in [CLONE_NEWUSER, CLONE_NEWUSER | CLONE_NEWNS, CLONE_NEWNET, CLONE_NEWPID] {
-        table.push((format!("clone {flags}"), "EPERM"));
-        table.push((call(SYS_unshare, &flags.to_string()), "EPERM"));
+    check_both_filters(
+        world,
+        &[
+            (format!("clone {CLONE_FS}"), "ok"),
+            (call(SYS_unshare, &CLONE_FS.to_string()), "ok"),
+            (format!("clone {CLONE_NEWUSER}"), "EPERM"),
+            (call(SYS_unshare, &CLONE_NEWUSER.to_string()), "EPERM"),
+        ],
+    );
+    let mut lines = vec![call(SYS_setns, "-1 0")];
+    // The kernel rejects the second flag of each pair before it checks for a capability.
+    for flag in [CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWNET, CLONE_NEWPID] {
+        lines.push(format!("clone {}", flag | CLONE_SIGHAND));
+        lines.push(call(SYS_unshare, &(flag | CLONE_VFORK).to_string()));
     }
-    check_both_filters(world, &table);
+    check_refused(world, "EPERM", &lines);
 }
 
 fn mounts_are_refused(world: &mut World) {
-    check_both_filters(
-        world,
-        &[
-            (call(SYS_chdir, "0"), "EFAULT"),
-            (call(SYS_chroot, "0"), "EPERM"),
-            (call(SYS_mount, "0 0 0 0 0"), "EPERM"),
-            (call(SYS_umount2, "0 -1"), "EPERM"),
-            (call(SYS_pivot_root, "0 0"), "EPERM"),
-            (call(SYS_open_tree, "-1 0 0"), "EPERM"),
-            (call(SYS_move_mount, "-1 0 -1 0 -1"), "EPERM"),
-            (call(SYS_fsopen, "0 -1"), "EPERM"),
-            (call(SYS_mount_setattr, "-1 0 -1 0 0"), "EPERM"),
-        ],
-    );
+    check_both_filters(world, &[(call(SYS_chdir, "0"), "EFAULT")]);
+    let lines = [
+        call(SYS_chroot, "0"),
+        call(SYS_mount, "0 0 0 0 0"),
+        call(SYS_umount2, "0 -1"),
+        call(SYS_open_tree, "-1 0 0"),
+        call(SYS_mount_setattr, "-1 0 -1 0 0"),
+    ];
+    check_refused(world, "EPERM", &lines);
 }
 
 fn risky_kernel_interfaces_are_refused(world: &mut World) {
-    check_both_filters(
-        world,
-        &[
-            (call(SYS_personality, "0xffffffff"), "ok"),
-            (call(SYS_personality, &READ_IMPLIES_EXEC.to_string()), "EPERM"),
-            (call(SYS_bpf, "-1 0 0"), "EPERM"),
-            (call(SYS_keyctl, "-1"), "EPERM"),
-            (call(SYS_add_key, "0 0 0 0 0"), "EPERM"),
-            (call(SYS_request_key, "0 0 0 0"), "EPERM"),
-            (call(SYS_userfaultfd, "-1"), "EPERM"),
-            (call(SYS_open_by_handle_at, "-1 0 0"), "EPERM"),
-        ],
-    );
+    check_both_filters(world, &[(call(SYS_personality, "0xffffffff"), "ok")]);
+    let lines = [
+        call(SYS_personality, &READ_IMPLIES_EXEC.to_string()),
+        call(SYS_keyctl, "-1"),
+        call(SYS_add_key, "0 0 0 0 0"),
+        call(SYS_request_key, "0 0 0 0"),
+        call(SYS_userfaultfd, "-1"),
+    ];
+    check_refused(world, "EPERM", &lines);
+    // On older kernels a host that turns unprivileged BPF off gives EPERM for any arguments.
+    check_both_filters(world, &[(call(SYS_bpf, "-1 0 0"), "EPERM")]);
 }
 
-fn unfilterable_and_unknown_calls_seem_not_to_exist(world: &mut World) {
-    const X32: c_long = 0x4000_0000;
+/// A kernel that lacks a call gives the same answer, so nothing is asked of it here.
+fn unfilterable_calls_seem_not_to_exist(world: &mut World) {
     check_both_filters(
         world,
         &[
             (call(SYS_getpid, ""), "ok"),
-            (call(SYS_getpid | X32, ""), "ENOSYS"),
             (call(SYS_clone3, "0 0"), "ENOSYS"),
             (call(SYS_io_uring_setup, "0 0"), "ENOSYS"),
             (call(SYS_io_uring_enter, "-1"), "ENOSYS"),
             (call(SYS_io_uring_register, "-1"), "ENOSYS"),
-            (call(999, ""), "ENOSYS"),
         ],
     );
 }
@@ -116,14 +135,22 @@ fn only_ordinary_sockets_can_be_made(world: &mut World) {
             (socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, IPPROTO_TCP), "ok"),
             (socket(AF_INET, SOCK_DGRAM, 0), "ok"),
             (socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE), "ok"),
-            (socket(AF_VSOCK, SOCK_STREAM, 0), "EAFNOSUPPORT"),
-            (socket(AF_PACKET, SOCK_RAW, 0), "EAFNOSUPPORT"),
-            (socket(AF_ALG, SOCK_SEQPACKET, 0), "EAFNOSUPPORT"),
-            (socket(AF_NETLINK, SOCK_RAW, NETLINK_KOBJECT_UEVENT), "EPROTONOSUPPORT"),
-            (socket(AF_INET, SOCK_STREAM, IPPROTO_SCTP), "EPROTONOSUPPORT"),
-            (socket(AF_INET, SOCK_RAW, IPPROTO_ICMP), "EPERM"),
         ],
     );
+    // With this unknown flag the kernel gives EINVAL, whatever it supports and whoever asks.
+    let odd = |family, kind: c_int, protocol| socket(family, kind | 0x100, protocol);
+    let families = [
+        odd(AF_VSOCK, SOCK_STREAM, 0),
+        odd(AF_PACKET, SOCK_RAW, 0),
+        odd(AF_ALG, SOCK_SEQPACKET, 0),
+    ];
+    check_refused(world, "EAFNOSUPPORT", &families);
+    let protocols = [
+        odd(AF_NETLINK, SOCK_RAW, NETLINK_KOBJECT_UEVENT),
+        odd(AF_INET, SOCK_STREAM, IPPROTO_SCTP),
+    ];
+    check_refused(world, "EPROTONOSUPPORT", &protocols);
+    check_refused(world, "EPERM", &[odd(AF_INET, SOCK_RAW, IPPROTO_ICMP)]);
 }
 
 /// Unfiltered, these give success, EIO or ENOTTY on the probe's own terminal.
