@@ -1,33 +1,28 @@
 //! Decides what to write, from the host's file, the jail's, and the base that both started from.
 //! What a jail has changed is never replaced or removed.
 
-use std::{collections::BTreeMap, io, os::unix::fs::MetadataExt};
+use std::{collections::BTreeMap, io};
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{
     Seeding,
     document::{Format, merge},
+    file::Existing,
     filter::filter,
     hash,
-    manifest::{Base, Copied, Manifest},
+    manifest::{Base, Copied, Manifest, Version},
     report::{Report, list},
-    scrub::{Strictness, scrub},
     walk::{Entry, Walk},
     watch::{MISSING, Stamp, UNSETTLED},
 };
-use crate::{
-    sys::{dir::Dir, read::read_bounded},
-    text::hex,
-};
+use crate::sys::{dir::Dir, read::read_bounded};
 
 const LARGEST_SETTINGS: u64 = 128 << 20;
 /// Parsed, a crafted file takes many times its size.
 const LARGEST_JAILED_SETTINGS: u64 = 8 << 20;
-const LARGEST_FILE: u64 = 512 << 20;
 
-const CONFLICT: &str = "changed both on the host and in the jail; the jail's version stays, and \
+pub const CONFLICT: &str = "changed both on the host and in the jail; the jail's version stays, and \
                         the host's lies beside it as NAME.from-host";
 const LEFT_OUT: &str = "secrets are left out of the jail's settings; log in inside, or pass a \
                         variable with --env NAME";
@@ -54,55 +49,6 @@ impl Inside {
 }
 
 impl Walk<'_> {
-    pub fn copy_file(&mut self, entry: &Entry) {
-        self.update(&entry.path, entry.stamp, |walk, to| {
-            let content = walk.read(entry, LARGEST_FILE)?;
-            let content = match scrub(&content, Strictness::Prose) {
-                None => content,
-                Some(_) if content.contains(&0) => {
-                    walk.skip(&entry.path, "it holds a secret, and is not text");
-                    return None;
-                }
-                Some(clean) => {
-                    let host = walk.host_path(&entry.path);
-                    walk.remark("secrets are blanked out in the jail's copy of", host.display());
-                    clean
-                }
-            };
-            Some(walk.write_file(entry, to, &content))
-        });
-    }
-
-    fn write_file(&mut self, entry: &Entry, to: &str, content: &[u8]) -> io::Result<Base> {
-        let state = self.seeding.state;
-        let new = digest(content);
-        let old = match self.manifest.copies.get(to).map(|copied| &copied.base) {
-            Some(Base::File(old) | Base::Conversation(old)) => Some(old),
-            _ => None,
-        };
-        let mode = 0o600 | (entry.metadata.mode() & 0o100);
-        let write = |path: &str| {
-            state.write(path.as_ref(), content, mode)?;
-            // Agents tell the latest conversation by this time.
-            state.file(path.as_ref())?.set_modified(entry.metadata.modified()?)
-        };
-        match Inside::read(state, to, LARGEST_FILE)? {
-            Inside::File(inside) if inside == content || Some(&digest(&inside)) == old => {
-                if inside != content || state.stat(to.as_ref())?.st_mode & 0o100 != mode & 0o100 {
-                    write(to)?;
-                }
-            }
-            _ if old == Some(&new) => {}
-            Inside::Missing => write(to)?,
-            Inside::File(_) | Inside::Other => {
-                write(&format!("{to}.from-host"))?;
-                self.report.add(CONFLICT, format_args!("~/{to}"));
-            }
-        }
-        let is_conversation = self.source.seed.conversations.is_some();
-        Ok(if is_conversation { Base::Conversation(new) } else { Base::File(new) })
-    }
-
     /// Without an `entry`, the settings are just those that the seed sets.
     pub fn copy_settings(&mut self, path: &str, entry: Option<&Entry>, format: Format) {
         let (seeding, seed) = (self.seeding, self.source.seed);
@@ -133,17 +79,17 @@ impl Walk<'_> {
                 return Some(Err(error));
             }
             bases.insert(project, host);
-            Some(Ok(Base::Settings(bases)))
+            Some(Ok(Base::Settings(bases).into()))
         });
     }
 
     /// Calls `copy` unless the host's file is as it was. `copy` gives nothing if it skips the file;
     /// an earlier copy then stays.
-    fn update(
+    pub fn update(
         &mut self,
         path: &str,
         stamp: Stamp,
-        copy: impl FnOnce(&mut Self, &str) -> Option<io::Result<Base>>,
+        copy: impl FnOnce(&mut Self, &str) -> Option<io::Result<Version>>,
     ) {
         let (to, seed) = (self.destination(path), self.source.id);
         if let Some(copied) = self.manifest.copies.get_mut(&to) {
@@ -154,8 +100,10 @@ impl Walk<'_> {
         }
         match copy(self, &to) {
             None => {}
-            Some(Ok(base)) => {
-                self.manifest.copies.insert(to, Copied { seed, stamp, base, found: true });
+            Some(Ok(Version { base, progress })) => {
+                self.manifest
+                    .copies
+                    .insert(to, Copied { seed, stamp, base, progress, found: true });
             }
             Some(Err(error)) => self.failed(&to, &error),
         }
@@ -223,8 +171,8 @@ pub fn withdraw(seeding: &Seeding, manifest: &mut Manifest, unwalked: &[u64], re
         }
         let result = match (&copied.base, Format::of(to)) {
             (Base::Conversation(_), _) => return true,
-            (Base::File(old), _) => match Inside::read(state, to, LARGEST_FILE) {
-                Ok(Inside::File(inside)) if digest(&inside) == *old => state.remove(to.as_ref()),
+            (Base::File(old), _) => match Existing::at(state, to) {
+                Ok(Existing::File { digest, .. }) if digest == *old => state.remove(to.as_ref()),
                 _ => Ok(()),
             },
             (Base::Settings(bases), Some(format)) => {
@@ -253,8 +201,4 @@ fn withdraw_settings(state: &Dir, to: &str, format: Format, base: &Value) -> io:
         }
         None => Ok(()),
     }
-}
-
-fn digest(content: &[u8]) -> String {
-    hex(&Sha256::digest(content))
 }

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::watch::Stamp;
+use super::{append::Progress, watch::Stamp};
 use crate::sys::dir::Dir;
 
 const NAME: &str = "manifest.json";
@@ -32,6 +32,9 @@ pub struct Copied {
     /// Of the host's file.
     pub stamp: Stamp,
     pub base: Base,
+    /// Only for a long conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
     /// Whether this launch found the file on the host.
     #[serde(skip)]
     pub found: bool,
@@ -43,10 +46,23 @@ pub struct Copied {
 pub enum Base {
     /// The SHA-256 of the content.
     File(String),
-    /// The same, for a copy that outlives the host's file.
+    /// The same, for a copy that outlives the host's file. It is empty once the copy has been
+    /// appended to.
     Conversation(String),
     /// By project where the copy depends on it, else under the empty name.
     Settings(BTreeMap<String, Value>),
+}
+
+/// What is remembered of the version that was just copied.
+pub struct Version {
+    pub base: Base,
+    pub progress: Option<Progress>,
+}
+
+impl From<Base> for Version {
+    fn from(base: Base) -> Self {
+        Self { base, progress: None }
+    }
 }
 
 impl Manifest {

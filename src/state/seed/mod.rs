@@ -3,16 +3,20 @@
 //! A launch first checks the list of host paths that the last one looked at ([`watch`]), and is
 //! usually done. Otherwise it walks the seeds that changed ([`walk`], [`conversations`]), takes the
 //! secrets out ([`filter`], [`scrub`]), and compares host, private state and [`manifest`] to decide
-//! what to write ([`copy`]).
+//! what to write ([`copy`], [`file`]).
 
+mod append;
 mod conversations;
 mod copy;
 mod database;
 mod document;
+mod file;
 mod filter;
 mod manifest;
 mod report;
 mod scrub;
+mod staging;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod walk;
@@ -108,6 +112,7 @@ impl Seeding<'_> {
         let is_new = self.state.stat(MARKER.as_ref()).is_err();
         let mut manifest = if is_new { Manifest::default() } else { Manifest::load(self.ledger)? };
         let mut report = Report::default();
+        staging::remove_leftovers(self.state);
         let root = Dir::open("/".as_ref())?;
 
         let unchanged: Vec<u64> = unchanged.iter().map(|source| source.id).collect();

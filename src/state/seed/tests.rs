@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File, Permissions},
+    io::Write,
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -353,6 +354,140 @@ fn dated_conversations_of_other_projects_cost_a_warm_launch_nothing() {
         scene.settle();
         assert_eq!(scene.read(&format!("state/a/{path}")), content);
     }
+}
+
+const LONG_HOST: &str = "host/a/2025/01/01/long";
+const LONG_COPY: &str = "state/a/2025/01/01/long";
+const LONG_SIZE: u64 = 1 << 20;
+
+impl Scene {
+    /// Has a conversation of [`LONG_SIZE`] with a secret in it, and has copied it.
+    fn with_long_conversation() -> Self {
+        let scene =
+            Self::new("conversations = { layout = 'by-date', file = '*', directory = '/cwd' }");
+        let filler = format!("{}\n", "-".repeat(1023)).repeat(LONG_SIZE as usize / 1024);
+        scene.write(LONG_HOST, conversation("/lab/my-app") + "ghp_0123456789\n" + &filler);
+        scene.settle();
+        scene
+    }
+
+    fn append(&self, path: &str, text: &str) {
+        let mut file = File::options().append(true).open(self.path(path)).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+    }
+
+    /// The notices of a launch, which must read and write far less than the long conversation.
+    #[track_caller]
+    fn run_cheaply(&self) -> String {
+        let bytes_moved = || -> u64 {
+            let counts = fs::read_to_string("/proc/thread-self/io").unwrap();
+            let counts = counts.lines().filter_map(|line| line.split_once("char: "));
+            counts.map(|(_, count)| count.parse::<u64>().unwrap()).sum()
+        };
+        let before = bytes_moved();
+        let notices = self.run();
+        let moved = bytes_moved() - before;
+        assert!(moved > 0 && moved < LONG_SIZE / 3, "{moved} bytes");
+        notices
+    }
+
+    #[track_caller]
+    fn assert_is_clean_copy(&self, path: &str) {
+        let expected = self.read(LONG_HOST).replace("ghp_0123456789", "REDACTED-BY-AGENT-SANDBOX");
+        assert!(self.read(path) == expected);
+    }
+}
+
+#[test]
+fn a_line_added_to_a_long_conversation_costs_only_that_line() {
+    let scene = Scene::with_long_conversation();
+    for line in ["one\n", "use ghp_0123456789\n", "half a", " line\n"] {
+        scene.append(LONG_HOST, line);
+        assert_eq!(scene.run_cheaply(), "");
+        scene.assert_is_clean_copy(LONG_COPY);
+    }
+    let modified = |path| fs::metadata(scene.path(path)).unwrap().modified().unwrap();
+    assert_eq!(modified(LONG_COPY), modified(LONG_HOST));
+}
+
+#[test]
+fn a_secret_that_arrives_in_two_parts_is_blanked() {
+    let scene = Scene::with_long_conversation();
+    for part in ["use ghp_01", "23456789\n"] {
+        scene.append(LONG_HOST, part);
+        assert_eq!(scene.run(), "");
+    }
+    scene.assert_is_clean_copy(LONG_COPY);
+}
+
+#[test]
+fn a_long_conversation_that_was_rewritten_is_copied_again() {
+    let scene = Scene::with_long_conversation();
+    let edits: [fn(String) -> String; 3] = [
+        |text| text.replacen("no directory", "new headline", 1) + "more\n",
+        |text| format!("{}+{}", &text[..500_000], &text[500_001..]),
+        |text| text[..600_000].into(),
+    ];
+    for edit in edits {
+        scene.append(LONG_HOST, "line\n");
+        scene.settle();
+        scene.write(LONG_HOST, edit(scene.read(LONG_HOST)));
+        assert_eq!(scene.run(), "");
+        scene.assert_is_clean_copy(LONG_COPY);
+    }
+}
+
+#[test]
+fn a_long_conversation_that_both_sides_continue_keeps_both() {
+    let scene = Scene::with_long_conversation();
+    scene.append(LONG_HOST, "shared\n");
+    scene.run();
+    scene.append(LONG_COPY, "the jail's\n");
+    let jails = scene.read(LONG_COPY);
+    assert_eq!(scene.run(), "");
+    scene.append(LONG_HOST, "the host's\n");
+    assert!(scene.run().contains("from-host"));
+    scene.append(LONG_HOST, "the host's again\n");
+    assert!(scene.run_cheaply().contains("from-host"));
+    scene.assert_is_clean_copy(&format!("{LONG_COPY}.from-host"));
+    assert!(scene.read(LONG_COPY) == jails);
+}
+
+#[test]
+fn a_launch_that_was_killed_while_copying_leaves_no_conflict_and_no_litter() {
+    let scene = Scene::with_long_conversation();
+    scene.append(LONG_HOST, "one\ntwo\n");
+    scene.append(LONG_COPY, "one\nt");
+    scene.write("state/.seeding-0123", "part of another file");
+    assert_eq!(scene.run(), "");
+    scene.assert_is_clean_copy(LONG_COPY);
+    assert!(!scene.path("state/.seeding-0123").exists());
+}
+
+#[test]
+fn a_link_in_place_of_a_long_conversation_is_not_appended_to() {
+    let scene = Scene::with_long_conversation();
+    fs::rename(scene.path(LONG_COPY), scene.path("outside")).unwrap();
+    symlink(scene.path("outside"), scene.path(LONG_COPY)).unwrap();
+    scene.append(LONG_HOST, "more\n");
+    assert!(scene.run().contains("from-host"));
+    assert!(!scene.read("outside").ends_with("more\n"));
+}
+
+#[test]
+fn a_manifest_that_has_only_a_digest_is_continued() {
+    let scene = Scene::with_long_conversation();
+    let mut manifest = scene.json("ledger/manifest.json");
+    let copied = manifest["copies"]["a/2025/01/01/long"].as_object_mut().unwrap();
+    copied.remove("progress").unwrap();
+    let digest = crate::text::hex(&<sha2::Sha256 as sha2::Digest>::digest(scene.read(LONG_COPY)));
+    assert_eq!(copied["base"], json!({"conversation": digest}));
+    scene.write("ledger/manifest.json", manifest);
+    scene.append(LONG_HOST, "one\n");
+    assert_eq!(scene.run(), "");
+    scene.append(LONG_HOST, "two\n");
+    assert_eq!(scene.run_cheaply(), "");
+    scene.assert_is_clean_copy(LONG_COPY);
 }
 
 #[test]

@@ -34,7 +34,7 @@ pub fn stamp(metadata: &Metadata) -> Stamp {
 }
 
 /// Leaves out the device, whose number differs between the clients of one NFS server.
-fn identify(metadata: &Metadata) -> Stamp {
+pub fn identify(metadata: &Metadata) -> Stamp {
     let times = [metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec()];
     hash((metadata.ino(), metadata.size(), times))
 }
