@@ -17,11 +17,11 @@ use super::{
 use crate::{
     config::{self, Adjustments, NO_PROJECT, options::Options},
     frontends::api::{
-        http::{self, Server, token::Token},
+        execution_spec::{self, ExecutionSpec},
+        http::{self, HttpServer, token::Token},
         mcp,
-        offer::Offer,
-        order::{self, Order},
         runner::Runner,
+        server_limits::ServerLimits,
     },
     host::{
         Host,
@@ -47,7 +47,7 @@ pub enum Api {
     Http(Http),
     /// Serve the Model Context Protocol on the standard streams
     #[command(after_help = DEFAULTS)]
-    Mcp(Terms),
+    Mcp(ServerOptions),
 }
 
 #[derive(clap::Args)]
@@ -65,11 +65,11 @@ pub struct Http {
     #[arg(long, value_name = "URL", hide = !cfg!(feature = "postgres"))]
     postgres: Option<String>,
     #[command(flatten)]
-    terms: Terms,
+    server: ServerOptions,
 }
 
 #[derive(clap::Args)]
-pub struct Terms {
+pub struct ServerOptions {
     /// Offer only these: bash, python, node, typescript, go, claude [default: all but claude]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     language: Vec<String>,
@@ -89,8 +89,8 @@ impl Api {
         let host = Host::observe()?;
         match self {
             Self::Http(http) => http.serve(&host)?,
-            Self::Mcp(terms) => {
-                let runner = terms.runner(&host, &terms.policy(&host)?, None)?;
+            Self::Mcp(server) => {
+                let runner = server.runner(&host, &server.policy(&host)?, None)?;
                 let served = mcp::serve(runner.clone());
                 runner.shut_down();
                 served?;
@@ -102,7 +102,7 @@ impl Api {
 
 impl Http {
     fn serve(&self, host: &Host) -> Result<(), Box<dyn Error>> {
-        let policy = self.terms.policy(host)?;
+        let policy = self.server.policy(host)?;
         let taint = Taint::new(host, &policy, NO_PROJECT.as_ref());
         let (token, token_file) = self.token(host, &taint)?;
         let start_mirror = self.mirror(host, &taint)?;
@@ -119,10 +119,10 @@ impl Http {
         let current = wanted.map(|wanted| wanted.min(files.maximum.unwrap_or(wanted)));
         process::setrlimit(Resource::Nofile, Rlimit { current, ..files })?;
 
-        let runner = self.terms.runner(host, &policy, Some(&token_file))?;
+        let runner = self.server.runner(host, &policy, Some(&token_file))?;
         start_mirror()?;
         say(format_args!("listening on http://{}", listener.local_addr()?));
-        Ok(Server::new(runner, token, self.rate).serve(listener)?)
+        Ok(HttpServer::new(runner, token, self.rate).serve(listener)?)
     }
 
     /// Also returns its file's real path.
@@ -131,7 +131,7 @@ impl Http {
         let refuse = |why: &dyn ToString| {
             format!("cannot use {} as the token file: {}", shown(&spelled), why.to_string())
         };
-        let roots = self.terms.roots(host)?;
+        let roots = self.server.roots(host)?;
         let file = taint.check(&spelled).ok();
         let file = file.filter(|file| !roots.iter().any(|root| file.starts_with(root)));
         let file =
@@ -146,8 +146,8 @@ impl Http {
         host: &Host,
         taint: &Taint,
     ) -> Result<impl FnOnce() -> std::io::Result<()>, String> {
-        use crate::{api::postgres::Mirror, broker::trust::Trust};
-        let new = |url| Mirror::new(url, &taint.state_dir, &Trust::find(host, taint));
+        use crate::{api::postgres::Mirror, broker::ca_bundles::CaBundles};
+        let new = |url| Mirror::new(url, &taint.state_dir, &CaBundles::find(host, taint));
         let mirror = self.postgres.as_deref().map(new).transpose();
         let mirror = mirror.map_err(|error| format!("--postgres: {error}"))?;
         Ok(|| mirror.map_or(Ok(()), Mirror::start))
@@ -162,7 +162,7 @@ impl Http {
     }
 }
 
-impl Terms {
+impl ServerOptions {
     fn policy(&self, host: &Host) -> Result<Policy, Box<dyn Error>> {
         let options = &self.jail.options;
         if options.project_dir.is_some() {
@@ -172,7 +172,7 @@ impl Terms {
         } else if options.learn || !options.publish.is_empty() {
             return Err("--learn and --publish are for a single jail; leave them out".into());
         }
-        Ok(config::load(host, NO_PROJECT.as_ref(), None, &order::on_strict(options))?)
+        Ok(config::load(host, NO_PROJECT.as_ref(), None, &execution_spec::on_strict(options))?)
     }
 
     fn roots(&self, host: &Host) -> Result<Vec<PathBuf>, String> {
@@ -201,11 +201,12 @@ impl Terms {
                 .into());
             }
         }
-        let offer = Offer::new(policy, &self.jail.options, &self.language, self.roots(host)?)?;
+        let limits =
+            ServerLimits::new(policy, &self.jail.options, &self.language, self.roots(host)?)?;
         let mut words = self.jail.words.clone();
         words.extend(hidden.into_iter().flat_map(|path| ["--hide".into(), path.into()]));
         let state_dir = &taint.state_dir;
-        Runner::new(offer, words, state_dir, self.concurrency.into()).map_err(|error| {
+        Runner::new(limits, words, state_dir, self.concurrency.into()).map_err(|error| {
             format!("cannot make a scratch directory beside {}: {error}", shown(state_dir)).into()
         })
     }
@@ -223,21 +224,20 @@ pub struct Execute {
 impl Execute {
     pub fn run(&self) -> Outcome {
         let mut host = Host::observe()?;
-        let order = host.variables.remove(OsStr::new(order::VARIABLE));
-        let order: Order = serde_json::from_slice(
-            order
-                .ok_or("`__execute` is internal; see `agent-sandbox api --help`")?
+        let spec = host.variables.remove(OsStr::new(execution_spec::VARIABLE));
+        let spec: ExecutionSpec = serde_json::from_slice(
+            spec.ok_or("`__execute` is internal; see `agent-sandbox api --help`")?
                 .as_encoded_bytes(),
         )?;
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        if std::os::unix::process::parent_id() != order.server {
+        if std::os::unix::process::parent_id() != spec.server {
             return Err("the server has ended".into());
         }
         // Away from the operator's terminal, and from the signals that the server blocks.
         process::setsid()?;
         unblock_all()?;
 
-        let options = order.options(&self.options, host.directory.clone());
+        let options = spec.options(&self.options, host.directory.clone());
         let project = Project::find(&host, options.project_dir.as_deref())?;
         if Some(&project.path) != options.project_dir.as_ref() {
             return Err("`work_dir` was replaced by a link after it was checked".into());
@@ -245,18 +245,18 @@ impl Execute {
         // No profile by the command's name, which would add hosts that the operator did not.
         let adjustments = Adjustments {
             drop_published: true,
-            drop_allowed_hosts: !order.wants_network,
+            drop_allowed_hosts: !spec.wants_network,
             ..Adjustments::default()
         };
         let policy = config::load_adjusted(&host, &project.path, None, &options, adjustments)?;
         let request = RunRequest {
             command: &self.command,
             verbosity: Verbosity::Quiet,
-            id: Some(order.id),
-            label: Some(format!("{}{}", order::LABEL, order.language)),
+            id: Some(spec.id),
+            label: Some(format!("{}{}", execution_spec::LABEL, spec.language)),
             overrides: Overrides {
-                directory: Some(order.work_dir.unwrap_or("/tmp".into())),
-                variables: order.variables,
+                directory: Some(spec.work_dir.unwrap_or("/tmp".into())),
+                variables: spec.variables,
                 templates: Vec::new(),
             },
             ..RunRequest::default()

@@ -30,7 +30,7 @@ use crate::{
 enum Internal {
     /// A jailed Jupyter kernel.
     #[command(name = "__kernel")]
-    Kernel(kernels::Kernel),
+    Kernel(kernels::KernelLauncher),
     /// One execution for `api`.
     #[command(name = "__execute")]
     Execute(api::Execute),

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     config::{self, options::Options},
     frontends::jupyter::{
-        companion,
         connection::Connection,
+        parent_watch,
         specs::{self, SUFFIX, Spec},
     },
     host::{
@@ -62,8 +62,8 @@ impl Kernels {
     }
 }
 
-fn is_twin(dir: &Path) -> bool {
-    Spec::read(dir).is_ok_and(|spec| spec.metadata.twin.is_some())
+fn is_jailed(dir: &Path) -> bool {
+    Spec::read(dir).is_ok_and(|spec| spec.metadata.jailed.is_some())
 }
 
 fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<dyn Error>> {
@@ -77,12 +77,12 @@ fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<d
     })?;
     let (spec, dir) =
         (Spec::read(original)?, specs::user_dir(host).join(format!("{name}{SUFFIX}")));
-    if spec.metadata.twin.is_some() {
+    if spec.metadata.jailed.is_some() {
         return Err(format!(
             "`{name}` is jailed already; to change its options, install its original again"
         )
         .into());
-    } else if dir.exists() && !is_twin(&dir) {
+    } else if dir.exists() && !is_jailed(&dir) {
         return Err(format!("{} is another kernel; rename or remove it", shown(&dir)).into());
     }
     // A mistake shows now, not as a kernel that dies.
@@ -98,7 +98,8 @@ fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<d
         options.collect::<Option<_>>().ok_or("a kernelspec can hold only UTF-8 options")?;
     let spec = spec.jailed(original, &dir, program, options)?;
     spec.write(&dir, original)?;
-    let command = spec.metadata.twin.map(|twin| command_line(&twin.command)).unwrap_or_default();
+    let command =
+        spec.metadata.jailed.map(|jailed| command_line(&jailed.command)).unwrap_or_default();
     say(format_args!("installed {name}{SUFFIX} in {}\nit runs {command}", shown(&dir)));
     Ok(())
 }
@@ -107,9 +108,9 @@ fn list(host: &Host) -> Result<(), Box<dyn Error>> {
     let mut table = format!("{:<28}{:<8}{:<36}OPTIONS\n", "NAME", "JAILED", "SHOWN AS");
     for (name, dir) in specs::all(host) {
         let Ok(spec) = Spec::read(&dir).inspect_err(|error| say(error)) else { continue };
-        let twin = spec.metadata.twin;
-        let jailed = if twin.is_some() { "yes" } else { "no" };
-        let options = twin.map(|twin| command_line(&twin.options)).unwrap_or_default();
+        let jailed = spec.metadata.jailed;
+        let jailed = if jailed.is_some() { "yes" } else { "no" };
+        let options = jailed.map(|jailed| command_line(&jailed.options)).unwrap_or_default();
         let title = shown(&spec.display_name).to_string();
         writeln!(table, "{}", format!("{name:<27} {jailed:<8}{title:<35} {options}").trim_end())?;
     }
@@ -119,7 +120,7 @@ fn list(host: &Host) -> Result<(), Box<dyn Error>> {
 fn remove(host: &Host, name: &str) -> Result<(), Box<dyn Error>> {
     let name = format!("{}{SUFFIX}", name.strip_suffix(SUFFIX).unwrap_or(name));
     let dir = specs::user_dir(host).join(&name);
-    if name.contains('/') || !is_twin(&dir) {
+    if name.contains('/') || !is_jailed(&dir) {
         return Err(format!(
             "you have no jailed kernel `{}`; see `agent-sandbox kernels list`",
             shown(&name)
@@ -133,7 +134,7 @@ fn remove(host: &Host, name: &str) -> Result<(), Box<dyn Error>> {
 }
 
 #[derive(clap::Args)]
-pub struct Kernel {
+pub struct KernelLauncher {
     #[arg(long)]
     spec: PathBuf,
     #[arg(long)]
@@ -144,12 +145,12 @@ pub struct Kernel {
     command: Vec<String>,
 }
 
-impl Kernel {
+impl KernelLauncher {
     pub fn run(&self) -> Outcome {
         let (host, mut options) = (Host::observe()?, self.options.clone());
-        let twin = Spec::read(&self.spec)?
+        let jailed = Spec::read(&self.spec)?
             .metadata
-            .twin
+            .jailed
             .ok_or("this is not a jailed kernel; install it again")?;
         let project = self.project(&host)?;
         // No profile by the command's name, which a jail may have chosen.
@@ -163,14 +164,14 @@ impl Kernel {
             self.command.iter().map(|word| word.replace(&*given, &own).into()).collect();
 
         let jupyter = host.variable("JPY_PARENT_PID").and_then(|pid| pid.to_str()?.parse().ok());
-        companion::start(jupyter, connection.sockets.as_ref())?;
+        parent_watch::start(jupyter, connection.sockets.as_ref())?;
         let request = RunRequest {
             command: &command,
             label: self.spec.file_name().map(|name| format!("kernel:{}", name.display())),
             overrides: Overrides {
                 // Its parent is init, which it would otherwise take for a sign that Jupyter has died.
                 variables: vec![("JPY_PARENT_PID".into(), "1".into())],
-                templates: twin.env.into_iter().collect(),
+                templates: jailed.env.into_iter().collect(),
                 ..Overrides::default()
             },
             ..RunRequest::default()

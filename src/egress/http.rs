@@ -86,7 +86,7 @@ impl Session {
                 port: *port,
                 is_private: self.tls.is_some() || self.route.is_host_port(),
             };
-            let dressed = gate.broker.dress(&mut head, &server);
+            let dressed = gate.broker.inject(&mut head, &server);
             used = dressed.map_err(|why| self.route.reject_as(&why.reason, why.is_quiet))?;
         }
         for used in &used {

@@ -5,7 +5,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::store::Broker;
+use super::broker::Broker;
 use crate::{
     host::{Host, packages::without_logins},
     plan::Plan,

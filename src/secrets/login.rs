@@ -17,7 +17,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::{locks::Locks, secret::Secret};
+use super::{login_locks::LoginLocks, secret::Secret};
 use crate::{
     host::{
         Host,
@@ -42,7 +42,7 @@ const DUE: u64 = 600_000;
 /// What is set aside on the disk for new tokens before they are asked for.
 const RESERVE: usize = 64 << 10;
 
-pub struct Account {
+pub struct HostLogin {
     /// The agent's.
     pub name: String,
     pub login: Login,
@@ -75,7 +75,7 @@ pub struct Renewal {
     is_form: bool,
 }
 
-impl Account {
+impl HostLogin {
     /// The user's login to this agent, if they have one and have not hidden it.
     pub(super) fn find(host: &Host, policy: &Policy, taint: &Taint, agent: &Agent) -> Option<Self> {
         let login = agent.login.clone()?;
@@ -189,7 +189,7 @@ impl Account {
         post: impl FnOnce(&'static str, Vec<u8>) -> F,
     ) -> io::Result<(StatusCode, Vec<u8>)> {
         let _locks =
-            Locks::take(&self.login, self.file.parent().ok_or(io::ErrorKind::InvalidInput)?)
+            LoginLocks::take(&self.login, self.file.parent().ok_or(io::ErrorKind::InvalidInput)?)
                 .await?;
         let mut tokens = self.read()?;
         let is_rejected = *lock(&self.rejected) == tokens.secret(&self.login.access);

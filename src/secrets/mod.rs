@@ -1,15 +1,15 @@
 //! Holds the real keys and logins, of which a jail sees only placeholders.
 
-mod authority;
+mod broker;
+pub mod ca_bundles;
+mod certificate_authority;
 mod command;
 pub mod disclosure;
-mod headers;
-mod locks;
+mod inject;
 pub mod login;
+mod login_locks;
 mod secret;
-mod store;
-pub mod trust;
-mod values;
+mod sources;
 
-pub use headers::Server;
-pub use store::Broker;
+pub use broker::Broker;
+pub use inject::Server;

@@ -1,4 +1,4 @@
-//! Executions as the ordinary records tell of them. The comments on what is serialized are the
+//! Executions as the ordinary records describe them. The comments on what is serialized are the
 //! descriptions in the published schemas.
 
 use std::time::{Duration, SystemTime};
@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Refusal, order::LABEL};
+use super::{ApiError, ErrorCode, execution_spec::LABEL};
 use crate::{
     policy::limits::Limit,
     records::{
@@ -110,12 +110,12 @@ impl Execution {
         })
     }
 
-    pub fn find(store: &Store, id: &str) -> Result<Self, Refusal> {
+    pub fn find(store: &Store, id: &str) -> Result<Self, ApiError> {
         let is_id = id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
         let run = is_id.then(|| store.summary(id).ok()).flatten();
         run.as_ref()
             .and_then(Self::of)
-            .ok_or_else(|| Kind::NotFound.because("no execution has that id; see /executions"))
+            .ok_or_else(|| ErrorCode::NotFound.because("no execution has that id; see /executions"))
     }
 }
 
@@ -154,10 +154,10 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn parse(text: &str) -> Result<Self, Refusal> {
+    pub fn parse(text: &str) -> Result<Self, ApiError> {
         let mut query = Self { limit: 100, ..Self::default() };
         for (key, value) in form_urlencoded::parse(text.as_bytes()) {
-            let wrong = |right| Kind::Invalid.because(format_args!("`{key}` takes {right}"));
+            let wrong = |right| ErrorCode::Invalid.because(format_args!("`{key}` takes {right}"));
             match &*key {
                 "language" => query.language = Some(value.into()),
                 "status" => {
@@ -176,7 +176,7 @@ impl Query {
                 }
                 "offset" => query.offset = value.parse().map_err(|_| wrong("a whole number"))?,
                 _ => {
-                    return Err(Kind::Invalid.because(format_args!(
+                    return Err(ErrorCode::Invalid.because(format_args!(
                         "{key:?} is no filter; use language, status, since, limit or offset"
                     )));
                 }

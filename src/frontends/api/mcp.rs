@@ -9,10 +9,10 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    Refusal,
-    outcome::Outcome,
+    ApiError,
+    execution_result::ExecutionResult,
     request::MAX_MESSAGE,
-    runner::{News, Runner, Ticket},
+    runner::{JobEvent, JobHandle, Runner},
     schema_of,
 };
 use crate::sys::lock;
@@ -33,7 +33,7 @@ const INVALID_PARAMS: i32 = -32602;
 struct Server {
     runner: Arc<Runner>,
     /// The calls that are still owed an answer, by their id as JSON.
-    calls: Arc<Mutex<HashMap<String, Ticket>>>,
+    calls: Arc<Mutex<HashMap<String, JobHandle>>>,
 }
 
 /// Serves until the input ends.
@@ -79,8 +79,8 @@ impl Server {
                 let tool = json!({
                     "name": "execute",
                     "description": DESCRIPTION,
-                    "inputSchema": self.runner.offer.schema(),
-                    "outputSchema": schema_of::<Outcome>(),
+                    "inputSchema": self.runner.limits.schema(),
+                    "outputSchema": schema_of::<ExecutionResult>(),
                 });
                 answer(id, json!({ "tools": [tool] }));
             }
@@ -95,29 +95,29 @@ impl Server {
     }
 
     fn call(&self, id: &Value, arguments: &Value) {
-        // Held until the ticket is in, so that the job's end finds it.
+        // Held until the handle is in, so that the job's end finds it.
         let mut owed = lock(&self.calls);
         if owed.contains_key(&id.to_string()) {
             return fail(id, INVALID_REQUEST, "a call with this id is still running");
         }
         let (calls, own_id) = (self.calls.clone(), id.clone());
-        let tell = move |news: News| {
-            if let News::Ended(outcome) = news
+        let notify = move |event: JobEvent| {
+            if let JobEvent::Ended(outcome) = event
                 && lock(&calls).remove(&own_id.to_string()).is_some()
             {
                 answer(&own_id, tool_result(outcome));
             }
         };
-        let job = self.runner.offer.accept(arguments.to_string().as_bytes());
-        match job.and_then(|job| self.runner.start(job, tell)) {
-            Ok(ticket) => drop(owed.insert(id.to_string(), ticket)),
+        let job = self.runner.limits.accept(arguments.to_string().as_bytes());
+        match job.and_then(|job| self.runner.start(job, notify)) {
+            Ok(handle) => drop(owed.insert(id.to_string(), handle)),
             Err(refusal) => answer(id, tool_result(Err(refusal))),
         }
     }
 }
 
 /// A refusal is a result too, so that the model reads it and can ask for something else.
-fn tool_result(outcome: Result<Outcome, Refusal>) -> Value {
+fn tool_result(outcome: Result<ExecutionResult, ApiError>) -> Value {
     let text = |text: String| json!([{ "type": "text", "text": text }]);
     match outcome {
         Ok(outcome) => json!({

@@ -1,30 +1,30 @@
 //! Code execution for other programs, over HTTP and MCP. Each execution starts this binary again.
 //!
-//! A [`request::Request`] that fits the operator's [`offer::Offer`] becomes a job, of which the
-//! [`runner::Runner`] makes a [`outcome::Outcome`].
+//! A [`request::Request`] that fits the operator's [`server_limits::ServerLimits`] becomes a job, of which the
+//! [`runner::Runner`] makes a [`execution_result::Outcome`].
 
+mod capture;
+mod execution_result;
+pub mod execution_spec;
 pub mod history;
 pub mod http;
 pub mod mcp;
-pub mod offer;
-pub mod order;
-mod outcome;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod request;
 pub mod runner;
-mod streams;
+pub mod server_limits;
 
 /// Why a request gets no result.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Refusal {
-    kind: Kind,
+pub struct ApiError {
+    kind: ErrorCode,
     message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+enum ErrorCode {
     Invalid,
     Unauthorized,
     Forbidden,
@@ -40,9 +40,9 @@ enum Kind {
     ShuttingDown,
 }
 
-impl Kind {
-    fn because(self, message: impl ToString) -> Refusal {
-        Refusal { kind: self, message: message.to_string() }
+impl ErrorCode {
+    fn because(self, message: impl ToString) -> ApiError {
+        ApiError { kind: self, message: message.to_string() }
     }
 
     /// The HTTP status, and the `code` of the error's body.

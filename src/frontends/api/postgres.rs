@@ -20,7 +20,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::history::Execution;
 use crate::{
     records::{event::State, store::Store},
-    secrets::trust::Trust,
+    secrets::ca_bundles::CaBundles,
     sys::dir::Dir,
     text::{hex, plain_json, say},
 };
@@ -29,7 +29,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// For one batch, from connecting to the last row.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH: usize = 1000;
 
 /// The schema's version is the number of these that were applied. Only ever add to them.
@@ -64,7 +64,7 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(url: &str, state_dir: &Path, trust: &Trust) -> Result<Self> {
+    pub fn new(url: &str, state_dir: &Path, ca_bundles: &CaBundles) -> Result<Self> {
         let mut database: Config = url.parse().map_err(|error| with_cause(&error))?;
         if database.get_hosts().is_empty() && database.get_hostaddrs().is_empty() {
             return Err("it names no host; write postgres://USER@HOST/DATABASE".into());
@@ -72,7 +72,7 @@ impl Mirror {
         if let (None, Ok(password)) = (database.get_password(), std::env::var("PGPASSWORD")) {
             database.password(password);
         }
-        let mut tls = (*trust.client_config()?).clone();
+        let mut tls = (*ca_bundles.client_config()?).clone();
         tls.alpn_protocols = vec![b"postgresql".into()];
         let name =
             format!("{:?}", (database.get_hosts(), database.get_ports(), database.get_dbname()));
@@ -92,28 +92,28 @@ impl Mirror {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let work = move || {
             // The first round connects even with nothing to send, so that a wrong URL shows.
-            let (mut is_in_step, mut complaint, mut quiet_since) = (false, None, None);
+            let (mut last_send_worked, mut last_problem, mut quiet_since) = (false, None, None);
             loop {
                 let collected = self.collect(&mut quiet_since);
                 let waiting = self.outbox.ids();
                 let batch = &waiting[..waiting.len().min(BATCH)];
-                let sent = match is_in_step && batch.is_empty() {
+                let sent = match last_send_worked && batch.is_empty() {
                     true => Ok(()),
-                    false => runtime.block_on(async { timeout(PATIENCE, self.send(batch)).await? }),
+                    false => runtime.block_on(async { timeout(TIMEOUT, self.send(batch)).await? }),
                 };
-                is_in_step = sent.is_ok();
+                last_send_worked = sent.is_ok();
                 let problem =
                     sent.and(collected.map_err(Into::into)).err().map(|error| with_cause(&*error));
                 match &problem {
-                    _ if problem == complaint => {}
+                    _ if problem == last_problem => {}
                     Some(problem) => say(format_args!(
                         "cannot write to PostgreSQL: {problem}\nthe records wait in {}",
                         self.outbox_dir.display()
                     )),
                     None => say("writing to PostgreSQL again"),
                 }
-                complaint = problem;
-                if !is_in_step || waiting.len() <= BATCH {
+                last_problem = problem;
+                if !last_send_worked || waiting.len() <= BATCH {
                     thread::sleep(INTERVAL);
                 }
             }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Kind, Refusal};
+use super::{ApiError, ErrorCode};
 use crate::policy::limits::Limit;
 
 pub const MAX_CODE: usize = 1 << 20;
@@ -15,8 +15,8 @@ pub const MAX_MESSAGE: usize = 7 * MAX_CODE;
 const MAX_VARIABLES: usize = 64 << 10;
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Request {
+#[serde(deny_unknown_fields, rename = "Request")]
+pub struct ExecuteRequest {
     /// The program, or an agent's prompt. At most 1 MiB.
     #[schemars(length(min = 1))]
     pub code: String,
@@ -66,10 +66,10 @@ struct Network {
     enabled: Option<bool>,
 }
 
-impl Request {
-    pub fn parse(json: &[u8]) -> Result<Self, Refusal> {
+impl ExecuteRequest {
+    pub fn parse(json: &[u8]) -> Result<Self, ApiError> {
         let request: Self = serde_json::from_slice(json).map_err(|error| {
-            Kind::Invalid.because(format_args!("cannot read the request: {error}"))
+            ErrorCode::Invalid.because(format_args!("cannot read the request: {error}"))
         })?;
         let is_name = |name: &str| {
             name.starts_with(|first: char| !first.is_ascii_digit())
@@ -77,17 +77,17 @@ impl Request {
         };
         let mut variables = request.env_vars.iter().flatten();
         if request.code.is_empty() {
-            Err(Kind::Invalid.because("`code` is empty; send the program to run"))
+            Err(ErrorCode::Invalid.because("`code` is empty; send the program to run"))
         } else if request.code.len() > MAX_CODE {
-            Err(Kind::TooLarge
+            Err(ErrorCode::TooLarge
                 .because("`code` is larger than 1 MiB; put large inputs in a `work_dir`"))
         } else if serde_json::json!(request.env_vars).to_string().len() > MAX_VARIABLES {
-            Err(Kind::TooLarge
+            Err(ErrorCode::TooLarge
                 .because("`env_vars` is larger than 64 KiB; put large inputs in `code`"))
         } else if let Some((name, _)) =
             variables.find(|(name, value)| !is_name(name) || value.contains('\0'))
         {
-            Err(Kind::Invalid.because(format_args!(
+            Err(ErrorCode::Invalid.because(format_args!(
                 "`env_vars` cannot set {name:?}; a name has letters, digits and `_`, and a value no NUL"
             )))
         } else {
@@ -95,11 +95,11 @@ impl Request {
         }
     }
 
-    pub fn wants_network(&self) -> Result<bool, Refusal> {
+    pub fn wants_network(&self) -> Result<bool, ApiError> {
         let network =
             self.permissions.as_ref().and_then(|permissions| permissions.network.as_ref());
         match (self.allow_network, network.and_then(|network| network.enabled)) {
-            (Some(one), Some(other)) if one != other => Err(Kind::Invalid.because(
+            (Some(one), Some(other)) if one != other => Err(ErrorCode::Invalid.because(
                 "`allow_network` and `permissions.network.enabled` disagree; send one of them",
             )),
             (one, other) => Ok(one.or(other).unwrap_or(false)),
@@ -107,7 +107,7 @@ impl Request {
     }
 
     /// The limits that were asked for, each with the name of its field.
-    pub fn limits(&self) -> Result<Vec<(&'static str, Limit, u64)>, Refusal> {
+    pub fn limits(&self) -> Result<Vec<(&'static str, Limit, u64)>, ApiError> {
         let limits = self.limits.unwrap_or_default();
         let megabytes = |count| format!("{count}M");
         let cpus = |shares: NonZeroU32| (f64::from(shares.get()) / 1024.0).to_string();
@@ -123,7 +123,8 @@ impl Request {
             ("cpu_shares", Limit::Cpus, limits.cpu_shares.map(cpus)),
         ];
         let parse = |(field, limit, text): (&'static str, Limit, Option<String>)| {
-            let invalid = |problem| Kind::Invalid.because(format_args!("`{field}`: {problem}"));
+            let invalid =
+                |problem| ErrorCode::Invalid.because(format_args!("`{field}`: {problem}"));
             Some(limit.parse(&text?).map(|amount| (field, limit, amount)).map_err(invalid))
         };
         fields.into_iter().filter_map(parse).collect()

@@ -17,12 +17,12 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use super::{
-    Kind, Refusal,
+    ApiError, ErrorCode,
+    capture::Capture,
+    execution_result::ExecutionResult,
+    execution_spec::{self, LABEL},
     history::Execution,
-    offer::{Job, Offer},
-    order::{self, LABEL},
-    outcome::Outcome,
-    streams::Capture,
+    server_limits::{Job, ServerLimits},
 };
 use crate::{
     policy::limits::Limit,
@@ -40,37 +40,37 @@ use crate::{
 };
 
 /// How long a launcher gets beyond its time limit, or after a request to stop, before it is killed.
-const PATIENCE: Duration = Duration::from_secs(20);
+const GRACE: Duration = Duration::from_secs(20);
 /// How soon a launcher that did not yet listen is asked to stop again.
 const RETRY: Duration = Duration::from_millis(10);
 
 /// What a job's thread tells, in this order.
-pub enum News<'a> {
+pub enum JobEvent<'a> {
     /// From `stdout` or `stderr`.
     Printed(&'static str, &'a str),
-    Ended(Result<Outcome, Refusal>),
+    Ended(Result<ExecutionResult, ApiError>),
 }
 
 /// Stops its job when it is dropped, so that no jail outlives the client's interest.
-pub struct Ticket {
+pub struct JobHandle {
     pub id: String,
     stop: Arc<OwnedFd>,
 }
 
-impl Drop for Ticket {
+impl Drop for JobHandle {
     fn drop(&mut self) {
-        ring(&self.stop);
+        request_stop(&self.stop);
     }
 }
 
-fn ring(bell: &OwnedFd) {
+fn request_stop(stop_fd: &OwnedFd) {
     // It fails only if it has rung very often already.
-    rustix::io::write(bell, &1u64.to_ne_bytes()).ok();
+    rustix::io::write(stop_fd, &1u64.to_ne_bytes()).ok();
 }
 
 #[derive(Default)]
 struct Jobs {
-    /// Each with the bell that stops it.
+    /// Each with the stop_fd that stops it.
     running: HashMap<String, Arc<OwnedFd>>,
     /// Also counts those that are still tidying up.
     threads: usize,
@@ -79,7 +79,7 @@ struct Jobs {
 }
 
 pub struct Runner {
-    pub offer: Offer,
+    pub limits: ServerLimits,
     pub store: Store,
     program: PathBuf,
     options: Vec<OsString>,
@@ -94,7 +94,7 @@ pub struct Runner {
 impl Runner {
     /// Call it before any thread starts, since all must block the signals that shut it down.
     pub fn new(
-        offer: Offer,
+        limits: ServerLimits,
         options: Vec<OsString>,
         state_dir: &Path,
         concurrency: usize,
@@ -105,7 +105,7 @@ impl Runner {
         forget_abandoned(state_dir, &path);
         let scratch = Some(Scratch::create(&path, None)?);
         let runner = Arc::new(Self {
-            offer,
+            limits,
             store: Store::new(state_dir),
             program: std::env::current_exe()?,
             options,
@@ -128,7 +128,7 @@ impl Runner {
     pub fn shut_down(&self) {
         let mut jobs = lock(&self.jobs);
         jobs.is_closed = true;
-        jobs.running.values().for_each(|bell| ring(bell));
+        jobs.running.values().for_each(|stop_fd| request_stop(stop_fd));
         if let Ok(mut jobs) = self.thread_ended.wait_while(jobs, |jobs| jobs.threads > 0) {
             jobs.scratch = None;
         }
@@ -140,32 +140,32 @@ impl Runner {
 
     /// Returns whether such a job runs here.
     pub fn stop(&self, id: &str) -> bool {
-        lock(&self.jobs).running.get(id).inspect(|bell| ring(bell)).is_some()
+        lock(&self.jobs).running.get(id).inspect(|stop_fd| request_stop(stop_fd)).is_some()
     }
 
     pub fn start(
         self: &Arc<Self>,
         job: Job,
-        mut tell: impl FnMut(News) + Send + 'static,
-    ) -> Result<Ticket, Refusal> {
+        mut notify: impl FnMut(JobEvent) + Send + 'static,
+    ) -> Result<JobHandle, ApiError> {
         let mut jobs = lock(&self.jobs);
         if jobs.is_closed {
-            return Err(Kind::ShuttingDown.because("the server is shutting down"));
+            return Err(ErrorCode::ShuttingDown.because("the server is shutting down"));
         } else if jobs.running.len() >= self.concurrency {
-            return Err(Kind::Busy.because(format_args!(
+            return Err(ErrorCode::Busy.because(format_args!(
                 "{} executions are running, which is all that --concurrency allows; try again later",
                 self.concurrency
             )));
         }
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).map_err(internal)?);
-        let (id, runner, bell) = (job.order.id.clone(), self.clone(), stop.clone());
+        let (id, runner, stop_fd) = (job.spec.id.clone(), self.clone(), stop.clone());
         // The kernel kills the launcher when this thread ends, however that comes about.
         let work = move || {
-            let dir = runner.scratch.join(&job.order.id);
-            let outcome = runner.run(&job, &dir, &bell, &mut tell);
+            let dir = runner.scratch.join(&job.spec.id);
+            let outcome = runner.run(&job, &dir, &stop_fd, &mut notify);
             // First, or a client's next request could find no room.
-            lock(&runner.jobs).running.remove(&job.order.id);
-            tell(News::Ended(outcome));
+            lock(&runner.jobs).running.remove(&job.spec.id);
+            notify(JobEvent::Ended(outcome));
             forget(&runner.state_dir, &dir);
             remove_tree(&dir).ok();
             lock(&runner.jobs).threads -= 1;
@@ -174,38 +174,38 @@ impl Runner {
         thread::Builder::new().spawn(work).map_err(internal)?;
         jobs.threads += 1;
         jobs.running.insert(id.clone(), stop.clone());
-        Ok(Ticket { id, stop })
+        Ok(JobHandle { id, stop })
     }
 
     fn run(
         &self,
         job: &Job,
         dir: &Path,
-        bell: &OwnedFd,
-        tell: &mut impl FnMut(News),
-    ) -> Result<Outcome, Refusal> {
+        stop_fd: &OwnedFd,
+        notify: &mut impl FnMut(JobEvent),
+    ) -> Result<ExecutionResult, ApiError> {
         let began = Instant::now();
         let mut launcher = self.launch(job, dir).map_err(internal)?;
-        let followed = self.follow(job, &mut launcher, bell, tell);
+        let followed = self.follow(job, &mut launcher, stop_fd, notify);
         if followed.is_err() {
             launcher.kill().map_err(internal)?;
         }
         let status = launcher.wait().map_err(internal)?;
         let printed = followed.map_err(internal)?;
-        let mut run = self.store.summary(&job.order.id).unwrap_or_default();
+        let mut run = self.store.summary(&job.spec.id).unwrap_or_default();
         if run.started.is_empty() && status.code() == Some(125) {
-            return Err(Kind::NotStarted
+            return Err(ErrorCode::NotStarted
                 .because(printed[1].text.trim().trim_start_matches("agent-sandbox: ")));
         } else if run.state != State::Ended {
             complete(&mut run, job, status, began.elapsed());
         }
         let execution =
             Execution::of(&run).ok_or_else(|| internal("its record is another run's"))?;
-        Ok(Outcome::new(execution, printed))
+        Ok(ExecutionResult::new(execution, printed))
     }
 
     fn launch(&self, job: &Job, dir: &Path) -> io::Result<Child> {
-        let Job { order, language, code } = job;
+        let Job { spec, language, code } = job;
         let file = dir.join(&language.file);
         fs::create_dir(dir)?;
         fs::write(&file, code)?;
@@ -220,7 +220,7 @@ impl Runner {
             .arg("--")
             .args(words)
             .current_dir(dir)
-            .env(order::VARIABLE, serde_json::to_string(order)?)
+            .env(execution_spec::VARIABLE, serde_json::to_string(spec)?)
             // The jail would get a directory on that disk, beyond `disk_mb`.
             .env_remove("TMPDIR")
             .stdin(if takes_path { Stdio::null() } else { File::open(&file)?.into() })
@@ -234,17 +234,17 @@ impl Runner {
         &self,
         job: &Job,
         launcher: &mut Child,
-        bell: &OwnedFd,
-        tell: &mut impl FnMut(News),
+        stop_fd: &OwnedFd,
+        notify: &mut impl FnMut(JobEvent),
     ) -> io::Result<[Capture; 2]> {
-        let id = &job.order.id;
+        let id = &job.spec.id;
         let pipes =
             [launcher.stdout.take().map(OwnedFd::from), launcher.stderr.take().map(OwnedFd::from)];
         let mut pipes = pipes.map(|pipe| pipe.map(File::from));
         let (mut printed, mut buffer) = (<[Capture; 2]>::default(), vec![0; 1 << 16]);
-        let limit = job.order.limits.get(&Limit::Timeout).copied().unwrap_or_default();
-        let mut deadline = Instant::now() + Duration::from_millis(limit) + PATIENCE;
-        let (mut has_rung, mut has_heard) = (false, false);
+        let limit = job.spec.limits.get(&Limit::Timeout).copied().unwrap_or_default();
+        let mut deadline = Instant::now() + Duration::from_millis(limit) + GRACE;
+        let (mut is_stopping, mut stop_was_accepted) = (false, false);
         while pipes.iter().any(Option::is_some) {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 return launcher.kill().map(|()| printed);
@@ -252,9 +252,10 @@ impl Runner {
             let fds = [
                 pipes[0].as_ref().map(File::as_fd),
                 pipes[1].as_ref().map(File::as_fd),
-                (!has_rung).then(|| bell.as_fd()),
+                (!is_stopping).then(|| stop_fd.as_fd()),
             ];
-            let ready = wait_for(fds, if has_rung && !has_heard { RETRY } else { left })?;
+            let ready =
+                wait_for(fds, if is_stopping && !stop_was_accepted { RETRY } else { left })?;
             for (index, name) in ["stdout", "stderr"].into_iter().enumerate() {
                 let Some(mut pipe) = pipes[index].as_ref().filter(|_| ready[index]) else {
                     continue;
@@ -263,15 +264,15 @@ impl Runner {
                 pipes[index].take_if(|_| length == 0);
                 match printed[index].add(&buffer[..length]) {
                     "" => {}
-                    text => tell(News::Printed(name, text)),
+                    text => notify(JobEvent::Printed(name, text)),
                 }
             }
             if ready[2] {
-                (has_rung, deadline) = (true, deadline.min(Instant::now() + PATIENCE));
+                (is_stopping, deadline) = (true, deadline.min(Instant::now() + GRACE));
             }
-            if has_rung && !has_heard {
+            if is_stopping && !stop_was_accepted {
                 let reply = control::send(id, &self.store.path(id), &control::ControlRequest::Stop);
-                has_heard = matches!(reply, Ok(Ok(())));
+                stop_was_accepted = matches!(reply, Ok(Ok(())));
             }
         }
         Ok(printed)
@@ -291,14 +292,14 @@ fn wait_for(fds: [Option<std::os::fd::BorrowedFd>; 3], time: Duration) -> io::Re
 /// Fills in what a record lacks, after a full disk or the launcher's sudden death.
 fn complete(run: &mut Summary, job: &Job, status: ExitStatus, duration: Duration) {
     run.state = State::Ended;
-    run.start.id = job.order.id.clone();
-    run.start.label = Some(format!("{LABEL}{}", job.order.language));
+    run.start.id = job.spec.id.clone();
+    run.start.label = Some(format!("{LABEL}{}", job.spec.language));
     run.end.status = status.code().map(|code| code as u8);
     run.end.duration_ms = duration.as_millis() as u64;
 }
 
-fn internal(error: impl std::fmt::Display) -> Refusal {
-    Kind::Internal.because(format_args!("cannot run the execution: {error}"))
+fn internal(error: impl std::fmt::Display) -> ApiError {
+    ErrorCode::Internal.because(format_args!("cannot run the execution: {error}"))
 }
 
 /// Removes the state of the scratch projects of servers that were killed. `Scratch` removes the

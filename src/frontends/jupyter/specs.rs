@@ -43,14 +43,14 @@ pub struct Spec {
 #[derive(Default, Deserialize, Serialize)]
 pub struct Metadata {
     #[serde(rename = "agent-sandbox")]
-    pub twin: Option<Twin>,
+    pub jailed: Option<JailedKernel>,
     #[serde(flatten)]
     others: Map<String, Value>,
 }
 
 /// What a twin keeps for us.
 #[derive(Deserialize, Serialize)]
-pub struct Twin {
+pub struct JailedKernel {
     version: u32,
     pub original: PathBuf,
     pub options: Vec<String>,
@@ -100,7 +100,7 @@ impl Spec {
             .map_err(|error| unusable(&path, format_args!("it is not a kernelspec: {error}")))?;
         if spec.argv.is_empty() {
             Err(unusable(path, "its `argv` is empty; install that kernel again"))
-        } else if spec.metadata.twin.as_ref().is_some_and(|twin| twin.version > VERSION) {
+        } else if spec.metadata.jailed.as_ref().is_some_and(|jailed| jailed.version > VERSION) {
             Err(unusable(path, "a newer agent-sandbox wrote it; upgrade this one"))
         } else {
             Ok(spec)
@@ -146,8 +146,13 @@ impl Spec {
         self.display_name += " (sandboxed)";
         self.metadata.others.retain(|key, _| HARMLESS_METADATA.contains(&key.as_str()));
         let env = std::mem::take(&mut self.env);
-        self.metadata.twin =
-            Some(Twin { version: VERSION, original: original.into(), options, command, env });
+        self.metadata.jailed = Some(JailedKernel {
+            version: VERSION,
+            original: original.into(),
+            options,
+            command,
+            env,
+        });
         Ok(self)
     }
 

@@ -30,16 +30,16 @@ use tokio::{
 };
 
 use super::{
-    Kind, Refusal,
+    ApiError, ErrorCode,
     history::{Execution, Query, Status},
-    offer::Job,
     request::MAX_MESSAGE,
-    runner::{News, Runner, Ticket},
+    runner::{JobEvent, JobHandle, Runner},
+    server_limits::Job,
 };
 use crate::{sys::lock, text::hex};
 use metrics::Metrics;
 use rate::Rate;
-use reply::Reply;
+use reply::HttpReply;
 use token::Token;
 
 pub const MAX_CONNECTIONS: usize = 2048;
@@ -48,7 +48,7 @@ const READ_TIME: Duration = Duration::from_secs(30);
 /// Lets output gather between events, which bounds how many can wait for a slow client.
 const EVENT_PAUSE: Duration = Duration::from_millis(2);
 
-pub struct Server {
+pub struct HttpServer {
     runner: Arc<Runner>,
     token: Token,
     rate: Mutex<Rate>,
@@ -56,7 +56,7 @@ pub struct Server {
     started: Instant,
 }
 
-impl Server {
+impl HttpServer {
     /// `rate` is in requests a second.
     pub fn new(runner: Arc<Runner>, token: Token, rate: u32) -> Arc<Self> {
         let (rate, metrics) = (Mutex::new(Rate::new(rate)), Mutex::default());
@@ -87,7 +87,7 @@ impl Server {
                         .timer(TokioTimer::new())
                         .header_read_timeout(READ_TIME)
                         .max_buf_size(1 << 16);
-                    // A client that hangs up ends this, which drops its ticket.
+                    // A client that hangs up ends this, which drops its handle.
                     builder.serve_connection(TokioIo::new(stream), service).await.ok();
                     drop(place);
                 });
@@ -95,7 +95,7 @@ impl Server {
         })
     }
 
-    async fn answer(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, Infallible> {
+    async fn answer(self: &Arc<Self>, request: Request<Incoming>) -> Result<HttpReply, Infallible> {
         let request_id = hex(&crate::sys::random::<8>().unwrap_or_default());
         let allowed = methods(request.uri().path());
         let reply = self.route(request, &request_id).await;
@@ -108,7 +108,7 @@ impl Server {
         self: &Arc<Self>,
         request: Request<Incoming>,
         request_id: &str,
-    ) -> Result<Reply, Refusal> {
+    ) -> Result<HttpReply, ApiError> {
         let (head, body) = request.into_parts();
         let path = head.uri.path();
         if !["/health", "/metrics"].contains(&path) {
@@ -117,9 +117,11 @@ impl Server {
             lock(&self.rate).take()?;
         }
         match methods(path) {
-            "" => return Err(Kind::NotFound.because("no such path; see /openapi.json")),
+            "" => return Err(ErrorCode::NotFound.because("no such path; see /openapi.json")),
             allowed if !allowed.split(", ").any(|method| method == head.method) => {
-                return Err(Kind::WrongMethod.because(format_args!("this path takes {allowed}")));
+                return Err(
+                    ErrorCode::WrongMethod.because(format_args!("this path takes {allowed}"))
+                );
             }
             _ => {}
         }
@@ -136,7 +138,7 @@ impl Server {
             "/metrics" => {
                 Ok(reply::whole(200, metrics::TYPE, lock(&self.metrics).text(self.runner.active())))
             }
-            "/openapi.json" => Ok(reply::json(200, &openapi::document(&self.runner.offer))),
+            "/openapi.json" => Ok(reply::json(200, &openapi::document(&self.runner.limits))),
             "/execute" => self.execute(self.read_job(body).await?).await,
             "/execute/stream" => self.stream(self.read_job(body).await?, request_id.into()),
             "/executions" => self.list(head.uri.query().unwrap_or_default()).await,
@@ -151,20 +153,20 @@ impl Server {
         }
     }
 
-    async fn read_job(&self, body: Incoming) -> Result<Job, Refusal> {
+    async fn read_job(&self, body: Incoming) -> Result<Job, ApiError> {
         let too_large =
-            || Kind::TooLarge.because("the request is too large; code is at most 1 MiB");
+            || ErrorCode::TooLarge.because("the request is too large; code is at most 1 MiB");
         if body.size_hint().lower() > MAX_MESSAGE as u64 {
             return Err(too_large());
         }
         match timeout(READ_TIME, Limited::new(body, MAX_MESSAGE).collect()).await {
-            Ok(Ok(body)) => self.runner.offer.accept(&body.to_bytes()),
+            Ok(Ok(body)) => self.runner.limits.accept(&body.to_bytes()),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
             Ok(Err(error)) => {
-                Err(Kind::Invalid.because(format_args!("cannot read the request: {error}")))
+                Err(ErrorCode::Invalid.because(format_args!("cannot read the request: {error}")))
             }
             Err(_) => {
-                Err(Kind::TooSlow.because("the request's body took over 30 s; send it again"))
+                Err(ErrorCode::TooSlow.because("the request's body took over 30 s; send it again"))
             }
         }
     }
@@ -173,82 +175,82 @@ impl Server {
     fn start(
         self: &Arc<Self>,
         job: Job,
-        mut tell: impl FnMut(News) + Send + 'static,
-    ) -> Result<Ticket, Refusal> {
+        mut notify: impl FnMut(JobEvent) + Send + 'static,
+    ) -> Result<JobHandle, ApiError> {
         let server = self.clone();
-        self.runner.start(job, move |news| {
-            if let News::Ended(Ok(outcome)) = &news {
+        self.runner.start(job, move |event| {
+            if let JobEvent::Ended(Ok(outcome)) = &event {
                 lock(&server.metrics).count_execution(&outcome.execution);
             }
-            tell(news);
+            notify(event);
         })
     }
 
-    async fn execute(self: &Arc<Self>, job: Job) -> Result<Reply, Refusal> {
+    async fn execute(self: &Arc<Self>, job: Job) -> Result<HttpReply, ApiError> {
         let (sender, receiver) = oneshot::channel();
         let mut sender = Some(sender);
-        let _ticket = self.start(job, move |news| {
-            if let News::Ended(outcome) = news {
+        let _handle = self.start(job, move |event| {
+            if let JobEvent::Ended(outcome) = event {
                 sender
                     .take()
                     .map(|sender| sender.send(outcome.map(|outcome| reply::json(200, &outcome))));
             }
         })?;
-        receiver.await.map_err(|error| Kind::Internal.because(error))?
+        receiver.await.map_err(|error| ErrorCode::Internal.because(error))?
     }
 
-    fn stream(self: &Arc<Self>, job: Job, request_id: String) -> Result<Reply, Refusal> {
+    fn stream(self: &Arc<Self>, job: Job, request_id: String) -> Result<HttpReply, ApiError> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let ticket = self.start(job, move |news| {
-            let event = match &news {
-                News::Printed(stream, text) => reply::event(stream, text),
-                News::Ended(Ok(outcome)) => reply::event("done", &outcome.execution),
-                News::Ended(Err(refusal)) => {
+        let handle = self.start(job, move |event| {
+            let event = match &event {
+                JobEvent::Printed(stream, text) => reply::event(stream, text),
+                JobEvent::Ended(Ok(outcome)) => reply::event("done", &outcome.execution),
+                JobEvent::Ended(Err(refusal)) => {
                     reply::event("error", &reply::Problem::new(refusal, &request_id))
                 }
             };
-            if sender.send(event).is_ok() && matches!(news, News::Printed(..)) {
+            if sender.send(event).is_ok() && matches!(event, JobEvent::Printed(..)) {
                 thread::sleep(EVENT_PAUSE);
             }
         })?;
-        Ok(reply::events(receiver, ticket))
+        Ok(reply::events(receiver, handle))
     }
 
-    async fn list(&self, query: &str) -> Result<Reply, Refusal> {
+    async fn list(&self, query: &str) -> Result<HttpReply, ApiError> {
         let mut query = Query::parse(query)?;
         if let Some((name, _)) =
-            query.language.as_ref().and_then(|word| self.runner.offer.language(word))
+            query.language.as_ref().and_then(|word| self.runner.limits.language(word))
         {
             query.language = Some(name.clone());
         }
         self.on_disk(move |runner| Ok(reply::json(200, &query.page(&runner.store)))).await
     }
 
-    async fn find(&self, id: &str) -> Result<Execution, Refusal> {
+    async fn find(&self, id: &str) -> Result<Execution, ApiError> {
         let id = id.to_owned();
         self.on_disk(move |runner| Execution::find(&runner.store, &id)).await
     }
 
-    async fn stop(&self, id: &str) -> Result<Reply, Refusal> {
+    async fn stop(&self, id: &str) -> Result<HttpReply, ApiError> {
         if self.runner.stop(id) {
             return Ok(reply::json(202, &json!({ "id": id, "status": "stopping" })));
         }
         Err(match self.find(id).await?.status {
             Status::Running => {
-                Kind::Forbidden.because("another server runs that execution; stop it there")
+                ErrorCode::Forbidden.because("another server runs that execution; stop it there")
             }
-            _ => Kind::Ended.because("that execution has ended, and its record stays"),
+            _ => ErrorCode::Ended.because("that execution has ended, and its record stays"),
         })
     }
 
     async fn on_disk<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Runner) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
+        read: impl FnOnce(&Runner) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
         let runner = self.runner.clone();
         tokio::task::spawn_blocking(move || read(&runner))
             .await
-            .map_err(|error| Kind::Internal.because(error))?
+            .map_err(|error| ErrorCode::Internal.because(error))?
     }
 }
 

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::reply::Problem;
 use crate::frontends::api::{
+    execution_result::ExecutionResult,
     history::{Execution, MAX_PAGE, Page, Status},
-    offer::Offer,
-    outcome::Outcome,
     schema_of,
+    server_limits::ServerLimits,
 };
 
 fn content(kind: &str, schema: Value) -> Value {
@@ -62,7 +62,7 @@ fn paths() -> Value {
     })
 }
 
-pub fn document(offer: &Offer) -> Value {
+pub fn document(limits: &ServerLimits) -> Value {
     json!({
         "openapi": "3.1.0",
         "info": { "title": "agent-sandbox", "version": env!("CARGO_PKG_VERSION") },
@@ -74,8 +74,8 @@ pub fn document(offer: &Offer) -> Value {
                 "key": { "type": "apiKey", "in": "header", "name": "X-API-Key" },
             },
             "schemas": {
-                "Request": offer.schema(),
-                "Outcome": schema_of::<Outcome>(),
+                "Request": limits.schema(),
+                "Outcome": schema_of::<ExecutionResult>(),
                 "Execution": schema_of::<Execution>(),
                 "Page": schema_of::<Page>(),
                 "Problem": schema_of::<Problem>(),

@@ -16,9 +16,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::frontends::api::{Kind, Refusal, runner::Ticket};
+use crate::frontends::api::{ApiError, ErrorCode, runner::JobHandle};
 
-pub type Reply = Response<Either<Full<Bytes>, Events>>;
+pub type HttpReply = Response<Either<Full<Bytes>, EventStream>>;
 
 /// What a jail printed is in our replies, so no browser may run, frame or keep one.
 const ALWAYS: [(&str, &str); 6] = [
@@ -40,39 +40,39 @@ pub struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    pub fn new(refusal: &'a Refusal, request_id: &'a str) -> Self {
+    pub fn new(refusal: &'a ApiError, request_id: &'a str) -> Self {
         Self { error: &refusal.message, code: refusal.kind.names().1, request_id }
     }
 }
 
-fn with(mut reply: Reply, name: &'static str, value: &str) -> Reply {
+fn with(mut reply: HttpReply, name: &'static str, value: &str) -> HttpReply {
     if let Ok(value) = HeaderValue::from_str(value) {
         reply.headers_mut().insert(name, value);
     }
     reply
 }
 
-pub fn whole(status: u16, content_type: &str, text: String) -> Reply {
+pub fn whole(status: u16, content_type: &str, text: String) -> HttpReply {
     let mut reply = Response::new(Either::Left(text.into()));
     *reply.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     with(reply, "content-type", content_type)
 }
 
-pub fn json(status: u16, value: &impl Serialize) -> Reply {
+pub fn json(status: u16, value: &impl Serialize) -> HttpReply {
     whole(status, "application/json", crate::text::plain_json(value) + "\n")
 }
 
-pub fn refusal(refusal: &Refusal, request_id: &str, allowed: &str) -> Reply {
+pub fn refusal(refusal: &ApiError, request_id: &str, allowed: &str) -> HttpReply {
     let reply = json(refusal.kind.names().0, &Problem::new(refusal, request_id));
     match refusal.kind {
-        Kind::Unauthorized => with(reply, "www-authenticate", "Bearer"),
-        Kind::WrongMethod => with(reply, "allow", allowed),
-        Kind::RateLimited | Kind::Busy => with(reply, "retry-after", "1"),
+        ErrorCode::Unauthorized => with(reply, "www-authenticate", "Bearer"),
+        ErrorCode::WrongMethod => with(reply, "allow", allowed),
+        ErrorCode::RateLimited | ErrorCode::Busy => with(reply, "retry-after", "1"),
         _ => reply,
     }
 }
 
-pub fn finish(reply: Reply, request_id: &str) -> Reply {
+pub fn finish(reply: HttpReply, request_id: &str) -> HttpReply {
     let headers = ALWAYS.into_iter().chain([("x-request-id", request_id)]);
     headers.fold(reply, |reply, (name, value)| with(reply, name, value))
 }
@@ -82,18 +82,18 @@ pub fn event(name: &str, data: &impl Serialize) -> Bytes {
     format!("event: {name}\ndata: {}\n\n", crate::text::plain_json(data)).into()
 }
 
-pub fn events(queue: UnboundedReceiver<Bytes>, ticket: Ticket) -> Reply {
-    let id = ticket.id.clone();
-    let reply = Response::new(Either::Right(Events { queue, _ticket: ticket }));
+pub fn events(queue: UnboundedReceiver<Bytes>, handle: JobHandle) -> HttpReply {
+    let id = handle.id.clone();
+    let reply = Response::new(Either::Right(EventStream { queue, _handle: handle }));
     with(with(reply, "content-type", "text/event-stream"), "x-execution-id", &id)
 }
 
-pub struct Events {
+pub struct EventStream {
     queue: UnboundedReceiver<Bytes>,
-    _ticket: Ticket,
+    _handle: JobHandle,
 }
 
-impl Body for Events {
+impl Body for EventStream {
     type Data = Bytes;
     type Error = Infallible;
 

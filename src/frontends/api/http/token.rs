@@ -10,7 +10,7 @@ use hyper::HeaderMap;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    frontends::api::{Kind, Refusal},
+    frontends::api::{ApiError, ErrorCode},
     host::taint::TrustedPath,
     sys::{random, read::read_text},
     text::hex,
@@ -42,7 +42,7 @@ impl Token {
         }
     }
 
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         let text = |name| headers.get(name)?.to_str().ok();
         let bearer = text("authorization").and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
@@ -50,7 +50,7 @@ impl Token {
         if offered.any(|token| Sha256::digest(token.trim())[..] == self.0) {
             return Ok(());
         }
-        Err(Kind::Unauthorized.because(
+        Err(ErrorCode::Unauthorized.because(
             "send the content of the server's token file, as `Authorization: Bearer` or `X-API-Key`",
         ))
     }

@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{history::Execution, streams::Capture};
+use super::{capture::Capture, history::Execution};
 
 #[derive(Serialize, JsonSchema)]
-pub struct Outcome {
+#[serde(rename = "Outcome")]
+pub struct ExecutionResult {
     #[serde(flatten)]
     pub execution: Execution,
     /// The standard output, as UTF-8.
@@ -18,7 +19,7 @@ pub struct Outcome {
     stderr_truncated: bool,
 }
 
-impl Outcome {
+impl ExecutionResult {
     pub fn new(execution: Execution, [output, stderr]: [Capture; 2]) -> Self {
         Self {
             execution,

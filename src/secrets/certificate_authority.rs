@@ -15,7 +15,7 @@ use rcgen::{
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use time::{Duration, OffsetDateTime};
 
-use super::trust::cryptography;
+use super::ca_bundles::cryptography;
 use crate::{
     policy::hosts::{Host, HostPattern, Hosts},
     sys::{lock, random},
@@ -25,13 +25,13 @@ use crate::{
 /// A wildcard secret has any number of hosts.
 const CACHED_HOSTS: usize = 256;
 
-pub struct Authority {
+pub struct CertificateAuthority {
     issuer: Issuer<'static, KeyPair>,
     pub certificate: String,
     issued: Mutex<HashMap<Host, Arc<ServerConfig>>>,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub fn new<'a>(hosts: impl Iterator<Item = &'a HostPattern>) -> io::Result<Self> {
         let mut params = named(&format!("agent-sandbox run {}", hex(&random::<4>()?)), Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

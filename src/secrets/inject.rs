@@ -9,7 +9,7 @@ use hyper::{
     http::request::Parts,
 };
 
-use super::{login::Account, secret::Secret, store::Broker};
+use super::{broker::Broker, login::HostLogin, secret::Secret};
 use crate::policy::{
     credentials::{is_meant_for, lists_request, tag},
     hosts::{Host, HostPattern},
@@ -36,10 +36,10 @@ impl Server<'_> {
 }
 
 /// A secret that was put into a request.
-pub struct Used {
+pub struct InjectedSecret {
     pub name: String,
     real: Secret,
-    account: Option<Arc<Account>>,
+    account: Option<Arc<HostLogin>>,
 }
 
 #[derive(Debug)]
@@ -61,12 +61,16 @@ struct Injector<'a> {
     method: &'a Method,
     path: &'a str,
     is_exclusive: bool,
-    used: Vec<Used>,
+    used: Vec<InjectedSecret>,
 }
 
 impl Broker {
     /// Puts the real secrets into a request to a covered server, or says why it must not be sent.
-    pub fn dress(&self, request: &mut Parts, server: &Server) -> Result<Vec<Used>, Rejection> {
+    pub fn inject(
+        &self,
+        request: &mut Parts,
+        server: &Server,
+    ) -> Result<Vec<InjectedSecret>, Rejection> {
         let Parts { method, uri, headers, .. } = request;
         if [Method::TRACE, Method::CONNECT].contains(method) {
             return Err("TRACE and CONNECT are not passed to a host that gets a secret".into());
@@ -171,11 +175,11 @@ impl Injector<'_> {
         Ok(Some(real))
     }
 
-    fn find(&self, word: &str) -> Result<Option<Used>, Rejection> {
+    fn find(&self, word: &str) -> Result<Option<InjectedSecret>, Rejection> {
         let Self { broker, server, method, path, .. } = self;
         let mut keys = broker.keys.iter().filter(|key| server.is_among(&key.rule.hosts));
         if let Some(key) = keys.find(|key| word.contains(&tag(&key.rule.name))) {
-            return Ok(Some(Used {
+            return Ok(Some(InjectedSecret {
                 name: key.rule.name.clone(),
                 real: key.real.clone(),
                 account: None,
@@ -208,7 +212,7 @@ impl Injector<'_> {
             let real = account.current(field).ok_or_else(|| {
                 format!("{} is logged out on the host; log in there", account.name)
             })?;
-            return Ok(Some(Used {
+            return Ok(Some(InjectedSecret {
                 name: format!("{} login", account.name),
                 real,
                 account: Some(account.clone()),
@@ -260,7 +264,7 @@ fn drop_login_cookies(headers: &mut HeaderMap) {
     };
 }
 
-impl Used {
+impl InjectedSecret {
     /// Learns from the server's answer, and takes the secret out of its headers.
     pub fn review(&self, status: hyper::StatusCode, headers: &mut HeaderMap) {
         if let Some(account) =

@@ -21,13 +21,13 @@ include!(concat!(env!("OUT_DIR"), "/trust.rs"));
 
 /// The host's files of certificates. None is one that a jail could have written.
 #[derive(Default)]
-pub struct Trust {
+pub struct CaBundles {
     system: Option<TrustedPath>,
     named: Vec<(&'static str, TrustedPath)>,
     directories: Vec<TrustedPath>,
 }
 
-impl Trust {
+impl CaBundles {
     pub fn find(host: &Host, taint: &Taint) -> Self {
         let variables = REPLACING.iter().chain(REPLACING_IF_SET).chain(ADDING);
         let named = variables

@@ -17,7 +17,7 @@ pub const LABEL: &str = "api:";
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct Order {
+pub struct ExecutionSpec {
     pub id: String,
     /// The process that the launcher must not outlive.
     pub server: u32,
@@ -39,7 +39,7 @@ pub fn on_strict(options: &Options) -> Options {
     options
 }
 
-impl Order {
+impl ExecutionSpec {
     /// `code` is the scratch directory that holds the code. It is on a disk, where no limit would
     /// hold, so the jail cannot write there.
     pub fn options(&self, operator: &Options, code: PathBuf) -> Options {

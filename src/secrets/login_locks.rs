@@ -21,12 +21,12 @@ const TOUCH: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
-pub struct Locks {
+pub struct LoginLocks {
     files: Vec<File>,
     directories: Vec<(PathBuf, JoinHandle<()>)>,
 }
 
-impl Locks {
+impl LoginLocks {
     /// `dir` holds the login's file.
     pub async fn take(login: &Login, dir: &Path) -> io::Result<Self> {
         let place = |pattern: &String| {
@@ -84,7 +84,7 @@ impl Locks {
     }
 }
 
-impl Drop for Locks {
+impl Drop for LoginLocks {
     fn drop(&mut self) {
         for (path, toucher) in self.directories.iter().rev() {
             toucher.abort();

@@ -9,7 +9,10 @@ use std::{
 
 use rustls::{ClientConfig, ServerConfig};
 
-use super::{authority, login::Account, secret::Secret, trust::Trust, values};
+use super::{
+    ca_bundles::CaBundles, certificate_authority::CertificateAuthority, login::HostLogin,
+    secret::Secret, sources,
+};
 use crate::{
     host::{Host, taint::Taint},
     plan::StandIns,
@@ -40,13 +43,13 @@ pub(super) struct Key {
 #[derive(Default)]
 pub struct Broker {
     pub(super) keys: Vec<Key>,
-    pub accounts: Vec<Arc<Account>>,
+    pub accounts: Vec<Arc<HostLogin>>,
     /// Keys that the user chose to pass in, which are therefore no stranger's.
     pub(super) passed: Vec<Secret>,
     /// Every value that must stay outside, be it brokered, blocked or unusable in this run.
     pub(super) withheld: Vec<Secret>,
-    authority: Option<authority::Authority>,
-    trust: Trust,
+    authority: Option<CertificateAuthority>,
+    ca_bundles: CaBundles,
     client_config: OnceLock<Arc<ClientConfig>>,
 }
 
@@ -117,7 +120,7 @@ impl Broker {
         if let Some(config) = self.client_config.get() {
             return Ok(config.clone());
         }
-        let config = self.trust.client_config()?;
+        let config = self.ca_bundles.client_config()?;
         Ok(self.client_config.get_or_init(|| config).clone())
     }
 }
@@ -135,7 +138,7 @@ impl Loader<'_> {
             Treatment::Blocked => self.withhold(rule, None),
             Treatment::BlockedByProject => {
                 // The value is needed to find its copies in other variables.
-                let real = values::fetch(host, taint, rule, is_dry).ok().flatten();
+                let real = sources::fetch(host, taint, rule, is_dry).ok().flatten();
                 self.withhold(rule, real.as_ref());
                 if let Some(real) = real {
                     self.check_command_line(rule, &real)?;
@@ -148,7 +151,7 @@ impl Loader<'_> {
             Treatment::Brokered => {
                 let names = rule.variables.iter().chain([&rule.name]);
                 self.stand_ins.withheld.extend(names.map(OsString::from));
-                let real = values::fetch(host, taint, rule, is_dry)?;
+                let real = sources::fetch(host, taint, rule, is_dry)?;
                 self.withhold(rule, real.as_ref());
                 if let Some(real) = real.filter(|_| !rule.hosts.is_empty()) {
                     self.add_key(rule, real)?;
@@ -234,7 +237,7 @@ impl Loader<'_> {
 
     fn add_logins(&mut self) {
         for agent in &self.policy.agents {
-            let Some(account) = Account::find(self.host, self.policy, self.taint, agent) else {
+            let Some(account) = HostLogin::find(self.host, self.policy, self.taint, agent) else {
                 continue;
             };
             if self.policy.network.mode.value == Mode::Host {
@@ -255,9 +258,9 @@ impl Loader<'_> {
         let of_logins = broker.accounts.iter().flat_map(|account| &account.hosts);
         let mut hosts = of_keys.chain(of_logins).peekable();
         if hosts.peek().is_some() {
-            let authority = authority::Authority::new(hosts)?;
-            broker.trust = Trust::find(self.host, self.taint);
-            broker.trust.extend_with(&authority.certificate, &mut self.stand_ins);
+            let authority = CertificateAuthority::new(hosts)?;
+            broker.ca_bundles = CaBundles::find(self.host, self.taint);
+            broker.ca_bundles.extend_with(&authority.certificate, &mut self.stand_ins);
             broker.authority = Some(authority);
         }
         Ok(())

@@ -8,7 +8,9 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{Kind, Refusal, order::Order, request::Request, schema_of};
+use super::{
+    ApiError, ErrorCode, execution_spec::ExecutionSpec, request::ExecuteRequest, schema_of,
+};
 use crate::{
     config::options::Options,
     policy::{Policy, limits::Limit, network::Mode},
@@ -58,12 +60,12 @@ impl Language {
 
 /// A request that was accepted.
 pub struct Job {
-    pub order: Order,
+    pub spec: ExecutionSpec,
     pub language: Language,
     pub code: String,
 }
 
-pub struct Offer {
+pub struct ServerLimits {
     languages: BTreeMap<String, Language>,
     /// The mode for a request that asks for the network, if the operator's options speak of it.
     network: Option<Mode>,
@@ -71,7 +73,7 @@ pub struct Offer {
     roots: Vec<PathBuf>,
 }
 
-impl Offer {
+impl ServerLimits {
     /// `policy` is that of `options` on the `strict` profile.
     pub fn new(
         policy: &Policy,
@@ -109,16 +111,16 @@ impl Offer {
 
     /// The schema of a request to this server.
     pub fn schema(&self) -> serde_json::Value {
-        let mut schema = schema_of::<Request>();
+        let mut schema = schema_of::<ExecuteRequest>();
         schema["properties"]["language"]["enum"] = self.names().into();
         schema
     }
 
-    pub fn accept(&self, json: &[u8]) -> Result<Job, Refusal> {
-        let request = Request::parse(json)?;
+    pub fn accept(&self, json: &[u8]) -> Result<Job, ApiError> {
+        let request = ExecuteRequest::parse(json)?;
         let (name, language) = self.language(&request.language).ok_or_else(|| {
             let names = self.names().join(", ");
-            Kind::Invalid
+            ErrorCode::Invalid
                 .because(format_args!("that `language` is not offered; use one of {names}"))
         })?;
         let mut limits = language.ceilings.clone();
@@ -127,7 +129,7 @@ impl Offer {
             .and_modify(|time| *time = (language.seconds[0] * 1000).min(*time));
         for (field, limit, amount) in request.limits()? {
             if let Some(&most) = language.ceilings.get(&limit).filter(|&&most| amount > most) {
-                return Err(Kind::Forbidden.because(format_args!(
+                return Err(ErrorCode::Forbidden.because(format_args!(
                     "`{field}` exceeds this server's {limit} = {}; ask for less",
                     limit.describe(most)
                 )));
@@ -137,7 +139,7 @@ impl Offer {
         let wants_network = request.wants_network()?;
         let network = match (wants_network, self.network) {
             (true, None | Some(Mode::None)) => {
-                return Err(Kind::Forbidden.because(
+                return Err(ErrorCode::Forbidden.because(
                     "this server offers no network; its operator can name hosts with --allow",
                 ));
             }
@@ -147,8 +149,8 @@ impl Offer {
             }
             (false, _) => Mode::None,
         };
-        let order = Order {
-            id: crate::records::new_id().map_err(|error| Kind::Internal.because(error))?,
+        let spec = ExecutionSpec {
+            id: crate::records::new_id().map_err(|error| ErrorCode::Internal.because(error))?,
             server: std::process::id(),
             language: name.clone(),
             agent: language.agent.clone(),
@@ -158,17 +160,17 @@ impl Offer {
             work_dir: request.work_dir.map(|path| self.locate(&path)).transpose()?,
             variables: request.env_vars.unwrap_or_default().into_iter().collect(),
         };
-        Ok(Job { order, language: language.clone(), code: request.code })
+        Ok(Job { spec, language: language.clone(), code: request.code })
     }
 
     /// One answer for all failures, so that a client learns nothing of what lies elsewhere.
-    fn locate(&self, path: &Path) -> Result<PathBuf, Refusal> {
+    fn locate(&self, path: &Path) -> Result<PathBuf, ApiError> {
         let real =
             Some(path).filter(|path| path.is_absolute()).and_then(|path| path.canonicalize().ok());
         real.filter(|real| real.is_dir() && real.to_str().is_some())
             .filter(|real| self.roots.iter().any(|root| real.starts_with(root)))
             .ok_or_else(|| {
-                Kind::Forbidden.because(
+                ErrorCode::Forbidden.because(
                     "`work_dir` must be the absolute path of a directory in one that the operator named with --work-root",
                 )
             })
