@@ -2,13 +2,17 @@
 
 use std::{
     error::Error,
-    ffi::{OsStr, OsString},
+    ffi::OsString,
+    fs::File,
     net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use rustix::process::{self, Resource, Rlimit, Signal};
+use rustix::{
+    process::{self, Resource, Rlimit, Signal},
+    stdio,
+};
 
 use super::{
     forwarded_options::ForwardedOptions,
@@ -28,6 +32,7 @@ use crate::{
         project::Project,
         taint::{Taint, TrustedPath},
     },
+    ipc::memfd,
     launch::{self, RunRequest},
     plan::Overrides,
     policy::Policy,
@@ -146,7 +151,7 @@ impl Http {
         host: &Host,
         taint: &Taint,
     ) -> Result<impl FnOnce() -> std::io::Result<()>, String> {
-        use crate::{api::postgres::Mirror, broker::ca_bundles::CaBundles};
+        use crate::{frontends::api::postgres::Mirror, secrets::ca_bundles::CaBundles};
         let new = |url| Mirror::new(url, &taint.state_dir, &CaBundles::find(host, taint));
         let mirror = self.postgres.as_deref().map(new).transpose();
         let mirror = mirror.map_err(|error| format!("--postgres: {error}"))?;
@@ -212,7 +217,7 @@ impl ServerOptions {
     }
 }
 
-/// Starts in the directory that holds the code.
+/// The launcher of one execution. It starts in the directory that holds the code.
 #[derive(clap::Args)]
 pub struct Execute {
     #[command(flatten)]
@@ -223,17 +228,15 @@ pub struct Execute {
 
 impl Execute {
     pub fn run(&self) -> Outcome {
-        let mut host = Host::observe()?;
-        let spec = host.variables.remove(OsStr::new(execution_spec::VARIABLE));
-        let spec: ExecutionSpec = serde_json::from_slice(
-            spec.ok_or("`__execute` is internal; see `agent-sandbox api --help`")?
-                .as_encoded_bytes(),
-        )?;
+        let host = Host::observe()?;
+        let spec: ExecutionSpec = memfd::unpack(stdio::stdin())
+            .map_err(|_| "`__execute` is internal; see `agent-sandbox api --help`")?;
+        stdio::dup2_stdin(File::open(spec.input.as_deref().unwrap_or("/dev/null".as_ref()))?)?;
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         if std::os::unix::process::parent_id() != spec.server {
             return Err("the server has ended".into());
         }
-        // Away from the operator's terminal, and from the signals that the server blocks.
+        // Leave the operator's terminal, and unblock the signals that the server blocks.
         process::setsid()?;
         unblock_all()?;
 

@@ -85,7 +85,7 @@ fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<d
     } else if dir.exists() && !is_jailed(&dir) {
         return Err(format!("{} is another kernel; rename or remove it", shown(&dir)).into());
     }
-    // A mistake shows now, not as a kernel that dies.
+    // Load the options now, so that a mistake is an error here and not a kernel that dies later.
     let nowhere = Path::new(config::NO_PROJECT);
     let policy = config::load(host, nowhere, None, &jail.options)?;
     // A link on PATH outlasts an upgrade, where the real path may hold a version.
@@ -109,10 +109,14 @@ fn list(host: &Host) -> Result<(), Box<dyn Error>> {
     for (name, dir) in specs::all(host) {
         let Ok(spec) = Spec::read(&dir).inspect_err(|error| say(error)) else { continue };
         let jailed = spec.metadata.jailed;
-        let jailed = if jailed.is_some() { "yes" } else { "no" };
+        let is_jailed = if jailed.is_some() { "yes" } else { "no" };
         let options = jailed.map(|jailed| command_line(&jailed.options)).unwrap_or_default();
         let title = shown(&spec.display_name).to_string();
-        writeln!(table, "{}", format!("{name:<27} {jailed:<8}{title:<35} {options}").trim_end())?;
+        writeln!(
+            table,
+            "{}",
+            format!("{name:<27} {is_jailed:<8}{title:<35} {options}").trim_end()
+        )?;
     }
     Ok(print(&table)?)
 }
@@ -153,7 +157,7 @@ impl KernelLauncher {
             .jailed
             .ok_or("this is not a jailed kernel; install it again")?;
         let project = self.project(&host)?;
-        // No profile by the command's name, which a jail may have chosen.
+        // The command's name picks no profile, as a jail may have written the original spec.
         let load = |options: &Options| config::load(&host, &project.path, None, options);
         let taint = Taint::new(&host, &*load(&options)?, &project.path);
         let connection = Connection::open(&host, &taint, &self.connection_file)?;

@@ -105,7 +105,11 @@ impl Explainer<'_> {
         let patterns = policy.patterns.iter().filter(|rule| !rule.source.is_built_in());
         let patterns =
             patterns.map(|rule| Rule::new(rule.access.word(), shown(&rule.text()), &rule.source));
-        nodes.chain(hiding).chain(patterns).collect()
+        let missing = plan.guarded.missing.iter().map(|rule| {
+            let subject = format!("{} (missing; moved aside if it appears)", shown(&rule.path));
+            Rule::new("protect", subject, &rule.source)
+        });
+        nodes.chain(hiding).chain(patterns).chain(missing).collect()
     }
 
     fn network(&self) -> Vec<Rule> {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use rustix::{fs::FileType, io::Errno};
+use sha2::{Digest, Sha256};
 
 /// The parents of a longer path are not remembered, as a jail can write one of any length.
 const MAX_REMEMBERED: usize = 256;
@@ -47,7 +48,7 @@ impl Resolved {
     }
 }
 
-/// Remembers each entry, so that all of one plan sees the same host, and pays for it once.
+/// Remembers each entry, so that a whole plan sees the same host and looks each path up once.
 #[derive(Default)]
 pub struct Resolver {
     entries: RefCell<HashMap<OsString, Result<Entry, Errno>>>,
@@ -90,7 +91,7 @@ impl Resolver {
             .collect()
     }
 
-    /// For when we have changed the host ourselves.
+    /// Empties the cache. Call it after changing the host.
     pub fn forget(&self) {
         self.entries.borrow_mut().clear();
         self.parents.borrow_mut().clear();
@@ -152,6 +153,14 @@ impl Resolver {
 pub fn rebased(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     // Joining an empty path would add a slash.
     path.strip_prefix(from).ok().map(|rest| to.components().chain(rest.components()).collect())
+}
+
+/// A name for a project's real path that a person can recognise, and nobody can make collide.
+pub fn project_id(project: &Path) -> String {
+    let name = project.file_name().unwrap_or_default().as_encoded_bytes().iter().take(40);
+    let name = name.map(|&byte| if byte.is_ascii_alphanumeric() { byte.into() } else { '-' });
+    let digest = Sha256::digest(project.as_os_str().as_encoded_bytes());
+    format!("{}-{}", name.collect::<String>(), crate::text::hex(&digest[..12]))
 }
 
 #[cfg(test)]

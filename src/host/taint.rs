@@ -14,12 +14,11 @@ use std::{
 
 use super::{
     Host,
-    paths::{Link, Resolved},
+    paths::{Link, Resolved, project_id},
     programs::interpreters,
 };
 use crate::{
     policy::{Draft, files::Access},
-    state::project_id,
     sys::read::paths_in,
     text::shown,
 };

@@ -22,7 +22,7 @@ use crate::{
     text::hex,
 };
 
-/// A wildcard secret has any number of hosts.
+/// A secret for `*.name` has any number of hosts, so the cache of certificates is bounded.
 const CACHED_HOSTS: usize = 256;
 
 pub struct CertificateAuthority {
@@ -42,7 +42,7 @@ impl CertificateAuthority {
         Ok(Self { issuer: Issuer::new(params, key), certificate, issued: Mutex::default() })
     }
 
-    /// What answers a client that asks for `host`.
+    /// The TLS settings with which we answer a client that asks for `host`.
     pub fn server_config(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
         let mut issued = lock(&self.issued);
         if let Some(config) = issued.get(host) {
@@ -91,7 +91,7 @@ fn constraints<'a>(hosts: impl Iterator<Item = &'a HostPattern>) -> NameConstrai
     let range = |address: IpAddr, length| {
         GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(address, length))
     };
-    // A kind of name that is not listed is not constrained, so there is one of each that leads nowhere.
+    // X.509 leaves a kind of name unconstrained unless it is listed, so list an unusable one of each.
     let mut permitted =
         vec![GeneralSubtree::DnsName("invalid".into()), range(Ipv4Addr::UNSPECIFIED.into(), 32)];
     for pattern in hosts {

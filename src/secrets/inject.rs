@@ -16,7 +16,7 @@ use crate::policy::{
     secrets::{is_key_header, is_key_parameter, is_secret_value},
 };
 
-/// What may stand before a key in a header. Anything longer could itself be one.
+/// The words that may stand before a key in a header. Any other word could itself be a key.
 const SCHEMES: [&str; 5] = ["bearer", "token", "key", "apikey", "api-key"];
 /// The longest half of a Basic login that is taken for a name, such as `x-access-token`.
 const LONGEST_NAME: usize = 19;
@@ -134,7 +134,8 @@ impl Injector<'_> {
         }
     }
 
-    /// Servers differ on which half holds the key, so one must be ours and the other a mere name.
+    /// Handles the `user:password` of Basic authentication. Servers differ on which half holds the
+    /// key, so either may be our placeholder, and the other must be a plain name.
     fn basic(&mut self, pair: &str) -> Result<String, Rejection> {
         let (user, password) = pair.split_once(':').unwrap_or((pair, ""));
         let is_name = |half: &str| {
@@ -249,7 +250,7 @@ fn decoded(pair: &str) -> Option<String> {
     String::from_utf8(BASE64_STANDARD.decode(pair.trim()).ok()?).ok()
 }
 
-/// A cookie can be a login. Those of Cloudflare, which fronts most providers, only route.
+/// Drops cookies, as one can be a stranger's login. Cloudflare's only route a request, and stay.
 fn drop_login_cookies(headers: &mut HeaderMap) {
     let all = headers
         .get_all(header::COOKIE)
@@ -265,7 +266,7 @@ fn drop_login_cookies(headers: &mut HeaderMap) {
 }
 
 impl InjectedSecret {
-    /// Learns from the server's answer, and takes the secret out of its headers.
+    /// Notes a login token that the server refused, and takes the secret out of the answer's headers.
     pub fn review(&self, status: hyper::StatusCode, headers: &mut HeaderMap) {
         if let Some(account) =
             self.account.as_ref().filter(|_| status == hyper::StatusCode::UNAUTHORIZED)

@@ -2,9 +2,7 @@
 //! each request, and rewritten after a refresh.
 
 use std::{
-    fs::{self, File},
-    io::{self, Seek, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    io,
     path::{Path, PathBuf},
     sync::{
         Mutex,
@@ -17,7 +15,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::{login_locks::LoginLocks, secret::Secret};
+use super::{login_locks::LoginLocks, reserved_file::ReservedFile, secret::Secret};
 use crate::{
     host::{
         Host,
@@ -33,17 +31,15 @@ use crate::{
         secrets::redact,
         source::Authority,
     },
-    sys::{dir::Dir, lock, random, read::read_text},
-    text::{hex, say, shown},
+    sys::{dir::Dir, lock, read::read_text},
+    text::shown,
 };
 
-/// A token with less life than this, in milliseconds, is due. Agents refresh five minutes ahead.
-const DUE: u64 = 600_000;
-/// What is set aside on the disk for new tokens before they are asked for.
-const RESERVE: usize = 64 << 10;
+/// A token is renewed when it has fewer milliseconds left than this. Agents ask five minutes ahead.
+const RENEW_BELOW: u64 = 600_000;
 
 pub struct HostLogin {
-    /// The agent's.
+    /// The agent's name.
     pub name: String,
     pub login: Login,
     pub hosts: Vec<HostPattern>,
@@ -193,11 +189,11 @@ impl HostLogin {
                 .await?;
         let mut tokens = self.read()?;
         let is_rejected = *lock(&self.rejected) == tokens.secret(&self.login.access);
-        if is_rejected || self.life(&tokens).is_none_or(|life| life < DUE) {
+        if is_rejected || self.time_left(&tokens).is_none_or(|life| life < RENEW_BELOW) {
             let spent = tokens
                 .secret(&self.login.refresh)
                 .ok_or_else(|| io::Error::other("the host is logged out"))?;
-            let draft = Draft::reserve(&self.real).map_err(|error| {
+            let draft = ReservedFile::reserve(&self.real).map_err(|error| {
                 io::Error::other(format!(
                     "new tokens could not be saved beside {}: {error}",
                     shown(&self.real)
@@ -211,14 +207,14 @@ impl HostLogin {
             }
             // The agent may have saved other things meanwhile.
             tokens = self.read().unwrap_or(tokens);
-            self.absorb(&mut tokens, &serde_json::from_slice(&answer)?);
+            self.store_answer(&mut tokens, &serde_json::from_slice(&answer)?);
             draft.save(&serde_json::to_vec_pretty(&tokens.0)?, &self.real)?;
         }
         Ok((StatusCode::OK, serde_json::to_vec(&self.answer(&tokens))?))
     }
 
     /// How many milliseconds the access token has left, if that is known.
-    fn life(&self, tokens: &Tokens) -> Option<u64> {
+    fn time_left(&self, tokens: &Tokens) -> Option<u64> {
         let stated = self.login.expiry.as_ref().and_then(|field| tokens.public(field)?.as_u64());
         let claimed = || {
             let claims = BASE64_URL_SAFE_NO_PAD
@@ -236,7 +232,7 @@ impl HostLogin {
             .chain(identity.iter().map(|field| ("id_token", field)))
     }
 
-    fn absorb(&self, Tokens(tokens): &mut Tokens, answer: &Value) {
+    fn store_answer(&self, Tokens(tokens): &mut Tokens, answer: &Value) {
         let Login { expiry, issued, .. } = &self.login;
         for (name, field) in self
             .token_names()
@@ -256,9 +252,9 @@ impl HostLogin {
         }
     }
 
-    /// Made from the file, so that nothing of the issuer's own answer gets in.
+    /// The answer for the jail. It is made from the file, so nothing that the issuer sent can leak.
     fn answer(&self, tokens: &Tokens) -> Value {
-        let mut answer = json!({ "token_type": "Bearer", "expires_in": self.life(tokens).map_or(3600, |life| life / 1000) });
+        let mut answer = json!({ "token_type": "Bearer", "expires_in": self.time_left(tokens).map_or(3600, |life| life / 1000) });
         for (name, field) in self.token_names() {
             set_at(
                 &mut answer,
@@ -281,7 +277,8 @@ impl HostLogin {
 }
 
 impl Renewal {
-    /// Only the client's own name goes along. With a `scope`, a jail could narrow the host's login.
+    /// The content type and the body for the issuer. Of the jail's fields only the client's identity is
+    /// kept, because with a `scope` a jail could narrow the host's login.
     fn with_token(mut self, token: &Secret) -> (&'static str, Vec<u8>) {
         self.fields.retain(|name, value| {
             ["grant_type", "client_id", "client_secret"].contains(&name.as_str())
@@ -295,52 +292,6 @@ impl Renewal {
             self.fields.iter().map(|(name, value)| (name, value.as_str().unwrap_or_default()));
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         ("application/x-www-form-urlencoded", form.into())
-    }
-}
-
-/// The next version of a file, for which there is known to be room.
-struct Draft {
-    file: File,
-    path: Option<PathBuf>,
-}
-
-impl Draft {
-    fn reserve(beside: &Path) -> io::Result<Self> {
-        let path = beside.with_extension(format!("new-{}", hex(&random::<4>()?)));
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        let mut draft = Self { file, path: Some(path) };
-        let old = fs::metadata(beside)?;
-        if draft.file.metadata()?.uid() != old.uid() {
-            std::os::unix::fs::fchown(&draft.file, Some(old.uid()), Some(old.gid()))?;
-        }
-        draft.file.write_all(&vec![b' '; old.len() as usize + RESERVE])?;
-        draft.file.sync_all()?;
-        Ok(draft)
-    }
-
-    fn save(mut self, content: &[u8], path: &Path) -> io::Result<()> {
-        // From here on the draft may hold the only valid token, so it is never removed.
-        let draft = self.path.take().ok_or(io::ErrorKind::NotFound)?;
-        self.file.rewind()?;
-        self.file.write_all(content)?;
-        self.file.set_len(content.len() as u64)?;
-        self.file.sync_all()?;
-        // A file that is a mount point, as in a container, cannot be replaced.
-        let saved = fs::rename(&draft, path)
-            .or_else(|_| fs::write(path, content).and_then(|()| fs::remove_file(&draft)));
-        saved.inspect_err(|error| {
-            say(format_args!(
-                "your renewed login is in {}; move it to {} ({error})",
-                shown(&draft),
-                shown(path)
-            ))
-        })
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        self.path.take().map(fs::remove_file);
     }
 }
 

@@ -36,7 +36,7 @@ impl LoginLocks {
         };
         let mut locks = Self::default();
         let all = async {
-            // Ours, for agents that have none.
+            // Lock the directory too, which keeps two supervisors apart where the agent has no lock.
             locks.hold(File::open(dir)?).await;
             for path in login.lock_files.iter().map(place) {
                 locks.hold(File::options().append(true).create(true).mode(0o600).open(path)?).await;
@@ -52,7 +52,7 @@ impl LoginLocks {
         Ok(locks)
     }
 
-    /// Where the file system has no locks, the agent has none either.
+    /// Waits for a lock. On a file system without locks it goes on, as the agent does.
     async fn hold(&mut self, file: File) {
         while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
             sleep(RETRY).await;
@@ -88,7 +88,7 @@ impl Drop for LoginLocks {
     fn drop(&mut self) {
         for (path, toucher) in self.directories.iter().rev() {
             toucher.abort();
-            // One that stays goes stale.
+            // If this fails, the lock counts as abandoned after a minute.
             fs::remove_dir(path).ok();
         }
     }

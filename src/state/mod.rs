@@ -9,8 +9,7 @@ pub mod staged;
 
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
+pub use crate::host::paths::project_id;
 use crate::policy::{Backend, Policy, agent::StateScope};
 
 /// The version of the layout below the state directory.
@@ -67,14 +66,6 @@ impl Storage {
     pub fn ledger(&self, name: &str) -> PathBuf {
         self.agents.join("ledgers").join(name)
     }
-}
-
-/// A name for a project's real path that a person can recognise, and nobody can make collide.
-pub fn project_id(project: &Path) -> String {
-    let name = project.file_name().unwrap_or_default().as_encoded_bytes().iter().take(40);
-    let name = name.map(|&byte| if byte.is_ascii_alphanumeric() { byte.into() } else { '-' });
-    let digest = Sha256::digest(project.as_os_str().as_encoded_bytes());
-    format!("{}-{}", name.collect::<String>(), crate::text::hex(&digest[..12]))
 }
 
 /// Removes all state of a project that was itself only temporary.

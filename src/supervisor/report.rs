@@ -45,11 +45,10 @@ pub fn start(run: &Run) -> Start {
         add("limits", format!("{limit}={}", limit.describe(amount.value)))
     });
     run.broker.keys().for_each(|rule| add("secrets", rule.name.clone()));
-    for (name, _) in [("learn", policy.network.learn), ("nested", plan.kernel.is_nested)]
-        .into_iter()
-        .filter(|(_, is_on)| *is_on)
-    {
-        add("options", name.into());
+    for (name, is_on) in [("learn", policy.network.learn), ("nested", plan.kernel.is_nested)] {
+        if is_on {
+            add("options", name.into());
+        }
     }
     Start {
         id: run.id.into(),

@@ -45,7 +45,7 @@ fn create_own_dirs(host: &Host, policy: &Policy, taint: &Taint) -> Result<(), St
             && own.path.parent().and_then(|dir| taint.writable_root(dir)).is_some()
         {
             Dir::create(&own.path).step(format_args!("create {}", shown(&own.path)))?;
-            // Or the plan would still take it for missing, and leave it uncovered.
+            // Otherwise the plan would still take it for missing, and leave it unprotected.
             host.paths.forget();
         }
     }
@@ -88,13 +88,14 @@ fn check_version(state: &Dir, path: &Path) -> io::Result<()> {
     }
 }
 
-/// What a run has until it is dropped.
+/// The run's scratch directory and its lock on the mount points, which last until this is dropped.
 pub struct Held {
     _scratch: Option<Scratch>,
     _points: Option<File>,
 }
 
-/// Also returns what to tell the user.
+/// Makes the run's directories, and copies in settings, seeds and logins. Also returns the notices
+/// for the user.
 pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError> {
     let Run { plan, policy, .. } = run;
     let owner = plan.identity.works_for();

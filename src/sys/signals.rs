@@ -97,6 +97,11 @@ pub fn stops(signal: i32) -> bool {
     [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&signal)
 }
 
+/// Blocks these signals in this thread, and in those that it starts later.
+pub fn block(mask: Mask) -> io::Result<()> {
+    mask.apply(libc::SIG_BLOCK).map(drop)
+}
+
 pub fn unblock_all() -> io::Result<()> {
     Mask(0).apply(libc::SIG_SETMASK).map(drop)
 }

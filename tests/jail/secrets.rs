@@ -15,6 +15,7 @@ crate::cases![
     the_search_finds_a_canary_that_the_user_lets_in: [Need::Program("git")],
     a_key_in_the_users_own_rule_is_redacted: [Need::Program("git")],
     a_jail_is_not_told_which_variables_the_host_has,
+    a_jail_is_not_told_which_files_the_host_has,
     init_holds_no_fetched_secret: [Need::Program("git"), Need::Callers(&[Caller::Root])],
 ];
 
@@ -221,6 +222,18 @@ fn a_jail_is_not_told_which_variables_the_host_has(world: &mut World) {
     assert_eq!(with, without);
     let (with, without) = ask(&mut world.launch("explain --var DATABASE"));
     assert_ne!(with, without);
+}
+
+fn a_jail_is_not_told_which_files_the_host_has(world: &mut World) {
+    let rules = "files.hide = ['~/.ssh/id_*', '/mnt/vault/*']\nfiles.protect = ['~/.ssh/*']";
+    world.write("project/.agent-sandbox.toml", rules);
+    let script = "agent-sandbox explain; for path in ~/.ssh/id_rsa /mnt/vault/key; do \
+        agent-sandbox explain --path $path || true; done";
+    let without = world.output("", script);
+    assert_mentions(&without, &["/mnt/vault/*", "/mnt/vault/key: "]);
+    world.write("~/.ssh/id_rsa", "");
+    world.write("vault/key", "");
+    assert_eq!(world.output("", script), without);
 }
 
 /// The writable memory of a process.

@@ -1,4 +1,5 @@
-//! What the server tells a launcher beside the operator's options.
+//! What the server tells an execution's launcher beside the operator's options. It travels as a
+//! memfd on the launcher's standard input, because other users can read a process's arguments.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -8,9 +9,6 @@ use crate::{
     config::options::Options,
     policy::{limits::Limit, network::Mode},
 };
-
-/// Carries the order, as JSON. Other users can read a process's arguments, but not its variables.
-pub const VARIABLE: &str = "AGENT_SANDBOX_ORDER";
 
 /// Starts the label of each execution's record. The language follows.
 pub const LABEL: &str = "api:";
@@ -25,11 +23,13 @@ pub struct ExecutionSpec {
     pub agent: Option<String>,
     pub limits: BTreeMap<Limit, u64>,
     pub network: Mode,
-    /// An agent has a network without it, for its provider.
+    /// Whether the request asked for the network. An agent reaches its provider either way.
     pub wants_network: bool,
     /// A real path.
     pub work_dir: Option<PathBuf>,
     pub variables: Vec<(String, String)>,
+    /// The file to give the command as its input, relative to the directory of the code.
+    pub input: Option<PathBuf>,
 }
 
 /// The operator's options, on the profile that every execution starts from.
@@ -47,15 +47,19 @@ impl ExecutionSpec {
         options.profile.extend(self.agent.clone());
         options.network = Some(self.network);
         options.project_dir = Some(self.work_dir.clone().unwrap_or(code.clone()));
-        if self.work_dir.is_some() { &mut options.read } else { &mut options.protect }.push(code);
+        match self.work_dir {
+            Some(_) => options.read.push(code),
+            None => options.protect.push(code),
+        }
         for (&limit, &amount) in &self.limits {
-            *match limit {
+            let option = match limit {
                 Limit::Timeout => &mut options.timeout,
                 Limit::Memory => &mut options.memory,
                 Limit::Cpus => &mut options.cpus,
                 Limit::Processes => &mut options.processes,
                 Limit::Tmp => &mut options.tmp,
-            } = Some(limit.describe(amount));
+            };
+            *option = Some(limit.describe(amount));
         }
         options
     }

@@ -6,7 +6,10 @@ use std::time::{Duration, SystemTime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ApiError, ErrorCode, execution_spec::LABEL};
+use super::{
+    error::{ApiError, ErrorCode},
+    execution_spec::LABEL,
+};
 use crate::{
     policy::limits::Limit,
     records::{

@@ -9,11 +9,11 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    ApiError,
+    error::ApiError,
     execution_result::ExecutionResult,
     request::MAX_MESSAGE,
     runner::{JobEvent, JobHandle, Runner},
-    schema_of,
+    schema::schema_of,
 };
 use crate::sys::lock;
 
@@ -32,7 +32,7 @@ const INVALID_PARAMS: i32 = -32602;
 
 struct Server {
     runner: Arc<Runner>,
-    /// The calls that are still owed an answer, by their id as JSON.
+    /// The calls that have not been answered yet, by their id as JSON.
     calls: Arc<Mutex<HashMap<String, JobHandle>>>,
 }
 
@@ -95,9 +95,9 @@ impl Server {
     }
 
     fn call(&self, id: &Value, arguments: &Value) {
-        // Held until the handle is in, so that the job's end finds it.
-        let mut owed = lock(&self.calls);
-        if owed.contains_key(&id.to_string()) {
+        // The lock is held until the handle is stored, so that even a job that ends at once finds it.
+        let mut running = lock(&self.calls);
+        if running.contains_key(&id.to_string()) {
             return fail(id, INVALID_REQUEST, "a call with this id is still running");
         }
         let (calls, own_id) = (self.calls.clone(), id.clone());
@@ -110,7 +110,9 @@ impl Server {
         };
         let job = self.runner.limits.accept(arguments.to_string().as_bytes());
         match job.and_then(|job| self.runner.start(job, notify)) {
-            Ok(handle) => drop(owed.insert(id.to_string(), handle)),
+            Ok(handle) => {
+                running.insert(id.to_string(), handle);
+            }
             Err(refusal) => answer(id, tool_result(Err(refusal))),
         }
     }
@@ -138,6 +140,6 @@ fn fail(id: &Value, code: i32, message: &str) {
 }
 
 fn send(message: &Value) {
-    // A client that has gone closes our input too.
+    // If this fails the client has gone, and the end of our input will stop the server.
     io::stdout().lock().write_all(format!("{message}\n").as_bytes()).ok();
 }

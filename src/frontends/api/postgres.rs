@@ -59,7 +59,7 @@ pub struct Mirror {
     records: Store,
     outbox: Store,
     outbox_dir: PathBuf,
-    /// The records that need no further look.
+    /// The records that have ended, and are in the outbox if they belong there.
     settled: HashSet<String>,
 }
 
@@ -145,7 +145,7 @@ impl Mirror {
             }
             self.settled.insert(id);
         }
-        // A recent time could be that of the next change too.
+        // A change in the same tick of the clock would leave the time as it is, so only an old one counts.
         let is_old = |time: &SystemTime| time.elapsed().is_ok_and(|age| age > 2 * INTERVAL);
         *quiet_since = changed.filter(is_old).filter(|_| self.settled.len() == ids.len());
         Ok(())
@@ -159,8 +159,10 @@ impl Mirror {
         };
         // The connection ends when the client is dropped, and its errors reach the client too.
         tokio::join!(work, connection).0?;
-        // Another server may have been first.
-        ids.iter().for_each(|id| drop(fs::remove_file(self.outbox.path(id))));
+        // Another server may have removed a record already.
+        for id in ids {
+            fs::remove_file(self.outbox.path(id)).ok();
+        }
         Ok(())
     }
 
@@ -218,7 +220,7 @@ async fn migrate(client: &mut Client) -> Result<()> {
     Ok(transaction.commit().await?)
 }
 
-/// The client's errors name only their kind.
+/// An error with its cause, as the PostgreSQL client's own messages name only the kind.
 fn with_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
 }

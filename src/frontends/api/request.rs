@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ApiError, ErrorCode};
+use super::error::{ApiError, ErrorCode};
 use crate::policy::limits::Limit;
 
 pub const MAX_CODE: usize = 1 << 20;
 /// JSON can spell a byte of code with six.
 pub const MAX_MESSAGE: usize = 7 * MAX_CODE;
-/// As JSON. They reach the launcher in one variable, which the kernel bounds at twice this.
+/// The size of `env_vars`, as JSON.
 const MAX_VARIABLES: usize = 64 << 10;
 
 #[derive(Deserialize, JsonSchema)]

@@ -13,18 +13,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::sys::signal::{SigSet, Signal};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::{
-    ApiError, ErrorCode,
     capture::Capture,
+    error::{ApiError, ErrorCode},
     execution_result::ExecutionResult,
-    execution_spec::{self, LABEL},
+    execution_spec::LABEL,
     history::Execution,
     server_limits::{Job, ServerLimits},
 };
 use crate::{
+    ipc::memfd,
     policy::limits::Limit,
     records::{
         event::{State, Summary},
@@ -36,7 +36,12 @@ use crate::{
         scratch::{Scratch, remove_tree},
     },
     supervisor::control,
-    sys::{lock, read::paths_in},
+    sys::{
+        events::{Events, wait_readable},
+        lock,
+        read::paths_in,
+        signals::{self, Mask, Signals},
+    },
 };
 
 /// How long a launcher gets beyond its time limit, or after a request to stop, before it is killed.
@@ -44,14 +49,23 @@ const GRACE: Duration = Duration::from_secs(20);
 /// How soon a launcher that did not yet listen is asked to stop again.
 const RETRY: Duration = Duration::from_millis(10);
 
-/// What a job's thread tells, in this order.
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
+
+/// What ends the wait of a job's thread.
+enum Wakeup {
+    /// The stream at this index of [`STREAMS`] can be read.
+    Output(usize),
+    Stop,
+}
+
+/// What a job's thread reports, in this order.
 pub enum JobEvent<'a> {
     /// From `stdout` or `stderr`.
     Printed(&'static str, &'a str),
     Ended(Result<ExecutionResult, ApiError>),
 }
 
-/// Stops its job when it is dropped, so that no jail outlives the client's interest.
+/// Stops its job when it is dropped, so that a jail ends when its client goes away.
 pub struct JobHandle {
     pub id: String,
     stop: Arc<OwnedFd>,
@@ -64,13 +78,13 @@ impl Drop for JobHandle {
 }
 
 fn request_stop(stop_fd: &OwnedFd) {
-    // It fails only if it has rung very often already.
+    // This fails only if the counter is full, and then a stop is already pending.
     rustix::io::write(stop_fd, &1u64.to_ne_bytes()).ok();
 }
 
 #[derive(Default)]
 struct Jobs {
-    /// Each with the stop_fd that stops it.
+    /// For each job, the eventfd that stops it.
     running: HashMap<String, Arc<OwnedFd>>,
     /// Also counts those that are still tidying up.
     threads: usize,
@@ -99,8 +113,9 @@ impl Runner {
         state_dir: &Path,
         concurrency: usize,
     ) -> io::Result<Arc<Self>> {
-        let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
-        signals.thread_block()?;
+        let mask = Mask::of(libc::SIGINT).and(libc::SIGTERM).and(libc::SIGHUP);
+        signals::block(mask)?;
+        let signals = Signals::watch(mask)?;
         let path = Scratch::path_in(&state_dir.with_file_name("agent-sandbox-api"), &new_id()?);
         forget_abandoned(state_dir, &path);
         let scratch = Some(Scratch::create(&path, None)?);
@@ -117,7 +132,7 @@ impl Runner {
         });
         let own = runner.clone();
         thread::Builder::new().spawn(move || {
-            signals.wait().ok();
+            wait_readable([signals.as_fd()], None).ok();
             own.shut_down();
             std::process::exit(0)
         })?;
@@ -163,7 +178,7 @@ impl Runner {
         let work = move || {
             let dir = runner.scratch.join(&job.spec.id);
             let outcome = runner.run(&job, &dir, &stop_fd, &mut notify);
-            // First, or a client's next request could find no room.
+            // Free the slot before answering, or the client's next request could be refused as busy.
             lock(&runner.jobs).running.remove(&job.spec.id);
             notify(JobEvent::Ended(outcome));
             forget(&runner.state_dir, &dir);
@@ -209,7 +224,6 @@ impl Runner {
         let file = dir.join(&language.file);
         fs::create_dir(dir)?;
         fs::write(&file, code)?;
-        let takes_path = language.command.iter().any(|word| word == "{file}");
         let words = language
             .command
             .iter()
@@ -220,10 +234,9 @@ impl Runner {
             .arg("--")
             .args(words)
             .current_dir(dir)
-            .env(execution_spec::VARIABLE, serde_json::to_string(spec)?)
-            // The jail would get a directory on that disk, beyond `disk_mb`.
+            // With it the jail would get a directory on that disk, which `disk_mb` does not limit.
             .env_remove("TMPDIR")
-            .stdin(if takes_path { Stdio::null() } else { File::open(&file)?.into() })
+            .stdin(memfd::pack(spec)?)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
@@ -249,26 +262,30 @@ impl Runner {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 return launcher.kill().map(|()| printed);
             };
-            let fds = [
-                pipes[0].as_ref().map(File::as_fd),
-                pipes[1].as_ref().map(File::as_fd),
-                (!is_stopping).then(|| stop_fd.as_fd()),
-            ];
-            let ready =
-                wait_for(fds, if is_stopping && !stop_was_accepted { RETRY } else { left })?;
-            for (index, name) in ["stdout", "stderr"].into_iter().enumerate() {
-                let Some(mut pipe) = pipes[index].as_ref().filter(|_| ready[index]) else {
-                    continue;
-                };
-                let length = pipe.read(&mut buffer)?;
-                pipes[index].take_if(|_| length == 0);
-                match printed[index].add(&buffer[..length]) {
-                    "" => {}
-                    text => notify(JobEvent::Printed(name, text)),
+            let mut events = Events::new();
+            for (index, pipe) in pipes.iter().enumerate() {
+                if let Some(pipe) = pipe {
+                    events.on_readable(pipe.as_fd(), Wakeup::Output(index));
                 }
             }
-            if ready[2] {
-                (is_stopping, deadline) = (true, deadline.min(Instant::now() + GRACE));
+            if !is_stopping {
+                events.on_readable(stop_fd.as_fd(), Wakeup::Stop);
+            }
+            events.wake_after(Some(if is_stopping && !stop_was_accepted { RETRY } else { left }));
+            for wakeup in events.wait()? {
+                match wakeup {
+                    Wakeup::Output(index) => {
+                        let length = read_or_close(&mut pipes[index], &mut buffer)?;
+                        match printed[index].add(&buffer[..length]) {
+                            "" => {}
+                            text => notify(JobEvent::Printed(STREAMS[index], text)),
+                        }
+                    }
+                    Wakeup::Stop => {
+                        is_stopping = true;
+                        deadline = deadline.min(Instant::now() + GRACE);
+                    }
+                }
             }
             if is_stopping && !stop_was_accepted {
                 let reply = control::send(id, &self.store.path(id), &control::ControlRequest::Stop);
@@ -279,14 +296,13 @@ impl Runner {
     }
 }
 
-/// Tells which of the descriptors can be read.
-fn wait_for(fds: [Option<std::os::fd::BorrowedFd>; 3], time: Duration) -> io::Result<[bool; 3]> {
-    let mut polled: Vec<_> =
-        fds.iter().flatten().map(|&fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-    let time = time.try_into().map_err(io::Error::other)?;
-    rustix::io::retry_on_intr(|| poll(&mut polled, Some(&time)))?;
-    let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
-    Ok(fds.map(|fd| fd.is_some() && ready.next() == Some(true)))
+/// Reads from a pipe, and closes it at its end.
+fn read_or_close(pipe: &mut Option<File>, buffer: &mut [u8]) -> io::Result<usize> {
+    let length = pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(buffer))?;
+    if length == 0 {
+        *pipe = None;
+    }
+    Ok(length)
 }
 
 /// Fills in what a record lacks, after a full disk or the launcher's sudden death.

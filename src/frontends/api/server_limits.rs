@@ -9,7 +9,10 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    ApiError, ErrorCode, execution_spec::ExecutionSpec, request::ExecuteRequest, schema_of,
+    error::{ApiError, ErrorCode},
+    execution_spec::ExecutionSpec,
+    request::ExecuteRequest,
+    schema::schema_of,
 };
 use crate::{
     config::options::Options,
@@ -27,6 +30,7 @@ pub struct Language {
     #[serde(default)]
     aliases: Vec<String>,
     agent: Option<String>,
+    /// The default time limit, and the longest that a request may ask for.
     #[serde(default = "usual_seconds")]
     seconds: [u64; 2],
     #[serde(default)]
@@ -41,6 +45,11 @@ fn usual_seconds() -> [u64; 2] {
 }
 
 impl Language {
+    /// Whether the command gets the code's path as an argument, rather than the code as its input.
+    fn takes_path(&self) -> bool {
+        self.command.iter().any(|word| word == "{file}")
+    }
+
     fn set_ceilings(&mut self, policy: &Policy) -> Result<(), String> {
         for (&limit, text) in &self.limits {
             self.ceilings.insert(limit, limit.parse(text)?);
@@ -159,11 +168,13 @@ impl ServerLimits {
             wants_network,
             work_dir: request.work_dir.map(|path| self.locate(&path)).transpose()?,
             variables: request.env_vars.unwrap_or_default().into_iter().collect(),
+            input: (!language.takes_path()).then(|| language.file.clone().into()),
         };
         Ok(Job { spec, language: language.clone(), code: request.code })
     }
 
-    /// One answer for all failures, so that a client learns nothing of what lies elsewhere.
+    /// The real path of a request's `work_dir`. Every failure gets the same answer, so that a client
+    /// cannot find out which paths exist.
     fn locate(&self, path: &Path) -> Result<PathBuf, ApiError> {
         let real =
             Some(path).filter(|path| path.is_absolute()).and_then(|path| path.canonicalize().ok());

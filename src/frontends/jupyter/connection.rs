@@ -101,7 +101,7 @@ fn suffixed(prefix: &Path, suffix: &str) -> PathBuf {
 impl Sockets {
     fn create(prefix: TrustedPath, ports: Vec<u16>) -> io::Result<Self> {
         let dir = suffixed(&prefix, ".d");
-        // A restart kills the kernel before, which leaves this behind.
+        // A restart kills the previous kernel, which leaves its directory behind.
         if dir.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             remove_tree(&dir)?;
         }
@@ -114,7 +114,7 @@ impl Sockets {
         let held = suffixed(&self.prefix, ".new");
         let move_one = |port: &&u16| {
             let name = format!("-{port}");
-            // It is looked at once the jail cannot swap it: Jupyter would follow a link.
+            // Move it out first, so that the jail cannot swap it for a link after the check.
             if fs::rename(self.dir.join(&name), &held).is_err() {
                 false
             } else if held.symlink_metadata().is_ok_and(|found| found.file_type().is_socket()) {

@@ -1,4 +1,4 @@
-//! Jailed Jupyter kernels. A jailed twin of a kernelspec starts this binary, which starts the
+//! Jailed Jupyter kernels. A jailed copy of a kernelspec starts this binary, which starts the
 //! kernel's own command in a jail and gives Jupyter a way to its sockets.
 
 pub mod connection;

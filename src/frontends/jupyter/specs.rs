@@ -1,6 +1,6 @@
-//! Finds kernelspecs, and writes their jailed twins.
+//! Finds kernelspecs, and writes their jailed copies.
 //!
-//! A spec may lie in a project, where a jail could have written it. So a twin takes over nothing
+//! A spec may lie in a project, where a jail could have written it. So a copy takes over nothing
 //! that Jupyter would act on outside the jail: no variable, provisioner or script.
 
 use std::{
@@ -48,7 +48,7 @@ pub struct Metadata {
     others: Map<String, Value>,
 }
 
-/// What a twin keeps for us.
+/// What a jailed copy records in its metadata, for `kernels list` and the launcher.
 #[derive(Deserialize, Serialize)]
 pub struct JailedKernel {
     version: u32,
@@ -107,7 +107,7 @@ impl Spec {
         }
     }
 
-    /// The twin of this spec, which lies at `original`, to be kept at `dir`.
+    /// The jailed copy of this spec, which lies at `original`, to be kept at `dir`.
     pub fn jailed(
         mut self,
         original: &Path,

@@ -9,7 +9,7 @@ pub const TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// In seconds.
 const BUCKETS: [f64; 10] = [0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, 600.0, f64::INFINITY];
 
-/// Each is by its labels, as they are printed.
+/// Each map is keyed by its labels, as they are printed.
 #[derive(Default)]
 pub struct Metrics {
     replies: BTreeMap<String, u64>,

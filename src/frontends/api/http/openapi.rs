@@ -6,7 +6,7 @@ use super::reply::Problem;
 use crate::frontends::api::{
     execution_result::ExecutionResult,
     history::{Execution, MAX_PAGE, Page, Status},
-    schema_of,
+    schema::schema_of,
     server_limits::ServerLimits,
 };
 

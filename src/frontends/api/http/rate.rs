@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::frontends::api::{ApiError, ErrorCode};
+use crate::frontends::api::error::{ApiError, ErrorCode};
 
 pub struct Rate {
     per_second: f64,

@@ -16,12 +16,15 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::frontends::api::{ApiError, ErrorCode, runner::JobHandle};
+use crate::frontends::api::{
+    error::{ApiError, ErrorCode},
+    runner::JobHandle,
+};
 
 pub type HttpReply = Response<Either<Full<Bytes>, EventStream>>;
 
 /// What a jail printed is in our replies, so no browser may run, frame or keep one.
-const ALWAYS: [(&str, &str); 6] = [
+const SAFETY_HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
     ("content-security-policy", "default-src 'none'; frame-ancestors 'none'"),
     ("cross-origin-resource-policy", "same-origin"),
@@ -41,11 +44,11 @@ pub struct Problem<'a> {
 
 impl<'a> Problem<'a> {
     pub fn new(refusal: &'a ApiError, request_id: &'a str) -> Self {
-        Self { error: &refusal.message, code: refusal.kind.names().1, request_id }
+        Self { error: &refusal.message, code: refusal.code.status_and_name().1, request_id }
     }
 }
 
-fn with(mut reply: HttpReply, name: &'static str, value: &str) -> HttpReply {
+fn with_header(mut reply: HttpReply, name: &'static str, value: &str) -> HttpReply {
     if let Ok(value) = HeaderValue::from_str(value) {
         reply.headers_mut().insert(name, value);
     }
@@ -55,7 +58,7 @@ fn with(mut reply: HttpReply, name: &'static str, value: &str) -> HttpReply {
 pub fn whole(status: u16, content_type: &str, text: String) -> HttpReply {
     let mut reply = Response::new(Either::Left(text.into()));
     *reply.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    with(reply, "content-type", content_type)
+    with_header(reply, "content-type", content_type)
 }
 
 pub fn json(status: u16, value: &impl Serialize) -> HttpReply {
@@ -63,18 +66,18 @@ pub fn json(status: u16, value: &impl Serialize) -> HttpReply {
 }
 
 pub fn refusal(refusal: &ApiError, request_id: &str, allowed: &str) -> HttpReply {
-    let reply = json(refusal.kind.names().0, &Problem::new(refusal, request_id));
-    match refusal.kind {
-        ErrorCode::Unauthorized => with(reply, "www-authenticate", "Bearer"),
-        ErrorCode::WrongMethod => with(reply, "allow", allowed),
-        ErrorCode::RateLimited | ErrorCode::Busy => with(reply, "retry-after", "1"),
+    let reply = json(refusal.code.status_and_name().0, &Problem::new(refusal, request_id));
+    match refusal.code {
+        ErrorCode::Unauthorized => with_header(reply, "www-authenticate", "Bearer"),
+        ErrorCode::WrongMethod => with_header(reply, "allow", allowed),
+        ErrorCode::RateLimited | ErrorCode::Busy => with_header(reply, "retry-after", "1"),
         _ => reply,
     }
 }
 
 pub fn finish(reply: HttpReply, request_id: &str) -> HttpReply {
-    let headers = ALWAYS.into_iter().chain([("x-request-id", request_id)]);
-    headers.fold(reply, |reply, (name, value)| with(reply, name, value))
+    let headers = SAFETY_HEADERS.into_iter().chain([("x-request-id", request_id)]);
+    headers.fold(reply, |reply, (name, value)| with_header(reply, name, value))
 }
 
 /// The data is JSON, which has no line break, so no output can forge an event.
@@ -85,7 +88,8 @@ pub fn event(name: &str, data: &impl Serialize) -> Bytes {
 pub fn events(queue: UnboundedReceiver<Bytes>, handle: JobHandle) -> HttpReply {
     let id = handle.id.clone();
     let reply = Response::new(Either::Right(EventStream { queue, _handle: handle }));
-    with(with(reply, "content-type", "text/event-stream"), "x-execution-id", &id)
+    let reply = with_header(reply, "content-type", "text/event-stream");
+    with_header(reply, "x-execution-id", &id)
 }
 
 pub struct EventStream {

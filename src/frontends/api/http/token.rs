@@ -10,7 +10,7 @@ use hyper::HeaderMap;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    frontends::api::{ApiError, ErrorCode},
+    frontends::api::error::{ApiError, ErrorCode},
     host::taint::TrustedPath,
     sys::{random, read::read_text},
     text::hex,
@@ -18,7 +18,7 @@ use crate::{
 
 const SHORTEST: usize = 16;
 
-/// Only its digest is kept and compared, so the time of a comparison tells nothing of use.
+/// Only its digest is kept and compared, so the time that a comparison takes does not reveal the token.
 pub struct Token([u8; 32]);
 
 impl Token {
