@@ -1,15 +1,21 @@
 //! What `fuzz/` feeds: each parser of ours that a jail or a project can reach, with what must hold
 //! for any input. It is not in a release.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use crate::{
-    egress,
-    explain::Question,
-    host::git::{self, config, index},
-    policy::{dotenv, hosts::HostPattern, secrets},
+    config::options::Options,
+    egress::{self, live_policy::LivePolicy},
+    explain::{Answer, Explainer, Question},
+    host::{
+        Host,
+        git::{self, config, index},
+        project::Project,
+    },
+    launch,
+    policy::{Policy, dotenv, hosts::HostPattern, secrets},
     slurm,
-    supervisor::control,
+    supervisor::control::ControlRequest,
     text::{plain_json, shown},
 };
 
@@ -30,15 +36,50 @@ pub const TARGETS: [(&str, Target); 11] = [
     ("text", text),
 ];
 
+const KEY: &str = "canary-0123456789abcdef";
+
+thread_local! {
+    /// A run that holds a key and denies a host, for requests to be made of.
+    static RUN: (Host, Policy, launch::Prepared) = {
+        let project = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds");
+        let variables = [("HOME", "/home/fuzz"), ("LAB_KEY", KEY), ("COPY", KEY)];
+        let variables = variables.map(|(name, value)| (name.into(), value.into()));
+        let host = Host::with(variables.into(), project.clone()).unwrap();
+        let options = Options {
+            secret: vec!["LAB_KEY=h.test".into()],
+            deny: vec!["denied.test".into()],
+            ..Options::default()
+        };
+        let policy = crate::config::load(&host, &project, None, &options).unwrap();
+        let project = Project::find(&host, Some(&project)).unwrap();
+        let run = launch::preview(&host, &policy, &project, &Default::default()).unwrap();
+        (host, policy, run)
+    };
+}
+
+/// Goes through the supervisor's two handlers: a jail's `explain`, and the user's `jails allow`.
 fn control_message(bytes: &[u8]) {
-    if let Ok(question) = serde_json::from_slice::<Question>(bytes) {
-        assert!(!plain_json(&question).contains(char::is_control));
-    }
-    if let Ok(control::ControlRequest::Allow(approval)) = serde_json::from_slice(bytes) {
-        for pattern in approval.hosts {
-            assert_eq!(pattern.to_string().parse::<HostPattern>(), Ok(pattern));
+    RUN.with(|(host, policy, run)| {
+        let (plan, broker, inside) = (&run.plan, &run.broker, Some(Vec::new()));
+        let explainer = Explainer { host, policy, network: &policy.network, plan, broker, inside };
+        if let Ok(question) = serde_json::from_slice::<Question>(bytes)
+            && let Ok(answer) = explainer.answer(&question)
+        {
+            assert!(!answer.to_string().contains(|c: char| c.is_control() && c != '\n'));
+            assert!(!plain_json(&answer).contains(KEY) || plain_json(&question).contains(KEY));
         }
-    }
+        if let Ok(ControlRequest::Allow(approval)) = serde_json::from_slice(bytes)
+            && let Ok(wider) =
+                LivePolicy::new(policy.network.clone(), false, true).widened(&approval)
+        {
+            let question = Question::Host("denied.test".into());
+            let answer = Explainer { network: &wider, ..explainer }.answer(&question);
+            assert!(matches!(answer, Ok(Answer::Verdict(verdict)) if !verdict.allowed));
+            for pattern in approval.hosts {
+                assert_eq!(pattern.to_string().parse::<HostPattern>(), Ok(pattern));
+            }
+        }
+    });
 }
 
 fn dotenv_file(bytes: &[u8]) {

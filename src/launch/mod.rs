@@ -6,6 +6,8 @@ mod request;
 mod run;
 mod srun_jail;
 
+#[cfg(any(test, fuzzing))]
+pub use prepare::Prepared;
 pub use prepare::preview;
 pub use request::RunRequest;
 pub use run::run;

@@ -116,13 +116,8 @@ impl<'a> RequestServer<'a> {
             inside: Some(self.record.summary().refused),
         };
         if caller.send(&explainer.answer(&question), None).is_err() {
-            caller
-                .send(
-                    &Err("the policy is too long to send; ask about one --path, --host or --var"
-                        .into()),
-                    None,
-                )
-                .ok();
+            let problem = "the policy is too long to send; ask about one --path, --host or --var";
+            caller.send(&Err(problem.into()), None).ok();
         }
     }
 

@@ -76,7 +76,7 @@ pub fn at_end(run: &Run, ledger: &Ledger) {
 pub fn guard_question(paths: &[PathBuf]) -> String {
     let lines: String = paths.iter().map(|path| format!("\n{}", shown(path))).collect();
     format!(
-        "these appeared during the run, and would act outside the jail:{lines}\nkeep them? Otherwise they are moved aside. [y/N]"
+        "these appeared during the run, and are protected or would act outside the jail:{lines}\nkeep them? Otherwise they are moved aside. [y/N]"
     )
 }
 
