@@ -77,8 +77,10 @@ pub(super) fn place(context: &Context, view: &mut View, grants: &Grants, files: 
         if rule.is_none_or(|rule| rule.access == Access::Hide) && context.is_hidden_by_user(&path) {
             continue;
         }
-        let is_shown =
-            rule.is_some_and(|rule| rule.access == Access::Read && !home.starts_with(&rule.path));
+        // A grant of the home itself replaces the private one, so a copy there would cover nothing.
+        let is_shown = rule.is_some_and(|rule| {
+            rule.access == Access::Read && (rule.path == *home || !home.starts_with(&rule.path))
+        });
         let stored = match view.holder(&path) {
             (mount, Node::Private { source }) if !is_shown => rebased(&path, mount, source),
             _ => None,

@@ -75,11 +75,11 @@ fn a_sites_pattern_wins_at_every_depth_and_under_every_name(world: &mut World) {
     enforce(world, "hide = ['/mnt/labs/*/clinical']", &[("labs/b", "/mnt/alias")]);
     for (options, lab) in [
         ("--read /mnt/labs", "/mnt/labs/a"),
-        ("--write /mnt/labs", "/mnt/labs/b"),
         ("--read /mnt/labs/a --read /mnt/labs/a/clinical/sub", "/mnt/labs/a"),
         ("--read /mnt/labs/c", "/mnt/labs/c"),
         ("--read /mnt/moved", "/mnt/moved"),
         ("--read /mnt/alias", "/mnt/alias"),
+        ("--write /mnt/labs", "/mnt/labs/b"),
     ] {
         let (open, names) = (format!("read {lab}/open"), format!("read {lab}/clinical/sub/names"));
         world.probes(options, &[(&open, "ok"), (&names, "ENOENT")]);
@@ -218,7 +218,8 @@ fn a_missing_protected_path_cannot_be_made_in_another_way(world: &mut World) {
         "mkdir ci; touch ci/deploy; chmod 500 ci",
     ] {
         assert_mentions(&world.inside("", script).run().stderr, &["is protected"]);
-        as_owner(world, "if [ -e ci ]; then chmod 700 ci; rmdir ci; fi");
+        assert!(!world.exists("project/ci/deploy"), "{script}");
+        as_owner(world, "rm -rf ci");
         assert_eq!(world.read("project/own/deploy"), "the user's");
     }
 }
