@@ -174,13 +174,18 @@ fn a_closed_directory_hides_nothing(world: &mut World) {
     world.write("project/.agent-sandbox.toml", "files.hide = 'deep/er/notes'");
     let read = "chmod u+rwx . sub deep/er; chmod u+r sub/.env || true; cat sub/.env deep/er/notes";
     for (mode, dir) in [("300", "."), ("0", "sub"), ("600", "sub"), ("0", "deep/er")] {
-        world.output("", &format!("chmod {mode} {dir}"));
+        as_owner(world, &format!("chmod {mode} {dir}"));
         let remedy = format!("chmod u+rx /mnt/project/{dir}");
         assert_mentions(
             &world.inside("", read).run().refusal(125),
             &[remedy.trim_end_matches("/.")],
         );
         as_owner(world, &format!("chmod 755 {dir}"));
+    }
+    for close in ["chmod 300 .", "chmod 0 sub", "chmod 600 sub", "chmod 0 deep/er"] {
+        world.output("", close);
+        assert!(!world.inside("", read).run().stdout.contains("hunter2"), "{close}");
+        as_owner(world, "chmod 755 . sub deep/er");
     }
     as_owner(world, "chmod 0 sub/.env");
     assert!(!world.inside("", read).run().stdout.contains("hunter2"));
