@@ -20,20 +20,19 @@ mod supervisor;
 mod explain;
 
 mod egress;
-mod guard;
 mod slurm;
 
 mod secrets;
 
-mod jail;
-
 mod plan;
+
+mod jail;
+mod workspace;
 
 mod config;
 mod host;
 mod records;
 mod state;
-mod workspace;
 
 mod ipc;
 

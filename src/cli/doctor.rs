@@ -127,7 +127,7 @@ fn landlock() -> [Check; 3] {
     })
 }
 
-fn cgroup(host: &Host) -> Result<Check, config::ConfigError> {
+fn cgroup(host: &Host) -> Result<Check, config::error::ConfigError> {
     let wanted = [(Limit::Memory, 1 << 30), (Limit::Cpus, 1000), (Limit::Processes, 64)];
     let limits = wanted
         .into_iter()

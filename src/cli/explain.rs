@@ -17,8 +17,8 @@ use crate::{
     explain::{Answer, Explainer, Question},
     host::{Host, paths::Resolver, project::Project},
     ipc::channel::Channel,
+    jail::spec::view::Service,
     launch::{self, RunRequest},
-    plan::view::Service,
     policy::Policy,
 };
 

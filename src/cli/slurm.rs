@@ -15,8 +15,9 @@ use std::{
 use super::output::{Outcome, pass_on};
 use crate::{
     ipc::memfd::pack,
+    jail::spec::view::OWN_DIR,
     launch::{self, RunRequest},
-    plan::{OWN_DIR, SLURM_COMMANDS},
+    plan::SLURM_COMMANDS,
     slurm::{
         client,
         node::{

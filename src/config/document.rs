@@ -7,7 +7,7 @@ use std::{
 
 use toml::Spanned;
 
-use super::{ConfigError, schema::Layer};
+use super::{error::ConfigError, schema::Layer};
 use crate::{
     policy::source::{Authority, Source, Sourced},
     sys::read::read_text,

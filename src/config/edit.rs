@@ -4,7 +4,7 @@ use std::{fs::File, io, path::Path};
 
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
 
-use super::{ConfigError, document::Document};
+use super::{document::Document, error::ConfigError};
 use crate::{
     policy::source::Source,
     sys::{dir::Dir, read::read_text},

@@ -3,8 +3,8 @@
 use std::{fmt::Debug, os::unix::fs::MetadataExt, path::Path};
 
 use super::{
-    ConfigError,
     document::Document,
+    error::ConfigError,
     merge::{Merger, limits_of},
 };
 use crate::{

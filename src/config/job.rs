@@ -6,7 +6,7 @@
 use std::{mem, path::Path};
 
 use super::{
-    ConfigError, document::Document, enforce::read_site, merge::Merger, profiles::Catalogue,
+    document::Document, enforce::read_site, error::ConfigError, merge::Merger, profiles::Catalogue,
     schema::Layer,
 };
 use crate::{

@@ -7,9 +7,8 @@ use std::{
 };
 
 use super::{
-    ConfigError,
     document::Document,
-    paths::WrittenPath,
+    error::ConfigError,
     profiles::{BUILT_IN, BuiltIn, Catalogue},
     schema::{self, Layer},
 };
@@ -259,31 +258,6 @@ impl<'a> Merger<'a> {
         self.add_env(document, layer)?;
         self.add_secrets(document, layer)?;
         self.add_network(document, layer)
-    }
-
-    fn add_files(&mut self, document: &Document, layer: &Layer) -> Result<(), ConfigError> {
-        let files = &layer.files;
-        document.set(&mut self.policy.home, &files.home);
-        self.policy.gpus = document
-            .value(&files.gpus)
-            .map(|(value, source)| Sourced { value, source })
-            .or(self.policy.gpus.take());
-        for (access, list) in [(Access::Read, &files.read), (Access::Write, &files.write)] {
-            for (grant, source) in document.items(list) {
-                self.add_written_path(access, WrittenPath::of_grant(grant, &source)?, source)?;
-            }
-        }
-        for (access, list) in [
-            (Access::Hide, &files.hide),
-            (Access::Protect, &files.protect),
-            (Access::Socket, &files.sockets),
-            (Access::Device, &files.devices),
-        ] {
-            for (path, source) in document.items(list) {
-                self.add_written_path(access, path.into(), source)?;
-            }
-        }
-        Ok(())
     }
 
     /// For the keys that only a trusted file has. It knows every variable.

@@ -4,6 +4,7 @@ pub mod docker_seccomp;
 mod document;
 pub mod edit;
 mod enforce;
+pub mod error;
 pub mod import;
 pub mod job;
 mod loose;
@@ -15,10 +16,7 @@ pub mod project;
 mod schema;
 mod secrets;
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use crate::{
     host::{Host, jobserver::Jobserver},
@@ -28,9 +26,9 @@ use crate::{
         network::{Effect, Mode},
         source::{Authority, Source},
     },
-    text::shown,
 };
 use document::Document;
+use error::ConfigError;
 use merge::Merger;
 use options::Options;
 
@@ -39,22 +37,6 @@ pub const NO_PROJECT: &str = "/nonexistent";
 
 const SITE_KEYS: &[&str] = &["state_dir", "enforce", "slurm.options", "slurm.binary"];
 const USER_KEYS: &[&str] = &["state_dir", "projects"];
-
-#[derive(Debug, thiserror::Error)]
-pub enum ConfigError {
-    #[error("cannot read {}: {}", shown(.0), .1)]
-    Unreadable(PathBuf, io::Error),
-    #[error("cannot write {}: {}", shown(.0), .1)]
-    Unwritable(PathBuf, io::Error),
-    #[error("{0}: {1}")]
-    Invalid(Source, String),
-}
-
-impl ConfigError {
-    fn at(source: &Source, problem: impl ToString) -> Self {
-        Self::Invalid(source.clone(), problem.to_string())
-    }
-}
 
 pub fn user_dir(host: &Host) -> PathBuf {
     host.xdg_dir("XDG_CONFIG_HOME", ".config")

@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use super::{ConfigError, merge::Merger};
+use super::{error::ConfigError, merge::Merger};
 use crate::policy::{
     Backend,
     files::Access,

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    ConfigError,
+    document::Document,
+    error::ConfigError,
     loose::TextOr,
     merge::Merger,
-    schema::{Grant, PathTable},
+    schema::{Grant, Layer, PathTable},
 };
 use crate::{
     host::paths::rebased,
@@ -14,7 +15,7 @@ use crate::{
         expand::{ExpandError, Variables, expand, variables_in},
         files::{Access, FileRule},
         path_pattern::{PatternRule, has_wildcard, is_bare},
-        source::{Authority, Source},
+        source::{Authority, Source, Sourced},
     },
     text::shown,
 };
@@ -122,6 +123,35 @@ impl Merger<'_> {
     fn exists_as_written(&self, path: &Path) -> bool {
         let deepest = path.ancestors().find(|path| path.file_name().is_some_and(has_wildcard));
         deepest.is_none_or(|path| self.host.paths.exists(path))
+    }
+
+    pub(super) fn add_files(
+        &mut self,
+        document: &Document,
+        layer: &Layer,
+    ) -> Result<(), ConfigError> {
+        let files = &layer.files;
+        document.set(&mut self.policy.home, &files.home);
+        self.policy.gpus = document
+            .value(&files.gpus)
+            .map(|(value, source)| Sourced { value, source })
+            .or(self.policy.gpus.take());
+        for (access, list) in [(Access::Read, &files.read), (Access::Write, &files.write)] {
+            for (grant, source) in document.items(list) {
+                self.add_written_path(access, WrittenPath::of_grant(grant, &source)?, source)?;
+            }
+        }
+        for (access, list) in [
+            (Access::Hide, &files.hide),
+            (Access::Protect, &files.protect),
+            (Access::Socket, &files.sockets),
+            (Access::Device, &files.devices),
+        ] {
+            for (path, source) in document.items(list) {
+                self.add_written_path(access, path.into(), source)?;
+            }
+        }
+        Ok(())
     }
 
     /// Adds a rule from a file.

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use super::{ConfigError, document::Document};
+use super::{document::Document, error::ConfigError};
 use crate::policy::source::{Authority, Source};
 
 pub struct BuiltIn {

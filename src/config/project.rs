@@ -8,8 +8,8 @@ use std::{
 use sha2::{Digest, Sha256};
 
 use super::{
-    ConfigError,
     document::Document,
+    error::ConfigError,
     merge::{Merger, limits_of},
     paths::private_variable,
 };

@@ -1,8 +1,8 @@
 //! `[secrets.NAME]` and `--secret`.
 
 use super::{
-    ConfigError,
     document::Document,
+    error::ConfigError,
     loose::List,
     merge::{Merger, check_variable_name},
     schema::Layer,

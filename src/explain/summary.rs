@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     egress::lost_ports,
-    plan::view::Node,
+    jail::spec::view::Node,
     policy::{environment::Verdict, network::Mode},
     secrets::disclosure,
     text::{quoted, shown},
@@ -75,7 +75,7 @@ impl Explainer<'_> {
         let nodes = plan
             .view
             .iter()
-            .filter(|(path, _)| !path.starts_with(crate::plan::OWN_DIR))
+            .filter(|(path, _)| !path.starts_with(crate::jail::spec::view::OWN_DIR))
             .filter_map(|(path, node)| match node {
                 Node::Host { source, access } => match plan.rules.decide(source) {
                     Some(rule) if rule.path == *path => {

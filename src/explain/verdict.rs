@@ -4,7 +4,7 @@ use std::{ffi::OsStr, path::Path};
 
 use super::{Explainer, Rule, VERSION, Verdict};
 use crate::{
-    plan::view::Node,
+    jail::spec::view::Node,
     policy::{
         environment,
         files::Access,

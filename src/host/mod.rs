@@ -9,7 +9,6 @@ pub mod packages;
 pub mod paths;
 pub mod programs;
 pub mod project;
-pub mod survey;
 pub mod taint;
 
 use std::{

@@ -17,12 +17,13 @@ use super::{
     error::{Step, StepError},
     identity,
     init_config::InitConfig,
-    jail_spec::JailSpec,
-    landlock, watchdog,
+    landlock,
+    spec::JailSpec,
+    spec::command::Command,
+    watchdog,
 };
 use crate::{
     ipc::channel::Channel,
-    plan::Command,
     policy::Filter,
     sys::{
         cpus,

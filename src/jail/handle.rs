@@ -13,14 +13,14 @@ use super::{
     identity,
     init::Init,
     init_config::InitConfig,
-    jail_spec::JailSpec,
     messages::{FromInit, ToInit, Usage},
     namespaces,
     network::SocketMaker,
+    spec::JailSpec,
+    spec::namespaces::Outline,
 };
 use crate::{
     ipc::channel::Channel,
-    plan::{Outline, Plan},
     sys::{cpus, process::CloneFlags, signals},
 };
 
@@ -42,7 +42,7 @@ fn unless_gone(sent: io::Result<()>) -> io::Result<()> {
 }
 
 impl Jail {
-    /// Forks init, which makes the namespaces and then waits for [`Self::send_plan`]. `erase` runs in
+    /// Forks init, which makes the namespaces and then waits for [`Self::send_spec`]. `erase` runs in
     /// init first, to overwrite what it must not keep of our memory.
     pub fn start(
         config: &InitConfig,
@@ -74,8 +74,8 @@ impl Jail {
     }
 
     /// Has init build the jail. It starts the command on [`ToInit::Proceed`].
-    pub fn send_plan(&self, plan: &Plan) -> Result<(), StepError> {
-        let file = JailSpec::pack(plan).step("send the plan")?;
+    pub fn send_spec(&self, spec: &JailSpec) -> Result<(), StepError> {
+        let file = spec.pack().step("send the plan")?;
         unless_gone(self.channel.send(&ToInit::Build, Some(file.as_fd()))).step("send the plan")
     }
 

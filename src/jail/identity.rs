@@ -10,10 +10,8 @@ use rustix::{
     thread::{self, CapabilitySet},
 };
 
-use crate::{
-    plan::Identity,
-    sys::{descriptors::inherited, dir::Owner},
-};
+use super::spec::namespaces::Identity;
+use crate::sys::{descriptors::inherited, dir::Owner};
 
 const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
 

@@ -14,7 +14,6 @@ use super::{
     identity,
     init_config::InitConfig,
     init_loop::RunningCommand,
-    jail_spec::JailSpec,
     landlock,
     messages::{FromInit, ToInit, Usage},
     mounts,
@@ -22,6 +21,7 @@ use super::{
     network::{self, SocketServer},
     pty,
     restore::restore,
+    spec::JailSpec,
     watchdog,
 };
 use crate::{

@@ -8,11 +8,9 @@ use super::{
     error::{Step, StepError},
     network::Socket,
     pty,
+    spec::namespaces::Outline,
 };
-use crate::{
-    plan::Outline,
-    sys::{process::set_soft_limit, signals::Inherited},
-};
+use crate::sys::{process::set_soft_limit, signals::Inherited};
 
 /// What init starts with. The plan follows.
 pub struct InitConfig<'a> {

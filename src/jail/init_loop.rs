@@ -12,10 +12,10 @@ use rustix::{
 };
 
 use super::{
-    jail_spec::JailSpec,
     messages::{FromInit, ToInit},
     network::{self, SocketServer},
     restore::restore,
+    spec::JailSpec,
     watchdog,
 };
 use crate::{

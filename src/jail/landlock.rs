@@ -14,9 +14,8 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
 
-use super::jail_spec::JailSpec;
+use super::{spec::JailSpec, spec::view::Node};
 use crate::{
-    plan::view::Node,
     policy::{Layer, files::Access},
     sys::descriptors::inherited,
 };

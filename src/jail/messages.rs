@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::error::StepError;
-use crate::{plan::view::Service, policy::limits::Limit};
+use super::{error::StepError, spec::view::Service};
+use crate::policy::limits::Limit;
 
 /// From the supervisor to init.
 #[derive(Debug, PartialEq, Eq, Deserialize, Serialize)]

@@ -8,7 +8,6 @@ mod identity;
 mod init;
 mod init_config;
 mod init_loop;
-mod jail_spec;
 mod landlock;
 pub mod messages;
 mod mounts;
@@ -16,6 +15,7 @@ mod namespaces;
 pub mod network;
 pub mod pty;
 mod restore;
+pub mod spec;
 mod tmpfs;
 mod watchdog;
 

@@ -21,11 +21,11 @@ use rustix::{
 
 use super::{
     error::{Step, StepError, StepKind},
-    jail_spec::JailSpec,
+    spec::JailSpec,
+    spec::view::{Node, Service, View},
     tmpfs::{STAGE, Tmpfs},
 };
 use crate::{
-    plan::view::{Node, Service, View},
     policy::files::Access,
     sys::{
         dir::{Dir, relative},

@@ -9,11 +9,11 @@ use rustix::{
 };
 
 use super::{
-    jail_spec::JailSpec,
     mounts::{READ_ONLY, name_of, restrict},
+    spec::JailSpec,
+    spec::view::{Node, View},
 };
 use crate::{
-    plan::view::{Node, View},
     policy::{Layer, files::Access},
     sys::dir::{Dir, relative},
 };

@@ -12,11 +12,11 @@ use rustix::{
     process,
 };
 
-use super::error::{Step, StepError};
-use crate::{
-    plan::view::{Node, View},
-    sys::dir::Dir,
+use super::{
+    error::{Step, StepError},
+    spec::view::{Node, View},
 };
+use crate::sys::dir::Dir;
 
 /// Where the jail is put together. Every kernel has this directory, and no grant lies in it.
 pub const STAGE: &str = "/proc/fs";

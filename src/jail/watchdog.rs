@@ -5,8 +5,8 @@ use std::{fs, io, time::Duration};
 
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
+use super::spec::{limits::Limits, view::OWN_DIR};
 use crate::{
-    plan::{OWN_DIR, limits::Limits},
     policy::limits::Limit,
     sys::{
         process::{CloneFlags, fork},

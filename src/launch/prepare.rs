@@ -8,7 +8,8 @@ use super::request::RunRequest;
 use crate::{
     egress,
     host::{Host, project::Project, taint::Taint},
-    plan::{self, Outline, Plan},
+    jail::spec::namespaces::Outline,
+    plan::{Plan, PlanRequest},
     policy::{Policy, limits::Limit},
     secrets::Broker,
     supervisor::cgroup,
@@ -69,7 +70,7 @@ pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
     let network = egress::Prepared::new(policy, outline.has_own_network, &host.variables)?;
     let (broker, stand_ins) = Broker::load(host, policy, taint, command, is_preview)?;
     let (overrides, stand_ins) = (&request.overrides, &stand_ins);
-    let to_plan = plan::Request { id, outline, taint, command, overrides, stand_ins, in_cgroup };
+    let to_plan = PlanRequest { id, outline, taint, command, overrides, stand_ins, in_cgroup };
     let plan = Plan::new(host, policy, project, &to_plan)?;
     Ok(Prepared { network, broker, plan })
 }

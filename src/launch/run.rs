@@ -11,8 +11,7 @@ use super::{
 use crate::{
     egress,
     host::{Host, project::Project, taint::Taint},
-    jail::{InitConfig, Jail},
-    plan::Outline,
+    jail::{InitConfig, Jail, spec::namespaces::Outline},
     policy::Policy,
     records,
     supervisor::{self, End, Started, Terminal, cgroup::Cgroup},

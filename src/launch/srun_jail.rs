@@ -5,8 +5,8 @@ use std::error::Error;
 
 use crate::{
     host::Host,
-    jail::{InitConfig, Jail, messages::ToInit, network::SocketMaker},
-    plan::{Outline, Plan},
+    jail::{InitConfig, Jail, messages::ToInit, network::SocketMaker, spec::namespaces::Outline},
+    plan::Plan,
     policy::expand::Variables,
     slurm::payload::context::JobContext,
 };
@@ -23,7 +23,7 @@ pub fn start_srun(
     // The plan comes first, so that the jail has any automount that planning triggers.
     let plan = Plan::for_srun(&host, outline, policy, clients, arguments, environment)?;
     let (jail, sockets) = Jail::start(&InitConfig::new(outline)?, || ())?;
-    jail.send_plan(&plan)?;
+    jail.send_spec(&plan.jail_spec())?;
     jail.order(&ToInit::Proceed);
     Ok((jail, sockets))
 }

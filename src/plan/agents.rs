@@ -5,12 +5,10 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{
-    Context, OWN_DIR, PlanError,
-    view::{Node, View},
-};
+use super::{context::Context, error::PlanError};
 use crate::{
     host::paths::rebased,
+    jail::spec::view::{Node, OWN_DIR, View},
     policy::{expand::Variables, network::Mode, source::Source},
     text::shown,
 };

@@ -5,9 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Context, OWN_DIR, grants::Grants, system::runtime_dir};
+use super::{context::Context, grants::Grants, system::runtime_dir};
 use crate::{
     host::{DEFAULT_PATH, packages},
+    jail::spec::view::OWN_DIR,
     policy::{environment::Verdict, expand::Variables, files::Access, network::Mode},
 };
 

@@ -1,10 +1,10 @@
-//! Gathers every rule on paths, and restates each on real paths.
+//! Checks each rule on a path, and restates it on the real path.
 
 use std::path::{Path, PathBuf};
 
 use rustix::{fs::FileType, io::Errno};
 
-use super::{Context, PlanError, root, software};
+use super::{context::Context, error::PlanError};
 use crate::{
     host::{
         mounts::{self, Alias},
@@ -12,8 +12,8 @@ use crate::{
         project::too_wide,
     },
     policy::{
-        files::{Access, FileRule, FileRules, Home},
-        source::{Authority, Source},
+        files::{Access, FileRule, FileRules},
+        source::Source,
     },
     sys::dir::Dir,
     text::{quoted, shown},
@@ -35,47 +35,6 @@ pub struct Grants {
 
 const ENGINE_SOCKETS: [&str; 5] =
     ["docker.sock", "podman.sock", "containerd.sock", "crio.sock", "buildkitd.sock"];
-
-pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grants, PlanError> {
-    let Context { host, policy, project, .. } = context;
-    let mut grants = Grants::default();
-    let (built_in, written): (Vec<_>, Vec<_>) =
-        policy.files.iter().partition(|rule| !rule.access.restricts() && rule.source.is_built_in());
-
-    for rule in own_files(context).iter().chain(written) {
-        grants.add(context, rule)?;
-    }
-    if policy.home.value == Home::Read {
-        grants
-            .add(context, &FileRule::new(Access::Read, &host.home, policy.home.source.clone()))?;
-    }
-    grants.add_project(context)?;
-    for rule in built_in
-        .into_iter()
-        .chain(&software::needed(context, program))
-        .chain(&super::devices::present(context))
-    {
-        grants.offer(context, rule);
-    }
-    if context.identity.outside.uid == 0 {
-        root::hide_private_settings(&mut grants.rules)?;
-    }
-    grants.links.extend(project.links.iter().cloned());
-    Ok(grants)
-}
-
-/// No jail may change what the next one is made from.
-fn own_files(context: &Context) -> Vec<FileRule> {
-    let source =
-        Source { authority: Authority::Binding, ..Source::built_in("agent-sandbox's own files") };
-    let (config_dir, state_dir) = (&context.policy.config_dir, &context.policy.state_dir);
-    let paths =
-        [config_dir.clone(), state_dir.clone()].into_iter().chain(std::env::current_exe().ok());
-    let protect = |path| FileRule::new(Access::Protect, path, source.clone());
-    let hide = |path| FileRule::new(Access::Hide, path, Source::built_in(&source.origin));
-    let ranks = super::ranks_dir(context.identity.outside.uid);
-    paths.map(protect).chain([config_dir, state_dir, &ranks].map(hide)).collect()
-}
 
 impl Grants {
     /// Adds a restriction, or a grant that the user wrote.
@@ -182,7 +141,7 @@ impl Grants {
         }
     }
 
-    fn add_project(&mut self, context: &Context) -> Result<(), PlanError> {
+    pub(super) fn add_project(&mut self, context: &Context) -> Result<(), PlanError> {
         let (taint, project) = (context.taint, &context.workspace.source);
         let source = Source::user("the project");
         let refuse = |problem: String| Err(PlanError::rule(&source, project, problem));

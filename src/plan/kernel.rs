@@ -1,25 +1,12 @@
-//! Which of the kernel's layers a jail gets on this host, and the filters that make up for a lack.
+//! Chooses the kernel's protections for a jail on this host, and the filters that make up for a lack.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Outline, PlanError, limits::Limits};
+use super::error::PlanError;
 use crate::{
     config::docker_seccomp::compile,
-    policy::{Backend, Layer, Policy, network::Mode, source::Source},
+    jail::spec::{kernel::Kernel, limits::Limits, namespaces::Outline},
+    policy::{Layer, Policy, network::Mode, source::Source},
     sys::kernel::landlock_abi,
 };
-
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Kernel {
-    pub backend: Backend,
-    /// Landlock's, or 0 if there is none.
-    pub abi: u32,
-    pub has_file_rules: bool,
-    pub has_own_network: bool,
-    /// Seccomp programs to load after the main one.
-    pub addenda: Vec<Vec<u8>>,
-    pub is_nested: bool,
-}
 
 impl Kernel {
     pub(super) fn plan(
@@ -64,44 +51,6 @@ impl Kernel {
                 ),
             )),
             None => Ok(kernel),
-        }
-    }
-
-    pub fn has(&self, layer: Layer) -> bool {
-        match layer {
-            Layer::Namespaces => self.backend == Backend::Namespaces,
-            Layer::Seccomp => true,
-            Layer::LandlockFiles => self.has_file_rules,
-            Layer::LandlockScopes => self.abi >= 6,
-            Layer::LandlockSockets => self.has_file_rules && self.abi >= 9,
-        }
-    }
-
-    pub fn layer_names(&self) -> Vec<String> {
-        let all = [
-            Layer::Namespaces,
-            Layer::Seccomp,
-            Layer::LandlockFiles,
-            Layer::LandlockScopes,
-            Layer::LandlockSockets,
-        ];
-        all.into_iter().filter(|&layer| self.has(layer)).map(|layer| layer.to_string()).collect()
-    }
-
-    /// What this jail lacks of the usual layers.
-    pub fn weakness(&self) -> Option<&'static str> {
-        match self.abi {
-            0 => Some(
-                "this kernel has no Landlock; namespaces and seccomp are in force (see `agent-sandbox doctor`)",
-            ),
-            1 => Some(
-                "this kernel's Landlock is too old to use; namespaces and seccomp are in force (see `agent-sandbox doctor`)",
-            ),
-            _ if self.is_nested => Some(
-                "--nested gives up Landlock's file rules, exposes more of the kernel, and lets a determined command \
-                 replace read-only files in the project",
-            ),
-            _ => None,
         }
     }
 }

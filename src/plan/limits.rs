@@ -2,24 +2,12 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Context, PlanError};
+use super::{context::Context, error::PlanError};
 use crate::{
+    jail::spec::limits::Limits,
     policy::{Backend, limits::Limit},
     sys::cpus,
 };
-
-#[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Limits {
-    in_cgroup: Vec<Limit>,
-    pub timeout: Option<Duration>,
-    pub tmp: Option<u64>,
-    /// For init's watchdog.
-    pub memory: Option<u64>,
-    pub processes: Option<u64>,
-    pub cpus: Option<Vec<usize>>,
-}
 
 impl Limits {
     pub(super) fn plan(context: &Context, in_cgroup: &[Limit]) -> Result<Self, PlanError> {
@@ -53,17 +41,6 @@ impl Limits {
             }
         }
         Ok(limits)
-    }
-
-    pub fn means(&self, limit: Limit) -> &'static str {
-        match limit {
-            _ if self.in_cgroup.contains(&limit) => "a cgroup",
-            Limit::Memory => "a watchdog",
-            Limit::Processes => "RLIMIT_NPROC and a watchdog",
-            Limit::Cpus => "a fixed CPU set",
-            Limit::Tmp => "the file system's size",
-            Limit::Timeout => "a timer",
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What decides on a jail's namespaces. It is worked out first, so that the kernel can make them
 //! while the rest is planned.
 
-use super::{PlanError, unmounted};
+use super::{error::PlanError, unmounted};
 use crate::{
     host::{
         Host,
@@ -9,16 +9,10 @@ use crate::{
         obstacles::is_switched_off,
         project::Project,
     },
+    jail::spec::namespaces::{Identity, Outline},
     policy::{Backend, Policy, network::Mode},
     sys::dir::Owner,
 };
-
-pub struct Outline {
-    pub identity: Identity,
-    pub has_namespaces: bool,
-    pub network: Mode,
-    pub has_own_network: bool,
-}
 
 impl Outline {
     pub fn new(host: &Host, policy: &Policy, project: &Project) -> Result<Self, PlanError> {
@@ -42,17 +36,6 @@ impl Outline {
     }
 }
 
-/// Who the command is.
-#[derive(Clone)]
-pub struct Identity {
-    /// To the host.
-    pub outside: Owner,
-    /// To itself.
-    pub inside: Account,
-    /// Whether the caller is root.
-    pub by_root: bool,
-}
-
 impl Identity {
     /// Root works as the project's owner. If that is root too, it gets another number inside,
     /// since programs take uid 0 for a licence, and agents refuse it.
@@ -73,10 +56,5 @@ impl Identity {
         };
         inside.home = host.home.clone();
         Self { outside, inside, by_root }
-    }
-
-    /// Whom root works for, if for another.
-    pub fn works_for(&self) -> Option<Owner> {
-        Some(self.outside).filter(|owner| self.by_root && owner.uid != 0)
     }
 }

@@ -2,8 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use super::Command;
-use crate::policy::expand::Variables;
+use crate::{jail::spec::command::Command, policy::expand::Variables};
 
 /// These may come from a stranger, so they are applied as the last step of planning, where they
 /// change only what the command could change by itself.

@@ -11,11 +11,7 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::{
-    Context, PlanError,
-    grants::Grants,
-    search::{Area, Exposure, Findings, MAX_ENTRIES, MAX_MATCHES, Unlisted, search},
-};
+use super::{context::Context, error::PlanError, grants::Grants};
 use crate::{
     host::mounts::Alias,
     policy::{
@@ -23,20 +19,11 @@ use crate::{
         path_pattern::PatternRule,
     },
     text::{quoted, shown},
+    workspace::guard::pattern_search::{
+        Area, Exposure, Findings, MAX_ENTRIES, MAX_MATCHES, Unlisted, search,
+    },
+    workspace::guard::restricted::Restrictions,
 };
-
-/// What the guard needs in order to tell, at exit, which restricted paths are new.
-#[derive(Clone, Default)]
-pub struct Restrictions {
-    /// A literal rule is here as a pattern with an empty glob.
-    pub rules: Vec<PatternRule>,
-    /// Where the jail can write. Whatever a mount covers is left out, and so is not new.
-    pub area: Area,
-    /// The links that the rules led through at the start, each with its text.
-    pub links: BTreeMap<PathBuf, PathBuf>,
-    /// Those of the links that are protected themselves. No mount can keep a link in place.
-    pub protected_links: BTreeSet<PathBuf>,
-}
 
 /// Adds a rule for each path in the jail's view that a pattern matches.
 /// Returns the links that were followed.

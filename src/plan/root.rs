@@ -9,12 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    PlanError,
-    view::{Node, View},
-};
+use super::error::PlanError;
 use crate::{
     host::Host,
+    jail::spec::view::{Node, View},
     policy::{
         files::{Access, FileRule, FileRules},
         source::Source,

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{
-    Command, Context, OWN_DIR, Outline, Plan, PlanError,
-    view::{Node, Service, View},
-};
+use super::{context::Context, error::PlanError, result::Plan};
 use crate::{
     host::Host,
+    jail::spec::{
+        command::Command,
+        namespaces::Outline,
+        view::{Node, OWN_DIR, Service, View},
+    },
     policy::{Backend, Policy, expand::Variables, files::Access, network::Mode},
 };
 

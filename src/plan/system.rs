@@ -5,13 +5,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::{
-    Context, OWN_DIR,
-    grants::Grants,
-    view::{Node, Service, View},
-};
+use super::{context::Context, grants::Grants};
 use crate::{
     host::Host,
+    jail::spec::view::{Node, OWN_DIR, Service, View},
     policy::{
         files::{Access, FileRule, FileRules, Home},
         network::Mode,

@@ -6,9 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Outline, Overrides, Plan, PlanError, Request, StandIns, view::Node};
+use super::{Overrides, Plan, PlanRequest, StandIns, error::PlanError};
 use crate::{
     host::{Host, project::Project, taint::Taint},
+    jail::spec::{namespaces::Outline, view::Node},
     policy::{
         Draft,
         expand::Variables,
@@ -65,7 +66,7 @@ impl Scene {
         let host = &Host::with(self.variables.clone(), self.path("project")).unwrap();
         let project = &Project::find(host, Some(&self.path("project"))).unwrap();
         let policy = &self.policy.clone().finish();
-        let request = Request {
+        let request = PlanRequest {
             id: "RUN",
             outline: &Outline::new(host, policy, project)?,
             taint: &Taint::new(host, policy, &project.path),

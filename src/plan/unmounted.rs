@@ -7,12 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    Draft, OWN_DIR, PlanError,
-    view::{Node, View},
-};
+use super::{error::PlanError, result::Draft};
 use crate::{
     host::{Host, paths::rebased},
+    jail::spec::view::{Node, OWN_DIR, View},
     policy::{Layer, Policy, files::Access, network::Mode},
     state::scratch::Scratch,
     text::shown,

@@ -13,7 +13,8 @@ use crate::{
         Host,
         taint::{Taint, TrustedPath},
     },
-    plan::{OWN_DIR, StandIns, view::Node},
+    jail::spec::view::{Node, OWN_DIR},
+    plan::StandIns,
     sys::read::paths_in,
 };
 

@@ -5,7 +5,6 @@ pub mod fields;
 pub mod points;
 pub mod scratch;
 pub mod seed;
-pub mod staged;
 
 use std::path::{Path, PathBuf};
 

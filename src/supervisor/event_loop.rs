@@ -11,7 +11,6 @@ use std::{
 use super::{requests::RequestServer, stopped_watcher, terminal::Terminal};
 use crate::{
     egress::Egress,
-    guard::{Guard, watch::Watcher},
     jail::{
         Jail,
         messages::{FromInit, ToInit},
@@ -22,6 +21,7 @@ use crate::{
         events::Events,
         signals::{self, Mask, Received, Signals},
     },
+    workspace::guard::{Guard, watch::Watcher},
 };
 
 /// How long a jail that is told to end may take over it.

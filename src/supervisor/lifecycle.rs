@@ -21,7 +21,6 @@ use super::{
 };
 use crate::{
     egress,
-    guard::Guard,
     jail::{
         Jail, Step, StepError,
         messages::{FromInit, Usage},
@@ -35,6 +34,7 @@ use crate::{
     },
     sys::signals::Inherited,
     text::{defer_messages, say, shown},
+    workspace::guard::Guard,
 };
 
 /// What the launch has opened for the supervisor.
@@ -68,7 +68,9 @@ impl Run<'_> {
         // Init builds the jail while the run is put on record.
         let prepared = storage::prepare(self, &state);
         if prepared.is_ok() {
-            started.jail = started.jail.and_then(|init| init.0.send_plan(self.plan).map(|()| init));
+            started.jail = started
+                .jail
+                .and_then(|init| init.0.send_spec(&self.plan.jail_spec()).map(|()| init));
         }
         // Listen before the record announces the run. If this fails the run goes on, but `jails` cannot
         // change it.
@@ -81,7 +83,7 @@ impl Run<'_> {
         let outcome = prepared.map_err(Into::into).and_then(|(_held, notices)| {
             summary::at_start(self, &notices);
             let start_time = SystemTime::now();
-            let mut guard = Guard::start(self.plan, &state, &record, self.id);
+            let mut guard = Guard::start(self.plan.guard_inputs(), &state, &record, self.id);
             let is_attended = io::stdin().is_terminal();
             let requests = RequestServer::new(self, &record, control);
             let outcome = self.run_command(started, &record, &mut guard, requests, &mut remains);

@@ -16,7 +16,7 @@ use crate::{
     egress::{Egress, live_policy::LivePolicy},
     explain::{Answer, Explainer, Question},
     ipc::channel::Channel,
-    plan::view::Service,
+    jail::spec::view::Service,
     records::Record,
     slurm::broker::{self, config::BrokerConfig},
     sys::{events::wait_readable, helper::Helper},

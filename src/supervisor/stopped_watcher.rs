@@ -18,7 +18,6 @@ use rustix::{process::Signal, stdio};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    guard::{Guard, watch::Watcher},
     ipc::{
         channel::Channel,
         memfd::{pack, unpack},
@@ -32,6 +31,7 @@ use crate::{
         helper::{Helper, end_with},
         signals,
     },
+    workspace::guard::{Guard, watch::Watcher},
 };
 
 #[derive(Deserialize, Serialize)]

@@ -12,18 +12,18 @@ use rustix::fs::FileType;
 use super::context::Run;
 use crate::{
     config::profiles::BuiltIn,
-    guard::finish_killed_runs,
     host::{
         Host,
         project::Project,
         taint::{self, Taint},
     },
-    jail::{Step, StepError},
-    plan::{Plan, storage_for, view::Node},
+    jail::{Step, StepError, spec::view::Node},
+    plan::{Plan, storage_for},
     policy::{Policy, files::Access, source::Source},
     state::{LAYOUT, copies, points, scratch::Scratch, seed::Seeding},
     sys::{dir::Dir, read::paths_in},
     text::shown,
+    workspace::guard::finish_killed_runs,
 };
 
 /// Makes the changes to the host that the plan must already see.

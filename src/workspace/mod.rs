@@ -1,5 +1,7 @@
 //! The project's files, as the host holds them and as a jail sees them.
 
+pub mod guard;
+
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

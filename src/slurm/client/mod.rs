@@ -19,7 +19,7 @@ use super::{
     protocol::{CallerChannel, FromCaller, SlurmRequest, ToCaller, soft_limits},
 };
 use crate::{
-    plan::{OWN_DIR, view::Service},
+    jail::spec::view::{OWN_DIR, Service},
     sys::{
         events::wait_readable,
         signals::{self, Inherited, Mask, Signals},

@@ -16,7 +16,7 @@ use rustix::fs::{Access, Mode};
 
 use super::getopt;
 use crate::{
-    plan::OWN_DIR,
+    jail::spec::view::OWN_DIR,
     slurm::{
         Result,
         options::{OptionTable, names_tasks},

@@ -22,7 +22,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ipc::memfd::unpack,
-    plan::{MPI_INTERFACE, OWN_DIR},
+    jail::spec::view::OWN_DIR,
+    plan::MPI_INTERFACE,
     policy::expand::Variables,
     slurm::{
         Result,

@@ -8,13 +8,10 @@ use std::{
 
 use rustix::fs::FileType;
 
-use super::{
-    Context,
-    grants::Grants,
-    view::{Node, View},
-};
 use crate::{
     host::{programs::interpreters, project::too_wide},
+    jail::spec::view::{Node, View},
+    plan::{context::Context, grants::Grants},
     policy::{
         expand::expand,
         files::{Access, FileRule, Home},
@@ -26,7 +23,7 @@ use crate::{
 include!(concat!(env!("OUT_DIR"), "/software.rs"));
 
 /// Read-only grants for the directories on `PATH`, and for `program` with its interpreter.
-pub(super) fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule> {
+pub fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule> {
     let dirs: Vec<_> = context.host.path_dirs().collect();
     let mut finder = Finder { context, dirs: &dirs, found: BTreeSet::new() };
     let mut rules = Vec::new();
@@ -49,7 +46,7 @@ pub(super) fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule>
 }
 
 /// Gives the jail a private directory wherever a variable has moved a tool's cache.
-pub(super) fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
+pub fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
     let Context { host, home, taint, storage, .. } = context;
     let named = CACHES.iter().flat_map(|entry| expand(entry, &host.variables));
     for spelled in named

@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::FileType;
 
-use super::{
+use crate::host::{
     git::{
         self,
         config::{self, Setting},

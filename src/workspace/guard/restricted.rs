@@ -2,20 +2,46 @@
 //! paths that match such a rule now, and did not at the start.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
+use super::pattern_search::{Area, Exposure, Findings, Match, search};
 use crate::{
     host::paths::Resolver,
-    plan::{
-        Restrictions,
-        search::{Exposure, Findings, Match, search},
-    },
     policy::{files::Access, path_pattern::PatternRule, source::Source},
     sys::dir::Dir,
     text::{quoted, shown},
 };
+
+/// What the guard needs in order to tell, at exit, which restricted paths are new.
+#[derive(Clone, Default)]
+pub struct Restrictions {
+    /// A literal rule is here as a pattern with an empty glob.
+    pub rules: Vec<PatternRule>,
+    /// Where the jail can write. Whatever a mount covers is left out, and so is not new.
+    pub area: Area,
+    /// The links that the rules led through at the start, each with its text.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    /// Those of the links that are protected themselves. No mount can keep a link in place.
+    pub protected_links: BTreeSet<PathBuf>,
+}
+
+impl Restrictions {
+    /// The rule under which a real path is moved aside at exit, if it exists by then.
+    pub fn protects_new(&self, path: &Path) -> Option<&Source> {
+        if self.area.exposure(path) != Exposure::Write {
+            return None;
+        }
+        let paths = Resolver::default();
+        let mut protecting = self.rules.iter().filter(|rule| rule.access == Access::Protect);
+        let rule = protecting.find(|rule| {
+            let relative = path.strip_prefix(paths.resolve(&rule.base).path);
+            relative.is_ok_and(|relative| rule.matcher().covers(relative))
+        });
+        rule.map(|rule| &rule.source)
+    }
+}
 
 #[derive(Default)]
 pub struct Outcome {
@@ -104,14 +130,4 @@ fn search_opening_directories(restrictions: &Restrictions) -> (Resolver, Finding
             return (paths, findings);
         }
     }
-}
-
-/// Whether a run with these restrictions would move `path` aside, if it were to end now.
-pub fn would_move(restrictions: &Restrictions, path: &Path) -> bool {
-    let paths = Resolver::default();
-    restrictions.area.exposure(path) == Exposure::Write
-        && restrictions.rules.iter().filter(|rule| rule.access == Access::Protect).any(|rule| {
-            let relative = path.strip_prefix(paths.resolve(&rule.base).path);
-            relative.is_ok_and(|relative| rule.matcher().covers(relative))
-        })
 }

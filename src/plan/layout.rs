@@ -1,4 +1,4 @@
-//! The jail's file tree: what is mounted or made at each path, starting from an empty root.
+//! Turns the rules on paths into the mounts of a view.
 
 use std::{
     collections::BTreeMap,
@@ -7,170 +7,18 @@ use std::{
 };
 
 use rustix::fs::FileType;
-use serde::{Deserialize, Serialize};
 
-use super::{PlanError, grants::Grants, raw_path};
+use super::{error::PlanError, grants::Grants};
 use crate::{
     host::{Host, paths::rebased},
+    jail::spec::view::{Node, OWN_DIR, Shown, View},
     policy::{
         files::{Access, FileRule, FileRules},
         source::Source,
-        tree::PathTree,
     },
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Node {
-    /// A file or tree of the host. `access` is never a restriction.
-    Host {
-        #[serde(with = "raw_path")]
-        source: PathBuf,
-        access: Access,
-    },
-    /// A writable directory of ours on the host, where mount points may be made.
-    Private {
-        #[serde(with = "raw_path")]
-        source: PathBuf,
-    },
-    /// A writable directory in memory, with this mode.
-    Temporary(u32),
-    /// A read-only directory that holds only what the view puts there.
-    Skeleton,
-    /// A plain directory, where the mount above is ours.
-    Directory,
-    /// A read-only file with this content.
-    Generated(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// A read-only copy of a file of the host, with more at its end.
-    Extended {
-        #[serde(with = "raw_path")]
-        source: PathBuf,
-        addition: String,
-    },
-    /// A file that cannot be opened.
-    Unreadable,
-    Link(#[serde(with = "raw_path")] PathBuf),
-    /// What is there already, made read-only.
-    Sealed,
-    Proc,
-    Sys,
-    Terminals,
-    /// A socket to the supervisor.
-    Service(Service),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Service {
-    Explain,
-    Slurm,
-}
-
-impl Service {
-    pub fn path(self) -> PathBuf {
-        format!("{}/{self:?}.socket", super::OWN_DIR).to_lowercase().into()
-    }
-}
-
-impl Node {
-    /// Whether mount points and links can be made in it.
-    pub fn is_ours(&self) -> bool {
-        matches!(self, Self::Private { .. } | Self::Temporary(_) | Self::Skeleton)
-    }
-}
-
-/// In the order of the paths, which puts each parent before what is below it.
-#[derive(Clone)]
-pub struct View(PathTree<Node>);
-
-impl Default for View {
-    fn default() -> Self {
-        let mut view = Self(PathTree::default());
-        view.put("/", Node::Skeleton);
-        view
-    }
-}
-
-impl Serialize for View {
-    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        Vec::from_iter(self.iter().map(|(path, node)| (raw_path::bytes(path), node))).serialize(to)
-    }
-}
-
-impl<'de> Deserialize<'de> for View {
-    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Entry(#[serde(with = "raw_path")] PathBuf, Node);
-        let mut view = Self::default();
-        Vec::deserialize(from)?.into_iter().for_each(|Entry(path, node)| view.put(path, node));
-        Ok(view)
-    }
-}
-
-/// What the nodes above a path show there of the host.
-struct Shown {
-    mount: PathBuf,
-    source: PathBuf,
-    access: Access,
-}
-
 impl View {
-    pub fn iter(&self) -> impl Iterator<Item = (&Path, &Node)> {
-        self.0.iter()
-    }
-
-    pub fn put(&mut self, path: impl Into<PathBuf>, node: Node) {
-        self.0.insert(path.into(), node);
-    }
-
-    pub fn get(&self, path: &Path) -> Option<&Node> {
-        self.0.get(path)
-    }
-
-    /// Covers a file of the host with other content. A second copy lets the mount be put back.
-    pub fn cover(&mut self, path: &Path, content: Vec<u8>) {
-        self.put(Self::spare(path), Node::Generated(content.clone()));
-        self.put(path, Node::Generated(content));
-    }
-
-    pub fn spare(path: &Path) -> PathBuf {
-        Path::new(super::OWN_DIR).join("covers").join(crate::state::project_id(path))
-    }
-
-    /// The mounts that lie on a writable grant, which fall off when the host replaces what is
-    /// under them. Each comes with that path on the host.
-    pub fn covers(&self) -> impl Iterator<Item = (&Path, &Node, PathBuf)> {
-        self.iter().filter_map(|(path, node)| {
-            self.shown_under(path)
-                .filter(|shown| shown.access == Access::Write)
-                .map(|shown| (path, node, shown.source))
-        })
-    }
-
-    /// The mount that `path` is or lies in.
-    pub fn holder(&self, path: &Path) -> (&Path, &Node) {
-        let mount =
-            self.0.over(path).find(|(_, node)| !matches!(node, Node::Directory | Node::Link(_)));
-        mount.unwrap_or((Path::new("/"), &Node::Skeleton))
-    }
-
-    /// What of the host is at `path`, if anything.
-    fn shown_at(&self, path: &Path) -> Option<Shown> {
-        match self.holder(path) {
-            (mount, Node::Host { source, access }) => Some(Shown {
-                mount: mount.into(),
-                source: rebased(path, mount, source)?,
-                access: *access,
-            }),
-            _ => None,
-        }
-    }
-
-    /// The same, leaving out a node at `path` itself.
-    fn shown_under(&self, path: &Path) -> Option<Shown> {
-        let mut shown = self.shown_at(path.parent()?)?;
-        shown.source.push(path.file_name()?);
-        Some(shown)
-    }
-
     /// Adds the grants to the nodes that are there, and takes away what the rules hide.
     pub(super) fn lay_out(&mut self, host: &Host, grants: &Grants) -> Result<(), PlanError> {
         let mut layout = Layout { view: self, host, hidden: Vec::new(), splits: BTreeMap::new() };
@@ -180,7 +28,7 @@ impl View {
             rules.add(grant.clone());
             let at = host.paths.resolve(grant.at.as_deref().unwrap_or(&grant.path));
             if at.path.parent().is_none()
-                || at.path.starts_with(super::OWN_DIR)
+                || at.path.starts_with(OWN_DIR)
                 || at.path.starts_with("/proc")
             {
                 return Err(PlanError::rule(
@@ -194,7 +42,7 @@ impl View {
         layout.make_room()?;
         layout.split();
         for link in &grants.links {
-            let is_free = self.0.below(&link.path).next().is_none();
+            let is_free = self.below(&link.path).next().is_none();
             if is_free && self.holder(&link.path).1.is_ours() {
                 self.put(&link.path, Node::Link(link.target.clone()));
             }
@@ -314,7 +162,7 @@ impl Layout<'_> {
         for (path, shown) in homeless {
             match self.view.get(&path) {
                 _ if shown.access != Access::Write => self.split_above(&path),
-                Some(Node::Link(_) | Node::Directory) => self.view.0.remove(&path),
+                Some(Node::Link(_) | Node::Directory) => self.view.remove(&path),
                 _ => {
                     let problem = "is needed as a mount point inside a writable grant; create it, or grant less";
                     return Err(PlanError::rule(&Source::built_in("the view"), &path, problem));
@@ -327,8 +175,8 @@ impl Layout<'_> {
     /// Replaces each marked directory by a skeleton that holds all its entries but the hidden ones.
     /// Unlike a mount over them, this survives a save by rename on the host.
     fn split(self) {
-        let nodes = &mut self.view.0;
-        self.splits.keys().for_each(|dir| nodes.insert(dir.clone(), Node::Skeleton));
+        let nodes = self.view;
+        self.splits.keys().for_each(|dir| nodes.put(dir.clone(), Node::Skeleton));
         for (dir, shown) in self.splits {
             // What cannot be listed stays empty.
             for entry in fs::read_dir(&shown.source).into_iter().flatten().flatten() {
@@ -348,7 +196,7 @@ impl Layout<'_> {
                 let is_taken =
                     nodes.below(&path).next().is_some_and(|(next, _)| next == path || !is_dir);
                 if let Some(node) = node.filter(|_| !is_taken) {
-                    nodes.insert(path, node);
+                    nodes.put(path, node);
                 }
             }
         }

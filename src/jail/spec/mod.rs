@@ -1,4 +1,14 @@
-//! The part of a plan that init carries out. Init is started first, so it gets this as a message.
+//! What init carries out, as plain data. Planning fills it in.
+//!
+//! Init is forked before there is a plan, with a [`namespaces::Outline`], and gets the
+//! [`JailSpec`] later, as a message.
+
+pub mod command;
+pub mod kernel;
+pub mod limits;
+pub mod namespaces;
+mod raw_path;
+pub mod view;
 
 use std::{
     borrow::Cow,
@@ -8,11 +18,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    ipc::memfd::with_content,
-    plan::{Command, Kernel, Plan, limits::Limits, view::View},
-    policy::Filter,
-};
+use crate::{ipc::memfd::with_content, policy::Filter};
+use command::Command;
+use kernel::Kernel;
+use limits::Limits;
+use view::View;
 
 #[derive(Deserialize, Serialize)]
 pub struct JailSpec<'a> {
@@ -25,15 +35,8 @@ pub struct JailSpec<'a> {
 
 impl JailSpec<'_> {
     /// Not as JSON, which spells out paths and variables byte by byte.
-    pub fn pack(plan: &Plan) -> io::Result<File> {
-        let spec = JailSpec {
-            view: Cow::Borrowed(&plan.view),
-            kernel: Cow::Borrowed(&plan.kernel),
-            limits: Cow::Borrowed(&plan.limits),
-            command: Cow::Borrowed(&plan.command),
-            filter: plan.filter,
-        };
-        with_content(&postcard::to_stdvec(&spec).map_err(io::Error::other)?)
+    pub fn pack(&self) -> io::Result<File> {
+        with_content(&postcard::to_stdvec(self).map_err(io::Error::other)?)
     }
 
     pub fn unpack(mut file: File) -> io::Result<Self> {

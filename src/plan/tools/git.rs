@@ -4,12 +4,6 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::{
-    Context, OWN_DIR,
-    grants::Grants,
-    settings::Files,
-    view::{Node, View},
-};
 use crate::{
     host::{
         git::{
@@ -17,8 +11,9 @@ use crate::{
             config::{self, Setting},
         },
         packages::without_logins,
-        survey::{Kind, Survey},
     },
+    jail::spec::view::{Node, OWN_DIR, View},
+    plan::{context::Context, grants::Grants, settings::Files},
     policy::{
         expand::expand,
         files::{Access, FileRule},
@@ -28,6 +23,7 @@ use crate::{
     },
     sys::read::read_text,
     text::{quoted, shown},
+    workspace::guard::scan::{Kind, Survey},
 };
 
 include!(concat!(env!("OUT_DIR"), "/git.rs"));
@@ -41,7 +37,7 @@ const UNTRACKED: [(&str, &str); 3] = [
 
 /// Grants the repository of a linked work tree or a submodule, if that names this project in turn.
 /// Returns the project's git directory.
-pub(super) fn grant_repository(context: &Context, grants: &mut Grants) -> PathBuf {
+pub fn grant_repository(context: &Context, grants: &mut Grants) -> PathBuf {
     let Context { host, workspace, .. } = context;
     let marker = workspace.source.join(".git");
     let is_file = host.paths.entry(&marker).is_ok_and(|entry| entry.kind == FileType::RegularFile);
@@ -82,7 +78,7 @@ pub(super) fn grant_repository(context: &Context, grants: &mut Grants) -> PathBu
 }
 
 /// The user's own settings, with the includes that apply to this git directory.
-pub(super) fn user_settings(context: &Context, git_dir: &Path) -> Vec<Setting> {
+pub fn user_settings(context: &Context, git_dir: &Path) -> Vec<Setting> {
     let files = ["${XDG_CONFIG_HOME:-~/.config}/git/config", "${GIT_CONFIG_GLOBAL:-~/.gitconfig}"];
     let files = files.iter().flat_map(|file| expand(file, &context.host.variables));
     files.flat_map(|file| with_includes(context, &file, git_dir, 0)).collect()
@@ -133,7 +129,7 @@ fn read_own(context: &Context, file: &Path) -> Option<String> {
 }
 
 /// Returns the files for the jail's home. `masked` are the files that git must not stage as it sees them.
-pub(super) fn configure(
+pub fn configure(
     context: &Context,
     view: &mut View,
     grants: &mut Grants,

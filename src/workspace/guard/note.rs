@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::baseline::Baseline;
+use super::{
+    baseline::Baseline,
+    pattern_search::{Area, Exposure},
+    restricted::Restrictions,
+    scan::Scope,
+};
 use crate::{
-    host::survey::Scope,
-    plan::{
-        Restrictions,
-        search::{Area, Exposure},
-    },
     policy::{files::Access, path_pattern::PatternRule, source::Source},
     state::fields::Fields,
     text::hex,

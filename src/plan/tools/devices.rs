@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Context;
 use crate::{
+    plan::context::Context,
     policy::{
         files::{Access, FileRule},
         network::Mode,
@@ -15,7 +15,7 @@ use crate::{
 
 include!(concat!(env!("OUT_DIR"), "/devices.rs"));
 
-pub(super) fn present(context: &Context) -> Vec<FileRule> {
+pub fn present(context: &Context) -> Vec<FileRule> {
     let Context { host, policy, .. } = context;
     let gpus = GPUS.iter().filter(|_| policy.gpus.as_ref().is_none_or(|wanted| wanted.value));
     let fabrics = FABRICS.iter().filter(|_| policy.network.mode.value == Mode::Host);

@@ -6,16 +6,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::restricted;
+use super::{
+    git_index::{Indexes, change_stamp},
+    inputs::GuardInputs,
+    pattern_search::Exposure,
+    restricted::Restrictions,
+    scan::{Found, Kind, Scope, Survey, hooks_in},
+};
 use crate::{
     host::{
         git::{self, config},
         paths::Resolver,
-        survey::{Found, Kind, Scope, Survey, hooks_in},
     },
-    plan::{Plan, Restrictions, search::Exposure},
-    policy::files::Access,
-    state::staged::{Indexes, change_stamp},
     sys::dir::Dir,
 };
 
@@ -36,16 +38,9 @@ pub struct Baseline {
 
 impl Baseline {
     /// `others` are those of the runs whose check is still to come.
-    pub fn of(plan: &Plan, others: impl Iterator<Item = Self>) -> Self {
-        let (guarded, others) = (&plan.guarded, Vec::from_iter(others));
+    pub fn of(inputs: &GuardInputs, others: impl Iterator<Item = Self>) -> Self {
+        let (guarded, others) = (inputs.guarded, Vec::from_iter(others));
         let found = || guarded.survey.found.iter();
-        let fixed = plan.view.covers().filter(|(path, ..)| {
-            let rule = plan.rules.decide(path);
-            rule.is_some_and(|rule| {
-                rule.access == Access::Hide
-                    || (rule.access == Access::Protect && !rule.source.is_built_in())
-            })
-        });
         let mut own = Self {
             scope: guarded.scope.clone(),
             files: found()
@@ -58,7 +53,7 @@ impl Baseline {
                 .collect(),
             lifted: guarded.lifted.clone(),
             doubtful: BTreeMap::new(),
-            fixed: fixed.map(|(.., on_host)| on_host).collect(),
+            fixed: inputs.fixed.clone(),
             restrictions: guarded.restrictions.clone(),
         };
         for path in own.files.iter().chain(own.links.keys()) {
@@ -77,7 +72,7 @@ impl Baseline {
         // Another run will move these aside when it ends, which takes our mount off them.
         for (path, _) in guarded.restrictions.area.places.iter().filter(|(path, exposure)| {
             **exposure == Exposure::None
-                && others.iter().any(|other| restricted::would_move(&other.restrictions, path))
+                && others.iter().any(|other| other.restrictions.protects_new(path).is_some())
         }) {
             own.doubtful.insert(path.into(), change_stamp(path).unwrap_or_default());
             own.fixed.retain(|fixed| fixed != path);

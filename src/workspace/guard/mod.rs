@@ -7,9 +7,13 @@
 mod approvals;
 mod baseline;
 mod duty;
+pub mod git_index;
+pub mod inputs;
 mod note;
+pub mod pattern_search;
 mod quarantine;
-mod restricted;
+pub mod restricted;
+pub mod scan;
 pub mod watch;
 
 use std::{
@@ -20,18 +24,19 @@ use std::{
 
 use crate::{
     host::paths::Resolver,
-    plan::Plan,
     policy::{Policy, source::Source},
     records::{
         Record,
         event::{Event, Guarded},
     },
-    state::{Storage, staged::Indexes},
+    state::Storage,
     sys::dir::Dir,
     text::{quoted, say, shown},
 };
 use baseline::Baseline;
 use duty::Duty;
+use git_index::Indexes;
+use inputs::GuardInputs;
 use quarantine::Quarantine;
 
 /// A jail that makes a redirect again and again would have it in place most of the time.
@@ -40,7 +45,7 @@ const MAX_REDIRECTS: usize = 20;
 const MAX_TOLD: usize = 100;
 
 pub struct Guard<'a> {
-    plan: &'a Plan,
+    inputs: GuardInputs<'a>,
     state: &'a Dir,
     record: &'a Record,
     baseline: Baseline,
@@ -52,12 +57,12 @@ pub struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    pub fn start(plan: &'a Plan, state: &'a Dir, record: &'a Record, id: &str) -> Self {
-        let baseline = Baseline::of(plan, Duty::pending(&plan.state_dir, &plan.storage));
-        let duty = Duty::take(&plan.state_dir, &plan.storage, id, &baseline);
-        let quarantine = Quarantine::new(&plan.state_dir, &plan.storage, id, &baseline.fixed);
+    pub fn start(inputs: GuardInputs<'a>, state: &'a Dir, record: &'a Record, id: &str) -> Self {
+        let baseline = Baseline::of(&inputs, Duty::pending(inputs.state_dir, inputs.storage));
+        let duty = Duty::take(inputs.state_dir, inputs.storage, id, &baseline);
+        let quarantine = Quarantine::new(inputs.state_dir, inputs.storage, id, &baseline.fixed);
         Self {
-            plan,
+            inputs,
             state,
             record,
             baseline,
@@ -70,7 +75,7 @@ impl<'a> Guard<'a> {
 
     /// The names that would redirect one of the project's repositories, and are absent so far.
     pub fn redirects(&self) -> impl Iterator<Item = PathBuf> {
-        let dirs = self.plan.guarded.survey.git_dirs.iter();
+        let dirs = self.inputs.guarded.survey.git_dirs.iter();
         let names = dirs.flat_map(|dir| {
             ["commondir", "config.worktree", "config", "hooks"].map(|name| dir.join(name))
         });
@@ -79,7 +84,7 @@ impl<'a> Guard<'a> {
 
     /// Those, and the mounts that could fall off.
     pub fn watched(&self) -> Vec<PathBuf> {
-        self.plan.view.covers().map(|(_, _, on_host)| on_host).chain(self.redirects()).collect()
+        self.inputs.mounted.iter().cloned().chain(self.redirects()).collect()
     }
 
     pub fn remove_redirects(&mut self) {
@@ -109,11 +114,11 @@ impl<'a> Guard<'a> {
     /// The check at exit. `keeps` asks the user about files that may be their own.
     pub fn finish(mut self, policy: &Policy, keeps: impl FnOnce(&[PathBuf]) -> bool) {
         self.remove_redirects();
-        let Self { plan, state, .. } = self;
-        let mut indexes = plan.guarded.indexes.clone();
+        let mut indexes = self.inputs.guarded.indexes.clone();
         let ExitCheck { mut appeared, messages } = ExitCheck::make(&self.baseline, &mut indexes);
         appeared.retain(|path, rule| {
-            rule.is_some() || !approvals::carry_over(policy, plan, state, &self.quarantine, path)
+            rule.is_some()
+                || !approvals::carry_over(policy, &self.inputs, self.state, &self.quarantine, path)
         });
         if !appeared.is_empty() && !keeps(&Vec::from_iter(appeared.keys().cloned())) {
             appeared.iter().for_each(|(path, rule)| self.move_aside(path, rule.as_ref()));

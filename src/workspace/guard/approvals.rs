@@ -5,9 +5,8 @@ use std::{collections::HashSet, path::Path};
 
 use serde_json::{Value, json};
 
-use super::quarantine::Quarantine;
+use super::{inputs::GuardInputs, quarantine::Quarantine};
 use crate::{
-    plan::Plan,
     policy::{Policy, json::set_at},
     sys::{dir::Dir, read::read_real},
     text::{quoted, say},
@@ -16,16 +15,16 @@ use crate::{
 /// Returns whether the file at `path` held nothing but approvals, and is dealt with.
 pub fn carry_over(
     policy: &Policy,
-    plan: &Plan,
+    inputs: &GuardInputs,
     state: &Dir,
     quarantine: &Quarantine,
     path: &Path,
 ) -> bool {
     let carried = policy.agents.iter().find_map(|agent| {
-        let approvals = agent.approvals.as_ref().filter(|approvals| plan.workspace.source.join(&approvals.from) == path)?;
+        let approvals = agent.approvals.as_ref().filter(|approvals| inputs.workspace.source.join(&approvals.from) == path)?;
         let mut file: Value = serde_json::from_slice(&read_real(path, 1 << 20).ok()?).ok()?;
         let given = file.pointer_mut(&approvals.list)?.as_array_mut().map(std::mem::take).filter(|_| is_hollow(&file))?;
-        let private = state.dir(&plan.storage.agent(&agent.name)).ok()?.creating_for(plan.identity.works_for());
+        let private = state.dir(&inputs.storage.agent(&agent.name)).ok()?.creating_for(inputs.works_for);
         let target = Path::new(approvals.to.relative());
         let mut settings = match private.read(target, 1 << 20) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => json!({}),

@@ -1,0 +1,38 @@
+//! The inputs that the steps of planning share.
+
+use std::path::{Path, PathBuf};
+
+use super::placeholders::StandIns;
+use crate::{
+    host::{Host, project::Project, taint::Taint},
+    jail::spec::namespaces::Identity,
+    policy::Policy,
+    state::Storage,
+    workspace::Workspace,
+};
+
+/// What every step of planning needs to know.
+pub struct Context<'a> {
+    pub host: &'a Host,
+    pub policy: &'a Policy,
+    /// For its owner and its spelling. Its paths are in `workspace`.
+    pub project: &'a Project,
+    pub workspace: &'a Workspace,
+    pub identity: &'a Identity,
+    pub storage: &'a Storage,
+    pub taint: &'a Taint<'a>,
+    pub stand_ins: &'a StandIns,
+    /// The home's real path.
+    pub home: PathBuf,
+}
+
+impl Context<'_> {
+    pub fn is_hidden_by_user(&self, path: &Path) -> bool {
+        self.policy.is_hidden_by_user(path, |path| self.host.paths.resolve(path).path)
+    }
+}
+
+pub fn storage_for(host: &Host, policy: &Policy, project: &Project) -> Storage {
+    let owner = Some(project.owner.uid).filter(|&uid| uid != 0 && host.accounts.caller.id.uid == 0);
+    Storage::new(&project.path, owner, policy)
+}

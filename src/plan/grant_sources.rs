@@ -1,0 +1,57 @@
+//! Gathers the rules on paths from all their sources: the policy, the project, and what tools need.
+
+use std::path::Path;
+
+use super::{
+    context::Context,
+    error::PlanError,
+    grants::Grants,
+    root,
+    slurm::ranks_dir,
+    tools::{devices, toolchains},
+};
+use crate::policy::{
+    files::{Access, FileRule, Home},
+    source::{Authority, Source},
+};
+
+pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grants, PlanError> {
+    let Context { host, policy, project, .. } = context;
+    let mut grants = Grants::default();
+    let (built_in, written): (Vec<_>, Vec<_>) =
+        policy.files.iter().partition(|rule| !rule.access.restricts() && rule.source.is_built_in());
+
+    for rule in own_files(context).iter().chain(written) {
+        grants.add(context, rule)?;
+    }
+    if policy.home.value == Home::Read {
+        grants
+            .add(context, &FileRule::new(Access::Read, &host.home, policy.home.source.clone()))?;
+    }
+    grants.add_project(context)?;
+    for rule in built_in
+        .into_iter()
+        .chain(&toolchains::needed(context, program))
+        .chain(&devices::present(context))
+    {
+        grants.offer(context, rule);
+    }
+    if context.identity.outside.uid == 0 {
+        root::hide_private_settings(&mut grants.rules)?;
+    }
+    grants.links.extend(project.links.iter().cloned());
+    Ok(grants)
+}
+
+/// No jail may change what the next one is made from.
+fn own_files(context: &Context) -> Vec<FileRule> {
+    let source =
+        Source { authority: Authority::Binding, ..Source::built_in("agent-sandbox's own files") };
+    let (config_dir, state_dir) = (&context.policy.config_dir, &context.policy.state_dir);
+    let paths =
+        [config_dir.clone(), state_dir.clone()].into_iter().chain(std::env::current_exe().ok());
+    let protect = |path| FileRule::new(Access::Protect, path, source.clone());
+    let hide = |path| FileRule::new(Access::Hide, path, Source::built_in(&source.origin));
+    let ranks = ranks_dir(context.identity.outside.uid);
+    paths.map(protect).chain([config_dir, state_dir, &ranks].map(hide)).collect()
+}

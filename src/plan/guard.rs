@@ -1,0 +1,139 @@
+//! The guard's part in a plan: it makes the files that would run outside read-only.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::{context::Context, error::PlanError, grants::Grants, settings::Files};
+use crate::{
+    host::git::pointed_to,
+    jail::spec::view::{Node, OWN_DIR, View},
+    policy::{
+        files::{Access, FileRule},
+        source::Source,
+    },
+    sys::read::read_real,
+    text::{quoted, shown},
+    workspace::guard::{git_index::Indexes, inputs::Guarded, scan::Scope},
+};
+
+pub(super) fn guard(
+    context: &Context,
+    grants: &mut Grants,
+    hooks_path: Option<PathBuf>,
+) -> Guarded {
+    let host = context.host;
+    let writable = || {
+        grants
+            .rules
+            .iter()
+            .chain(&grants.moved)
+            .filter(|rule| rule.access == Access::Write)
+            .map(|rule| rule.path.clone())
+    };
+    let is_dir = |path: &PathBuf| {
+        host.paths.entry(path).is_ok_and(|entry| entry.kind == FileType::Directory)
+    };
+    let scope =
+        Scope { roots: writable().filter(is_dir).collect(), hooks_path, home: host.home.clone() };
+    let lifted =
+        writable().filter(|path| path.parent().is_some_and(|parent| scope.holds(parent))).collect();
+    let mut indexes = Indexes::default();
+    let survey =
+        scope.survey(&host.paths, &|_| true, &mut |git_dir, top| indexes.nested(git_dir, top, &[]));
+    let exposed = survey.found.iter().filter(|found| found.is_exposed).map(|found| &found.path);
+    let source = Source::built_in("the guard, as it runs outside");
+    for path in exposed {
+        grants.rules.add(FileRule::new(Access::Protect, path, source.clone()));
+    }
+    // Taken out, or the check at exit would blame the jail for them.
+    for file in indexes.unreadable.drain(..).chain(survey.unreadable.iter().cloned()) {
+        grants.warnings.push(format!(
+            "{} cannot be parsed, so the hooks and repositories that it names are NOT guarded, and no secret in it is masked; see whether git can read it",
+            shown(&file)
+        ));
+    }
+    Guarded { scope, survey, indexes, lifted, ..Guarded::default() }
+}
+
+/// Refuses to go on where a directory's mode may have hidden something that needs a mask or a rule.
+pub(super) fn check_modes(
+    context: &Context,
+    grants: &Grants,
+    scope: &Scope,
+) -> Result<(), PlanError> {
+    let (paths, owner) = (&context.host.paths, context.identity.outside.uid);
+    let unlisted =
+        grants.closed.iter().filter(|dir| paths.entry(dir).is_ok_and(|entry| entry.uid == owner));
+    let is_writable = |dir: &PathBuf| {
+        scope.holds(dir) && grants.rules.decide(dir).is_none_or(|rule| rule.access == Access::Write)
+    };
+    match paths.closed(owner).into_iter().chain(unlisted.cloned()).find(is_writable) {
+        Some(dir) => {
+            let problem = format!(
+                "has permissions that keep its contents from being checked; run `chmod u+rx {0}`, or add --hide {0}",
+                quoted(&dir)
+            );
+            Err(PlanError::rule(&Source::built_in("the guard"), &dir, problem))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A jail can make a `.git` in a subdirectory, which is then a project of its own.
+pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
+    let outer = context
+        .workspace
+        .source
+        .ancestors()
+        .skip(1)
+        .filter(|dir| context.taint.was_writable_root(dir));
+    let files = outer
+        .map(|dir| dir.join(crate::config::project::NAME))
+        .filter(|file| context.host.paths.entry(file).is_ok());
+    grants.warnings.extend(files.map(|file| {
+        format!(
+            "the rules in {} are NOT in force, as the project is {}; --project-dir chooses another",
+            shown(&file),
+            shown(&context.workspace.source)
+        )
+    }));
+}
+
+/// Git would prune the repository's other work trees, which it cannot see, so it is shown a stand-in.
+pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &Guarded) {
+    let stand_in = format!("{OWN_DIR}/outside-the-jail/.git");
+    for file in guarded
+        .survey
+        .git_dirs
+        .iter()
+        .filter(|dir| dir.parent().is_some_and(|dir| dir.ends_with("worktrees")))
+        .map(|dir| dir.join("gitdir"))
+    {
+        let is_known = |tree: PathBuf| {
+            guarded.scope.holds(&tree)
+                || context.host.paths.resolve(&tree).path == context.workspace.source.join(".git")
+        };
+        if pointed_to(&file, "").is_some_and(|tree| !is_known(tree)) {
+            view.put(&stand_in, Node::Generated(Vec::new()));
+            view.cover(&file, stand_in.clone().into());
+        }
+    }
+}
+
+/// Gives the jail its own copy of each guarded file in which an agent saves approvals.
+pub(super) fn copy_approvals(context: &Context, view: &mut View, grants: &Grants) -> Files {
+    let mut copies = Vec::new();
+    for approvals in context.policy.agents.iter().filter_map(|agent| agent.approvals.as_ref()) {
+        let path = context.workspace.source.join(&approvals.from);
+        if let Some(content) =
+            grants.is_guarded(&path).then(|| read_real(&path, 1 << 20).ok()).flatten()
+        {
+            let stored = Path::new("copies").join(&approvals.from);
+            let source = context.taint.state_dir.join(&context.storage.project).join(&stored);
+            view.put(path, Node::Host { source, access: Access::Write });
+            copies.push((stored, content));
+        }
+    }
+    copies
+}

@@ -1,0 +1,125 @@
+//! The finished plan, and the parts of it that init and the guard get.
+
+use std::{borrow::Cow, ops::Deref, path::PathBuf};
+
+use super::{error::PlanError, settings::Files};
+use crate::{
+    jail::spec::{
+        JailSpec,
+        command::Command,
+        kernel::Kernel,
+        limits::Limits,
+        namespaces::{Identity, Outline},
+        view::{Node, View},
+    },
+    policy::{
+        Filter, Policy,
+        files::{Access, FileRules},
+        network::Mode,
+    },
+    state::Storage,
+    workspace::{
+        Workspace,
+        guard::inputs::{GuardInputs, Guarded},
+    },
+};
+
+/// All that a launch will do. Its fields can be read, and never changed.
+pub struct Plan(pub(super) Draft);
+
+impl Deref for Plan {
+    type Target = Draft;
+
+    fn deref(&self) -> &Draft {
+        &self.0
+    }
+}
+
+/// The fields of a plan. Only planning can make a [`Plan`] of them.
+pub struct Draft {
+    pub workspace: Workspace,
+    pub identity: Identity,
+    pub view: View,
+    /// The rules on real paths from which the view was made.
+    pub rules: FileRules,
+    pub storage: Storage,
+    /// The real path of the state directory.
+    pub state_dir: PathBuf,
+    /// The host directory that stands in for `$TMPDIR`, which the supervisor makes and removes.
+    pub scratch: Option<PathBuf>,
+    pub network: Mode,
+    pub kernel: Kernel,
+    pub limits: Limits,
+    /// Where nothing is mounted: the directories, links and files to make in our own storage instead.
+    pub made: Vec<(PathBuf, Node)>,
+    /// Where Slurm's real commands are, if the jail may use them.
+    pub slurm: Option<PathBuf>,
+    pub filter: Filter,
+    pub command: Command,
+    pub guarded: Guarded,
+    /// Files to keep up to date in the project's storage, relative to it.
+    pub copies: Files,
+    /// What voids the jail, or nearly.
+    pub warnings: Vec<String>,
+    /// What the user should hear at the start.
+    pub notices: Vec<String>,
+}
+
+impl Plan {
+    /// A plan that shows `view` and nothing else: no project, no state, no limit and no guard.
+    pub fn without_project(
+        outline: &Outline,
+        view: View,
+        command: Command,
+    ) -> Result<Self, PlanError> {
+        let (policy, limits) = (Policy::default(), Limits::default());
+        Ok(Self(Draft {
+            workspace: Workspace::in_place(&command.directory),
+            identity: outline.identity.clone(),
+            view,
+            rules: FileRules::default(),
+            storage: Storage::new(&command.directory, None, &policy),
+            state_dir: PathBuf::new(),
+            scratch: None,
+            network: outline.network,
+            kernel: Kernel::plan(&policy, outline, &limits)?,
+            limits,
+            made: Vec::new(),
+            slurm: None,
+            filter: policy.filter.value,
+            command,
+            guarded: Guarded::default(),
+            copies: Vec::new(),
+            warnings: Vec::new(),
+            notices: Vec::new(),
+        }))
+    }
+
+    pub fn jail_spec(&self) -> JailSpec<'_> {
+        JailSpec {
+            view: Cow::Borrowed(&self.view),
+            kernel: Cow::Borrowed(&self.kernel),
+            limits: Cow::Borrowed(&self.limits),
+            command: Cow::Borrowed(&self.command),
+            filter: self.filter,
+        }
+    }
+
+    pub fn guard_inputs(&self) -> GuardInputs<'_> {
+        let fixed = self.view.covers().filter(|(path, ..)| {
+            self.rules.decide(path).is_some_and(|rule| {
+                rule.access == Access::Hide
+                    || (rule.access == Access::Protect && !rule.source.is_built_in())
+            })
+        });
+        GuardInputs {
+            guarded: &self.guarded,
+            workspace: &self.workspace,
+            state_dir: &self.state_dir,
+            storage: &self.storage,
+            works_for: self.identity.works_for(),
+            mounted: self.view.covers().map(|(.., on_host)| on_host).collect(),
+            fixed: fixed.map(|(.., on_host)| on_host).collect(),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The steps of planning, in their order.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    agents,
+    context::{Context, storage_for},
+    dotenv, environment,
+    error::PlanError,
+    grant_sources,
+    grants::Grants,
+    guard,
+    overrides::Overrides,
+    placeholders::StandIns,
+    restrictions,
+    result::{Draft, Plan},
+    root, settings, slurm, system,
+    tools::{git, packages, ssh, toolchains},
+    unmounted,
+};
+use crate::{
+    host::{Host, project::Project, taint::Taint},
+    jail::spec::{
+        command::Command, kernel::Kernel, limits::Limits, namespaces::Outline, view::View,
+    },
+    policy::{Policy, limits::Limit},
+    workspace::{Workspace, guard::inputs::Guarded},
+};
+
+/// What the user asked to run.
+pub struct PlanRequest<'a> {
+    pub id: &'a str,
+    pub outline: &'a Outline,
+    pub taint: &'a Taint<'a>,
+    /// The program's name, then its arguments. Empty when nothing will run.
+    pub command: &'a [OsString],
+    pub overrides: &'a Overrides,
+    pub stand_ins: &'a StandIns,
+    /// The limits that a cgroup holds.
+    pub in_cgroup: &'a [Limit],
+}
+
+impl Plan {
+    pub fn new(
+        host: &Host,
+        policy: &Policy,
+        project: &Project,
+        request: &PlanRequest,
+    ) -> Result<Self, PlanError> {
+        let context = Context {
+            host,
+            policy,
+            project,
+            workspace: &Workspace::in_place(&project.path),
+            identity: &request.outline.identity,
+            storage: &storage_for(host, policy, project),
+            taint: request.taint,
+            stand_ins: request.stand_ins,
+            home: host.paths.resolve(&host.home).path,
+        };
+        let mut draft = Draft::new(&context, request)?;
+        if !request.outline.has_namespaces {
+            unmounted::restate(&mut draft, host, policy, request.id)?;
+        }
+        // Last, so that they have no say in what is mounted.
+        request.overrides.apply(&mut draft.command);
+        Ok(Self(draft))
+    }
+}
+
+impl Draft {
+    /// The plan for a jail with namespaces.
+    fn new(context: &Context, request: &PlanRequest) -> Result<Self, PlanError> {
+        let &Context { host, policy, identity, .. } = context;
+        let limits = Limits::plan(context, request.in_cgroup)?;
+        let kernel = Kernel::plan(policy, request.outline, &limits)?;
+
+        // What is granted comes first, as each later step asks the rules about its own paths.
+        let mut grants = grant_sources::collect(context, request.command.first().map(Path::new))?;
+        let mut view = system_view(context, &mut grants, request.outline)?;
+        let slurm = slurm::add(context, &mut view)?;
+        let git_dir = git::grant_repository(context, &mut grants);
+        let git_settings = git::user_settings(context, &git_dir);
+
+        // Nothing more is granted from here on, so the searches see every writable tree.
+        let hooks_path = git_settings.iter().rfind(|setting| setting.key == "core.hookspath");
+        let guarded = restrict(context, &mut grants, hooks_path.map(|it| it.path(&host.home)))?;
+
+        // The rules are complete, so a hidden file gets neither a mask nor a copy.
+        guard::keep_work_trees(context, &mut view, &guarded);
+        let masked = dotenv::mask_all(context, &mut view, &mut grants);
+        let survey = &guarded.survey;
+        let mut files = git::configure(
+            context,
+            &mut view,
+            &mut grants,
+            &git_dir,
+            survey,
+            git_settings,
+            &masked,
+        );
+        let mut environment = environment::inherit(context);
+        files.extend(packages::settings(context, &mut environment));
+        let mut copies = settings::place(context, &mut view, &grants, files);
+        copies.extend(guard::copy_approvals(context, &mut view, &grants));
+        let scratch = system::add_tmpdir(context, &mut view, &grants.rules, request.id);
+        let arguments = agents::add(context, &mut view, &mut environment, request.command)?;
+        let directory = environment::finish(context, &mut environment, &mut grants);
+
+        // The grants are laid out around our own nodes, so all of those must be in place.
+        view.lay_out(host, &grants)?;
+        // After every lookup, as it asks which of them a directory's mode has stopped.
+        guard::check_modes(context, &grants, &guarded.scope)?;
+        guard::note_outer_rules(context, &mut grants);
+        if identity.outside.uid == 0 {
+            root::shield_kernel(host, &mut view)?;
+        }
+        Ok(Self {
+            workspace: context.workspace.clone(),
+            identity: identity.clone(),
+            view,
+            rules: grants.rules,
+            storage: context.storage.clone(),
+            state_dir: context.taint.state_dir.clone(),
+            scratch,
+            network: request.outline.network,
+            kernel,
+            limits,
+            made: Vec::new(),
+            slurm,
+            filter: policy.filter.value,
+            command: Command { arguments, environment, directory },
+            guarded,
+            copies,
+            warnings: grants.warnings,
+            notices: [&policy.notices[..], &request.stand_ins.notices, &grants.notices].concat(),
+        })
+    }
+}
+
+/// The view before any grant is in it: the kernel's file systems, the home, caches and names.
+fn system_view(
+    context: &Context,
+    grants: &mut Grants,
+    outline: &Outline,
+) -> Result<View, PlanError> {
+    let mut view = system::base_view(context.host);
+    system::add_fixed(context, &mut view, grants);
+    toolchains::add_caches(context, &mut view, grants);
+    if outline.has_namespaces {
+        system::add_names(context, &mut view, grants);
+        ssh::add(context, &mut view);
+    } else if let Some(rule) = grants.moved.first() {
+        let problem = "cannot be moved by the Landlock backend; leave `at` out";
+        return Err(PlanError::rule(&rule.source, &rule.path, problem));
+    }
+    Ok(view)
+}
+
+/// Adds the restrictions that take a search of the host: the patterns' matches and the guard's files.
+fn restrict(
+    context: &Context,
+    grants: &mut Grants,
+    hooks_path: Option<PathBuf>,
+) -> Result<Guarded, PlanError> {
+    let aliases = grants.aliases()?;
+    let followed = restrictions::add_matches(context, grants, &aliases)?;
+    let guarded = guard::guard(context, grants, hooks_path);
+    // After both, so that what they found is restricted under its other names too.
+    grants.restrict_aliases(context, &aliases);
+    let (restrictions, missing) = restrictions::for_exit_check(context, grants, &aliases, followed);
+    Ok(Guarded { restrictions, missing, ..guarded })
+}

@@ -1,0 +1,7 @@
+//! What each kind of tool adds to a plan, so that it works in a jail as it does outside.
+
+pub mod devices;
+pub mod git;
+pub mod packages;
+pub mod ssh;
+pub mod toolchains;

@@ -1,0 +1,48 @@
+//! The settings that package managers and shells need in a jail.
+
+use std::path::PathBuf;
+
+use crate::{
+    host::packages::Packages,
+    plan::{context::Context, settings::Files},
+    policy::expand::Variables,
+};
+
+const SHELL_START: &str = include_str!("../../../agent-profiles/shellrc.sh");
+
+pub fn settings(context: &Context, variables: &mut Variables) -> Files {
+    let Context { host, home, taint, .. } = context;
+    let mut files: Files = Packages::read(host, taint)
+        .copies
+        .iter()
+        .map(|(path, text)| (path.clone(), text.clone().into()))
+        .collect();
+    let start = SHELL_START.split_once('\n').map_or(SHELL_START, |(_lint, rest)| rest);
+    if ["CONDA_EXE", "MAMBA_EXE", "MODULESHOME", "NVM_DIR"]
+        .iter()
+        .any(|name| host.variable(name).is_some())
+    {
+        files.extend([".bashrc", ".zshrc"].map(|name| (home.join(name), start.into())));
+    }
+    // Unable to link from the home into the project, pnpm would make a second store there, and
+    // then insist on reinstalling outside.
+    let store = host
+        .variable("PNPM_HOME")
+        .map_or_else(|| host.home.join(".local/share/pnpm"), PathBuf::from)
+        .join("store");
+    if host.paths.exists(&context.workspace.source.join("package.json")) {
+        files.push((
+            home.join(".config/pnpm/rc"),
+            format!("store-dir={}\n", store.display()).into(),
+        ));
+    }
+    if ["CONDA_EXE", "MAMBA_EXE", "CONDA_PREFIX"].iter().any(|name| host.variable(name).is_some()) {
+        let listed = ["CONDA_ENVS_PATH", "CONDA_ENVS_DIRS"]
+            .map(|name| variables.remove(std::ffi::OsStr::new(name)));
+        let others = listed.iter().flatten().flat_map(std::env::split_paths);
+        let dirs = std::env::join_paths([host.home.join(".conda/envs")].into_iter().chain(others));
+        variables.extend(dirs.map(|dirs| ("CONDA_ENVS_PATH".into(), dirs)));
+        variables.insert("CONDA_PKGS_DIRS".into(), host.home.join(".conda/pkgs").into());
+    }
+    files
+}

@@ -1,0 +1,37 @@
+//! What the guard is given by a run's plan.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    git_index::Indexes,
+    restricted::Restrictions,
+    scan::{Scope, Survey},
+};
+use crate::{policy::files::FileRule, state::Storage, sys::dir::Owner, workspace::Workspace};
+
+/// What planning found in the writable trees.
+#[derive(Default)]
+pub struct Guarded {
+    pub scope: Scope,
+    pub survey: Survey,
+    pub indexes: Indexes,
+    /// Paths in the writable trees that the user granted by name.
+    pub lifted: Vec<PathBuf>,
+    pub restrictions: Restrictions,
+    /// The `protect` rules whose path is missing, and is moved aside if it appears.
+    pub missing: Vec<FileRule>,
+}
+
+pub struct GuardInputs<'a> {
+    pub guarded: &'a Guarded,
+    pub workspace: &'a Workspace,
+    /// The real path of the state directory.
+    pub state_dir: &'a Path,
+    pub storage: &'a Storage,
+    /// Whom root works for, if for another.
+    pub works_for: Option<Owner>,
+    /// The host's paths in the writable trees that have a mount on them in the jail.
+    pub mounted: Vec<PathBuf>,
+    /// Those of them that a rule hides or protects.
+    pub fixed: Vec<PathBuf>,
+}
