@@ -1,12 +1,11 @@
 //! Carries HTTP/1 request by request, so that each one's `Host` is checked. Bodies stream.
 
-use std::{convert::Infallible, io, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, ops::ControlFlow, sync::Arc};
 
-use http_body_util::{Either, Full};
+use http_body_util::Either;
 use hyper::{
-    Method, Request, Response, StatusCode,
-    body::{Bytes, Incoming},
-    client::conn::http1::SendRequest,
+    Request, Response, StatusCode,
+    body::Incoming,
     header::{self, HeaderValue},
     service::service_fn,
 };
@@ -14,21 +13,15 @@ use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     sync::Mutex,
-    time::timeout,
 };
-use tokio_rustls::TlsConnector;
 
 use super::{
     dial::{Failure, Route},
-    proxy::Proxy,
+    http_client::{Body, HttpClient},
     renewal,
     slots::Slot,
 };
 use crate::{policy::hosts::Host, secrets::Server};
-
-const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
-
-pub type Body = Either<Incoming, Full<Bytes>>;
 
 /// Serves one client, over one connection to the server at a time. With `tls`, that connection is
 /// encrypted, and the server must prove to have this name.
@@ -38,7 +31,8 @@ pub async fn serve(
     route: Route,
     tls: Option<Host>,
 ) -> io::Result<()> {
-    let session = Mutex::new(Session { slot: Some(slot.clone()), ..Session::new(route, tls) });
+    let upstream = HttpClient::new(route, tls, Some(slot.clone()));
+    let session = Mutex::new(Session { upstream, upgrade: None, recorded: Vec::new() });
     let service = service_fn(|request| async {
         let answer = session.lock().await.forward(request).await;
         Ok::<_, Infallible>(answer.unwrap_or_else(explain))
@@ -58,12 +52,8 @@ pub async fn serve(
     tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
 }
 
-pub struct Session {
-    pub route: Route,
-    pub tls: Option<Host>,
-    /// The client's. A renewal has none, because it must outlive its client.
-    slot: Option<Arc<Slot>>,
-    server: Option<(SendRequest<Body>, Option<Proxy>)>,
+struct Session {
+    upstream: HttpClient,
     /// The server's side, once it has agreed to leave HTTP, as for a WebSocket.
     upgrade: Option<hyper::upgrade::OnUpgrade>,
     /// The secrets whose use is on record.
@@ -71,35 +61,32 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(route: Route, tls: Option<Host>) -> Self {
-        Self { route, tls, slot: None, server: None, upgrade: None, recorded: Vec::new() }
-    }
-
     async fn forward(&mut self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
         self.check(&request)?;
         let (mut head, body) = request.into_parts();
-        let (gate, mut used) = (self.route.gate.clone(), Vec::new());
-        if self.route.is_brokered() {
-            let Route { host, port, .. } = &self.route;
+        let (gate, mut used) = (self.upstream.route.gate.clone(), Vec::new());
+        if self.upstream.route.is_brokered() {
+            let Route { host, port, .. } = &self.upstream.route;
             let server = Server {
                 host,
                 port: *port,
-                is_private: self.tls.is_some() || self.route.is_host_port(),
+                is_private: self.upstream.tls.is_some() || self.upstream.route.is_host_port(),
             };
-            let dressed = gate.broker.inject(&mut head, &server);
-            used = dressed.map_err(|why| self.route.reject_as(&why.reason, why.is_quiet))?;
+            let injected = gate.broker.inject(&mut head, &server);
+            used =
+                injected.map_err(|why| self.upstream.route.reject_as(&why.reason, why.is_quiet))?;
         }
         for used in &used {
             if !self.recorded.contains(&used.name) {
-                gate.ledger.secret_used(&used.name, &self.route.host);
+                gate.ledger.secret_used(&used.name, &self.upstream.route.host);
                 self.recorded.push(used.name.clone());
             }
         }
-        let body = match renewal::intercept(self, &head, body).await? {
+        let body = match renewal::intercept(&self.upstream, &head, body).await? {
             ControlFlow::Break(answer) => return Ok(answer),
             ControlFlow::Continue(body) => body,
         };
-        let mut response = self.send(Request::from_parts(head, body)).await?;
+        let mut response = self.upstream.send(Request::from_parts(head, body)).await?;
         let status = response.status();
         used.iter().for_each(|used| used.review(status, response.headers_mut()));
         if status == StatusCode::SWITCHING_PROTOCOLS {
@@ -109,7 +96,7 @@ impl Session {
     }
 
     fn check(&self, request: &Request<Incoming>) -> Result<(), Failure> {
-        let route = &self.route;
+        let route = &self.upstream.route;
         let headers = request
             .headers()
             .get_all(header::HOST)
@@ -131,80 +118,6 @@ impl Session {
         }
         Ok(())
     }
-
-    async fn connect(&mut self) -> Result<(SendRequest<Body>, Option<Proxy>), Failure> {
-        let Some(name) = &self.tls else {
-            let (stream, proxy) = self.route.dial_http().await?;
-            return Ok((shake_hands(stream, self.slot.as_ref()).await?, proxy));
-        };
-        let connector = TlsConnector::from(self.route.gate.broker.client_config()?);
-        let expected = name.to_string().try_into().map_err(io::Error::other)?;
-        let handshake = connector.connect(expected, self.route.dial().await?);
-        let stream =
-            timeout(HANDSHAKE_TIME, handshake).await.unwrap_or_else(|late| Err(late.into()));
-        let stream = stream.inspect_err(|error| {
-            self.route.gate.ledger.unreachable(name, self.route.port, &error.to_string())
-        })?;
-        Ok((shake_hands(stream, self.slot.as_ref()).await?, None))
-    }
-
-    pub async fn send(
-        &mut self,
-        mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, Failure> {
-        let mut open = self.server.take();
-        if let Some((server, _)) = &mut open
-            && server.ready().await.is_err()
-        {
-            open = None;
-        }
-        let open = match open {
-            Some(open) => open,
-            None => self.connect().await?,
-        };
-        let (server, proxy) = self.server.insert(open);
-        if let Some(proxy) = proxy {
-            // The proxy would act on these itself, with the user's password.
-            if [Method::CONNECT, Method::TRACE].contains(request.method()) {
-                return Err(self
-                    .route
-                    .reject("CONNECT and TRACE are not passed to an upstream proxy"));
-            }
-            address_to_proxy(&mut request, &self.route, proxy)?;
-        }
-        Ok(server.send_request(request).await.map_err(io::Error::other)?)
-    }
-}
-
-async fn shake_hands(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    slot: Option<&Arc<Slot>>,
-) -> io::Result<SendRequest<Body>> {
-    let mut builder = hyper::client::conn::http1::Builder::new();
-    builder.preserve_header_case(true).title_case_headers(true);
-    let (server, connection) =
-        builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-    match slot {
-        Some(slot) => slot.spawn(connection.with_upgrades()),
-        None => drop(tokio::spawn(connection.with_upgrades())),
-    }
-    Ok(server)
-}
-
-/// Proxies commonly refuse a tunnel to port 80, and want the whole URL instead.
-fn address_to_proxy(request: &mut Request<Body>, route: &Route, proxy: &Proxy) -> io::Result<()> {
-    let path = request
-        .uri()
-        .path_and_query()
-        .map(|path| path.as_str())
-        .filter(|path| path.starts_with('/'));
-    let url = format!("http://{}{}", route.host.authority(route.port), path.unwrap_or("/"));
-    *request.uri_mut() = url.parse().map_err(io::Error::other)?;
-    if let Some(login) = &proxy.authorization {
-        let login = HeaderValue::from_str(login).map_err(io::Error::other)?;
-        request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
-    }
-    Ok(())
 }
 
 fn explain(failure: Failure) -> Response<Body> {

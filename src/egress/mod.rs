@@ -14,6 +14,7 @@ pub mod fuzz;
 mod gate;
 mod greeting;
 mod http;
+mod http_client;
 mod jail_sockets;
 pub mod ledger;
 mod listeners;

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::{
     dial::Failure,
-    http::{Body, Session},
+    http_client::{Body, HttpClient},
 };
 
 const MAX_BODY: usize = 64 << 10;
@@ -21,11 +21,11 @@ const ISSUER_TIME: Duration = Duration::from_secs(60);
 
 /// Answers the request if it renews a brokered login. Otherwise gives its body back.
 pub async fn intercept(
-    session: &Session,
+    upstream: &HttpClient,
     head: &Parts,
     body: Incoming,
 ) -> Result<ControlFlow<Response<Body>, Body>, Failure> {
-    let Session { route, tls, .. } = session;
+    let HttpClient { route, tls, .. } = upstream;
     let mut accounts = route.gate.broker.accounts.iter().filter(|account| account.is_in_use());
     let is_post = head.method == Method::POST && tls.is_some();
     let Some(account) = accounts
@@ -49,7 +49,7 @@ pub async fn intercept(
             .fold(request, |request, value| request.header(&name, value));
     }
     let (gate, host) = (route.gate.clone(), route.host.clone());
-    let mut issuer = Session::new(route.again(), tls.clone());
+    let mut issuer = HttpClient::new(route.again(), tls.clone(), None);
     let renewing = gate.renewing.subscribe();
     // A task of its own, so that neither the client's leaving nor the jail's end cuts it short.
     let task = tokio::spawn(async move {

@@ -46,11 +46,6 @@ impl Storage {
         self.project.join("caches").join(project_id(path))
     }
 
-    /// What the guard knows of the project's indexes.
-    pub fn staged(&self) -> PathBuf {
-        self.project.join("staged")
-    }
-
     /// A file for each run whose exit check is still to be made.
     pub fn duties(&self) -> PathBuf {
         self.project.join("duties")

@@ -45,7 +45,7 @@ impl Scratch {
 /// Locks may not reach other machines, so each machine has its own parent directory.
 fn prefix() -> String {
     let uid = rustix::process::geteuid().as_raw();
-    let machine = crate::host::node_name().replace('/', "-");
+    let machine = rustix::system::uname().nodename().to_string_lossy().replace('/', "-");
     format!("agent-sandbox-{uid}-{machine}")
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    is_attended,
+    prompt::user_agrees,
     refusals::{Refusals, is_worth_offering},
     registries,
 };
@@ -23,7 +23,7 @@ use crate::{
     host::{Host, project::Project},
     policy::{Policy, hosts::HostPattern},
     records::store::Store,
-    supervisor::{confirms, control::ControlRequest},
+    supervisor::control::ControlRequest,
     text::{say, shown},
 };
 
@@ -163,15 +163,13 @@ impl Allow {
             }
         }
         say(format_args!("refused lately (the jailed command chose these, so check each):{text}"));
-        match self.yes || (is_attended() && confirms("allow these from now on? [y/N]")) {
-            true => Ok(offered.iter().map(ToString::to_string).collect()),
-            false => {
-                say(
-                    "nothing was changed; --yes allows them all, and `agent-sandbox config allow HOST` allows one",
-                );
-                Err(1)
-            }
+        if !self.yes && !user_agrees("allow these from now on? [y/N]") {
+            say(
+                "nothing was changed; --yes allows them all, and `agent-sandbox config allow HOST` allows one",
+            );
+            return Err(1);
         }
+        Ok(offered.iter().map(ToString::to_string).collect())
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-use super::write_new;
+use super::new_file::write_new;
 use crate::{
     cli::{internal_jail::InternalJail, output::print},
     config::{self, import::Tool},

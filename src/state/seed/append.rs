@@ -11,7 +11,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    hash,
+    hash::hash,
     stream::{CONTEXT, Findings, can_be_cut},
     watch::{Stamp, identify},
 };

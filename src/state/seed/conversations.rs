@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{
     document::Format,
-    hash,
+    hash::hash,
     walk::{Entry, Walk, join},
 };
 use crate::{

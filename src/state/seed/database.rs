@@ -11,7 +11,7 @@ use rusqlite::{
 };
 
 use super::{
-    Seeding,
+    context::Seeding,
     scrub::{Strictness, scrub},
     walk::Walk,
 };

@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 
 use super::{
     append::{self, Progress},
-    copy::CONFLICT,
     manifest::{Base, Version},
+    report::CONFLICT,
     staging::Staged,
     stream::{Findings, Scrubber},
     walk::{Entry, Walk},

@@ -3,67 +3,42 @@
 //! A launch first checks the list of host paths that the last one looked at ([`watch`]), and is
 //! usually done. Otherwise it walks the seeds that changed ([`walk`], [`conversations`]), takes the
 //! secrets out ([`filter`], [`scrub`]), and compares host, private state and [`manifest`] to decide
-//! what to write ([`copy`], [`file`]).
+//! what to write ([`settings`], [`file`]).
 
 mod append;
+mod context;
 mod conversations;
-mod copy;
 mod database;
 mod document;
 mod file;
 mod filter;
+mod hash;
 mod manifest;
 mod report;
 mod scrub;
+mod settings;
 mod staging;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod update;
 mod walk;
 mod watch;
+mod withdraw;
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    io,
-    path::{Path, PathBuf},
-};
+use std::io;
 
-use self::{manifest::Manifest, report::Report, walk::Walk, watch::Watches};
 use crate::{
-    policy::{
-        expand::{ExpandError, Variables, expand},
-        seed::Seed,
-    },
+    policy::expand::{ExpandError, expand},
     sys::dir::Dir,
 };
-
-/// Lies in the private state. If it is gone, the user has removed the state to start afresh.
-const MARKER: &str = ".seeded";
-
-/// One agent's private state, and what may be copied into it.
-pub struct Seeding<'a> {
-    pub seeds: &'a [Seed],
-    /// The host's environment, for expanding a seed's paths.
-    pub variables: &'a Variables,
-    /// The project: its real path first, then the caller's spelling if that differs.
-    pub project: &'a [&'a Path],
-    /// Stands for the jail's home: `~/.claude/x` inside is `.claude/x` here. A jail can write it.
-    pub state: &'a Dir,
-    /// For the manifest and the lock. No jail can reach it.
-    pub ledger: &'a Dir,
-    /// Resolves a host path to its real path, or to nothing if it is missing, lies where the
-    /// policy hides it (the agent's own host state aside), or leads through a link that a jail could
-    /// have made.
-    pub resolve: &'a dyn Fn(&Path) -> Option<PathBuf>,
-}
-
-/// A seed whose host path is known.
-struct Source<'a> {
-    seed: &'a Seed,
-    from: PathBuf,
-    /// Changes with the seed's rules, and with the program that applies them.
-    id: u64,
-}
+pub use context::Seeding;
+use context::{MARKER, Source};
+use hash::hash;
+use manifest::Manifest;
+use report::Report;
+use walk::Walk;
+use watch::Watches;
 
 impl Seeding<'_> {
     /// Carries over what changed on the host. Returns what the user should be told, unescaped.
@@ -121,7 +96,7 @@ impl Seeding<'_> {
             let list = Walk::new(self, source, &root, &mut manifest, &mut report).run();
             watches.insert(source.id, list);
         }
-        copy::withdraw(self, &mut manifest, &unchanged, &mut report);
+        withdraw::withdraw(self, &mut manifest, &unchanged, &mut report);
 
         // In this order, a launch that dies half way leaves only work that the next one repeats.
         manifest.save(self.ledger)?;
@@ -131,19 +106,4 @@ impl Seeding<'_> {
         watches.save(self)?;
         Ok(report.into_notices())
     }
-
-    /// Whether `directory` is the project, or a part of it that the jail sees.
-    fn in_project(&self, directory: &Path) -> bool {
-        let is_below = |path: &Path| self.project.iter().any(|project| path.starts_with(project));
-        self.project.contains(&directory)
-            || (is_below(directory)
-                && (self.resolve)(directory).is_some_and(|real| is_below(&real)))
-    }
-}
-
-/// Only for what is the user's own, and where another result after an upgrade costs just a walk.
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

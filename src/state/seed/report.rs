@@ -2,6 +2,9 @@
 
 use std::{collections::BTreeMap, fmt::Display};
 
+pub const CONFLICT: &str = "changed both on the host and in the jail; the jail's version stays, and \
+                        the host's lies beside it as NAME.from-host";
+
 const MOST_NAMED: usize = 5;
 
 #[derive(Default)]

@@ -9,9 +9,10 @@ use std::{
 };
 
 use super::{
-    Seeding, Source,
+    context::Seeding,
+    context::Source,
     document::Format,
-    hash,
+    hash::hash,
     manifest::Manifest,
     report::Report,
     watch::{self, List, Stamp},

@@ -11,7 +11,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use super::{MARKER, Seeding, hash};
+use super::{context::MARKER, context::Seeding, hash::hash};
 
 const VERSION: u64 = 1;
 const LARGEST_LIST: u64 = 256 << 20;

@@ -1,4 +1,4 @@
-//! Decides what to write, from the host's file, the jail's, and the base that both started from.
+//! Copies a settings file without its secrets, and merges it by key with the jail's version.
 //! What a jail has changed is never replaced or removed.
 
 use std::{collections::BTreeMap, io};
@@ -6,15 +6,14 @@ use std::{collections::BTreeMap, io};
 use serde_json::{Value, json};
 
 use super::{
-    Seeding,
+    context::Seeding,
     document::{Format, merge},
-    file::Existing,
     filter::filter,
-    hash,
-    manifest::{Base, Copied, Manifest, Version},
-    report::{Report, list},
+    hash::hash,
+    manifest::Base,
+    report::{CONFLICT, Report, list},
     walk::{Entry, Walk},
-    watch::{MISSING, Stamp, UNSETTLED},
+    watch::{MISSING, UNSETTLED},
 };
 use crate::sys::{dir::Dir, read::read_bounded};
 
@@ -22,8 +21,6 @@ const LARGEST_SETTINGS: u64 = 128 << 20;
 /// Parsed, a crafted file takes many times its size.
 const LARGEST_JAILED_SETTINGS: u64 = 8 << 20;
 
-pub const CONFLICT: &str = "changed both on the host and in the jail; the jail's version stays, and \
-                        the host's lies beside it as NAME.from-host";
 const LEFT_OUT: &str = "secrets are left out of the jail's settings; log in inside, or pass a \
                         variable with --env NAME";
 const UNCOMMENTED: &str = "the host's changes were merged in without the comments; the jail's \
@@ -83,38 +80,6 @@ impl Walk<'_> {
         });
     }
 
-    /// Calls `copy` unless the host's file is as it was. `copy` gives nothing if it skips the file;
-    /// an earlier copy then stays.
-    pub fn update(
-        &mut self,
-        path: &str,
-        stamp: Stamp,
-        copy: impl FnOnce(&mut Self, &str) -> Option<io::Result<Version>>,
-    ) {
-        let (to, seed) = (self.destination(path), self.source.id);
-        if let Some(copied) = self.manifest.copies.get_mut(&to) {
-            copied.found = true;
-            if stamp != UNSETTLED && (copied.stamp, copied.seed) == (stamp, seed) {
-                return;
-            }
-        }
-        match copy(self, &to) {
-            None => {}
-            Some(Ok(Version { base, progress })) => {
-                self.manifest
-                    .copies
-                    .insert(to, Copied { seed, stamp, base, progress, found: true });
-            }
-            Some(Err(error)) => self.failed(&to, &error),
-        }
-    }
-
-    pub fn failed(&mut self, to: &str, error: &io::Error) {
-        let fate = format_args!("cannot write in the jail's home, and will try again ({error})");
-        self.report.add(fate, format_args!("~/{to}"));
-        self.watch("", UNSETTLED);
-    }
-
     fn read(&mut self, entry: &Entry, limit: u64) -> Option<Vec<u8>> {
         let content = if entry.metadata.len() > limit {
             Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)))
@@ -162,33 +127,8 @@ fn write_settings(
     Ok(())
 }
 
-/// Takes back what the host no longer has, as far as the jail has left it alone.
-pub fn withdraw(seeding: &Seeding, manifest: &mut Manifest, unwalked: &[u64], report: &mut Report) {
-    let state = seeding.state;
-    manifest.copies.retain(|to, copied| {
-        if copied.found || unwalked.contains(&copied.seed) {
-            return true;
-        }
-        let result = match (&copied.base, Format::of(to)) {
-            (Base::Conversation(_), _) => return true,
-            (Base::File(old), _) => match Existing::at(state, to) {
-                Ok(Existing::File { digest, .. }) if digest == *old => state.remove(to.as_ref()),
-                _ => Ok(()),
-            },
-            (Base::Settings(bases), Some(format)) => {
-                bases.values().try_for_each(|base| withdraw_settings(state, to, format, base))
-            }
-            (Base::Settings(_), None) => Ok(()),
-        };
-        if let Err(error) = &result {
-            let fate = format_args!("gone from the host, but not from the jail ({error})");
-            report.add(fate, format_args!("~/{to}"));
-        }
-        result.is_err()
-    });
-}
-
-fn withdraw_settings(state: &Dir, to: &str, format: Format, base: &Value) -> io::Result<()> {
+/// Takes the keys of `base` out of the jail's settings, where the jail has not changed them.
+pub fn withdraw_settings(state: &Dir, to: &str, format: Format, base: &Value) -> io::Result<()> {
     let Ok(Inside::File(content)) = Inside::read(state, to, LARGEST_JAILED_SETTINGS) else {
         return Ok(());
     };

@@ -1,0 +1,18 @@
+//! Writes a configuration file that does not exist yet.
+
+use std::{error::Error, io::Write, path::Path};
+
+use crate::{
+    sys::dir::Dir,
+    text::{say, shown},
+};
+
+pub fn write_new(file: &Path, text: &str) -> Result<(), Box<dyn Error>> {
+    let created = Dir::create(file.parent().unwrap_or(file))
+        .and_then(|dir| dir.create_new(file.file_name().unwrap_or_default(), 0o600));
+    created
+        .and_then(|mut file| file.write_all(text.as_bytes()))
+        .map_err(|error| format!("cannot create {}: {error}", shown(file)))?;
+    say(format_args!("wrote {}", shown(file)));
+    Ok(())
+}

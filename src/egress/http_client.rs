@@ -1,0 +1,117 @@
+//! Sends HTTP/1 requests along a route, and connects again when the server has closed.
+
+use std::{io, sync::Arc, time::Duration};
+
+use http_body_util::{Either, Full};
+use hyper::{
+    Method, Request, Response,
+    body::{Bytes, Incoming},
+    client::conn::http1::SendRequest,
+    header::{self, HeaderValue},
+};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::timeout,
+};
+use tokio_rustls::TlsConnector;
+
+use super::{
+    dial::{Failure, Route},
+    proxy::Proxy,
+    slots::Slot,
+};
+use crate::policy::hosts::Host;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+
+pub type Body = Either<Incoming, Full<Bytes>>;
+
+pub struct HttpClient {
+    pub route: Route,
+    /// The name that the server must prove, if the connection is encrypted.
+    pub tls: Option<Host>,
+    /// That of the jail's connection. A renewal has none, because it must outlive that connection.
+    slot: Option<Arc<Slot>>,
+    server: Option<(SendRequest<Body>, Option<Proxy>)>,
+}
+
+impl HttpClient {
+    pub fn new(route: Route, tls: Option<Host>, slot: Option<Arc<Slot>>) -> Self {
+        Self { route, tls, slot, server: None }
+    }
+
+    async fn connect(&mut self) -> Result<(SendRequest<Body>, Option<Proxy>), Failure> {
+        let Some(name) = &self.tls else {
+            let (stream, proxy) = self.route.dial_http().await?;
+            return Ok((shake_hands(stream, self.slot.as_ref()).await?, proxy));
+        };
+        let connector = TlsConnector::from(self.route.gate.broker.client_config()?);
+        let expected = name.to_string().try_into().map_err(io::Error::other)?;
+        let handshake = connector.connect(expected, self.route.dial().await?);
+        let stream =
+            timeout(HANDSHAKE_TIME, handshake).await.unwrap_or_else(|late| Err(late.into()));
+        let stream = stream.inspect_err(|error| {
+            self.route.gate.ledger.unreachable(name, self.route.port, &error.to_string())
+        })?;
+        Ok((shake_hands(stream, self.slot.as_ref()).await?, None))
+    }
+
+    pub async fn send(
+        &mut self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let mut open = self.server.take();
+        if let Some((server, _)) = &mut open
+            && server.ready().await.is_err()
+        {
+            open = None;
+        }
+        let open = match open {
+            Some(open) => open,
+            None => self.connect().await?,
+        };
+        let (server, proxy) = self.server.insert(open);
+        if let Some(proxy) = proxy {
+            // The proxy would act on these itself, with the user's password.
+            if [Method::CONNECT, Method::TRACE].contains(request.method()) {
+                return Err(self
+                    .route
+                    .reject("CONNECT and TRACE are not passed to an upstream proxy"));
+            }
+            address_to_proxy(&mut request, &self.route, proxy)?;
+        }
+        Ok(server.send_request(request).await.map_err(io::Error::other)?)
+    }
+}
+
+async fn shake_hands(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    slot: Option<&Arc<Slot>>,
+) -> io::Result<SendRequest<Body>> {
+    let mut builder = hyper::client::conn::http1::Builder::new();
+    builder.preserve_header_case(true).title_case_headers(true);
+    let (server, connection) =
+        builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    match slot {
+        Some(slot) => slot.spawn(connection.with_upgrades()),
+        None => drop(tokio::spawn(connection.with_upgrades())),
+    }
+    Ok(server)
+}
+
+/// Proxies commonly refuse a tunnel to port 80, and want the whole URL instead.
+fn address_to_proxy(request: &mut Request<Body>, route: &Route, proxy: &Proxy) -> io::Result<()> {
+    let path = request
+        .uri()
+        .path_and_query()
+        .map(|path| path.as_str())
+        .filter(|path| path.starts_with('/'));
+    let url = format!("http://{}{}", route.host.authority(route.port), path.unwrap_or("/"));
+    *request.uri_mut() = url.parse().map_err(io::Error::other)?;
+    if let Some(login) = &proxy.authorization {
+        let login = HeaderValue::from_str(login).map_err(io::Error::other)?;
+        request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
+    }
+    Ok(())
+}
