@@ -5,7 +5,6 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use crate::{
     config::options::Options,
-    egress::{self, live_policy::LivePolicy},
     explain::{Answer, Explainer, Question},
     host::{
         Host,
@@ -13,6 +12,7 @@ use crate::{
         project::Project,
     },
     launch,
+    network::{self, live_policy::LivePolicy},
     policy::{Policy, dotenv, hosts::HostPattern, secrets},
     slurm,
     supervisor::control::ControlRequest,
@@ -24,12 +24,12 @@ pub type Target = fn(&[u8]);
 /// Each has its seeds in `fuzz/seeds/NAME`.
 pub const TARGETS: [(&str, Target); 11] = [
     ("control", control_message),
-    ("dns", egress::fuzz::dns),
+    ("dns", network::fuzz::dns),
     ("dotenv", dotenv_file),
     ("git-config", git_config),
     ("git-index", git_index),
     ("git-pointer", git_pointer),
-    ("greeting", egress::fuzz::greeting),
+    ("greeting", network::fuzz::greeting),
     ("slurm-directives", slurm::fuzz::directives),
     ("slurm-request", slurm::fuzz::request),
     ("slurm-words", slurm::fuzz::words),

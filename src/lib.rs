@@ -19,7 +19,8 @@ mod supervisor;
 
 mod explain;
 
-mod egress;
+mod agents;
+mod network;
 mod slurm;
 
 mod secrets;

@@ -13,8 +13,8 @@ use std::{
 use super::output::{Outcome, outside_only, print};
 use crate::{
     config,
-    egress::live_policy::Approval,
     host::{Host, node_name, project::Project},
+    network::live_policy::Approval,
     plan::storage_for,
     policy::{hosts::parse_port, network::Published},
     records::{

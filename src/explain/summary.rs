@@ -5,8 +5,8 @@ use super::{
     explainer::Explainer,
 };
 use crate::{
-    egress::lost_ports,
     jail::spec::view::Node,
+    network::lost_ports,
     policy::{environment::Verdict, network::Mode},
     secrets::disclosure,
     text::{quoted, shown},

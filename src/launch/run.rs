@@ -9,9 +9,9 @@ use super::{
     request::RunRequest,
 };
 use crate::{
-    egress,
     host::{Host, project::Project, taint::Taint},
     jail::{InitConfig, Jail, spec::namespaces::Outline},
+    network,
     policy::Policy,
     records,
     supervisor::{self, End, Started, Terminal, cgroup::Cgroup},
@@ -32,7 +32,7 @@ pub fn run(
 
     // Init is forked before any secret is fetched. It makes the namespaces while we plan.
     let mut config = InitConfig::new(outline)?;
-    config.sockets = egress::sockets_needed(&policy.network, outline.has_own_network);
+    config.sockets = network::sockets_needed(&policy.network, outline.has_own_network);
     config.terminal = terminal.as_ref().map(Terminal::wanted);
     config.keep_fds = request.keep_fds;
     config.cgroup = cgroup.as_ref().map(Cgroup::procs_file);

@@ -1,10 +1,8 @@
 //! What is kept between runs, and where in the state directory.
 
-pub mod copies;
 pub mod fields;
 pub mod points;
 pub mod scratch;
-pub mod seed;
 
 use std::path::{Path, PathBuf};
 

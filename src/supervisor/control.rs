@@ -19,8 +19,8 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    egress::live_policy::Approval,
     ipc::channel::{self, Channel},
+    network::live_policy::Approval,
     records::Record,
 };
 

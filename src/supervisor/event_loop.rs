@@ -10,11 +10,11 @@ use std::{
 
 use super::{requests::RequestServer, stopped_watcher, terminal::Terminal};
 use crate::{
-    egress::Egress,
     jail::{
         Jail,
         messages::{FromInit, ToInit},
     },
+    network::Egress,
     policy::limits::Limit,
     records::{Record, event::Event as Recorded},
     sys::{

@@ -20,12 +20,12 @@ use super::{
     terminal::Terminal,
 };
 use crate::{
-    egress,
     jail::{
         Jail, Step, StepError,
         messages::{FromInit, Usage},
         network::SocketMaker,
     },
+    network,
     policy::limits::Limit,
     records::{
         Record,
@@ -41,7 +41,7 @@ use crate::{
 pub struct Started {
     /// An init that waits for its plan. A failure is kept until the run has a record to put it in.
     pub jail: Result<(Jail, SocketMaker), StepError>,
-    pub network: egress::Prepared,
+    pub network: network::Prepared,
     pub terminal: Option<Terminal>,
 }
 

@@ -13,10 +13,10 @@ use super::{
     control::{self, ControlRequest, Reply},
 };
 use crate::{
-    egress::{Egress, live_policy::LivePolicy},
     explain::{Answer, Explainer, Question},
     ipc::channel::Channel,
     jail::spec::view::Service,
+    network::{Egress, live_policy::LivePolicy},
     records::Record,
     slurm::broker::{self, config::BrokerConfig},
     sys::{events::wait_readable, helper::Helper},

@@ -11,6 +11,7 @@ use rustix::fs::FileType;
 
 use super::context::Run;
 use crate::{
+    agents::{import::Seeding, settings_sync},
     config::profiles::BuiltIn,
     host::{
         Host,
@@ -20,7 +21,7 @@ use crate::{
     jail::{Step, StepError, spec::view::Node},
     plan::{Plan, storage_for},
     policy::{Policy, files::Access, source::Source},
-    state::{LAYOUT, copies, points, scratch::Scratch, seed::Seeding},
+    state::{LAYOUT, points, scratch::Scratch},
     sys::{dir::Dir, read::paths_in},
     text::shown,
     workspace::guard::finish_killed_runs,
@@ -119,8 +120,8 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError>
         }
     }
     let _points = claim_points(plan, state, &own);
-    let mut notices =
-        copies::update(&own, "copied".as_ref(), &plan.copies).step("bring in your settings")?;
+    let mut notices = settings_sync::update(&own, "copied".as_ref(), &plan.copies)
+        .step("bring in your settings")?;
     for agent in policy.agents.iter().filter(|agent| !agent.seeds.is_empty()) {
         let (state, ledger) =
             (make(&plan.storage.agent(&agent.name))?, make(&plan.storage.ledger(&agent.name))?);

@@ -9,7 +9,7 @@ use std::{
 
 use super::context::{Run, Verbosity};
 use crate::{
-    egress::ledger::Ledger,
+    network::ledger::Ledger,
     policy::{files::Home, limits::Limit, network::Mode},
     state::points::is_bare,
     sys::dir::Dir,

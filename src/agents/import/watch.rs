@@ -11,7 +11,10 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use super::{context::MARKER, context::Seeding, hash::hash};
+use super::{
+    context::{MARKER, Seeding},
+    hash::hash,
+};
 
 const VERSION: u64 = 1;
 const LARGEST_LIST: u64 = 256 << 20;

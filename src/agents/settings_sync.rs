@@ -7,8 +7,8 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::fields::Fields;
 use crate::{
+    state::fields::Fields,
     sys::dir::Dir,
     text::{hex, shown},
 };

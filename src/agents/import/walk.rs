@@ -9,8 +9,7 @@ use std::{
 };
 
 use super::{
-    context::Seeding,
-    context::Source,
+    context::{Seeding, Source},
     document::Format,
     hash::hash,
     manifest::Manifest,
