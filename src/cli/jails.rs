@@ -18,7 +18,7 @@ use crate::{
     plan::storage_for,
     policy::{hosts::parse_port, network::Published},
     records::{
-        event::{Event, Line, State, Summary},
+        event::{Event, Line, RunSummary, State},
         store::{MAX_AGE, Store},
     },
     state::scratch::remove_tree,
@@ -206,7 +206,7 @@ fn find(store: &Store, part: &str) -> Result<String, Box<dyn Error>> {
     }
 }
 
-fn choose(store: &Store, id: Option<&str>, project: &Path) -> Result<Summary, Box<dyn Error>> {
+fn choose(store: &Store, id: Option<&str>, project: &Path) -> Result<RunSummary, Box<dyn Error>> {
     if let Some(part) = id {
         return Ok(store.summary(&find(store, part)?)?);
     }
@@ -223,7 +223,7 @@ fn choose(store: &Store, id: Option<&str>, project: &Path) -> Result<Summary, Bo
     }
 }
 
-pub fn send(store: &Store, run: &Summary, request: &ControlRequest) -> Result<(), String> {
+pub fn send(store: &Store, run: &RunSummary, request: &ControlRequest) -> Result<(), String> {
     let id = &run.start.id;
     let reply = match run.state {
         State::Running if run.start.node != node_name() => {
@@ -246,7 +246,7 @@ fn list(store: &Store, ended: usize, json: bool) -> Result<(), Box<dyn Error>> {
     Ok(print(&if json { crate::text::plain_json(&runs) + "\n" } else { table(&runs)? })?)
 }
 
-fn table(runs: &[Summary]) -> Result<String, std::fmt::Error> {
+fn table(runs: &[RunSummary]) -> Result<String, std::fmt::Error> {
     let mut out = format!("{:<28}{:<10}{:<9}{:<32}COMMAND\n", "ID", "STATE", "REFUSED", "PROJECT");
     for run in runs {
         let state = run.end.status.map_or_else(

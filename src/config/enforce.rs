@@ -10,8 +10,8 @@ use super::{
 use crate::{
     policy::{
         files::Access,
-        hosts::Host,
-        network::{Effect, Mode, Refusal},
+        hosts::RemoteHost,
+        network::{Effect, Mode, NetworkRefusal},
         pattern::glob_matches,
         slurm::JobNetwork,
         source::{Authority, Source, Sourced},
@@ -133,10 +133,10 @@ impl Merger<'_> {
             }
         }
         for port in &policy.network.host_ports {
-            if let Err(Refusal::Denied(rule)) = policy.network.check_host_port(port.value) {
+            if let Err(NetworkRefusal::Denied(rule)) = policy.network.check_host_port(port.value) {
                 return Err(forbidden(
                     &port.source,
-                    Host::Address([127, 0, 0, 1].into()).authority(port.value),
+                    RemoteHost::Address([127, 0, 0, 1].into()).authority(port.value),
                     &rule.source,
                 ));
             }

@@ -8,8 +8,8 @@ use crate::{
     policy::{
         environment,
         files::Access,
-        hosts::Host,
-        network::{Mode, Refusal, is_never_advised},
+        hosts::RemoteHost,
+        network::{Mode, NetworkRefusal, is_never_advised},
         source::Source,
     },
     text::{quoted, shown},
@@ -131,7 +131,7 @@ impl Explainer<'_> {
 
     pub(super) fn on_host(&self, text: &str) -> Result<Verdict, String> {
         let network = self.network;
-        let (host, port) = Host::with_port(text).map_err(|error| error.to_string())?;
+        let (host, port) = RemoteHost::with_port(text).map_err(|error| error.to_string())?;
         let port = port.unwrap_or(443);
         let subject = host.authority(port);
         let allowed = |source| Verdict::new(true, Rule::new("allowed", &subject, source));
@@ -159,7 +159,7 @@ impl Explainer<'_> {
         let verdict = match &decided {
             Ok(rule) => allowed(rule.map_or(&Source::user("--learn"), |rule| &rule.source))
                 .changed_by(None, "deny", "network.deny", &own_rule.to_string()),
-            Err(Refusal::Denied(rule)) => Verdict::new(
+            Err(NetworkRefusal::Denied(rule)) => Verdict::new(
                 false,
                 Rule::new(&format!("denied as `{}`", rule.pattern), &subject, &rule.source),
             )

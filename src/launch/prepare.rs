@@ -28,7 +28,7 @@ pub enum DescriptorError {
 
 /// A run that is ready to start.
 pub struct Prepared {
-    pub network: network::Prepared,
+    pub network: network::PreparedNetwork,
     pub broker: Broker,
     pub plan: Plan,
 }
@@ -67,7 +67,7 @@ pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
     let &Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview } =
         inputs;
     let command = request.command;
-    let network = network::Prepared::new(policy, outline.has_own_network, &host.variables)?;
+    let network = network::PreparedNetwork::new(policy, outline.has_own_network, &host.variables)?;
     let (broker, stand_ins) = Broker::load(host, policy, taint, command, is_preview)?;
     let (overrides, stand_ins) = (&request.overrides, &stand_ins);
     let to_plan = PlanRequest { id, outline, taint, command, overrides, stand_ins, in_cgroup };

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::{io::unix::AsyncFd, net::TcpStream};
 
-use super::{gate::Gate, jail_sockets::Ends, relay::reset, slots::Slot};
+use super::{jail_sockets::Ends, relay::reset, shared::Shared, slots::Slot};
 use crate::sys::{lock, net::watch_listener};
 
 /// How long to wait after a failure, as when the whole host is out of descriptors.
@@ -27,15 +27,15 @@ pub struct Client {
 
 /// Serves each connection of a listener in a task of its own.
 pub fn accept<F: Future<Output = ()> + Send + 'static>(
-    gate: Arc<Gate>,
+    shared: Arc<Shared>,
     listener: TcpListener,
-    serve: impl Fn(Arc<Gate>, Client) -> F + Send + 'static,
+    serve: impl Fn(Arc<Shared>, Client) -> F + Send + 'static,
 ) -> io::Result<()> {
     let listener = watch_listener(listener)?;
     tokio::spawn(async move {
         loop {
-            match admit(&gate, &listener).await {
-                Ok(Some(client)) => client.slot.clone().spawn(serve(gate.clone(), client)),
+            match admit(&shared, &listener).await {
+                Ok(Some(client)) => client.slot.clone().spawn(serve(shared.clone(), client)),
                 // The search for a slot takes milliseconds, so let the open connections move.
                 Ok(None) => tokio::task::yield_now().await,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -47,21 +47,21 @@ pub fn accept<F: Future<Output = ()> + Send + 'static>(
 }
 
 /// The next connection, or `None` if there was no slot for it and it was reset.
-async fn admit(gate: &Gate, listener: &AsyncFd<TcpListener>) -> io::Result<Option<Client>> {
+async fn admit(shared: &Shared, listener: &AsyncFd<TcpListener>) -> io::Result<Option<Client>> {
     let mut ready = listener.readable().await?;
-    let _admission = gate.slots.admission.lock().await;
+    let _admission = shared.slots.admission.lock().await;
     let accepted = ready.try_io(|listener| listener.get_ref().accept());
     let (stream, peer) = accepted.map_err(|_| io::ErrorKind::WouldBlock)??;
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     let (local, stream) = (stream.local_addr()?, TcpStream::from_std(stream)?);
 
-    let host_at = |address: SocketAddr| lock(&gate.names).host_at(address.ip());
+    let host_at = |address: SocketAddr| lock(&shared.names).host_at(address.ip());
     let on_loss =
-        |Ends { ours, .. }| gate.ledger.over_limit(&host_at(ours), Some(ours.port()), DROPPED);
-    let Some(slot) = gate.slots.take(|ends| gate.is_closed_in_jail(ends), on_loss).await else {
-        let reason = gate.slots.capacity.connections_reason();
-        gate.ledger.over_limit(&host_at(local), Some(local.port()), &reason);
+        |Ends { ours, .. }| shared.log.over_limit(&host_at(ours), Some(ours.port()), DROPPED);
+    let Some(slot) = shared.slots.take(|ends| shared.is_closed_in_jail(ends), on_loss).await else {
+        let reason = shared.slots.capacity.connections_reason();
+        shared.log.over_limit(&host_at(local), Some(local.port()), &reason);
         reset(&stream);
         return Ok(None);
     };

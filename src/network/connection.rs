@@ -17,102 +17,110 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{
     dial::{Failure, Route},
-    gate::Gate,
-    greeting::{Greeting, classify},
     http,
     relay::{relay, reset},
+    shared::Shared,
     slots::Slot,
+    sniff::{Protocol, classify},
 };
 use crate::{jail::network::OWN_ADDRESS, policy::hosts::WEB_PORTS, sys::lock};
 
 /// How long a client that is expected to speak first is waited for, before anything else is tried.
-const FIRST_WORD: Duration = Duration::from_millis(200);
+const FIRST_BYTE_TIME: Duration = Duration::from_millis(200);
 /// How long the rest of its greeting may then take.
 const GREETING_TIME: Duration = Duration::from_secs(30);
 
-pub async fn serve(gate: Arc<Gate>, slot: Arc<Slot>, mut client: TcpStream, wanted: SocketAddr) {
-    if carry(&gate, &slot, &mut client, wanted).await.is_err() {
+pub async fn serve(
+    shared: Arc<Shared>,
+    slot: Arc<Slot>,
+    mut client: TcpStream,
+    wanted: SocketAddr,
+) {
+    if carry(&shared, &slot, &mut client, wanted).await.is_err() {
         reset(&client);
     }
 }
 
 async fn carry(
-    gate: &Arc<Gate>,
+    shared: &Arc<Shared>,
     slot: &Arc<Slot>,
     client: &mut TcpStream,
     wanted: SocketAddr,
 ) -> Result<(), Failure> {
     let mut route = if wanted.ip().is_loopback() || wanted.ip() == OWN_ADDRESS {
-        Route::to_host_port(gate, wanted)?
+        Route::to_host_port(shared, wanted)?
     } else {
-        let host = lock(&gate.names).host_at(wanted.ip());
-        Route::new(gate, host, wanted.port())
+        let host = lock(&shared.names).host_at(wanted.ip());
+        Route::new(shared, host, wanted.port())
     };
     let is_web = WEB_PORTS.contains(&wanted.port()) || route.is_brokered();
 
     // In some protocols the server speaks first, so a silent client is connected unheard.
-    let patience = if is_web { FIRST_WORD } else { Duration::ZERO };
-    if !speaks(client, patience).await {
+    let wait = if is_web { FIRST_BYTE_TIME } else { Duration::ZERO };
+    if !sends_within(client, wait).await {
         match route.dial_ahead().await {
             Some(server) => tokio::select! {
                 biased;
                 _ = has_data(client) => {}
-                _ = has_data(server) => return Ok(relay(gate, slot, client, &route.dial().await?).await?),
+                _ = has_data(server) => return Ok(relay(shared, slot, client, &route.dial().await?).await?),
             },
             // Give it time to ask, in case the answer can be an HTTP error that says why.
-            None if !is_web && speaks(client, FIRST_WORD).await => {}
+            None if !is_web && sends_within(client, FIRST_BYTE_TIME).await => {}
             None => return route.dial().await.map(drop),
         }
     }
 
-    let (greeting, heard) =
-        timeout(GREETING_TIME, hear(client, is_web)).await.map_err(io::Error::from)??;
+    let (greeting, first_bytes) =
+        timeout(GREETING_TIME, read_greeting(client, is_web)).await.map_err(io::Error::from)??;
     match greeting {
-        Greeting::Http if !route.is_whole_address() || route.is_brokered() => {
-            return Ok(http::serve(replay(client, heard), slot, route, None).await?);
+        Protocol::Http if !route.is_whole_address() || route.is_brokered() => {
+            return Ok(http::serve(replay(client, first_bytes), slot, route, None).await?);
         }
-        Greeting::Tls(name) => {
+        Protocol::Tls(name) => {
             let name = name.unwrap_or_else(|| route.host.clone());
             route.check_named(&name)?;
             // Or one name could be dialled to reach the other unread, where they share an address.
             if name != route.host
                 && !route.is_host_port()
-                && (route.is_brokered() || gate.broker.covers(&name, route.port))
+                && (route.is_brokered() || shared.broker.covers(&name, route.port))
             {
-                route = Route::new(gate, name.clone(), route.port);
+                route = Route::new(shared, name.clone(), route.port);
             }
             if route.is_brokered() {
-                let handshake = TlsAcceptor::from(gate.broker.server_config(&name)?)
-                    .accept(replay(client, heard));
+                let handshake = TlsAcceptor::from(shared.broker.server_config(&name)?)
+                    .accept(replay(client, first_bytes));
                 let shaken = timeout(GREETING_TIME, handshake).await.map_err(io::Error::from)?;
                 let client = shaken.inspect_err(|error| {
                     if error.kind() == io::ErrorKind::InvalidData {
                         let needs = "must speak HTTP/1.1 and trust $SSL_CERT_FILE to reach it";
                         let cause = format!("a client {needs}: {error}");
-                        gate.ledger.unreachable(&name, route.port, &cause);
+                        shared.log.unreachable(&name, route.port, &cause);
                     }
                 })?;
                 return Ok(http::serve(client, slot, route, Some(name)).await?);
             }
         }
-        _ if heard.is_empty() || (route.is_whole_address() && !route.is_brokered()) => {}
-        Greeting::Malformed | Greeting::Partial => {
+        _ if first_bytes.is_empty() || (route.is_whole_address() && !route.is_brokered()) => {}
+        Protocol::Malformed | Protocol::Partial => {
             return Err(route.reject("the TLS or HTTP greeting was malformed"));
         }
-        Greeting::Other if is_web => {
+        Protocol::Other if is_web => {
             return Err(route.reject("ports 80 and 443 carry only TLS, HTTP/1 and ssh"));
         }
-        Greeting::Http | Greeting::Ssh | Greeting::Other => {}
+        Protocol::Http | Protocol::Ssh | Protocol::Other => {}
     }
     let mut server = route.dial().await?;
-    server.write_all(&heard).await?;
-    Ok(relay(gate, slot, client, &server).await?)
+    server.write_all(&first_bytes).await?;
+    Ok(relay(shared, slot, client, &server).await?)
 }
 
 /// The client's stream from its start.
-fn replay(client: &mut TcpStream, heard: Vec<u8>) -> impl AsyncRead + AsyncWrite + Unpin + Send {
+fn replay(
+    client: &mut TcpStream,
+    first_bytes: Vec<u8>,
+) -> impl AsyncRead + AsyncWrite + Unpin + Send {
     let (reader, writer) = client.split();
-    tokio::io::join(Cursor::new(heard).chain(reader), writer)
+    tokio::io::join(Cursor::new(first_bytes).chain(reader), writer)
 }
 
 async fn has_data(stream: &TcpStream) {
@@ -120,19 +128,19 @@ async fn has_data(stream: &TcpStream) {
     stream.peek(&mut [0]).await.ok();
 }
 
-async fn speaks(client: &TcpStream, patience: Duration) -> bool {
-    !patience.is_zero() && timeout(patience, has_data(client)).await.is_ok()
+async fn sends_within(client: &TcpStream, wait: Duration) -> bool {
+    !wait.is_zero() && timeout(wait, has_data(client)).await.is_ok()
 }
 
 /// Reads until it is known what the client speaks, or until it has no more to say.
-async fn hear(client: &mut TcpStream, is_web: bool) -> io::Result<(Greeting, Vec<u8>)> {
-    let mut heard = Vec::new();
+async fn read_greeting(client: &mut TcpStream, is_web: bool) -> io::Result<(Protocol, Vec<u8>)> {
+    let mut first_bytes = Vec::new();
     loop {
-        heard.reserve(4096);
-        let has_ended = client.read_buf(&mut heard).await? == 0;
-        match classify(&heard, is_web) {
-            Greeting::Partial if !has_ended => {}
-            greeting => return Ok((greeting, heard)),
+        first_bytes.reserve(4096);
+        let has_ended = client.read_buf(&mut first_bytes).await? == 0;
+        match classify(&first_bytes, is_web) {
+            Protocol::Partial if !has_ended => {}
+            greeting => return Ok((greeting, first_bytes)),
         }
     }
 }

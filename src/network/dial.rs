@@ -9,12 +9,12 @@ use std::{
 
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 
-use super::{gate::Gate, proxy::Proxy};
+use super::{proxy::Proxy, shared::Shared};
 use crate::{
     policy::{
         address::LOOPBACK,
-        hosts::{Host, Hosts},
-        network::{HostRule, Refusal},
+        hosts::{Hosts, RemoteHost},
+        network::{HostRule, NetworkRefusal},
     },
     text::quoted,
 };
@@ -34,8 +34,8 @@ pub enum Failure {
 
 /// Where a connection from the jail is to go.
 pub struct Route {
-    pub gate: Arc<Gate>,
-    pub host: Host,
+    pub shared: Arc<Shared>,
+    pub host: RemoteHost,
     pub port: u16,
     permit: Permit,
     /// The outcome of a dial that was made before it was needed.
@@ -47,26 +47,26 @@ enum Permit {
     /// `None` when learning.
     Rule(Option<HostRule>),
     HostPort,
-    Refused(Refusal),
+    Refused(NetworkRefusal),
 }
 
 impl Route {
-    pub fn new(gate: &Arc<Gate>, host: Host, port: u16) -> Self {
-        let permit = gate
+    pub fn new(shared: &Arc<Shared>, host: RemoteHost, port: u16) -> Self {
+        let permit = shared
             .policy()
             .decide(&host, port)
             .map_or_else(Permit::Refused, |rule| Permit::Rule(rule.cloned()));
-        Self { gate: gate.clone(), host, port, permit, ahead: None }
+        Self { shared: shared.clone(), host, port, permit, ahead: None }
     }
 
     /// A connection to the jail's own loopback goes out only on a host port.
-    pub fn to_host_port(gate: &Arc<Gate>, wanted: SocketAddr) -> io::Result<Self> {
-        if !gate.policy().host_ports.iter().any(|port| port.value == wanted.port()) {
+    pub fn to_host_port(shared: &Arc<Shared>, wanted: SocketAddr) -> io::Result<Self> {
+        if !shared.policy().host_ports.iter().any(|port| port.value == wanted.port()) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        let host = Host::Address(wanted.ip());
+        let host = RemoteHost::Address(wanted.ip());
         Ok(Self {
-            gate: gate.clone(),
+            shared: shared.clone(),
             host,
             port: wanted.port(),
             permit: Permit::HostPort,
@@ -77,7 +77,7 @@ impl Route {
     /// The same way, for a second connection.
     pub fn again(&self) -> Self {
         Self {
-            gate: self.gate.clone(),
+            shared: self.shared.clone(),
             host: self.host.clone(),
             port: self.port,
             permit: self.permit.clone(),
@@ -87,7 +87,7 @@ impl Route {
 
     /// Whether the server gets a secret.
     pub fn is_brokered(&self) -> bool {
-        self.gate.broker.covers(&self.host, self.port)
+        self.shared.broker.covers(&self.host, self.port)
     }
 
     pub fn is_host_port(&self) -> bool {
@@ -103,17 +103,17 @@ impl Route {
     }
 
     /// Checks the server that a client asks for by name, since many share one address.
-    pub fn check_named(&self, named: &Host) -> Result<(), Failure> {
-        match self.gate.policy().decide(named, self.port) {
+    pub fn check_named(&self, named: &RemoteHost) -> Result<(), Failure> {
+        match self.shared.policy().decide(named, self.port) {
             _ if *named == self.host || self.is_host_port() => Ok(()),
-            Err(Refusal::Unlisted) if self.is_whole_address() => Ok(()),
+            Err(NetworkRefusal::Unlisted) if self.is_whole_address() => Ok(()),
             Err(refusal) => Err(self.refuse(named, &refusal)),
             Ok(_) => Ok(()),
         }
     }
 
-    pub fn refuse(&self, host: &Host, refusal: &Refusal) -> Failure {
-        self.gate.ledger.refused(host, Some(self.port), refusal);
+    pub fn refuse(&self, host: &RemoteHost, refusal: &NetworkRefusal) -> Failure {
+        self.shared.log.refused(host, Some(self.port), refusal);
         let remedy = refusal.remedy(host, Some(self.port));
         let remedy = remedy.map(|rule| {
             format!(" The user can allow it with --allow {}.", quoted(&rule.to_string()))
@@ -130,7 +130,7 @@ impl Route {
     }
 
     pub fn reject_as(&self, reason: &str, is_quiet: bool) -> Failure {
-        self.gate.ledger.rejected(&self.host, self.port, reason, is_quiet);
+        self.shared.log.rejected(&self.host, self.port, reason, is_quiet);
         let subject = self.host.authority(self.port);
         Failure::Refused(format!(
             "agent-sandbox refused this request to {subject}: {reason}. Retrying will not help."
@@ -139,7 +139,7 @@ impl Route {
 
     /// The upstream proxy on the way, if any.
     pub fn proxy(&self, is_plain_http: bool) -> Option<&Proxy> {
-        self.gate
+        self.shared
             .proxies
             .for_host(&self.host, self.port, is_plain_http)
             .filter(|_| !self.is_host_port())
@@ -167,21 +167,23 @@ impl Route {
     }
 
     async fn open(&self, is_plain_http: bool) -> Result<TcpStream, Failure> {
-        let Self { gate, host, port, .. } = self;
+        let Self { shared, host, port, .. } = self;
         let attempt = async {
             let proxy = self.proxy(is_plain_http);
             let addresses = self.checked_addresses(proxy.is_some()).await?;
-            let Some(proxy) = proxy else { return Ok(connect(gate, addresses).await?) };
-            let addresses = gate.resolver.resolve(&proxy.host).await?;
-            let mut names =
-                addresses.iter().map(|&address| Host::Address(address)).chain([proxy.host.clone()]);
+            let Some(proxy) = proxy else { return Ok(connect(shared, addresses).await?) };
+            let addresses = shared.resolver.resolve(&proxy.host).await?;
+            let mut names = addresses
+                .iter()
+                .map(|&address| RemoteHost::Address(address))
+                .chain([proxy.host.clone()]);
             if let Some(refusal) =
-                names.find_map(|name| gate.policy().binding_denial(&name, proxy.port))
+                names.find_map(|name| shared.policy().binding_denial(&name, proxy.port))
             {
                 return Err(self.refuse(&proxy.host, &refusal));
             }
             let mut stream = connect(
-                gate,
+                shared,
                 addresses.iter().map(|&address| (address, proxy.port).into()).collect(),
             )
             .await?;
@@ -193,34 +195,33 @@ impl Route {
         let outcome =
             timeout(DIAL_TIME, attempt).await.unwrap_or_else(|late| Err(Failure::Io(late.into())));
         match &outcome {
-            Ok(stream) => gate.ledger.connected(host, *port, stream.peer_addr()?.to_string()),
-            Err(Failure::Io(error)) => gate.ledger.unreachable(host, *port, &error.to_string()),
+            Ok(stream) => shared.log.connected(host, *port, stream.peer_addr()?.to_string()),
+            Err(Failure::Io(error)) => shared.log.unreachable(host, *port, &error.to_string()),
             Err(Failure::Refused(_)) => return outcome,
         }
         if matches!(self.permit, Permit::Rule(None)) {
-            gate.ledger.learnt(host, *port);
+            shared.log.learned(host, *port);
         }
         outcome
     }
 
     /// The addresses that may be dialled. A proxy resolves names itself, so for it there are none.
     async fn checked_addresses(&self, is_proxied: bool) -> Result<Vec<SocketAddr>, Failure> {
-        let Self { gate, host, port, .. } = self;
+        let Self { shared, host, port, .. } = self;
         let with_port = |address: IpAddr| SocketAddr::new(address, *port);
         let rule = match &self.permit {
             Permit::Refused(refusal) => return Err(self.refuse(host, refusal)),
             Permit::HostPort => return Ok(LOOPBACK.map(with_port).into()),
-            Permit::Rule(_) if is_proxied && matches!(host, Host::Name(_)) => {
-                let policy = gate.policy();
+            Permit::Rule(_) if is_proxied && matches!(host, RemoteHost::Name(_)) => {
+                let policy = shared.policy();
                 let found = if policy.binds_addresses() {
-                    gate.resolver.resolve(host).await.unwrap_or_default()
+                    shared.resolver.resolve(host).await.unwrap_or_default()
                 } else {
                     Vec::new()
                 };
-                return match found
-                    .iter()
-                    .find_map(|&address| policy.binding_denial(&Host::Address(address), *port))
-                {
+                return match found.iter().find_map(|&address| {
+                    policy.binding_denial(&RemoteHost::Address(address), *port)
+                }) {
                     Some(refusal) => Err(self.refuse(host, &refusal)),
                     None => Ok(Vec::new()),
                 };
@@ -228,9 +229,13 @@ impl Route {
             Permit::Rule(rule) => rule.as_ref(),
         };
         let (mut allowed, mut refused) = (Vec::new(), None);
-        for address in gate.resolver.resolve(host).await? {
-            match gate.policy().check_address(rule, address, *port, gate.resolver.is_own(address)?)
-            {
+        for address in shared.resolver.resolve(host).await? {
+            match shared.policy().check_address(
+                rule,
+                address,
+                *port,
+                shared.resolver.is_own(address)?,
+            ) {
                 Ok(()) => allowed.push(with_port(address)),
                 Err(refusal) => refused = refused.or(Some(refusal)),
             }
@@ -242,7 +247,7 @@ impl Route {
 }
 
 /// Connects to the first address that answers, trying the two families in turn.
-async fn connect(gate: &Gate, mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+async fn connect(shared: &Shared, mut addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     let first_family = addresses.first().map(SocketAddr::is_ipv4);
     if let Some(other) =
         addresses.iter().position(|address| Some(address.is_ipv4()) != first_family)
@@ -255,7 +260,7 @@ async fn connect(gate: &Gate, mut addresses: Vec<SocketAddr>) -> io::Result<TcpS
     loop {
         // The connection's slot pays for one attempt at a time.
         let is_alone = attempts.is_empty();
-        let extra = if is_alone { None } else { gate.slots.take_extras(1) };
+        let extra = if is_alone { None } else { shared.slots.take_extras(1) };
         if (is_alone || extra.is_some())
             && let Some(address) = waiting.next()
         {

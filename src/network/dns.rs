@@ -5,16 +5,16 @@ use std::{net::Ipv4Addr, sync::Arc};
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE, rdata::RData};
 use tokio::{io::Interest, net::UdpSocket};
 
-use super::{gate::Gate, listeners, names::MAX_NAMES};
+use super::{listeners, names::MAX_NAMES, shared::Shared};
 use crate::{
-    policy::hosts::{Host, HostName},
+    policy::hosts::{HostName, RemoteHost},
     sys::{lock, net::answer_datagram},
 };
 
 const TIME_TO_LIVE: u32 = 3600;
 
-pub async fn serve(gate: Arc<Gate>, socket: UdpSocket) {
-    let answer = |query: &[u8]| reply_to(query, |name| look_up(&gate, name));
+pub async fn serve(shared: Arc<Shared>, socket: UdpSocket) {
+    let answer = |query: &[u8]| reply_to(query, |name| look_up(&shared, name));
     loop {
         // A query that cannot be answered is lost like any datagram.
         socket.async_io(Interest::READABLE, || answer_datagram(&socket, answer)).await.ok();
@@ -22,21 +22,21 @@ pub async fn serve(gate: Arc<Gate>, socket: UdpSocket) {
     }
 }
 
-fn look_up(gate: &Arc<Gate>, name: HostName) -> Result<Ipv4Addr, RCODE> {
+fn look_up(shared: &Arc<Shared>, name: HostName) -> Result<Ipv4Addr, RCODE> {
     if name.as_str().rsplit('.').next() == Some("localhost") {
         return Ok(Ipv4Addr::LOCALHOST);
     }
-    let host = Host::Name(name.clone());
-    let ports = gate.policy().open_ports(&host).map_err(|refusal| {
-        gate.ledger.refused(&host, None, &refusal);
+    let host = RemoteHost::Name(name.clone());
+    let ports = shared.policy().open_ports(&host).map_err(|refusal| {
+        shared.log.refused(&host, None, &refusal);
         RCODE::NameError
     })?;
-    let Some(address) = lock(&gate.names).address_of(&name) else {
-        gate.ledger.over_limit(&host, None, &format!("a jail may look up {MAX_NAMES} names"));
+    let Some(address) = lock(&shared.names).address_of(&name) else {
+        shared.log.over_limit(&host, None, &format!("a jail may look up {MAX_NAMES} names"));
         return Err(RCODE::ServerFailure);
     };
     for port in ports {
-        listeners::ensure(gate, (address, port).into());
+        listeners::ensure(shared, (address, port).into());
     }
     Ok(address)
 }

@@ -2,10 +2,10 @@
 
 use std::io;
 
-use crate::policy::network::Refusal;
+use crate::policy::network::NetworkRefusal;
 
 #[derive(Debug, thiserror::Error)]
-pub enum EgressError {
+pub enum NetworkError {
     #[error(
         "cannot publish on the host's port {0}: {1}; choose another, as in --publish HOST_PORT:{2}"
     )]
@@ -32,11 +32,11 @@ pub enum ApprovalError {
     #[error("it was started with no network; start it again with --network allowlist")]
     NoNetwork,
     #[error("{0}")]
-    Refused(Refusal),
+    Refused(NetworkRefusal),
     #[error("cannot take port {0} in the jail: {1}")]
     HostPort(u16, io::Error),
     #[error(transparent)]
-    Publish(#[from] EgressError),
+    Publish(#[from] NetworkError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

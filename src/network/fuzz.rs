@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use super::{
     dns::reply_to,
-    greeting::{Greeting, classify},
+    sniff::{Protocol, classify},
 };
 
 pub fn dns(query: &[u8]) {
@@ -18,10 +18,10 @@ pub fn greeting(bytes: &[u8]) {
     for is_web in [false, true] {
         let early = classify(&bytes[..bytes.len() / 2], is_web);
         let whole = classify(bytes, is_web);
-        assert!(!matches!(early, Greeting::Tls(_) | Greeting::Malformed) || early == whole);
+        assert!(!matches!(early, Protocol::Tls(_) | Protocol::Malformed) || early == whole);
         assert!(
             !bytes.starts_with(&[22, 3])
-                || !matches!(whole, Greeting::Other | Greeting::Http | Greeting::Ssh)
+                || !matches!(whole, Protocol::Other | Protocol::Http | Protocol::Ssh)
         );
     }
 }

@@ -21,7 +21,7 @@ use super::{
     renewal,
     slots::Slot,
 };
-use crate::{policy::hosts::Host, secrets::Server};
+use crate::{policy::hosts::RemoteHost, secrets::Server};
 
 /// Serves one client, over one connection to the server at a time. With `tls`, that connection is
 /// encrypted, and the server must prove to have this name.
@@ -29,7 +29,7 @@ pub async fn serve(
     client: impl AsyncRead + AsyncWrite + Unpin + Send,
     slot: &Arc<Slot>,
     route: Route,
-    tls: Option<Host>,
+    tls: Option<RemoteHost>,
 ) -> io::Result<()> {
     let upstream = HttpClient::new(route, tls, Some(slot.clone()));
     let session = Mutex::new(Session { upstream, upgrade: None, recorded: Vec::new() });
@@ -64,7 +64,7 @@ impl Session {
     async fn forward(&mut self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
         self.check(&request)?;
         let (mut head, body) = request.into_parts();
-        let (gate, mut used) = (self.upstream.route.gate.clone(), Vec::new());
+        let (shared, mut used) = (self.upstream.route.shared.clone(), Vec::new());
         if self.upstream.route.is_brokered() {
             let Route { host, port, .. } = &self.upstream.route;
             let server = Server {
@@ -72,13 +72,13 @@ impl Session {
                 port: *port,
                 is_private: self.upstream.tls.is_some() || self.upstream.route.is_host_port(),
             };
-            let injected = gate.broker.inject(&mut head, &server);
+            let injected = shared.broker.inject(&mut head, &server);
             used =
                 injected.map_err(|why| self.upstream.route.reject_as(&why.reason, why.is_quiet))?;
         }
         for used in &used {
             if !self.recorded.contains(&used.name) {
-                gate.ledger.secret_used(&used.name, &self.upstream.route.host);
+                shared.log.secret_used(&used.name, &self.upstream.route.host);
                 self.recorded.push(used.name.clone());
             }
         }
@@ -105,13 +105,13 @@ impl Session {
         for authority in
             headers.chain(request.uri().authority().map(|authority| authority.as_str()))
         {
-            let named = Host::with_port(authority).ok().filter(|_| !authority.contains('/'));
+            let named = RemoteHost::with_port(authority).ok().filter(|_| !authority.contains('/'));
             let (named, _) = named.ok_or_else(|| route.reject("its Host is malformed"))?;
             route.check_named(&named)?;
             // A front end would hand the request, and the secret in it, to that other host.
             if named != route.host
                 && !route.is_host_port()
-                && (route.is_brokered() || route.gate.broker.covers(&named, route.port))
+                && (route.is_brokered() || route.shared.broker.covers(&named, route.port))
             {
                 return Err(route.reject("its Host is not the server that it was sent to"));
             }

@@ -21,7 +21,7 @@ use super::{
     proxy::Proxy,
     slots::Slot,
 };
-use crate::policy::hosts::Host;
+use crate::policy::hosts::RemoteHost;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 
@@ -30,31 +30,31 @@ pub type Body = Either<Incoming, Full<Bytes>>;
 pub struct HttpClient {
     pub route: Route,
     /// The name that the server must prove, if the connection is encrypted.
-    pub tls: Option<Host>,
+    pub tls: Option<RemoteHost>,
     /// That of the jail's connection. A renewal has none, because it must outlive that connection.
     slot: Option<Arc<Slot>>,
     server: Option<(SendRequest<Body>, Option<Proxy>)>,
 }
 
 impl HttpClient {
-    pub fn new(route: Route, tls: Option<Host>, slot: Option<Arc<Slot>>) -> Self {
+    pub fn new(route: Route, tls: Option<RemoteHost>, slot: Option<Arc<Slot>>) -> Self {
         Self { route, tls, slot, server: None }
     }
 
     async fn connect(&mut self) -> Result<(SendRequest<Body>, Option<Proxy>), Failure> {
         let Some(name) = &self.tls else {
             let (stream, proxy) = self.route.dial_http().await?;
-            return Ok((shake_hands(stream, self.slot.as_ref()).await?, proxy));
+            return Ok((handshake_http(stream, self.slot.as_ref()).await?, proxy));
         };
-        let connector = TlsConnector::from(self.route.gate.broker.client_config()?);
+        let connector = TlsConnector::from(self.route.shared.broker.client_config()?);
         let expected = name.to_string().try_into().map_err(io::Error::other)?;
         let handshake = connector.connect(expected, self.route.dial().await?);
         let stream =
             timeout(HANDSHAKE_TIME, handshake).await.unwrap_or_else(|late| Err(late.into()));
         let stream = stream.inspect_err(|error| {
-            self.route.gate.ledger.unreachable(name, self.route.port, &error.to_string())
+            self.route.shared.log.unreachable(name, self.route.port, &error.to_string())
         })?;
-        Ok((shake_hands(stream, self.slot.as_ref()).await?, None))
+        Ok((handshake_http(stream, self.slot.as_ref()).await?, None))
     }
 
     pub async fn send(
@@ -85,7 +85,7 @@ impl HttpClient {
     }
 }
 
-async fn shake_hands(
+async fn handshake_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     slot: Option<&Arc<Slot>>,
 ) -> io::Result<SendRequest<Body>> {

@@ -32,7 +32,7 @@ pub struct Ends {
 
 pub struct JailSockets(OwnedFd);
 
-enum Reply {
+enum DiagReply {
     Socket {
         state: u8,
         inode: u32,
@@ -47,7 +47,7 @@ impl JailSockets {
         let (sockets, nowhere) = (Self(diagnostics), SocketAddr::from(([0; 4], 0)));
         // This lists the sockets that are in no state, so only the status comes back.
         match sockets.ask(libc::NLM_F_DUMP, Ends { jails: nowhere, ours: nowhere })? {
-            Reply::Status(0) => Ok(sockets),
+            DiagReply::Status(0) => Ok(sockets),
             _ => Err(io::ErrorKind::Unsupported.into()),
         }
     }
@@ -55,15 +55,15 @@ impl JailSockets {
     pub fn is_closed(&self, ends: Ends) -> io::Result<bool> {
         match self.ask(0, ends)? {
             // Where the connection is gone, the kernel gives the listener on its port, if any.
-            Reply::Status(libc::ENOENT) | Reply::Socket { state: LISTEN, .. } => Ok(true),
-            Reply::Status(errno) => Err(io::Error::from_raw_os_error(errno)),
+            DiagReply::Status(libc::ENOENT) | DiagReply::Socket { state: LISTEN, .. } => Ok(true),
+            DiagReply::Status(errno) => Err(io::Error::from_raw_os_error(errno)),
             // One that waits to be accepted has no inode yet.
-            Reply::Socket { state: ESTABLISHED | SYN_RECV | CLOSE_WAIT, .. } => Ok(false),
-            Reply::Socket { inode, .. } => Ok(inode == 0),
+            DiagReply::Socket { state: ESTABLISHED | SYN_RECV | CLOSE_WAIT, .. } => Ok(false),
+            DiagReply::Socket { inode, .. } => Ok(inode == 0),
         }
     }
 
-    fn ask(&self, flags: i32, ends: Ends) -> io::Result<Reply> {
+    fn ask(&self, flags: i32, ends: Ends) -> io::Result<DiagReply> {
         let query = query(ends);
         let length = (HEADER + query.len()) as u32;
         let flags = (libc::NLM_F_REQUEST | flags) as u16;
@@ -75,9 +75,9 @@ impl JailSockets {
         rustix::io::read(&self.0, &mut reply)?;
         let word = |at: usize| reply.as_chunks().0[at / 4];
         Ok(if reply[4..6] == kind {
-            Reply::Socket { state: reply[STATE_AT], inode: u32::from_ne_bytes(word(INODE_AT)) }
+            DiagReply::Socket { state: reply[STATE_AT], inode: u32::from_ne_bytes(word(INODE_AT)) }
         } else {
-            Reply::Status(-i32::from_ne_bytes(word(HEADER)))
+            DiagReply::Status(-i32::from_ne_bytes(word(HEADER)))
         })
     }
 }

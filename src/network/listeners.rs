@@ -10,13 +10,13 @@ use std::{
 
 use tokio::net::UdpSocket;
 
-use super::{accept::accept, connection, gate::Gate, jail_sockets::Ends};
+use super::{accept::accept, connection, jail_sockets::Ends, shared::Shared};
 use crate::{
     jail::network::{OWN_ADDRESS, Socket},
     policy::{
         address::LOOPBACK,
         hosts::{Hosts, WEB_PORTS},
-        network::{HostRule, Mode, Network, Refusal, is_never_advised},
+        network::{HostRule, Mode, Network, NetworkRefusal, is_never_advised},
     },
     sys::lock,
 };
@@ -88,56 +88,56 @@ fn widened(address: SocketAddr) -> SocketAddr {
 }
 
 /// Listens at `address`, unless a listener already covers it.
-pub fn listen(gate: &Arc<Gate>, address: SocketAddr) -> io::Result<()> {
+pub fn listen(shared: &Arc<Shared>, address: SocketAddr) -> io::Result<()> {
     let socket = Socket::Listener(address);
-    let mut listening = lock(&gate.listeners);
+    let mut listening = lock(&shared.listeners);
     if listening.contains(&socket) || listening.contains(&Socket::Listener(widened(address))) {
         return Ok(());
     }
-    let Some(permit) = gate.slots.take_listener() else {
-        let reason = gate.slots.capacity.listeners_reason();
+    let Some(permit) = shared.slots.take_listener() else {
+        let reason = shared.slots.capacity.listeners_reason();
         return Err(io::Error::new(io::ErrorKind::QuotaExceeded, reason));
     };
-    serve(gate, lock(&gate.maker).make(socket)?)?;
+    serve(shared, lock(&shared.maker).make(socket)?)?;
     // A listener lasts as long as the jail.
     permit.forget();
     listening.insert(socket);
     Ok(())
 }
 
-/// The same, with a failure put in the ledger. A kernel may lack IPv6, so that failure is not.
-pub fn ensure(gate: &Arc<Gate>, address: SocketAddr) {
-    let Err(error) = listen(gate, address) else { return };
-    let (host, port) = (lock(&gate.names).host_at(address.ip()), address.port());
+/// The same, with a failure put in the log. A kernel may lack IPv6, so that failure is not.
+pub fn ensure(shared: &Arc<Shared>, address: SocketAddr) {
+    let Err(error) = listen(shared, address) else { return };
+    let (host, port) = (lock(&shared.names).host_at(address.ip()), address.port());
     if error.kind() == io::ErrorKind::QuotaExceeded {
-        gate.ledger.over_limit(&host, Some(port), &error.to_string());
+        shared.log.over_limit(&host, Some(port), &error.to_string());
     } else if address.is_ipv4() {
-        gate.ledger.unreachable(&host, port, &format!("cannot listen for it in the jail: {error}"));
+        shared.log.unreachable(&host, port, &format!("cannot listen for it in the jail: {error}"));
     }
 }
 
 /// Listens where a widened policy needs it, for the names that clients have looked up too.
-pub fn catch_up(gate: &Arc<Gate>, policy: &Network) {
+pub fn catch_up(shared: &Arc<Shared>, policy: &Network) {
     let fixed = needed(policy).into_iter().filter_map(|socket| {
         if let Socket::Listener(address) = socket { Some(address) } else { None }
     });
-    let names = lock(&gate.names).all();
+    let names = lock(&shared.names).all();
     let named = names.into_iter().flat_map(|(host, address)| {
         policy.open_ports(&host).into_iter().flatten().map(move |port| (address, port).into())
     });
-    fixed.chain(named).for_each(|address| ensure(gate, address));
+    fixed.chain(named).for_each(|address| ensure(shared, address));
 }
 
 /// Carries each connection that the jail makes to this listener.
-pub fn serve(gate: &Arc<Gate>, listener: OwnedFd) -> io::Result<()> {
-    accept(gate.clone(), listener.into(), |gate, client| {
+pub fn serve(shared: &Arc<Shared>, listener: OwnedFd) -> io::Result<()> {
+    accept(shared.clone(), listener.into(), |shared, client| {
         client.slot.ends.get_or_init(|| Ends { jails: client.peer, ours: client.local });
-        connection::serve(gate, client.slot, client.stream, client.local)
+        connection::serve(shared, client.slot, client.stream, client.local)
     })
 }
 
 /// Records the connections that the kernel refused, as no rule had us listen on their port.
-pub async fn note_resets(gate: Arc<Gate>, socket: UdpSocket) {
+pub async fn note_resets(shared: Arc<Shared>, socket: UdpSocket) {
     loop {
         let mut packet = [0; 24];
         let read = socket.recv(&mut packet).await;
@@ -146,13 +146,13 @@ pub async fn note_resets(gate: Arc<Gate>, socket: UdpSocket) {
         if read.is_err() || address == OWN_ADDRESS {
             continue;
         }
-        let host = lock(&gate.names).host_at(address.into());
-        match gate.policy().decide(&host, port) {
-            Err(refusal) => gate.ledger.refused(&host, Some(port), &refusal),
+        let host = lock(&shared.names).host_at(address.into());
+        match shared.policy().decide(&host, port) {
+            Err(refusal) => shared.log.refused(&host, Some(port), &refusal),
             Ok(None) if is_never_advised(&host) => {
-                gate.ledger.refused(&host, Some(port), &Refusal::Unlisted);
+                shared.log.refused(&host, Some(port), &NetworkRefusal::Unlisted);
             }
-            Ok(None) => gate.ledger.learnt(&host, port),
+            Ok(None) => shared.log.learned(&host, port),
             Ok(Some(_)) => {}
         }
     }

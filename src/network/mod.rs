@@ -9,14 +9,12 @@ mod connection;
 mod dial;
 mod dns;
 mod error;
+pub mod event_log;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod gate;
-mod greeting;
 mod http;
 mod http_client;
 mod jail_sockets;
-pub mod ledger;
 mod listeners;
 pub mod live_policy;
 mod names;
@@ -25,7 +23,9 @@ mod publish;
 mod relay;
 mod renewal;
 mod resolver;
+mod shared;
 mod slots;
+mod sniff;
 
 use std::{
     io,
@@ -51,17 +51,17 @@ use crate::{
     secrets::Broker,
     sys::events::Events,
 };
-pub use error::{ApprovalError, EgressError};
-use gate::Gate;
-use ledger::Ledger;
+pub use error::{ApprovalError, NetworkError};
+use event_log::EventLog;
 pub use listeners::{lost_ports, sockets_needed};
 use live_policy::{Approval, LivePolicy};
+use shared::Shared;
 
 /// How long what a command sent just before its end may take to leave.
 const FLUSH_TIME: Duration = Duration::from_secs(3);
 
 /// A network that has been checked, before there is a jail.
-pub struct Prepared {
+pub struct PreparedNetwork {
     policy: LivePolicy,
     has_own_network: bool,
     proxies: proxy::Proxies,
@@ -70,13 +70,13 @@ pub struct Prepared {
     sockets: Vec<Socket>,
 }
 
-impl Prepared {
+impl PreparedNetwork {
     /// Only checks. It opens nothing, so `explain` can call it too.
     pub fn new(
         policy: &Policy,
         has_own_network: bool,
         variables: &Variables,
-    ) -> Result<Self, EgressError> {
+    ) -> Result<Self, NetworkError> {
         let network = &policy.network;
         let proxies = match network.mode.value {
             Mode::Allowlist => proxy::Proxies::from_variables(variables)?,
@@ -87,7 +87,7 @@ impl Prepared {
         if has_own_network {
             publish::check(network)?;
         } else if forwards && network.mode.value != Mode::Host {
-            return Err(EgressError::NoNamespace);
+            return Err(NetworkError::NoNamespace);
         }
         Ok(Self {
             policy: LivePolicy::new(network.clone(), policy.site.is_offline, has_own_network),
@@ -99,7 +99,7 @@ impl Prepared {
     }
 
     /// Binds the published ports on the host.
-    pub fn listen(mut self) -> Result<Self, EgressError> {
+    pub fn listen(mut self) -> Result<Self, NetworkError> {
         if self.has_own_network {
             self.published = publish::listen(&self.policy.now(), &[])?;
         }
@@ -112,7 +112,7 @@ impl Prepared {
         maker: SocketMaker,
         broker: Arc<Broker>,
         record: Arc<Record>,
-    ) -> io::Result<Egress> {
+    ) -> io::Result<NetworkService> {
         let mut sockets = Vec::new();
         for &socket in &self.sockets {
             match maker.take() {
@@ -125,8 +125,8 @@ impl Prepared {
                 Err(error) => return Err(error),
             }
         }
-        let ledger = Arc::new(Ledger::new(record));
-        let gate = Gate {
+        let log = Arc::new(EventLog::new(record));
+        let shared = Shared {
             live_policy: self.policy.clone(),
             broker,
             renewing: watch::Sender::new(()),
@@ -134,60 +134,60 @@ impl Prepared {
             maker: Mutex::new(maker),
             names: Mutex::default(),
             listeners: Mutex::new(self.sockets.into_iter().collect()),
-            ledger: ledger.clone(),
+            log: log.clone(),
             resolver: Default::default(),
             slots: LazyLock::new(slots::Slots::new),
             jail_sockets: OnceLock::new(),
         };
-        let asleep = Asleep { gate: Arc::new(gate), sockets, published: self.published };
-        Ok(Egress { asleep: Some(asleep), awake: None, ledger, policy: self.policy })
+        let idle = Idle { shared: Arc::new(shared), sockets, published: self.published };
+        Ok(NetworkService { idle: Some(idle), running: None, log, policy: self.policy })
     }
 }
 
-struct Asleep {
-    gate: Arc<Gate>,
+struct Idle {
+    shared: Arc<Shared>,
     sockets: Vec<(Socket, OwnedFd)>,
     published: Vec<(std::net::TcpListener, u16)>,
 }
 
-struct Awake {
-    gate: Arc<Gate>,
+struct Running {
+    shared: Arc<Shared>,
     runtime: tokio::runtime::Handle,
     stop: oneshot::Sender<()>,
     stopped: mpsc::Receiver<()>,
 }
 
-pub struct Egress {
-    asleep: Option<Asleep>,
-    awake: Option<Awake>,
-    pub ledger: Arc<Ledger>,
+pub struct NetworkService {
+    idle: Option<Idle>,
+    running: Option<Running>,
+    pub log: Arc<EventLog>,
     pub policy: LivePolicy,
 }
 
-impl Egress {
-    /// The sockets to watch for a reason to [`Self::wake`].
+impl NetworkService {
+    /// The sockets to watch for a reason to [`Self::start`].
     pub fn idle_sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.asleep.iter().flat_map(|asleep| {
-            let published = asleep.published.iter().map(|(listener, _)| listener.as_fd());
-            asleep.sockets.iter().map(|(_, fd)| fd.as_fd()).chain(published)
+        self.idle.iter().flat_map(|idle| {
+            let published = idle.published.iter().map(|(listener, _)| listener.as_fd());
+            idle.sockets.iter().map(|(_, fd)| fd.as_fd()).chain(published)
         })
     }
 
-    pub fn wake(&mut self) -> io::Result<()> {
-        let Some(Asleep { gate, sockets, published }) = self.asleep.take() else { return Ok(()) };
+    pub fn start(&mut self) -> io::Result<()> {
+        let Some(Idle { shared, sockets, published }) = self.idle.take() else { return Ok(()) };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(64)
             .build()?;
         let entered = runtime.enter();
         for (socket, fd) in sockets {
-            serve(&gate, socket, fd)?;
+            serve(&shared, socket, fd)?;
         }
         for (listener, port) in published {
-            publish::serve(&gate, listener, port)?;
+            publish::serve(&shared, listener, port)?;
         }
         drop(entered);
-        let (shared, handle) = (gate.clone(), runtime.handle().clone());
+        let (for_caller, handle) = (shared.clone(), runtime.handle().clone());
         let (stop, stopping) = oneshot::channel();
         let (done, stopped) = mpsc::channel();
         std::thread::Builder::new().name("egress".into()).spawn(move || {
@@ -197,34 +197,34 @@ impl Egress {
                 for _ in 0..3 {
                     tokio::task::yield_now().await;
                 }
-                tokio::time::timeout(FLUSH_TIME, gate.slots.all_sent()).await.ok();
-                gate.renewing.closed().await;
+                tokio::time::timeout(FLUSH_TIME, shared.slots.all_sent()).await.ok();
+                shared.renewing.closed().await;
             });
             done.send(()).ok();
             runtime.shutdown_background();
         })?;
-        self.awake = Some(Awake { gate: shared, runtime: handle, stop, stopped });
+        self.running = Some(Running { shared: for_caller, runtime: handle, stop, stopped });
         Ok(())
     }
 
     /// Widens the running jail's network, and puts that on record. A refusal changes no rule.
     pub fn approve(&mut self, approval: &Approval) -> Result<(), ApprovalError> {
-        self.wake()?;
-        let Some(Awake { gate, runtime, .. }) = &self.awake else { return Ok(()) };
+        self.start()?;
+        let Some(Running { shared, runtime, .. }) = &self.running else { return Ok(()) };
         let (_entered, before) = (runtime.enter(), self.policy.now());
         let published = self.policy.approve(approval, |wider: &Network| {
             publish::check(wider)?;
             let published = publish::listen(wider, &before.publish)?;
             for &port in &approval.host_ports {
-                listeners::listen(gate, (LOOPBACK[0], port).into())
+                listeners::listen(shared, (LOOPBACK[0], port).into())
                     .map_err(|error| ApprovalError::HostPort(port, error))?;
             }
             Ok(published)
         })?;
-        self.ledger.approved(approval.rules());
-        listeners::catch_up(gate, &self.policy.now());
+        self.log.approved(approval.rules());
+        listeners::catch_up(shared, &self.policy.now());
         for (listener, port) in published {
-            publish::serve(gate, listener, port)?;
+            publish::serve(shared, listener, port)?;
         }
         Ok(())
     }
@@ -235,9 +235,9 @@ impl Egress {
         self.idle_sockets().for_each(|fd| idle.on_readable(fd, ()));
         idle.wake_after(Some(Duration::ZERO));
         if !idle.wait()?.is_empty() {
-            self.wake()?;
+            self.start()?;
         }
-        if let Some(Awake { stop, stopped, .. }) = self.awake.take() {
+        if let Some(Running { stop, stopped, .. }) = self.running.take() {
             drop(stop);
             stopped.recv().ok();
         }
@@ -246,12 +246,14 @@ impl Egress {
 }
 
 /// Starts the task that serves one of the sockets that init made.
-fn serve(gate: &Arc<Gate>, socket: Socket, fd: OwnedFd) -> io::Result<()> {
+fn serve(shared: &Arc<Shared>, socket: Socket, fd: OwnedFd) -> io::Result<()> {
     let datagrams = |fd: OwnedFd| UdpSocket::from_std(fd.into());
     match socket {
-        Socket::Dns => drop(tokio::spawn(dns::serve(gate.clone(), datagrams(fd)?))),
-        Socket::Resets => drop(tokio::spawn(listeners::note_resets(gate.clone(), datagrams(fd)?))),
-        _ => listeners::serve(gate, fd)?,
+        Socket::Dns => drop(tokio::spawn(dns::serve(shared.clone(), datagrams(fd)?))),
+        Socket::Resets => {
+            drop(tokio::spawn(listeners::note_resets(shared.clone(), datagrams(fd)?)))
+        }
+        _ => listeners::serve(shared, fd)?,
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     jail::network::OWN_ADDRESS,
-    policy::hosts::{Host, HostName},
+    policy::hosts::{HostName, RemoteHost},
 };
 
 /// The addresses follow the jail's own, in 198.18.0.0/15, which is set aside for benchmarks.
@@ -31,16 +31,19 @@ impl Names {
         self.addresses.get(name).copied()
     }
 
-    pub fn all(&self) -> Vec<(Host, Ipv4Addr)> {
-        self.addresses.iter().map(|(name, address)| (Host::Name(name.clone()), *address)).collect()
+    pub fn all(&self) -> Vec<(RemoteHost, Ipv4Addr)> {
+        self.addresses
+            .iter()
+            .map(|(name, address)| (RemoteHost::Name(name.clone()), *address))
+            .collect()
     }
 
     /// What the jail meant by connecting to `address`.
-    pub fn host_at(&self, address: IpAddr) -> Host {
+    pub fn host_at(&self, address: IpAddr) -> RemoteHost {
         let name = match address {
             IpAddr::V4(four) => self.names.get(four.to_bits().wrapping_sub(FIRST) as usize),
             IpAddr::V6(_) => None,
         };
-        name.cloned().map_or(Host::Address(address), Host::Name)
+        name.cloned().map_or(RemoteHost::Address(address), RemoteHost::Name)
     }
 }

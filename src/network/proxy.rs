@@ -9,17 +9,17 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::error::EgressError;
+use super::error::NetworkError;
 use crate::policy::{
     expand::Variables,
-    hosts::{Host, HostPattern, Hosts},
+    hosts::{HostPattern, Hosts, RemoteHost},
 };
 
 const MAX_ANSWER: usize = 16 << 10;
 
 #[derive(Clone)]
 pub struct Proxy {
-    pub host: Host,
+    pub host: RemoteHost,
     pub port: u16,
     /// The value of `Proxy-Authorization`.
     pub authorization: Option<String>,
@@ -33,7 +33,7 @@ pub struct Proxies {
 }
 
 impl Proxies {
-    pub fn from_variables(variables: &Variables) -> Result<Self, EgressError> {
+    pub fn from_variables(variables: &Variables) -> Result<Self, NetworkError> {
         let find = |names: [&'static str; 2]| {
             names.into_iter().find_map(|name| {
                 let value = variables.get(OsStr::new(name))?.to_string_lossy();
@@ -42,7 +42,7 @@ impl Proxies {
         };
         let proxy = |names| {
             find(names)
-                .map(|(name, url)| Proxy::parse(&url).ok_or(EgressError::Proxy(name)))
+                .map(|(name, url)| Proxy::parse(&url).ok_or(NetworkError::Proxy(name)))
                 .transpose()
         };
         let tunnels = proxy(["https_proxy", "HTTPS_PROXY"])?;
@@ -52,7 +52,7 @@ impl Proxies {
         Ok(Self { tunnels, plain_http, direct })
     }
 
-    pub fn for_host(&self, host: &Host, port: u16, is_plain_http: bool) -> Option<&Proxy> {
+    pub fn for_host(&self, host: &RemoteHost, port: u16, is_plain_http: bool) -> Option<&Proxy> {
         let matches = |pattern: &HostPattern| {
             pattern.hosts.specificity(host).is_some() && pattern.port.is_none_or(|own| own == port)
         };
@@ -80,8 +80,9 @@ impl Proxy {
         let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
         let (login, authority) =
             rest.rsplit_once('@').map_or((None, rest), |(login, host)| (Some(login), host));
-        let (host, port) =
-            Host::with_port(authority).ok().filter(|_| scheme.eq_ignore_ascii_case("http"))?;
+        let (host, port) = RemoteHost::with_port(authority)
+            .ok()
+            .filter(|_| scheme.eq_ignore_ascii_case("http"))?;
         let authorization = login.map(|login| {
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
             let pair = [user, password]

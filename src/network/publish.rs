@@ -11,16 +11,16 @@ use tokio::net::TcpSocket;
 
 use super::{
     accept::{Client, accept},
-    error::EgressError,
-    gate::Gate,
+    error::NetworkError,
     jail_sockets::Ends,
     relay::{relay, reset},
+    shared::Shared,
 };
 use crate::{
     jail::network::Socket,
     policy::{
         address::LOOPBACK,
-        hosts::Host,
+        hosts::RemoteHost,
         network::{Network, Published},
         source::Sourced,
     },
@@ -28,10 +28,10 @@ use crate::{
 };
 
 /// Refuses a port that would be forwarded in both directions.
-pub fn check(policy: &Network) -> Result<(), EgressError> {
+pub fn check(policy: &Network) -> Result<(), NetworkError> {
     let mut ports = policy.publish.iter().map(|ports| ports.value.port);
     match ports.find(|&port| policy.host_ports.iter().any(|other| other.value == port)) {
-        Some(port) => Err(EgressError::Loop(port)),
+        Some(port) => Err(NetworkError::Loop(port)),
         None => Ok(()),
     }
 }
@@ -40,7 +40,7 @@ pub fn check(policy: &Network) -> Result<(), EgressError> {
 pub fn listen(
     policy: &Network,
     open: &[Sourced<Published>],
-) -> Result<Vec<(TcpListener, u16)>, EgressError> {
+) -> Result<Vec<(TcpListener, u16)>, NetworkError> {
     let mut wanted: Vec<_> =
         policy.publish.iter().map(|ports| (ports.value.host_port, ports.value.port)).collect();
     wanted.sort_unstable();
@@ -57,22 +57,22 @@ pub fn listen(
                 Ok(listener) => listeners.push((listener, port)),
                 // A host may lack IPv6, but whoever holds the port there would get our clients.
                 Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => {}
-                Err(error) => return Err(EgressError::Publish(host_port, error, port)),
+                Err(error) => return Err(NetworkError::Publish(host_port, error, port)),
             }
         }
     }
     Ok(listeners)
 }
 
-pub fn serve(gate: &Arc<Gate>, listener: TcpListener, port: u16) -> io::Result<()> {
-    accept(gate.clone(), listener, move |gate, client| async move {
-        if carry(&gate, &client, port).await.is_err() {
+pub fn serve(shared: &Arc<Shared>, listener: TcpListener, port: u16) -> io::Result<()> {
+    accept(shared.clone(), listener, move |shared, client| async move {
+        if carry(&shared, &client, port).await.is_err() {
             reset(&client.stream);
         }
     })
 }
 
-async fn carry(gate: &Gate, client: &Client, port: u16) -> io::Result<()> {
+async fn carry(shared: &Shared, client: &Client, port: u16) -> io::Result<()> {
     let (theirs, ours) = (client.peer, client.local);
     // The kernel's tables can skip a line while they change.
     let owner =
@@ -80,18 +80,18 @@ async fn carry(gate: &Gate, client: &Client, port: u16) -> io::Result<()> {
     if owner != Some(rustix::process::geteuid().as_raw()) {
         if let Some(uid) = owner {
             let reason = format!("a published port takes no connection from uid {uid}");
-            gate.ledger.rejected(&Host::Address(ours.ip()), ours.port(), &reason, false);
+            shared.log.rejected(&RemoteHost::Address(ours.ip()), ours.port(), &reason, false);
         }
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     for address in LOOPBACK {
         let socket =
-            TcpSocket::from_std_stream(lock(&gate.maker).make(Socket::Client(address))?.into());
+            TcpSocket::from_std_stream(lock(&shared.maker).make(Socket::Client(address))?.into());
         if let Ok(server) = socket.connect((address, port).into()).await {
             server.set_nodelay(true)?;
             let ends = Ends { jails: (address, port).into(), ours: server.local_addr()? };
             client.slot.ends.get_or_init(|| ends);
-            return relay(gate, &client.slot, &server, &client.stream).await;
+            return relay(shared, &client.slot, &server, &client.stream).await;
         }
     }
     Err(io::ErrorKind::ConnectionRefused.into())

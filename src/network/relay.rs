@@ -13,13 +13,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{gate::Gate, slots::Slot};
+use super::{shared::Shared, slots::Slot};
 
 const PIPE_SIZE: usize = 1 << 20;
 const SPARE_PIPES: usize = 4;
 const BUFFER_SIZE: usize = 32 << 10;
 /// A side that can no longer be written to may still have said something, such as why.
-const LAST_WORDS_TIME: Duration = Duration::from_secs(1);
+const DRAIN_TIME: Duration = Duration::from_secs(1);
 /// How often a half-closed connection is checked for having been closed.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -32,16 +32,21 @@ type Direction<'a> = Pin<&'a mut (dyn Future<Output = io::Result<()>> + Send)>;
 
 /// Relays until both directions have ended, or until the jail has closed its end and all that it
 /// sent is passed on. `near` leads to the jail.
-pub async fn relay(gate: &Gate, slot: &Slot, near: &TcpStream, far: &TcpStream) -> io::Result<()> {
+pub async fn relay(
+    shared: &Shared,
+    slot: &Slot,
+    near: &TcpStream,
+    far: &TcpStream,
+) -> io::Result<()> {
     // If this task is aborted, the far side must not take a part of the stream for the whole.
     reset(far);
     let outward = async {
-        pump(gate, near, far).await?;
+        pump(shared, near, far).await?;
         rustix::net::sockopt::set_socket_linger(far, None)?;
         slot.mark_sent();
         Ok(())
     };
-    let inward = pump(gate, far, near);
+    let inward = pump(shared, far, near);
     tokio::pin!(outward, inward);
     let (first, other): (_, Direction) = tokio::select! {
         result = &mut outward => (result, inward),
@@ -51,10 +56,10 @@ pub async fn relay(gate: &Gate, slot: &Slot, near: &TcpStream, far: &TcpStream) 
         Ok(()) => tokio::select! {
             biased;
             result = other => result,
-            () = abandoned(gate, slot) => Ok(()),
+            () = abandoned(shared, slot) => Ok(()),
         },
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            timeout(LAST_WORDS_TIME, other).await.ok();
+            timeout(DRAIN_TIME, other).await.ok();
             Err(error)
         }
         Err(error) => Err(error),
@@ -63,10 +68,11 @@ pub async fn relay(gate: &Gate, slot: &Slot, near: &TcpStream, far: &TcpStream) 
 }
 
 /// Waits until the jail has closed its end, and nothing of the jail's is left to pass on.
-async fn abandoned(gate: &Gate, slot: &Slot) {
+async fn abandoned(shared: &Shared, slot: &Slot) {
     loop {
         sleep(CHECK_INTERVAL).await;
-        if slot.has_sent_all() && slot.ends.get().is_some_and(|&ends| gate.is_closed_in_jail(ends))
+        if slot.has_sent_all()
+            && slot.ends.get().is_some_and(|&ends| shared.is_closed_in_jail(ends))
         {
             return;
         }
@@ -78,10 +84,10 @@ pub fn reset(stream: &TcpStream) {
     rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO)).ok();
 }
 
-async fn pump(gate: &Gate, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+async fn pump(shared: &Shared, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
     loop {
         from.readable().await?;
-        let moved = match Pipe::take(gate) {
+        let moved = match Pipe::take(shared) {
             Some(pipe) => pipe.splice_once(from, to).await,
             None => copy_once(from, to).await,
         };
@@ -118,9 +124,9 @@ struct Pipe {
 
 impl Pipe {
     /// An empty pipe, unless descriptors are short.
-    fn take(gate: &Gate) -> Option<Self> {
+    fn take(shared: &Shared) -> Option<Self> {
         SPARE.with_borrow_mut(Vec::pop).or_else(|| {
-            let permit = gate.slots.take_extras(2)?;
+            let permit = shared.slots.take_extras(2)?;
             let (outlet, inlet) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
             // Past the user's quota the pipe stays small, and only slower.
             fcntl_setpipe_size(&inlet, PIPE_SIZE).ok();

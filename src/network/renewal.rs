@@ -26,7 +26,7 @@ pub async fn intercept(
     body: Incoming,
 ) -> Result<ControlFlow<Response<Body>, Body>, Failure> {
     let HttpClient { route, tls, .. } = upstream;
-    let mut accounts = route.gate.broker.accounts.iter().filter(|account| account.is_in_use());
+    let mut accounts = route.shared.broker.accounts.iter().filter(|account| account.is_in_use());
     let is_post = head.method == Method::POST && tls.is_some();
     let Some(account) = accounts
         .find(|account| {
@@ -48,15 +48,15 @@ pub async fn intercept(
             .into_iter()
             .fold(request, |request, value| request.header(&name, value));
     }
-    let (gate, host) = (route.gate.clone(), route.host.clone());
+    let (shared, host) = (route.shared.clone(), route.host.clone());
     let mut issuer = HttpClient::new(route.again(), tls.clone(), None);
-    let renewing = gate.renewing.subscribe();
+    let renewing = shared.renewing.subscribe();
     // A task of its own, so that neither the client's leaving nor the jail's end cuts it short.
     let task = tokio::spawn(async move {
         let _renewing = renewing;
-        let (ledger, name) = (&gate.ledger, format!("{} refresh token", account.name));
+        let (log, name) = (&shared.log, format!("{} refresh token", account.name));
         let post = |kind, body: Vec<u8>| {
-            ledger.secret_used(&name, &host);
+            log.secret_used(&name, &host);
             let request =
                 request.header(header::CONTENT_TYPE, kind).body(Either::Right(body.into()));
             let exchange = async move {
@@ -73,7 +73,7 @@ pub async fn intercept(
         };
         let outcome = account.renew(asked, post).await;
         outcome.inspect_err(|error| {
-            ledger.unreachable(&host, 443, &format!("the login was not renewed: {error}"))
+            log.unreachable(&host, 443, &format!("the login was not renewed: {error}"))
         })
     });
     let (status, answer) = task.await.map_err(io::Error::from)??;

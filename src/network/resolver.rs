@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    policy::{address::unwrapped, hosts::Host},
+    policy::{address::unwrapped, hosts::RemoteHost},
     sys::{lock, net::own_addresses},
 };
 
@@ -21,8 +21,8 @@ type Dated = (Instant, Vec<IpAddr>);
 
 /// The host's recent answers.
 #[derive(Default)]
-pub struct Resolver {
-    names: Mutex<HashMap<Host, Dated>>,
+pub struct HostResolver {
+    names: Mutex<HashMap<RemoteHost, Dated>>,
     own: Mutex<Option<Dated>>,
 }
 
@@ -30,11 +30,11 @@ fn if_fresh(dated: &Dated) -> Option<&Vec<IpAddr>> {
     (dated.0.elapsed() < CACHE_TIME).then_some(&dated.1)
 }
 
-impl Resolver {
-    pub async fn resolve(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
+impl HostResolver {
+    pub async fn resolve(&self, host: &RemoteHost) -> io::Result<Vec<IpAddr>> {
         let name = match host {
-            Host::Address(address) => return Ok(vec![*address]),
-            Host::Name(name) => name,
+            RemoteHost::Address(address) => return Ok(vec![*address]),
+            RemoteHost::Name(name) => name,
         };
         if let Some(addresses) = lock(&self.names).get(host).and_then(if_fresh) {
             return Ok(addresses.clone());

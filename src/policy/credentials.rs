@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    hosts::{Host, HostPattern, Hosts},
+    hosts::{HostPattern, Hosts, RemoteHost},
     pattern::matches_any,
     secrets::token_prefix,
     source::Source,
@@ -31,9 +31,9 @@ pub struct SecretRule {
 }
 
 /// Whether a secret that is meant for `pattern` is meant for this server.
-pub fn is_meant_for(pattern: &HostPattern, host: &Host, port: u16) -> bool {
+pub fn is_meant_for(pattern: &HostPattern, host: &RemoteHost, port: u16) -> bool {
     let is_same = match (&pattern.hosts, host) {
-        (hosts, Host::Address(address)) if hosts.is_loopback() => address.is_loopback(),
+        (hosts, RemoteHost::Address(address)) if hosts.is_loopback() => address.is_loopback(),
         (Hosts::Any, _) => false,
         (hosts, host) => hosts.specificity(host).is_some(),
     };
@@ -81,7 +81,7 @@ impl Login {
 }
 
 /// Whether `list` has this request. A path that a server might read as another never matches.
-pub fn lists_request(list: &[String], method: &str, host: &Host, path: &str) -> bool {
+pub fn lists_request(list: &[String], method: &str, host: &RemoteHost, path: &str) -> bool {
     let is_plain = !path.contains(['%', '\\', ';']) && !path.contains("..") && !path.contains("//");
     is_plain && matches_any(list, format!("{method} {host}{path}"))
 }

@@ -9,7 +9,7 @@ use super::address::unwrapped;
 use crate::text::shown;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum HostError {
+pub enum HostSyntaxError {
     #[error(
         "`{}` is not a host; write a name, `*.name`, an address or a CIDR, then `:PORT` if needed \
          (an international name in its xn-- form)",
@@ -35,9 +35,9 @@ impl HostName {
 }
 
 impl FromStr for HostName {
-    type Err = HostError;
+    type Err = HostSyntaxError;
 
-    fn from_str(text: &str) -> Result<Self, HostError> {
+    fn from_str(text: &str) -> Result<Self, HostSyntaxError> {
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let is_label = |label: &str| {
             (1..=63).contains(&label.len())
@@ -52,21 +52,21 @@ impl FromStr for HostName {
         if name.len() <= 253 && name.split('.').all(is_label) && !is_number(last) {
             Ok(Self(name))
         } else {
-            Err(HostError::Host(text.into()))
+            Err(HostSyntaxError::Host(text.into()))
         }
     }
 }
 
 /// What a connection is aimed at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Host {
+pub enum RemoteHost {
     Name(HostName),
     Address(IpAddr),
 }
 
-impl Host {
+impl RemoteHost {
     /// Parses `host`, `host:port` or a URL.
-    pub fn with_port(text: &str) -> Result<(Self, Option<u16>), HostError> {
+    pub fn with_port(text: &str) -> Result<(Self, Option<u16>), HostSyntaxError> {
         let (host, port) = split_port(text)?;
         Ok((host.parse()?, port))
     }
@@ -89,10 +89,10 @@ impl Host {
     }
 }
 
-impl FromStr for Host {
-    type Err = HostError;
+impl FromStr for RemoteHost {
+    type Err = HostSyntaxError;
 
-    fn from_str(text: &str) -> Result<Self, HostError> {
+    fn from_str(text: &str) -> Result<Self, HostSyntaxError> {
         match text.parse::<IpAddr>() {
             Ok(address) => Ok(Self::Address(address.to_canonical())),
             Err(_) => text.parse().map(Self::Name),
@@ -123,14 +123,14 @@ impl Hosts {
     }
 
     /// How specific this is, if it matches.
-    pub fn specificity(&self, host: &Host) -> Option<usize> {
+    pub fn specificity(&self, host: &RemoteHost) -> Option<usize> {
         match (self, host) {
             (Self::Any, _) => Some(0),
-            (Self::Below(parent), Host::Name(name)) if name.is_below(parent) => {
+            (Self::Below(parent), RemoteHost::Name(name)) if name.is_below(parent) => {
                 Some(parent.0.len())
             }
-            (Self::Name(own), Host::Name(name)) if own == name => Some(own.0.len()),
-            (Self::Network(network), Host::Address(address)) => {
+            (Self::Name(own), RemoteHost::Name(name)) if own == name => Some(own.0.len()),
+            (Self::Network(network), RemoteHost::Address(address)) => {
                 let holds = network.contains(address) || network.contains(&unwrapped(*address));
                 holds.then(|| 129 - usize::from(network.max_prefix_len() - network.prefix_len()))
             }
@@ -148,9 +148,9 @@ pub struct HostPattern {
 }
 
 impl TryFrom<String> for HostPattern {
-    type Error = HostError;
+    type Error = HostSyntaxError;
 
-    fn try_from(text: String) -> Result<Self, HostError> {
+    fn try_from(text: String) -> Result<Self, HostSyntaxError> {
         text.parse()
     }
 }
@@ -162,9 +162,9 @@ impl From<HostPattern> for String {
 }
 
 impl FromStr for HostPattern {
-    type Err = HostError;
+    type Err = HostSyntaxError;
 
-    fn from_str(text: &str) -> Result<Self, HostError> {
+    fn from_str(text: &str) -> Result<Self, HostSyntaxError> {
         let (host, port) = split_port(text.trim())?;
         let hosts = if host == "*" {
             Ok(Hosts::Any)
@@ -178,14 +178,14 @@ impl FromStr for HostPattern {
                 if mapped { IpNet::new(address.to_canonical(), 32 - spare).ok() } else { None };
             Ok(Hosts::Network(plain.unwrap_or(network).trunc()))
         } else {
-            host.parse().map(|host: Host| host.rule(None).hosts)
+            host.parse().map(|host: RemoteHost| host.rule(None).hosts)
         };
-        Ok(Self { hosts: hosts.map_err(|_| HostError::Host(text.into()))?, port })
+        Ok(Self { hosts: hosts.map_err(|_| HostSyntaxError::Host(text.into()))?, port })
     }
 }
 
 /// Cuts the port off a host. A URL gives its host, and its port unless that is a web port by default.
-fn split_port(text: &str) -> Result<(&str, Option<u16>), HostError> {
+fn split_port(text: &str) -> Result<(&str, Option<u16>), HostSyntaxError> {
     let (text, default) = match text.split_once("://") {
         Some((scheme, rest)) => {
             let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
@@ -197,7 +197,7 @@ fn split_port(text: &str) -> Result<(&str, Option<u16>), HostError> {
     let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((host, "")) => (host, None),
         Some((host, rest)) => {
-            (host, Some(rest.strip_prefix(':').ok_or_else(|| HostError::Host(text.into()))?))
+            (host, Some(rest.strip_prefix(':').ok_or_else(|| HostSyntaxError::Host(text.into()))?))
         }
         // The colons of a bare IPv6 address start no port, unless they follow its prefix length.
         None => match text.rsplit_once(':') {
@@ -208,9 +208,12 @@ fn split_port(text: &str) -> Result<(&str, Option<u16>), HostError> {
     Ok((host, port.map(parse_port).transpose()?.or(default)))
 }
 
-pub fn parse_port(text: &str) -> Result<u16, HostError> {
+pub fn parse_port(text: &str) -> Result<u16, HostSyntaxError> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_digit());
-    text.parse().ok().filter(|&port| is_plain && port != 0).ok_or(HostError::Port(text.into()))
+    text.parse()
+        .ok()
+        .filter(|&port| is_plain && port != 0)
+        .ok_or(HostSyntaxError::Port(text.into()))
 }
 
 impl fmt::Display for HostName {
@@ -219,7 +222,7 @@ impl fmt::Display for HostName {
     }
 }
 
-impl fmt::Display for Host {
+impl fmt::Display for RemoteHost {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(name) => name.fmt(out),

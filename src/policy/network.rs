@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     address::{Reach, is_metadata_name, reach},
-    hosts::{Host, HostError, HostPattern, Hosts, WEB_PORTS, parse_port},
+    hosts::{HostPattern, HostSyntaxError, Hosts, RemoteHost, WEB_PORTS, parse_port},
     source::{Authority, Source, Sourced},
 };
 
@@ -62,7 +62,7 @@ impl HostRule {
         if self.pattern.port.is_some() { self.pattern.port.as_slice() } else { &WEB_PORTS }
     }
 
-    fn rank(&self, host: &Host, port: u16) -> Option<impl Ord + use<>> {
+    fn rank(&self, host: &RemoteHost, port: u16) -> Option<impl Ord + use<>> {
         let covers =
             self.ports().contains(&port) || (!self.allows() && self.pattern.port.is_none());
         let specificity = self.pattern.hosts.specificity(host).filter(|_| covers)?;
@@ -86,9 +86,9 @@ impl fmt::Display for Published {
 }
 
 impl FromStr for Published {
-    type Err = HostError;
+    type Err = HostSyntaxError;
 
-    fn from_str(text: &str) -> Result<Self, HostError> {
+    fn from_str(text: &str) -> Result<Self, HostSyntaxError> {
         let (host_port, port) = text.split_once(':').unwrap_or((text, text));
         Ok(Self { host_port: parse_port(host_port)?, port: parse_port(port)? })
     }
@@ -108,32 +108,32 @@ pub struct Network {
 
 /// Why a connection is not made.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum NetworkRefusal {
     Unlisted,
     Denied(HostRule),
     /// The host is, or resolves to, an address that only an address rule opens.
     Near(IpAddr, Reach),
 }
 
-impl Refusal {
+impl NetworkRefusal {
     pub fn is_quiet(&self) -> bool {
         matches!(self, Self::Denied(rule) if rule.effect == Effect::DenyQuietly)
     }
 
     /// The rule to advise, which would lift the refusal. There is none if the user or the site
     /// asked for the refusal, or if the host [`is_never_advised`].
-    pub fn remedy(&self, host: &Host, port: Option<u16>) -> Option<HostPattern> {
+    pub fn remedy(&self, host: &RemoteHost, port: Option<u16>) -> Option<HostPattern> {
         match self {
             _ if is_never_advised(host) => None,
             Self::Denied(rule) if rule.source.authority != Authority::BuiltIn => None,
             Self::Near(_, Reach::Local) => None,
-            Self::Near(address, _) => Some(Host::Address(*address).rule(port)),
+            Self::Near(address, _) => Some(RemoteHost::Address(*address).rule(port)),
             Self::Unlisted | Self::Denied(_) => Some(host.rule(port)),
         }
     }
 
     /// Why `host` is refused, and why no remedy follows where that is not plain.
-    pub fn reason(&self, host: &Host) -> String {
+    pub fn reason(&self, host: &RemoteHost) -> String {
         match self {
             Self::Unlisted if is_never_advised(host) => {
                 format!("{self}, and it leads to this host, its link or a metadata service")
@@ -145,14 +145,14 @@ impl Refusal {
 
 /// Whether `host` is one that the checks on addresses exist to refuse. A jail chooses what it is
 /// refused, so advice to allow such a host would be the jail's advice.
-pub fn is_never_advised(host: &Host) -> bool {
+pub fn is_never_advised(host: &RemoteHost) -> bool {
     match host {
-        Host::Address(address) => reach(*address) == Reach::Local,
-        Host::Name(name) => is_metadata_name(name.as_str()),
+        RemoteHost::Address(address) => reach(*address) == Reach::Local,
+        RemoteHost::Name(name) => is_metadata_name(name.as_str()),
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for NetworkRefusal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unlisted => write!(out, "no rule allows it"),
@@ -168,7 +168,12 @@ impl fmt::Display for Refusal {
 }
 
 impl Network {
-    fn best(&self, host: &Host, port: u16, among: impl Fn(&Hosts) -> bool) -> Option<&HostRule> {
+    fn best(
+        &self,
+        host: &RemoteHost,
+        port: u16,
+        among: impl Fn(&Hosts) -> bool,
+    ) -> Option<&HostRule> {
         let rules = self.rules.iter().filter(|rule| among(&rule.pattern.hosts));
         let ranked = rules.filter_map(|rule| Some((rule.rank(host, port)?, rule)));
         ranked.max_by(|left, right| left.0.cmp(&right.0)).map(|(_, rule)| rule)
@@ -176,29 +181,37 @@ impl Network {
 
     /// The rule that allows `host`, or `None` if only learning does. Each address that is then
     /// dialled must pass [`Self::check_address`].
-    pub fn decide(&self, host: &Host, port: u16) -> Result<Option<&HostRule>, Refusal> {
+    pub fn decide(
+        &self,
+        host: &RemoteHost,
+        port: u16,
+    ) -> Result<Option<&HostRule>, NetworkRefusal> {
         match self.best(host, port, |_| true) {
             Some(rule) if rule.allows() => Ok(Some(rule)),
-            Some(rule) => Err(Refusal::Denied(rule.clone())),
+            Some(rule) => Err(NetworkRefusal::Denied(rule.clone())),
             None if self.learn => Ok(None),
-            None => Err(Refusal::Unlisted),
+            None => Err(NetworkRefusal::Unlisted),
         }
     }
 
     /// As [`Self::decide`], with the check of a literal address. No name is looked up.
-    pub fn verdict(&self, host: &Host, port: u16) -> Result<Option<&HostRule>, Refusal> {
+    pub fn verdict(
+        &self,
+        host: &RemoteHost,
+        port: u16,
+    ) -> Result<Option<&HostRule>, NetworkRefusal> {
         let rule = self.decide(host, port)?;
-        if let Host::Address(address) = host {
+        if let RemoteHost::Address(address) = host {
             self.check_address(rule, *address, port, false)?;
         }
         Ok(rule)
     }
 
     /// The verdict on a single host once the user allows it. `None` for a wildcard.
-    pub fn with_rule(&self, pattern: &HostPattern) -> Option<Result<(), Refusal>> {
+    pub fn with_rule(&self, pattern: &HostPattern) -> Option<Result<(), NetworkRefusal>> {
         let host = match &pattern.hosts {
-            Hosts::Name(name) => Host::Name(name.clone()),
-            Hosts::Network(range) => Host::Address(range.addr()),
+            Hosts::Name(name) => RemoteHost::Name(name.clone()),
+            Hosts::Network(range) => RemoteHost::Address(range.addr()),
             Hosts::Any | Hosts::Below(_) => return None,
         };
         let mut widened = self.clone();
@@ -211,15 +224,15 @@ impl Network {
     }
 
     /// Only a binding rule on loopback, or on that port, stands against a host port.
-    pub fn check_host_port(&self, port: u16) -> Result<(), Refusal> {
+    pub fn check_host_port(&self, port: u16) -> Result<(), NetworkRefusal> {
         let mut hosts = ["127.0.0.1", "::1", "localhost"].into_iter().flat_map(str::parse);
         hosts.find_map(|host| self.binding_denial(&host, port)).map_or(Ok(()), Err)
     }
 
-    pub fn binding_denial(&self, host: &Host, port: u16) -> Option<Refusal> {
+    pub fn binding_denial(&self, host: &RemoteHost, port: u16) -> Option<NetworkRefusal> {
         self.best(host, port, |_| true)
             .filter(|rule| !rule.allows() && rule.source.binds())
-            .map(|rule| Refusal::Denied(rule.clone()))
+            .map(|rule| NetworkRefusal::Denied(rule.clone()))
     }
 
     /// Whether addresses must be checked even behind a proxy, which is the user's to choose.
@@ -230,7 +243,7 @@ impl Network {
     }
 
     /// The ports on which `host` is allowed. With none, the refusal is that of HTTPS.
-    pub fn open_ports(&self, host: &Host) -> Result<BTreeSet<u16>, Refusal> {
+    pub fn open_ports(&self, host: &RemoteHost) -> Result<BTreeSet<u16>, NetworkRefusal> {
         let matching =
             self.rules.iter().filter(|rule| rule.pattern.hosts.specificity(host).is_some());
         let named = matching.flat_map(HostRule::ports);
@@ -250,18 +263,18 @@ impl Network {
         address: IpAddr,
         port: u16,
         is_own: bool,
-    ) -> Result<(), Refusal> {
-        let host = Host::Address(address);
+    ) -> Result<(), NetworkRefusal> {
+        let host = RemoteHost::Address(address);
         match self.best(&host, port, |hosts| matches!(hosts, Hosts::Network(_))) {
             Some(rule) if rule.allows() => return Ok(()),
-            Some(rule) => return Err(Refusal::Denied(rule.clone())),
+            Some(rule) => return Err(NetworkRefusal::Denied(rule.clone())),
             None => {}
         }
         let is_named = allowed_by.is_some_and(|rule| matches!(rule.pattern.hosts, Hosts::Name(_)));
         match if is_own { Reach::Local } else { reach(address) } {
             Reach::Public => Ok(()),
             Reach::Private if is_named => Ok(()),
-            near => Err(Refusal::Near(address, near)),
+            near => Err(NetworkRefusal::Near(address, near)),
         }
     }
 }

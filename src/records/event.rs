@@ -21,7 +21,7 @@ pub struct Line {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    Start(Start),
+    Start(RunStart),
     Connected {
         host: String,
         port: u16,
@@ -42,7 +42,7 @@ pub enum Event {
         name: String,
         host: String,
     },
-    Guard(Guarded),
+    Guard(GuardEvent),
     Slurm {
         command: String,
         refusal: Option<String>,
@@ -52,7 +52,7 @@ pub enum Event {
     },
     /// The record reached its size, and later network events are left out, but for new refusals.
     Truncated,
-    End(End),
+    End(RunEnd),
     /// From a later release.
     #[serde(other)]
     Unknown,
@@ -60,7 +60,7 @@ pub enum Event {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Start {
+pub struct RunStart {
     pub id: String,
     pub command: Vec<String>,
     pub project: String,
@@ -89,14 +89,14 @@ pub struct Refused {
 
 /// A file appeared that would act outside.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Guarded {
+pub struct GuardEvent {
     pub path: String,
     pub moved_to: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct End {
+pub struct RunEnd {
     pub status: Option<u8>,
     pub signal: Option<i32>,
     pub error: Option<String>,
@@ -119,23 +119,23 @@ pub enum State {
 /// One run, as `--report` and `jails list --json` give it.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Summary {
+pub struct RunSummary {
     pub version: u32,
     pub state: State,
     pub started: String,
     #[serde(flatten)]
-    pub start: Start,
+    pub start: RunStart,
     #[serde(flatten)]
-    pub end: End,
+    pub end: RunEnd,
     pub connections: u64,
     pub hosts: BTreeSet<String>,
     pub refused: Vec<Refused>,
     pub secrets: BTreeSet<String>,
-    pub guard: Vec<Guarded>,
+    pub guard: Vec<GuardEvent>,
     pub limits_hit: BTreeSet<Limit>,
 }
 
-impl Summary {
+impl RunSummary {
     pub fn add(&mut self, line: Line) {
         match line.event {
             Event::Start(start) => {

@@ -18,7 +18,7 @@ use crate::{
     sys::{dir::Dir, lock},
     text::{hex, say},
 };
-use event::{Event, Line, Refused, Summary, VERSION};
+use event::{Event, Line, Refused, RunSummary, VERSION};
 use syslog::Syslog;
 
 /// Past this size a record takes no network event but a refusal that is new.
@@ -55,7 +55,7 @@ struct Open {
     is_supervising: bool,
     /// What to tell the user when that is over.
     warnings: Vec<String>,
-    summary: Summary,
+    summary: RunSummary,
 }
 
 impl Record {
@@ -99,7 +99,7 @@ impl Record {
             .is_some_and(|own| Some(own) == identity(other.as_fd()))
     }
 
-    pub fn summary(&self) -> Summary {
+    pub fn summary(&self) -> RunSummary {
         lock(&self.0).summary.clone()
     }
 

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::event::{Line, State, Summary};
+use super::event::{Line, RunSummary, State};
 
 /// What is kept without being asked.
 pub const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -45,7 +45,7 @@ impl Store {
         }
     }
 
-    pub fn running(&self) -> impl Iterator<Item = Summary> {
+    pub fn running(&self) -> impl Iterator<Item = RunSummary> {
         let ids = self.ids().into_iter().filter(|id| self.is_locked(id) != Some(false));
         ids.flat_map(|id| self.summary(&id)).filter(|summary| summary.state == State::Running)
     }
@@ -56,10 +56,10 @@ impl Store {
         Ok(lines.filter_map(|line| line.map(|line| serde_json::from_slice(&line).ok()).transpose()))
     }
 
-    pub fn summary(&self, id: &str) -> io::Result<Summary> {
+    pub fn summary(&self, id: &str) -> io::Result<RunSummary> {
         // Before reading, or a run that ends meanwhile would seem lost.
         let is_over = self.is_locked(id) == Some(false);
-        let mut summary = Summary::default();
+        let mut summary = RunSummary::default();
         summary.start.id = id.into();
         for line in self.lines(id)? {
             summary.add(line?);

@@ -105,14 +105,14 @@ impl Broker {
     }
 
     /// Whether this server gets a secret, so that each request to it is read.
-    pub fn covers(&self, host: &hosts::Host, port: u16) -> bool {
+    pub fn covers(&self, host: &hosts::RemoteHost, port: u16) -> bool {
         let meant =
             |hosts: &[HostPattern]| hosts.iter().any(|pattern| is_meant_for(pattern, host, port));
         self.keys.iter().any(|key| meant(&key.rule.hosts))
             || self.accounts.iter().any(|account| account.is_in_use() && meant(&account.hosts))
     }
 
-    pub fn server_config(&self, host: &hosts::Host) -> io::Result<Arc<ServerConfig>> {
+    pub fn server_config(&self, host: &hosts::RemoteHost) -> io::Result<Arc<ServerConfig>> {
         self.authority.as_ref().ok_or(io::ErrorKind::Unsupported)?.server_config(host)
     }
 

@@ -17,7 +17,7 @@ use time::{Duration, OffsetDateTime};
 
 use super::ca_bundles::cryptography;
 use crate::{
-    policy::hosts::{Host, HostPattern, Hosts},
+    policy::hosts::{HostPattern, Hosts, RemoteHost},
     sys::{lock, random},
     text::hex,
 };
@@ -28,7 +28,7 @@ const CACHED_HOSTS: usize = 256;
 pub struct CertificateAuthority {
     issuer: Issuer<'static, KeyPair>,
     pub certificate: String,
-    issued: Mutex<HashMap<Host, Arc<ServerConfig>>>,
+    issued: Mutex<HashMap<RemoteHost, Arc<ServerConfig>>>,
 }
 
 impl CertificateAuthority {
@@ -43,7 +43,7 @@ impl CertificateAuthority {
     }
 
     /// The TLS settings with which we answer a client that asks for `host`.
-    pub fn server_config(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
+    pub fn server_config(&self, host: &RemoteHost) -> io::Result<Arc<ServerConfig>> {
         let mut issued = lock(&self.issued);
         if let Some(config) = issued.get(host) {
             return Ok(config.clone());

@@ -12,7 +12,7 @@ use hyper::{
 use super::{broker::Broker, login::HostLogin, secret::Secret};
 use crate::policy::{
     credentials::{is_meant_for, lists_request, tag},
-    hosts::{Host, HostPattern},
+    hosts::{HostPattern, RemoteHost},
     secrets::{is_key_header, is_key_parameter, is_secret_value},
 };
 
@@ -23,7 +23,7 @@ const LONGEST_NAME: usize = 19;
 
 /// Where a request is going.
 pub struct Server<'a> {
-    pub host: &'a Host,
+    pub host: &'a RemoteHost,
     pub port: u16,
     /// Over TLS, or to loopback.
     pub is_private: bool,

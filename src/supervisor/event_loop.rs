@@ -14,7 +14,7 @@ use crate::{
         Jail,
         messages::{FromInit, ToInit},
     },
-    network::Egress,
+    network::NetworkService,
     policy::limits::Limit,
     records::{Record, event::Event as Recorded},
     sys::{
@@ -42,7 +42,7 @@ enum Event {
 
 /// The supervisor's services for one run.
 pub struct Services<'a, 'r> {
-    pub egress: &'a mut Egress,
+    pub network: &'a mut NetworkService,
     pub guard: &'a mut Guard<'r>,
     pub requests: RequestServer<'a>,
     pub record: &'a Record,
@@ -126,7 +126,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             events.on_writable(init, Event::InitHasRoom);
         }
         events.on_readable(self.signals.as_fd(), Event::Signal);
-        for socket in self.services.egress.idle_sockets() {
+        for socket in self.services.network.idle_sockets() {
             events.on_readable(socket, Event::Network);
         }
         if let Some(inotify) = self.watcher.fd() {
@@ -157,13 +157,13 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             return Ok(Some(KILLED));
         }
         if events.contains(&Event::Network) {
-            self.services.egress.wake()?;
+            self.services.network.start()?;
         }
         let ready = Vec::from_iter(events.iter().filter_map(|event| match event {
             Event::Request(socket) => Some(*socket),
             _ => None,
         }));
-        if self.services.requests.serve(&ready, self.services.egress) {
+        if self.services.requests.serve(&ready, self.services.network) {
             self.end();
         }
         if self.terminal.as_mut().is_some_and(Terminal::pump) {

@@ -41,7 +41,7 @@ use crate::{
 pub struct Started {
     /// An init that waits for its plan. A failure is kept until the run has a record to put it in.
     pub jail: Result<(Jail, SocketMaker), StepError>,
-    pub network: network::Prepared,
+    pub network: network::PreparedNetwork,
     pub terminal: Option<Terminal>,
 }
 
@@ -125,7 +125,7 @@ impl Run<'_> {
         Inherited::take_over().step("block signals")?;
         let (jail, maker) = jail?;
         let_go_of_streams(self.keep_fds).step("hand over the standard streams")?;
-        let mut egress = match network.attach(maker, self.broker.clone(), record.clone()) {
+        let mut network = match network.attach(maker, self.broker.clone(), record.clone()) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 return self.conclude(jail.report().step("build the jail")?.0, false);
             }
@@ -134,7 +134,7 @@ impl Run<'_> {
         let mut event_loop = EventLoop::new(
             &jail,
             terminal,
-            Services { egress: &mut egress, guard, requests, record },
+            Services { network: &mut network, guard, requests, record },
             self.plan.limits.timeout,
         )
         .step("event_loop for signals")?;
@@ -149,8 +149,8 @@ impl Run<'_> {
         (remains.usage, remains.init) = jail.finish(self.cgroup.is_some());
         let typed = terminal.as_ref().is_some_and(Terminal::was_interrupted);
         remains.output.unshown = terminal.and_then(Terminal::finish);
-        egress.finish().step("close the jail's connections")?;
-        summary::at_end(self, &egress.ledger);
+        network.finish().step("close the jail's connections")?;
+        summary::at_end(self, &network.log);
         self.conclude(report?, typed)
     }
 

@@ -14,12 +14,12 @@ use super::{
 };
 use crate::{
     jail::messages::Usage,
-    records::event::{self, Start, Summary},
+    records::event::{self, RunStart, RunSummary},
     secrets::disclosure,
     sys::dir::Dir,
 };
 
-pub fn start(run: &Run) -> Start {
+pub fn start(run: &Run) -> RunStart {
     let Run { policy, plan, .. } = run;
     let mut rules: BTreeMap<String, Vec<String>> = BTreeMap::new();
     let mut add = |kind: &str, subject: String| {
@@ -50,7 +50,7 @@ pub fn start(run: &Run) -> Start {
             add("options", name.into());
         }
     }
-    Start {
+    RunStart {
         id: run.id.into(),
         command: disclosure::command(&run.broker, run.command)
             .iter()
@@ -68,14 +68,14 @@ pub fn start(run: &Run) -> Start {
     }
 }
 
-pub fn end(outcome: &Result<End, RunError>, duration: Duration, usage: Usage) -> event::End {
+pub fn end(outcome: &Result<End, RunError>, duration: Duration, usage: Usage) -> event::RunEnd {
     let (status, signal) = match outcome {
         Ok(End::Exited(status)) => (*status, None),
         Ok(End::Killed { signal, .. }) => (128 + *signal as u8, Some(*signal)),
         Err(error) => (error.status(), None),
     };
 
-    event::End {
+    event::RunEnd {
         status: Some(status),
         signal,
         error: outcome.as_ref().err().map(ToString::to_string),
@@ -107,7 +107,7 @@ impl Destination {
         Ok(Self::Entry(dir, name.into()))
     }
 
-    pub fn write(self, summary: &Summary) -> io::Result<()> {
+    pub fn write(self, summary: &RunSummary) -> io::Result<()> {
         let text = crate::text::plain_json(summary) + "\n";
         match self {
             Self::Entry(dir, name) => dir

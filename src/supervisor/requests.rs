@@ -16,7 +16,7 @@ use crate::{
     explain::{Answer, Explainer, Question},
     ipc::channel::Channel,
     jail::spec::view::Service,
-    network::{Egress, live_policy::LivePolicy},
+    network::{NetworkService, live_policy::LivePolicy},
     records::Record,
     slurm::broker::{self, config::BrokerConfig},
     sys::{events::wait_readable, helper::Helper},
@@ -69,14 +69,14 @@ impl<'a> RequestServer<'a> {
 
     /// Serves those of [`Self::fds`] that are `ready`, without waiting. Returns whether the user asked
     /// for a stop.
-    pub fn serve(&mut self, ready: &[RawFd], egress: &mut Egress) -> bool {
+    pub fn serve(&mut self, ready: &[RawFd], network: &mut NetworkService) -> bool {
         let is_ready = |fd: &OwnedFd| ready.contains(&fd.as_raw_fd());
         let mut is_stopped = false;
         for caller in std::mem::take(&mut self.waiting) {
             match caller {
                 _ if !is_ready(&caller.1) => self.waiting.push_back(caller),
-                (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), egress),
-                (Origin::Jail(_), fd) => self.explain(&fd.into(), &egress.policy),
+                (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), network),
+                (Origin::Jail(_), fd) => self.explain(&fd.into(), &network.policy),
             }
         }
         for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
@@ -121,14 +121,14 @@ impl<'a> RequestServer<'a> {
         }
     }
 
-    fn obey(&self, caller: &Channel<Reply, ControlRequest>, egress: &mut Egress) -> bool {
+    fn obey(&self, caller: &Channel<Reply, ControlRequest>, network: &mut NetworkService) -> bool {
         let Ok((request, proof)) = caller.receive() else { return false };
         let reply = match &request {
             _ if !control::is_authorised(proof, self.record) => {
                 Err("a jail cannot be changed from inside one".into())
             }
             ControlRequest::Allow(approval) => {
-                egress.approve(approval).map_err(|error| error.to_string())
+                network.approve(approval).map_err(|error| error.to_string())
             }
             ControlRequest::Stop => Ok(()),
         };

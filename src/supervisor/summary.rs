@@ -9,7 +9,7 @@ use std::{
 
 use super::context::{Run, Verbosity};
 use crate::{
-    network::ledger::Ledger,
+    network::event_log::EventLog,
     policy::{files::Home, limits::Limit, network::Mode},
     state::points::is_bare,
     sys::dir::Dir,
@@ -61,15 +61,15 @@ pub fn at_start(run: &Run, notices: &[String]) {
     }
 }
 
-pub fn at_end(run: &Run, ledger: &Ledger) {
+pub fn at_end(run: &Run, log: &EventLog) {
     if run.verbosity != Verbosity::Quiet {
-        ledger.refusals().into_iter().for_each(say);
+        log.refusals().into_iter().for_each(say);
     }
     if run.is_chatty() {
-        ledger.failures().into_iter().for_each(say);
+        log.failures().into_iter().for_each(say);
     }
     if run.policy.network.learn && run.plan.network == Mode::Allowlist {
-        say(ledger.lesson());
+        say(log.learned_rules());
     }
 }
 

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     hash::hash,
+    stamps::{Stamp, identify},
     stream::{CONTEXT, Findings, can_be_cut},
-    watch::{Stamp, identify},
 };
 use crate::sys::dir::Dir;
 

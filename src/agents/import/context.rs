@@ -28,7 +28,7 @@ pub struct Seeding<'a> {
 }
 
 /// A seed whose host path is known.
-pub struct Source<'a> {
+pub struct SeedSource<'a> {
     pub seed: &'a Seed,
     pub from: PathBuf,
     /// Changes with the seed's rules, and with the program that applies them.

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{
     document::Format,
     hash::hash,
-    walk::{Entry, Walk, join},
+    walk::{HostEntry, Walk, join},
 };
 use crate::{
     policy::{
@@ -29,7 +29,7 @@ const LONGEST_HEAD: u64 = 32 << 20;
 /// Agents shorten a longer directory name and end it with a hash.
 const LONGEST_NAME: usize = 200;
 /// How long after its last change a conversation that names no directory may yet do so.
-const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
+const UNDECIDED_TIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Owner {
@@ -49,7 +49,7 @@ impl Walk<'_> {
     }
 
     /// Only the latest directory of each level gains entries, so only that one is watched.
-    fn dated(&mut self, directory: &Entry, is_latest: bool, rules: &Conversations) {
+    fn dated(&mut self, directory: &HostEntry, is_latest: bool, rules: &Conversations) {
         let (dates, files): (Vec<_>, Vec<_>) = (self.names(directory).into_iter())
             .partition(|name| name.bytes().all(|byte| byte.is_ascii_digit()));
         for name in files.iter().filter(|name| matches_any(&[&rules.file], name)) {
@@ -123,7 +123,7 @@ impl Walk<'_> {
     }
 
     /// Whose a file is, with the file itself if it is ours.
-    fn judge(&mut self, path: &str, rules: &Conversations) -> (Owner, Option<Entry>) {
+    fn judge(&mut self, path: &str, rules: &Conversations) -> (Owner, Option<HostEntry>) {
         let key = self.foreign_key(path);
         if self.manifest.foreign.contains(&key) {
             return (Owner::Foreign, None);
@@ -148,7 +148,7 @@ impl Walk<'_> {
         hash((self.seeding.project, &self.source.from, path))
     }
 
-    fn stated_directory(&self, entry: &Entry, rules: &Conversations) -> Option<PathBuf> {
+    fn stated_directory(&self, entry: &HostEntry, rules: &Conversations) -> Option<PathBuf> {
         let file = self.open(entry).ok()?;
         let pick = |value: Value, pointer: &str| Some(value.pointer(pointer)?.as_str()?.into());
         let stated: PathBuf = match (&rules.directory, Format::of(&entry.path)) {
@@ -164,8 +164,11 @@ impl Walk<'_> {
     }
 }
 
-fn is_recent(entry: &Entry) -> bool {
-    entry.metadata.modified().is_ok_and(|time| !time.elapsed().is_ok_and(|age| age > PATIENCE))
+fn is_recent(entry: &HostEntry) -> bool {
+    entry
+        .metadata
+        .modified()
+        .is_ok_and(|time| !time.elapsed().is_ok_and(|age| age > UNDECIDED_TIME))
 }
 
 /// A dash for each UTF-16 unit that is no ASCII letter or digit, as agents in JavaScript write it.

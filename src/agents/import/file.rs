@@ -12,24 +12,24 @@ use sha2::{Digest, Sha256};
 use super::{
     append::{self, Progress},
     manifest::{Base, Version},
-    report::CONFLICT,
-    staging::Staged,
+    notices::CONFLICT,
+    partial_copy::PartialCopy,
+    stamps::identify,
     stream::{Findings, Scrubber},
-    walk::{Entry, Walk},
-    watch::identify,
+    walk::{HostEntry, Walk},
 };
 use crate::{sys::dir::Dir, text::hex};
 
 const LARGEST_FILE: u64 = 512 << 20;
 
-enum Failure {
+enum CopyError {
     /// The host's file is skipped, and the user told why.
     Host(io::Error),
     /// The private state could not be written, and the next launch tries again.
     State(io::Error),
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for CopyError {
     fn from(error: io::Error) -> Self {
         Self::State(error)
     }
@@ -63,7 +63,7 @@ impl Existing {
 }
 
 /// Where the host's new version goes.
-enum Action {
+enum Placement {
     /// The copy has this content already.
     Keep,
     /// The host's content is as it was, so whatever the jail did stays.
@@ -73,23 +73,23 @@ enum Action {
 }
 
 impl Walk<'_> {
-    pub fn copy_file(&mut self, entry: &Entry) {
+    pub fn copy_file(&mut self, entry: &HostEntry) {
         self.update(&entry.path, entry.stamp, |walk, to| match walk.copy_content(entry, to) {
             Ok(version) => Some(Ok(version)),
-            Err(Failure::State(error)) => Some(Err(error)),
-            Err(Failure::Host(error)) => {
+            Err(CopyError::State(error)) => Some(Err(error)),
+            Err(CopyError::Host(error)) => {
                 walk.skip(&entry.path, error);
                 None
             }
         });
     }
 
-    fn copy_content(&mut self, entry: &Entry, to: &str) -> Result<Version, Failure> {
+    fn copy_content(&mut self, entry: &HostEntry, to: &str) -> Result<Version, CopyError> {
         if entry.metadata.len() > LARGEST_FILE {
             let cause = format!("it is larger than {} MiB", LARGEST_FILE >> 20);
-            return Err(Failure::Host(io::Error::other(cause)));
+            return Err(CopyError::Host(io::Error::other(cause)));
         }
-        let host = self.open(entry).map_err(Failure::Host)?;
+        let host = self.open(entry).map_err(CopyError::Host)?;
         let earlier = self.manifest.copies.get(to);
         let old = earlier.and_then(|copied| match &copied.base {
             Base::File(digest) | Base::Conversation(digest) => Some(digest.clone()),
@@ -100,7 +100,7 @@ impl Walk<'_> {
         let has_same_rules = earlier.is_some_and(|copied| copied.seed == self.source.id);
 
         if let Some(progress) = progress.as_ref().filter(|_| has_same_rules)
-            && progress.is_continued_by(&host, &entry.metadata).map_err(Failure::Host)?
+            && progress.is_continued_by(&host, &entry.metadata).map_err(CopyError::Host)?
         {
             if progress.read == entry.metadata.len() {
                 let base = Base::Conversation(old.unwrap_or_default());
@@ -114,19 +114,19 @@ impl Walk<'_> {
 
     fn append(
         &mut self,
-        entry: &Entry,
+        entry: &HostEntry,
         to: &str,
         mut host: &File,
         copy: File,
         progress: &Progress,
-    ) -> Result<Version, Failure> {
-        io::Seek::seek(&mut host, io::SeekFrom::Start(progress.read)).map_err(Failure::Host)?;
+    ) -> Result<Version, CopyError> {
+        io::Seek::seek(&mut host, io::SeekFrom::Start(progress.read)).map_err(CopyError::Host)?;
         let added = host.take(entry.metadata.len() - progress.read);
         let findings =
-            self.pour(entry, added, progress.findings, |piece| (&copy).write_all(piece))?;
+            self.scrub_into(entry, added, progress.findings, |piece| (&copy).write_all(piece))?;
         copy.set_modified(entry.metadata.modified()?)?;
         if progress.is_beside {
-            self.report.add(CONFLICT, format_args!("~/{to}"));
+            self.notices.add(CONFLICT, format_args!("~/{to}"));
         }
         let progress =
             Progress::new(host, &entry.metadata, &copy.metadata()?, progress.is_beside, findings);
@@ -135,72 +135,78 @@ impl Walk<'_> {
 
     fn copy_whole(
         &mut self,
-        entry: &Entry,
+        entry: &HostEntry,
         to: &str,
         host: &File,
         old: Option<&str>,
         progress: Option<&Progress>,
-    ) -> Result<Version, Failure> {
+    ) -> Result<Version, CopyError> {
         let state = self.seeding.state;
-        let staged = Staged::create(state, 0o600 | (entry.metadata.mode() & 0o100))?;
+        let partial = PartialCopy::create(state, 0o600 | (entry.metadata.mode() & 0o100))?;
         let mut hasher = Sha256::new();
-        let findings =
-            self.pour(entry, host.take(entry.metadata.len()), Findings::default(), |piece| {
+        let findings = self.scrub_into(
+            entry,
+            host.take(entry.metadata.len()),
+            Findings::default(),
+            |piece| {
                 hasher.update(piece);
-                (&staged.file).write_all(piece)
-            })?;
+                (&partial.file).write_all(piece)
+            },
+        )?;
         // Agents tell the latest conversation by this time.
-        staged.file.set_modified(entry.metadata.modified()?)?;
+        partial.file.set_modified(entry.metadata.modified()?)?;
         let new = hex(&hasher.finalize());
 
         let existing = Existing::at(state, to)?;
         let action = match &existing {
             Existing::File { digest, metadata } if *digest == new => {
                 let has_same_mode = (metadata.mode() ^ entry.metadata.mode()) & 0o100 == 0;
-                if has_same_mode { Action::Keep } else { Action::Replace }
+                if has_same_mode { Placement::Keep } else { Placement::Replace }
             }
-            Existing::File { digest, .. } if Some(digest.as_str()) == old => Action::Replace,
+            Existing::File { digest, .. } if Some(digest.as_str()) == old => Placement::Replace,
             Existing::File { digest, metadata }
-                if is_ours(digest, metadata, progress, &staged)? =>
+                if is_ours(digest, metadata, progress, &partial)? =>
             {
-                Action::Replace
+                Placement::Replace
             }
-            _ if old == Some(&new) => Action::Leave,
-            Existing::Missing => Action::Replace,
-            Existing::File { .. } | Existing::Other => Action::PutBeside,
+            _ if old == Some(&new) => Placement::Leave,
+            Existing::Missing => Placement::Replace,
+            Existing::File { .. } | Existing::Other => Placement::PutBeside,
         };
         let copy = match (&action, existing) {
-            (Action::Keep, Existing::File { metadata, .. }) => Some(metadata),
-            (Action::Keep | Action::Leave, _) => None,
-            (Action::Replace, _) => Some(staged.put_at(to)?),
-            (Action::PutBeside, _) => {
-                let copy = staged.put_at(&append::beside(to))?;
-                self.report.add(CONFLICT, format_args!("~/{to}"));
+            (Placement::Keep, Existing::File { metadata, .. }) => Some(metadata),
+            (Placement::Keep | Placement::Leave, _) => None,
+            (Placement::Replace, _) => Some(partial.put_at(to)?),
+            (Placement::PutBeside, _) => {
+                let copy = partial.put_at(&append::beside(to))?;
+                self.notices.add(CONFLICT, format_args!("~/{to}"));
                 Some(copy)
             }
         };
         if self.source.seed.conversations.is_none() {
             return Ok(Base::File(new).into());
         }
-        let is_beside = matches!(action, Action::PutBeside);
+        let is_beside = matches!(action, Placement::PutBeside);
         let progress =
             copy.and_then(|copy| Progress::new(host, &entry.metadata, &copy, is_beside, findings));
         Ok(Version { base: Base::Conversation(new), progress })
     }
 
     /// Scrubs `source` into `write`. `findings` are those of the file's earlier part.
-    fn pour(
+    fn scrub_into(
         &mut self,
-        entry: &Entry,
+        entry: &HostEntry,
         source: impl Read,
         findings: Findings,
         mut write: impl FnMut(&[u8]) -> io::Result<()>,
-    ) -> Result<Findings, Failure> {
+    ) -> Result<Findings, CopyError> {
         let mut scrubber = Scrubber::new(source, findings);
         loop {
-            let piece = scrubber.next_piece().map_err(Failure::Host)?;
+            let piece = scrubber.next_piece().map_err(CopyError::Host)?;
             if scrubber.findings.has_secret && scrubber.findings.is_binary {
-                return Err(Failure::Host(io::Error::other("it holds a secret, and is not text")));
+                return Err(CopyError::Host(io::Error::other(
+                    "it holds a secret, and is not text",
+                )));
             } else if piece.is_empty() {
                 break;
             }
@@ -221,7 +227,7 @@ fn is_ours(
     its_digest: &str,
     metadata: &std::fs::Metadata,
     progress: Option<&Progress>,
-    new: &Staged,
+    new: &PartialCopy,
 ) -> io::Result<bool> {
     let Some(progress) = progress else { return Ok(false) };
     Ok(progress.stamp == identify(metadata)

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{append::Progress, watch::Stamp};
+use super::{append::Progress, stamps::Stamp};
 use crate::sys::dir::Dir;
 
 const NAME: &str = "manifest.json";

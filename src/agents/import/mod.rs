@@ -14,16 +14,16 @@ mod file;
 mod filter;
 mod hash;
 mod manifest;
-mod report;
+mod notices;
+mod partial_copy;
 mod scrub;
 mod settings;
-mod staging;
+mod stamps;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod update;
 mod walk;
-mod watch;
 mod withdraw;
 
 use std::io;
@@ -33,12 +33,12 @@ use crate::{
     sys::dir::Dir,
 };
 pub use context::Seeding;
-use context::{MARKER, Source};
+use context::{MARKER, SeedSource};
 use hash::hash;
 use manifest::Manifest;
-use report::Report;
+use notices::Notices;
+use stamps::Watches;
 use walk::Walk;
-use watch::Watches;
 
 impl Seeding<'_> {
     /// Carries over what changed on the host. Returns what the user should be told, unescaped.
@@ -55,7 +55,7 @@ impl Seeding<'_> {
         self.carry_over(&sources)
     }
 
-    fn sources(&self) -> io::Result<Vec<Source<'_>>> {
+    fn sources(&self) -> io::Result<Vec<SeedSource<'_>>> {
         let mut sources = Vec::new();
         for seed in self.seeds {
             let invalid = |cause: &dyn std::fmt::Display| {
@@ -64,7 +64,7 @@ impl Seeding<'_> {
             match expand(&seed.from, self.variables) {
                 Ok(from) if from.is_absolute() => {
                     let id = hash((seed, &from, env!("CARGO_PKG_VERSION")));
-                    sources.push(Source { seed, from, id });
+                    sources.push(SeedSource { seed, from, id });
                 }
                 // A relative path in a variable would name something that the jail can write.
                 Ok(_) if seed.from.starts_with('$') => {}
@@ -76,7 +76,7 @@ impl Seeding<'_> {
         Ok(sources)
     }
 
-    fn carry_over(&self, sources: &[Source]) -> io::Result<Vec<String>> {
+    fn carry_over(&self, sources: &[SeedSource]) -> io::Result<Vec<String>> {
         // Read again: the launch that held the lock may have done the work.
         let mut watches = Watches::load(self);
         let (unchanged, changed): (Vec<_>, Vec<_>) =
@@ -86,17 +86,17 @@ impl Seeding<'_> {
         }
         let is_new = self.state.stat(MARKER.as_ref()).is_err();
         let mut manifest = if is_new { Manifest::default() } else { Manifest::load(self.ledger)? };
-        let mut report = Report::default();
-        staging::remove_leftovers(self.state);
+        let mut notices = Notices::default();
+        partial_copy::remove_leftovers(self.state);
         let root = Dir::open("/".as_ref())?;
 
         let unchanged: Vec<u64> = unchanged.iter().map(|source| source.id).collect();
         watches.retain(&unchanged);
         for source in changed {
-            let list = Walk::new(self, source, &root, &mut manifest, &mut report).run();
+            let list = Walk::new(self, source, &root, &mut manifest, &mut notices).run();
             watches.insert(source.id, list);
         }
-        withdraw::withdraw(self, &mut manifest, &unchanged, &mut report);
+        withdraw::withdraw(self, &mut manifest, &unchanged, &mut notices);
 
         // In this order, a launch that dies half way leaves only work that the next one repeats.
         manifest.save(self.ledger)?;
@@ -104,6 +104,6 @@ impl Seeding<'_> {
             self.state.write(MARKER.as_ref(), b"", 0o600)?;
         }
         watches.save(self)?;
-        Ok(report.into_notices())
+        Ok(notices.into_notices())
     }
 }

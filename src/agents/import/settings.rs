@@ -11,9 +11,9 @@ use super::{
     filter::filter,
     hash::hash,
     manifest::Base,
-    report::{CONFLICT, Report, list},
-    walk::{Entry, Walk},
-    watch::{MISSING, UNSETTLED},
+    notices::{CONFLICT, Notices, list},
+    stamps::{MISSING, UNSETTLED},
+    walk::{HostEntry, Walk},
 };
 use crate::sys::{dir::Dir, read::read_bounded};
 
@@ -47,7 +47,7 @@ impl Inside {
 
 impl Walk<'_> {
     /// Without an `entry`, the settings are just those that the seed sets.
-    pub fn copy_settings(&mut self, path: &str, entry: Option<&Entry>, format: Format) {
+    pub fn copy_settings(&mut self, path: &str, entry: Option<&HostEntry>, format: Format) {
         let (seeding, seed) = (self.seeding, self.source.seed);
         let project = seeding.project.first().filter(|_| !seed.by_project.is_empty());
         let project = project.map(|path| path.to_string_lossy().into_owned()).unwrap_or_default();
@@ -71,7 +71,7 @@ impl Walk<'_> {
             };
             let base = bases.get(&project);
             if base != Some(&host)
-                && let Err(error) = write_settings(seeding, to, format, base, &host, walk.report)
+                && let Err(error) = write_settings(seeding, to, format, base, &host, walk.notices)
             {
                 return Some(Err(error));
             }
@@ -80,7 +80,7 @@ impl Walk<'_> {
         });
     }
 
-    fn read(&mut self, entry: &Entry, limit: u64) -> Option<Vec<u8>> {
+    fn read(&mut self, entry: &HostEntry, limit: u64) -> Option<Vec<u8>> {
         let content = if entry.metadata.len() > limit {
             Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)))
         } else {
@@ -96,7 +96,7 @@ fn write_settings(
     format: Format,
     base: Option<&Value>,
     host: &Value,
-    report: &mut Report,
+    notices: &mut Notices,
 ) -> io::Result<()> {
     let write = |suffix: &str, content: &[u8]| {
         seeding.state.write(format!("{to}{suffix}").as_ref(), content, 0o600)
@@ -108,19 +108,19 @@ fn write_settings(
     };
     let Some((inside, content)) = content.and_then(|text| Some((format.parse(&text)?, text)))
     else {
-        report.add(CONFLICT, format_args!("~/{to}"));
+        notices.add(CONFLICT, format_args!("~/{to}"));
         return write(".from-host", &format.render(host)?);
     };
     let (merged, conflicts) = merge(base, host, &inside);
     if !conflicts.is_empty() {
         write(".from-host", &format.render(host)?)?;
-        report.add(CONFLICT, format_args!("~/{to} ({})", list(&conflicts)));
+        notices.add(CONFLICT, format_args!("~/{to} ({})", list(&conflicts)));
     }
     if merged != inside {
         let merged = format.render(&merged)?;
         if format.has_comments(&content, &inside) {
             write(".before-merge", &content)?;
-            report.add(UNCOMMENTED, format_args!("~/{to}"));
+            notices.add(UNCOMMENTED, format_args!("~/{to}"));
         }
         write("", &merged)?;
     }

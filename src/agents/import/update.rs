@@ -4,8 +4,8 @@ use std::io;
 
 use super::{
     manifest::{Copied, Version},
+    stamps::{Stamp, UNSETTLED},
     walk::Walk,
-    watch::{Stamp, UNSETTLED},
 };
 
 impl Walk<'_> {
@@ -36,8 +36,8 @@ impl Walk<'_> {
     }
 
     pub fn failed(&mut self, to: &str, error: &io::Error) {
-        let fate = format_args!("cannot write in the jail's home, and will try again ({error})");
-        self.report.add(fate, format_args!("~/{to}"));
+        let outcome = format_args!("cannot write in the jail's home, and will try again ({error})");
+        self.notices.add(outcome, format_args!("~/{to}"));
         self.watch("", UNSETTLED);
     }
 }

@@ -9,12 +9,12 @@ use std::{
 };
 
 use super::{
-    context::{Seeding, Source},
+    context::{SeedSource, Seeding},
     document::Format,
     hash::hash,
     manifest::Manifest,
-    report::Report,
-    watch::{self, List, Stamp},
+    notices::Notices,
+    stamps::{self, Stamp, WatchList},
 };
 use crate::{
     policy::pattern::matches_any,
@@ -28,11 +28,11 @@ const MOST_ENTRIES: usize = 50_000;
 
 pub struct Walk<'a> {
     pub seeding: &'a Seeding<'a>,
-    pub source: &'a Source<'a>,
+    pub source: &'a SeedSource<'a>,
     pub manifest: &'a mut Manifest,
-    pub report: &'a mut Report,
+    pub notices: &'a mut Notices,
     root: &'a Dir,
-    watched: List,
+    watched: WatchList,
     remarks: BTreeSet<u64>,
     /// The directories being walked, to notice a link back to one of them.
     ancestors: Vec<PathBuf>,
@@ -40,7 +40,7 @@ pub struct Walk<'a> {
 }
 
 /// Something that exists on the host and that the policy lets us read.
-pub struct Entry {
+pub struct HostEntry {
     /// Below the seed's `from`.
     pub path: String,
     pub real: PathBuf,
@@ -51,16 +51,16 @@ pub struct Entry {
 impl<'a> Walk<'a> {
     pub fn new(
         seeding: &'a Seeding,
-        source: &'a Source,
+        source: &'a SeedSource,
         root: &'a Dir,
         manifest: &'a mut Manifest,
-        report: &'a mut Report,
+        notices: &'a mut Notices,
     ) -> Self {
         let (watched, remarks, ancestors) = Default::default();
-        Self { seeding, source, manifest, report, root, watched, remarks, ancestors, entries: 0 }
+        Self { seeding, source, manifest, notices, root, watched, remarks, ancestors, entries: 0 }
     }
 
-    pub fn run(mut self) -> List {
+    pub fn run(mut self) -> WatchList {
         let seed = self.source.seed;
         if let Some(rules) = &seed.conversations {
             self.conversations(rules);
@@ -104,7 +104,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    pub fn tree(&mut self, entry: &Entry) {
+    pub fn tree(&mut self, entry: &HostEntry) {
         let format = self.format(&entry.path);
         match format.filter(|_| matches_any(&self.source.seed.settings, &entry.path)) {
             _ if entry.metadata.is_dir() => self.directory(entry),
@@ -114,7 +114,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn directory(&mut self, entry: &Entry) {
+    fn directory(&mut self, entry: &HostEntry) {
         if self.ancestors.iter().any(|ancestor| ancestor.starts_with(&entry.real)) {
             return self.skip(&entry.path, "a link leads back to a directory above it");
         }
@@ -133,12 +133,12 @@ impl<'a> Walk<'a> {
     }
 
     /// Looks a path up, and has later launches check it.
-    pub fn find(&mut self, path: &str) -> Option<Entry> {
+    pub fn find(&mut self, path: &str) -> Option<HostEntry> {
         self.look(path).inspect(|entry| self.watch(path, entry.stamp))
     }
 
     /// Looks a path up. Later launches check it only if it gave nothing.
-    pub fn look(&mut self, path: &str) -> Option<Entry> {
+    pub fn look(&mut self, path: &str) -> Option<HostEntry> {
         if matches_any(&self.source.seed.except, path) {
             return None;
         }
@@ -149,16 +149,16 @@ impl<'a> Walk<'a> {
                 if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) {
                     self.skip(path, error);
                 }
-                self.watch(path, watch::MISSING);
+                self.watch(path, stamps::MISSING);
                 return None;
             }
         };
         let Some(real) = (self.seeding.resolve)(&host) else {
             self.skip(path, "the policy hides it, or a jail could have made a link on its way");
-            self.watch(path, watch::REFUSED);
+            self.watch(path, stamps::REFUSED);
             return None;
         };
-        let stamp = watch::stamp(&metadata);
+        let stamp = stamps::stamp(&metadata);
         let is_credential = |path: &Path| {
             path.file_name().is_some_and(|name| matches_any(CREDENTIALS, name.as_encoded_bytes()))
         };
@@ -167,7 +167,7 @@ impl<'a> Walk<'a> {
             self.watch(path, stamp);
             return None;
         }
-        Some(Entry { path: path.into(), real, metadata, stamp })
+        Some(HostEntry { path: path.into(), real, metadata, stamp })
     }
 
     pub fn watch(&mut self, path: &str, stamp: Stamp) {
@@ -179,7 +179,7 @@ impl<'a> Walk<'a> {
     }
 
     /// A directory's names, in order.
-    pub fn names(&mut self, directory: &Entry) -> Vec<String> {
+    pub fn names(&mut self, directory: &HostEntry) -> Vec<String> {
         let list = || -> io::Result<Vec<_>> {
             self.root.dir(relative(&directory.real))?.entries()?.collect()
         };
@@ -202,7 +202,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Follows no link, so a path that was changed since it was resolved leads nowhere.
-    pub fn open(&self, entry: &Entry) -> io::Result<File> {
+    pub fn open(&self, entry: &HostEntry) -> io::Result<File> {
         self.root.file(relative(&entry.real))
     }
 
@@ -212,12 +212,12 @@ impl<'a> Walk<'a> {
     }
 
     /// Tells of something that lasts, unless the last walk did.
-    pub fn remark(&mut self, fate: &str, subject: impl Display) {
-        let remark = hash((fate, subject.to_string()));
+    pub fn remark(&mut self, outcome: &str, subject: impl Display) {
+        let remark = hash((outcome, subject.to_string()));
         let is_told =
             self.manifest.told.get(&self.source.id).is_some_and(|told| told.contains(&remark));
         if self.remarks.insert(remark) && !is_told {
-            self.report.add(fate, subject);
+            self.notices.add(outcome, subject);
         }
     }
 

@@ -5,12 +5,17 @@ use super::{
     document::Format,
     file::Existing,
     manifest::{Base, Manifest},
-    report::Report,
+    notices::Notices,
     settings::withdraw_settings,
 };
 
 /// Takes back what the host no longer has, as far as the jail has left it alone.
-pub fn withdraw(seeding: &Seeding, manifest: &mut Manifest, unwalked: &[u64], report: &mut Report) {
+pub fn withdraw(
+    seeding: &Seeding,
+    manifest: &mut Manifest,
+    unwalked: &[u64],
+    notices: &mut Notices,
+) {
     let state = seeding.state;
     manifest.copies.retain(|to, copied| {
         if copied.found || unwalked.contains(&copied.seed) {
@@ -28,8 +33,8 @@ pub fn withdraw(seeding: &Seeding, manifest: &mut Manifest, unwalked: &[u64], re
             (Base::Settings(_), None) => Ok(()),
         };
         if let Err(error) = &result {
-            let fate = format_args!("gone from the host, but not from the jail ({error})");
-            report.add(fate, format_args!("~/{to}"));
+            let outcome = format_args!("gone from the host, but not from the jail ({error})");
+            notices.add(outcome, format_args!("~/{to}"));
         }
         result.is_err()
     });

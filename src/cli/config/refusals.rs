@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use crate::{
     policy::{
-        hosts::{Host, HostPattern},
+        hosts::{HostPattern, RemoteHost},
         network::{Network, is_never_advised},
     },
     records::{event::Event, store::Store},
@@ -50,7 +50,7 @@ impl Refusals {
 /// Whether a rule from a record opens a host that is still closed, and may be advised. Release
 /// 0.1.0 recorded advice for any address, so a record's word is not enough.
 pub fn is_worth_offering(rule: &HostPattern, network: &Network) -> bool {
-    Host::with_port(&rule.to_string()).is_ok_and(|(host, port)| {
+    RemoteHost::with_port(&rule.to_string()).is_ok_and(|(host, port)| {
         !is_never_advised(&host) && network.verdict(&host, port.unwrap_or(443)).is_err()
     })
 }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     policy::limits::Limit,
     records::{
-        event::{State, Summary},
+        event::{RunSummary, State},
         store::Store,
     },
 };
@@ -79,7 +79,7 @@ pub struct SecurityEvent {
 
 impl Execution {
     /// `None` for a run that the API did not start.
-    pub fn of(run: &Summary) -> Option<Self> {
+    pub fn of(run: &RunSummary) -> Option<Self> {
         let language = run.start.label.as_ref()?.strip_prefix(LABEL)?.into();
         let end = &run.end;
         let (status, error) = match (run.state, end.status, end.signal) {
@@ -122,7 +122,7 @@ impl Execution {
     }
 }
 
-fn security_events(run: &Summary) -> Vec<SecurityEvent> {
+fn security_events(run: &RunSummary) -> Vec<SecurityEvent> {
     let refusals = run.refused.iter().filter(|refused| !refused.quiet).map(|refused| {
         let port = refused.port.map(|port| format!(":{port}")).unwrap_or_default();
         ("network_refused", format!("{}{port}", refused.host), refused.reason.clone())

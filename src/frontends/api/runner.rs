@@ -27,7 +27,7 @@ use crate::{
     ipc::memfd,
     policy::limits::Limit,
     records::{
-        event::{State, Summary},
+        event::{RunSummary, State},
         new_id,
         store::Store,
     },
@@ -306,7 +306,7 @@ fn read_or_close(pipe: &mut Option<File>, buffer: &mut [u8]) -> io::Result<usize
 }
 
 /// Fills in what a record lacks, after a full disk or the launcher's sudden death.
-fn complete(run: &mut Summary, job: &Job, status: ExitStatus, duration: Duration) {
+fn complete(run: &mut RunSummary, job: &Job, status: ExitStatus, duration: Duration) {
     run.state = State::Ended;
     run.start.id = job.spec.id.clone();
     run.start.label = Some(format!("{LABEL}{}", job.spec.language));

@@ -27,7 +27,7 @@ use crate::{
     policy::{Policy, source::Source},
     records::{
         Record,
-        event::{Event, Guarded},
+        event::{Event, GuardEvent},
     },
     state::Storage,
     sys::dir::Dir,
@@ -105,7 +105,8 @@ impl<'a> Guard<'a> {
     fn move_aside(&mut self, path: &Path, rule: Option<&Source>) {
         let moved = self.quarantine.take(path);
         let moved_to = moved.as_ref().ok().map(|to| to.to_string_lossy().into());
-        self.record.write(Event::Guard(Guarded { path: path.to_string_lossy().into(), moved_to }));
+        self.record
+            .write(Event::Guard(GuardEvent { path: path.to_string_lossy().into(), moved_to }));
         // A failure comes first, so that no number of other files can crowd it out.
         let place = if moved.is_ok() { self.untold.len() } else { 0 };
         self.untold.insert(place, report(path, rule, moved));

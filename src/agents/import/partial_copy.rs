@@ -11,17 +11,17 @@ use crate::{
     text::hex,
 };
 
-/// Staged files lie at the top of the private state, under names that start with this.
+/// Partial copies lie at the top of the private state, under names that start with this.
 const PREFIX: &str = ".seeding-";
 
 /// It is removed when dropped.
-pub struct Staged<'a> {
+pub struct PartialCopy<'a> {
     state: &'a Dir,
     name: String,
     pub file: File,
 }
 
-impl<'a> Staged<'a> {
+impl<'a> PartialCopy<'a> {
     pub fn create(state: &'a Dir, mode: u32) -> io::Result<Self> {
         let name = format!("{PREFIX}{}", hex(&random::<8>()?));
         Ok(Self { state, file: state.create_new(name.as_ref(), mode)?, name })
@@ -42,7 +42,7 @@ impl<'a> Staged<'a> {
     }
 }
 
-impl Drop for Staged<'_> {
+impl Drop for PartialCopy<'_> {
     fn drop(&mut self) {
         // After `put_at` there is nothing to remove.
         self.state.remove(self.name.as_ref()).ok();

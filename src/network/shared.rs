@@ -8,12 +8,12 @@ use std::{
 use tokio::sync::watch;
 
 use super::{
+    event_log::EventLog,
     jail_sockets::{Ends, JailSockets},
-    ledger::Ledger,
     live_policy::LivePolicy,
     names::Names,
     proxy::Proxies,
-    resolver::Resolver,
+    resolver::HostResolver,
     slots::Slots,
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
     sys::lock,
 };
 
-pub struct Gate {
+pub struct Shared {
     pub live_policy: LivePolicy,
     pub broker: Arc<Broker>,
     pub proxies: Proxies,
@@ -31,8 +31,8 @@ pub struct Gate {
     pub names: Mutex<Names>,
     /// The sockets that we have in the jail.
     pub listeners: Mutex<BTreeSet<Socket>>,
-    pub ledger: Arc<Ledger>,
-    pub resolver: Resolver,
+    pub log: Arc<EventLog>,
+    pub resolver: HostResolver,
     /// Counted out at the first use, when the launch has closed its own descriptors.
     pub slots: LazyLock<Slots>,
     pub jail_sockets: OnceLock<Option<JailSockets>>,
@@ -40,7 +40,7 @@ pub struct Gate {
     pub renewing: watch::Sender<()>,
 }
 
-impl Gate {
+impl Shared {
     pub fn policy(&self) -> Arc<Network> {
         self.live_policy.now()
     }

@@ -1,4 +1,4 @@
-//! What the jail's network did: each event for the record, and a bounded digest for the user.
+//! What the jail's network did: each event for the record, and a bounded summary for the user.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,8 +8,8 @@ use std::{
 
 use crate::{
     policy::{
-        hosts::{Host, HostPattern},
-        network::{Refusal, is_never_advised},
+        hosts::{HostPattern, RemoteHost},
+        network::{NetworkRefusal, is_never_advised},
     },
     records::{
         Record,
@@ -23,44 +23,44 @@ use crate::{
 const REMEMBERED: usize = 1000;
 const NAMED: usize = 10;
 
-pub struct Ledger {
+pub struct EventLog {
     record: Arc<Record>,
-    digest: Mutex<Digest>,
+    summary: Mutex<ExitSummary>,
 }
 
 #[derive(Default)]
-struct Digest {
+struct ExitSummary {
     /// By subject: why, and the rule that would allow it.
     refused: BTreeMap<String, (String, Option<HostPattern>)>,
     /// By the limit that was reached: the first subject that it affected.
     limits: BTreeMap<String, String>,
     unreachable: BTreeMap<String, String>,
-    learnt: BTreeSet<HostPattern>,
+    learned: BTreeSet<HostPattern>,
 }
 
-impl Ledger {
+impl EventLog {
     pub fn new(record: Arc<Record>) -> Self {
-        Self { record, digest: Mutex::default() }
+        Self { record, summary: Mutex::default() }
     }
 
-    pub fn connected(&self, host: &Host, port: u16, address: String) {
+    pub fn connected(&self, host: &RemoteHost, port: u16, address: String) {
         self.record.write(Event::Connected { host: host.to_string(), port, address });
     }
 
     /// `port` is unknown when only the name was asked for.
-    pub fn refused(&self, host: &Host, port: Option<u16>, refusal: &Refusal) {
+    pub fn refused(&self, host: &RemoteHost, port: Option<u16>, refusal: &NetworkRefusal) {
         self.note(host, port, refusal.reason(host), refusal.remedy(host, port), refusal.is_quiet());
     }
 
     /// A refusal of what was said to an allowed host, which no network rule lifts.
-    pub fn rejected(&self, host: &Host, port: u16, reason: &str, is_quiet: bool) {
+    pub fn rejected(&self, host: &RemoteHost, port: u16, reason: &str, is_quiet: bool) {
         self.note(host, Some(port), reason.into(), None, is_quiet);
     }
 
     /// A limit on the jail's network was reached. That is said at exit however much else was refused.
-    pub fn over_limit(&self, host: &Host, port: Option<u16>, reason: &str) {
+    pub fn over_limit(&self, host: &RemoteHost, port: Option<u16>, reason: &str) {
         let subject = || host.rule(port).to_string();
-        lock(&self.digest).limits.entry(reason.into()).or_insert_with(subject);
+        lock(&self.summary).limits.entry(reason.into()).or_insert_with(subject);
         let (host, reason) = (host.to_string(), reason.into());
         self.record.write(Event::Refused(Refused {
             host,
@@ -75,13 +75,13 @@ impl Ledger {
         self.record.write(Event::Approved { rules });
     }
 
-    pub fn secret_used(&self, name: &str, host: &Host) {
+    pub fn secret_used(&self, name: &str, host: &RemoteHost) {
         self.record.write(Event::Secret { name: name.into(), host: host.to_string() });
     }
 
     fn note(
         &self,
-        host: &Host,
+        host: &RemoteHost,
         port: Option<u16>,
         reason: String,
         remedy: Option<HostPattern>,
@@ -95,31 +95,31 @@ impl Ledger {
             allow,
             quiet,
         }));
-        let refused = &mut lock(&self.digest).refused;
+        let refused = &mut lock(&self.summary).refused;
         if !quiet && refused.len() < REMEMBERED {
             refused.insert(host.rule(port).to_string(), (reason, remedy));
         }
     }
 
-    pub fn unreachable(&self, host: &Host, port: u16, cause: &str) {
+    pub fn unreachable(&self, host: &RemoteHost, port: u16, cause: &str) {
         self.record.write(Event::Unreachable { host: host.to_string(), port, cause: cause.into() });
-        let unreachable = &mut lock(&self.digest).unreachable;
+        let unreachable = &mut lock(&self.summary).unreachable;
         if unreachable.len() < NAMED {
             unreachable.insert(host.authority(port), cause.into());
         }
     }
 
     /// The run used a host that only learning opened.
-    pub fn learnt(&self, host: &Host, port: u16) {
-        let learnt = &mut lock(&self.digest).learnt;
-        if learnt.len() < REMEMBERED && !is_never_advised(host) {
-            learnt.insert(host.rule(Some(port)));
+    pub fn learned(&self, host: &RemoteHost, port: u16) {
+        let learned = &mut lock(&self.summary).learned;
+        if learned.len() < REMEMBERED && !is_never_advised(host) {
+            learned.insert(host.rule(Some(port)));
         }
     }
 
     /// The refusals, with the options that allow them.
     pub fn refusals(&self) -> Option<String> {
-        let Digest { refused, limits, .. } = &*lock(&self.digest);
+        let ExitSummary { refused, limits, .. } = &*lock(&self.summary);
         let mut text = String::from("the network refused:");
         for (reason, first) in limits {
             write!(text, "\n{first}, and any others past this limit ({reason})").ok()?;
@@ -142,21 +142,21 @@ impl Ledger {
 
     /// The allowed hosts that did not answer. Their clients saw only a reset.
     pub fn failures(&self) -> Option<String> {
-        let unreachable = &lock(&self.digest).unreachable;
+        let unreachable = &lock(&self.summary).unreachable;
         let lines: String =
             unreachable.iter().map(|(host, cause)| format!("\n{host} ({cause})")).collect();
         Some(format!("allowed, but not reached:{lines}")).filter(|_| !lines.is_empty())
     }
 
     /// The rules that the run needed and lacked.
-    pub fn lesson(&self) -> String {
-        let learnt = &lock(&self.digest).learnt;
-        if learnt.is_empty() {
+    pub fn learned_rules(&self) -> String {
+        let learned = &lock(&self.summary).learned;
+        if learned.is_empty() {
             return "this run needed no further network rule".into();
         }
-        let list: Vec<_> = learnt.iter().map(|rule| format!("\"{rule}\"")).collect();
+        let list: Vec<_> = learned.iter().map(|rule| format!("\"{rule}\"")).collect();
         let options: Vec<_> =
-            learnt.iter().map(|rule| format!("--allow {}", quoted(&rule.to_string()))).collect();
+            learned.iter().map(|rule| format!("--allow {}", quoted(&rule.to_string()))).collect();
         format!(
             "this run needed {}\nor, in a configuration file:\n[network]\nallow = [{}]",
             options.join(" "),

@@ -1,4 +1,4 @@
-//! Gathers what the user is told, so that many files with one fate make one notice.
+//! Gathers what the user is told, so that many files with one outcome make one notice.
 
 use std::{collections::BTreeMap, fmt::Display};
 
@@ -8,15 +8,18 @@ pub const CONFLICT: &str = "changed both on the host and in the jail; the jail's
 const MOST_NAMED: usize = 5;
 
 #[derive(Default)]
-pub struct Report(BTreeMap<String, Vec<String>>);
+pub struct Notices(BTreeMap<String, Vec<String>>);
 
-impl Report {
-    pub fn add(&mut self, fate: impl Display, subject: impl Display) {
-        self.0.entry(fate.to_string()).or_default().push(subject.to_string());
+impl Notices {
+    pub fn add(&mut self, outcome: impl Display, subject: impl Display) {
+        self.0.entry(outcome.to_string()).or_default().push(subject.to_string());
     }
 
     pub fn into_notices(self) -> Vec<String> {
-        self.0.into_iter().map(|(fate, subjects)| format!("{fate}: {}", list(&subjects))).collect()
+        self.0
+            .into_iter()
+            .map(|(outcome, subjects)| format!("{outcome}: {}", list(&subjects)))
+            .collect()
     }
 }
 

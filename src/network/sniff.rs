@@ -1,16 +1,16 @@
 //! Tells from a client's first bytes what it speaks, and which server it asks for.
 
-use crate::policy::hosts::Host;
+use crate::policy::hosts::RemoteHost;
 
 /// The most that is read before a connection is classed.
 const MAX_LENGTH: usize = 64 << 10;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Greeting {
+pub enum Protocol {
     /// More bytes are needed.
     Partial,
     /// A TLS ClientHello, with its server name if it has one.
-    Tls(Option<Host>),
+    Tls(Option<RemoteHost>),
     Http,
     Ssh,
     /// Starts like TLS and is not, so that a server might find a name where we found none.
@@ -20,56 +20,56 @@ pub enum Greeting {
 
 /// On a web port whatever might still become HTTP is waited for. Elsewhere only what looks like it
 /// is, as the client may be waiting for an answer to a few bytes.
-pub fn classify(bytes: &[u8], is_web: bool) -> Greeting {
+pub fn classify(bytes: &[u8], is_web: bool) -> Protocol {
     let greeting = match bytes {
-        [] => Greeting::Partial,
-        [22] if is_web => Greeting::Partial,
+        [] => Protocol::Partial,
+        [22] if is_web => Protocol::Partial,
         [22, 3, ..] => tls(bytes),
         [b'S', b'S', b'H', b'-', b'1' | b'2', b'.', ..]
             if !bytes.windows(5).any(|word| word == b"HTTP/") =>
         {
-            Greeting::Ssh
+            Protocol::Ssh
         }
         _ => http(bytes, is_web),
     };
-    if greeting == Greeting::Partial && bytes.len() > MAX_LENGTH {
-        Greeting::Malformed
+    if greeting == Protocol::Partial && bytes.len() > MAX_LENGTH {
+        Protocol::Malformed
     } else {
         greeting
     }
 }
 
-fn http(bytes: &[u8], is_web: bool) -> Greeting {
+fn http(bytes: &[u8], is_web: bool) -> Protocol {
     let method = bytes.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
     match bytes.iter().position(|&byte| byte == b'\n').map(|end| bytes[..end].trim_ascii_end()) {
         Some(line) if line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0") => {
-            Greeting::Http
+            Protocol::Http
         }
-        None if method > 0 && (is_web || bytes[method..].starts_with(b" /")) => Greeting::Partial,
-        _ => Greeting::Other,
+        None if method > 0 && (is_web || bytes[method..].starts_with(b" /")) => Protocol::Partial,
+        _ => Protocol::Other,
     }
 }
 
 /// A ClientHello may be spread over several records.
-fn tls(bytes: &[u8]) -> Greeting {
+fn tls(bytes: &[u8]) -> Protocol {
     let mut records = Reader(bytes);
     let mut handshake = Vec::new();
     loop {
         let Some((header, fragment)) = records.take(3).zip(records.vector(2)) else {
-            return Greeting::Partial;
+            return Protocol::Partial;
         };
         handshake.extend_from_slice(fragment.0);
         if header[0] != 22 || handshake.first() != Some(&1) {
-            return Greeting::Malformed;
+            return Protocol::Malformed;
         }
         if let Some(hello) = Reader(&handshake[1..]).vector(3) {
-            return server_name(hello).map_or(Greeting::Malformed, Greeting::Tls);
+            return server_name(hello).map_or(Protocol::Malformed, Protocol::Tls);
         }
     }
 }
 
 /// `None` if the message is malformed, or names more than one server.
-fn server_name(mut hello: Reader) -> Option<Option<Host>> {
+fn server_name(mut hello: Reader) -> Option<Option<RemoteHost>> {
     hello.take(2 + 32)?; // version and random
     for length_size in [1, 2, 1] {
         hello.vector(length_size)?; // session, cipher suites and compression methods
@@ -136,9 +136,9 @@ mod tests {
 
     #[test]
     fn a_doubtful_server_name_is_not_taken_for_none() {
-        assert_eq!(classify(&hello(&[], 999), true), Greeting::Tls(None));
-        assert_eq!(classify(&hello(&["a.example", "b.example"], 999), true), Greeting::Malformed);
-        assert_eq!(classify(&hello(&["a.example\0b"], 999), true), Greeting::Malformed);
+        assert_eq!(classify(&hello(&[], 999), true), Protocol::Tls(None));
+        assert_eq!(classify(&hello(&["a.example", "b.example"], 999), true), Protocol::Malformed);
+        assert_eq!(classify(&hello(&["a.example\0b"], 999), true), Protocol::Malformed);
     }
 
     #[test]
@@ -146,25 +146,25 @@ mod tests {
         for bytes in
             [&b"PING"[..], b"GET key\r\n", b"\0\0\0\x08\x04\xd2\x16\x2f", b"PRI * HTTP/2.0\r\n"]
         {
-            assert_eq!(classify(bytes, false), Greeting::Other);
+            assert_eq!(classify(bytes, false), Protocol::Other);
         }
-        assert_eq!(classify(b"GET /lo", false), Greeting::Partial);
-        assert_eq!(classify(b"GET / HTTP/1.1\r\n", false), Greeting::Http);
+        assert_eq!(classify(b"GET /lo", false), Protocol::Partial);
+        assert_eq!(classify(b"GET / HTTP/1.1\r\n", false), Protocol::Http);
     }
 
     proptest! {
         #[test]
         fn the_name_is_found_however_the_hello_is_cut(record_size in 1..99usize, cut in 0..70usize) {
             let bytes = hello(&["A.example."], record_size);
-            prop_assert_eq!(classify(&bytes, true), Greeting::Tls("a.example".parse().ok()));
-            prop_assert_eq!(classify(&bytes[..cut], true), Greeting::Partial);
+            prop_assert_eq!(classify(&bytes, true), Protocol::Tls("a.example".parse().ok()));
+            prop_assert_eq!(classify(&bytes[..cut], true), Protocol::Partial);
         }
 
         #[test]
         fn a_damaged_hello_never_passes_for_another_protocol(index in 2..70usize, byte: u8) {
             let mut bytes = hello(&["a.example"], 999);
             bytes[index] = byte;
-            let is_tls = matches!(classify(&bytes, false), Greeting::Tls(_) | Greeting::Partial | Greeting::Malformed);
+            let is_tls = matches!(classify(&bytes, false), Protocol::Tls(_) | Protocol::Partial | Protocol::Malformed);
             prop_assert!(is_tls);
         }
     }

@@ -44,9 +44,9 @@ pub fn identify(metadata: &Metadata) -> Stamp {
 
 /// One seed's paths. Each entry is a stamp, a path and a NUL.
 #[derive(Default)]
-pub struct List(Vec<u8>);
+pub struct WatchList(Vec<u8>);
 
-impl List {
+impl WatchList {
     pub fn push(&mut self, path: &Path, stamp: Stamp) {
         self.0.extend(stamp.to_le_bytes());
         self.0.extend(path.as_os_str().as_bytes());
@@ -73,7 +73,7 @@ impl List {
 /// The lists by seed. The file holds the version and the marker's identity, then each list after
 /// its seed and its length.
 #[derive(Default)]
-pub struct Watches(BTreeMap<u64, List>);
+pub struct Watches(BTreeMap<u64, WatchList>);
 
 impl Watches {
     /// Lists that are missing, damaged or of another version count as changed.
@@ -84,7 +84,10 @@ impl Watches {
             let mut lists = BTreeMap::new();
             while !rest.is_empty() {
                 let (seed, length) = (take_number(&mut rest)?, take_number(&mut rest)?);
-                lists.insert(seed, List(rest.split_off(..usize::try_from(length).ok()?)?.to_vec()));
+                lists.insert(
+                    seed,
+                    WatchList(rest.split_off(..usize::try_from(length).ok()?)?.to_vec()),
+                );
             }
             Some(Self(lists))
         };
@@ -93,7 +96,7 @@ impl Watches {
 
     pub fn save(&self, seeding: &Seeding) -> io::Result<()> {
         let mut content = header(seeding)?;
-        for (seed, List(list)) in &self.0 {
+        for (seed, WatchList(list)) in &self.0 {
             content.extend(seed.to_le_bytes());
             content.extend((list.len() as u64).to_le_bytes());
             content.extend(list);
@@ -109,7 +112,7 @@ impl Watches {
         self.0.retain(|seed, _| seeds.contains(seed));
     }
 
-    pub fn insert(&mut self, seed: u64, list: List) {
+    pub fn insert(&mut self, seed: u64, list: WatchList) {
         self.0.insert(seed, list);
     }
 }
