@@ -122,7 +122,7 @@ impl Document {
     /// Each item of a list, with its source.
     pub fn items<'a, T>(
         &'a self,
-        list: &'a Option<Spanned<super::loose::List<T>>>,
+        list: &'a Option<Spanned<super::lenient::OneOrMany<T>>>,
     ) -> impl Iterator<Item = (&'a T, Source)> {
         let items = list.iter().flat_map(|list| list.get_ref().items(list.span().start));
         items.map(|(item, offset)| (item, self.source_at(offset)))

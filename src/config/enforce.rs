@@ -12,9 +12,9 @@ use crate::{
         files::Access,
         hosts::RemoteHost,
         network::{Effect, Mode, NetworkRefusal},
-        pattern::glob_matches,
         slurm::JobNetwork,
         source::{Authority, Source, Sourced},
+        wildcard::glob_matches,
     },
     text::shown,
 };
@@ -183,7 +183,7 @@ impl Merger<'_> {
     fn enforce_places(
         &self,
         site: &Document,
-        enforce: &super::schema::Enforce,
+        enforce: &super::schema::EnforceTable,
     ) -> Result<(), ConfigError> {
         let real = |path: &Path| self.host.paths.resolve(path).path;
         let places = |key, list| {

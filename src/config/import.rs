@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::policy::{
     hosts::{HostPattern, Hosts},
-    json::set_at,
+    json_pointer::set_at,
     limits::Limit,
 };
 

@@ -198,7 +198,11 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
-    fn add_slurm(&mut self, document: &Document, slurm: &schema::Slurm) -> Result<(), ConfigError> {
+    fn add_slurm(
+        &mut self,
+        document: &Document,
+        slurm: &schema::SlurmTable,
+    ) -> Result<(), ConfigError> {
         for (path, source) in document.items(&slurm.client_paths) {
             let path = self.locate_literal("slurm.client_paths", path, &source)?;
             self.policy.slurm.client_paths.push(path);
@@ -412,9 +416,9 @@ impl<'a> Merger<'a> {
 
 pub(super) fn limits_of(
     document: &Document,
-    table: &schema::Limits,
+    table: &schema::LimitsTable,
 ) -> Result<Limits, ConfigError> {
-    let schema::Limits { memory, cpus, processes, tmp, timeout } = table;
+    let schema::LimitsTable { memory, cpus, processes, tmp, timeout } = table;
     let all = [
         (Limit::Memory, memory),
         (Limit::Cpus, cpus),

@@ -7,7 +7,7 @@ mod enforce;
 pub mod error;
 pub mod import;
 pub mod job;
-mod loose;
+mod lenient;
 mod merge;
 pub mod options;
 mod paths;

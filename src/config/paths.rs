@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{
     document::Document,
     error::ConfigError,
-    loose::TextOr,
+    lenient::TextOr,
     merge::Merger,
     schema::{Grant, Layer, PathTable},
 };

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::loose::{List, TextOr, Word};
+use super::lenient::{OneOrMany, Scalar, TextOr};
 use crate::policy::{
-    Backend, Layer as KernelLayer,
+    Backend, KernelLayer,
     agent::{Approvals, StateScope},
     credentials::Login,
     files::Home,
@@ -17,63 +17,63 @@ use crate::policy::{
     slurm::{JobNetwork, SlurmScope},
 };
 
-type Scalar<T> = Option<Spanned<T>>;
-pub type Items<T> = Option<Spanned<List<T>>>;
+type Single<T> = Option<Spanned<T>>;
+pub type Items<T> = Option<Spanned<OneOrMany<T>>>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Layer {
     #[schemars(with = "i64")]
-    pub version: Scalar<i64>,
+    pub version: Single<i64>,
     pub description: Option<String>,
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub extends: Items<String>,
     /// Where private homes and records are kept.
     #[schemars(with = "String")]
-    pub state_dir: Scalar<String>,
+    pub state_dir: Single<String>,
     #[schemars(with = "Backend")]
-    pub backend: Scalar<Backend>,
-    pub files: Files,
-    pub env: Env,
-    pub network: Network,
-    #[schemars(with = "BTreeMap<String, List<String>>")]
+    pub backend: Single<Backend>,
+    pub files: FilesTable,
+    pub env: EnvTable,
+    pub network: NetworkTable,
+    #[schemars(with = "BTreeMap<String, OneOrMany<String>>")]
     pub presets: BTreeMap<String, Items<String>>,
-    #[schemars(with = "BTreeMap<String, Secret>")]
-    pub secrets: BTreeMap<String, Spanned<Secret>>,
-    pub git: Git,
-    pub syscalls: Syscalls,
+    #[schemars(with = "BTreeMap<String, SecretTable>")]
+    pub secrets: BTreeMap<String, Spanned<SecretTable>>,
+    pub git: GitTable,
+    pub syscalls: SyscallsTable,
     /// How much of the machine a jail may use.
-    pub limits: Limits,
-    pub slurm: Slurm,
-    pub agent: Agent,
+    pub limits: LimitsTable,
+    pub slurm: SlurmTable,
+    pub agent: AgentTable,
     /// In the user's file: settings for the projects at or below a path.
     #[schemars(with = "BTreeMap<String, Layer>")]
     pub projects: BTreeMap<String, Spanned<Layer>>,
     /// In the site's file: what no later layer can lift.
-    #[schemars(with = "Enforce")]
-    pub enforce: Scalar<Enforce>,
+    #[schemars(with = "EnforceTable")]
+    pub enforce: Single<EnforceTable>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Files {
-    #[schemars(with = "List<TextOr<Grant>>")]
+pub struct FilesTable {
+    #[schemars(with = "OneOrMany<TextOr<Grant>>")]
     pub read: Items<TextOr<Grant>>,
-    #[schemars(with = "List<TextOr<Grant>>")]
+    #[schemars(with = "OneOrMany<TextOr<Grant>>")]
     pub write: Items<TextOr<Grant>>,
-    #[schemars(with = "List<TextOr<PathTable>>")]
+    #[schemars(with = "OneOrMany<TextOr<PathTable>>")]
     pub hide: Items<TextOr<PathTable>>,
-    #[schemars(with = "List<TextOr<PathTable>>")]
+    #[schemars(with = "OneOrMany<TextOr<PathTable>>")]
     pub protect: Items<TextOr<PathTable>>,
-    #[schemars(with = "List<TextOr<PathTable>>")]
+    #[schemars(with = "OneOrMany<TextOr<PathTable>>")]
     pub sockets: Items<TextOr<PathTable>>,
-    #[schemars(with = "List<TextOr<PathTable>>")]
+    #[schemars(with = "OneOrMany<TextOr<PathTable>>")]
     pub devices: Items<TextOr<PathTable>>,
     #[schemars(with = "Home")]
-    pub home: Scalar<Home>,
+    pub home: Single<Home>,
     /// Whether the host's GPUs are shown.
     #[schemars(with = "bool")]
-    pub gpus: Scalar<bool>,
+    pub gpus: Single<bool>,
 }
 
 /// A path rule in its long form. `hide` and `protect` also take a pattern.
@@ -99,46 +99,46 @@ pub struct Grant {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Env {
-    #[schemars(with = "List<String>")]
+pub struct EnvTable {
+    #[schemars(with = "OneOrMany<String>")]
     pub pass: Items<String>,
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub block: Items<String>,
-    #[schemars(with = "BTreeMap<String, Word>")]
-    pub set: BTreeMap<String, Spanned<Word>>,
+    #[schemars(with = "BTreeMap<String, Scalar>")]
+    pub set: BTreeMap<String, Spanned<Scalar>>,
     #[schemars(with = "bool")]
-    pub clean: Scalar<bool>,
+    pub clean: Single<bool>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Network {
+pub struct NetworkTable {
     #[schemars(with = "Mode")]
-    pub mode: Scalar<Mode>,
-    #[schemars(with = "List<String>")]
+    pub mode: Single<Mode>,
+    #[schemars(with = "OneOrMany<String>")]
     pub allow: Items<String>,
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub deny: Items<String>,
-    #[schemars(with = "List<Word>")]
-    pub publish: Items<Word>,
-    #[schemars(with = "List<Word>")]
-    pub host_ports: Items<Word>,
+    #[schemars(with = "OneOrMany<Scalar>")]
+    pub publish: Items<Scalar>,
+    #[schemars(with = "OneOrMany<Scalar>")]
+    pub host_ports: Items<Scalar>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Secret {
-    #[schemars(with = "List<String>")]
+pub struct SecretTable {
+    #[schemars(with = "OneOrMany<String>")]
     pub hosts: Items<String>,
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub variable: Items<String>,
     #[schemars(with = "String")]
-    pub file: Scalar<String>,
-    #[schemars(with = "List<String>")]
-    pub command: Scalar<List<String>>,
-    #[schemars(with = "List<String>")]
+    pub file: Single<String>,
+    #[schemars(with = "OneOrMany<String>")]
+    pub command: Single<OneOrMany<String>>,
+    #[schemars(with = "OneOrMany<String>")]
     pub base_url: Items<String>,
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub headers: Items<String>,
     pub exclusive: Option<bool>,
     pub optional: Option<bool>,
@@ -146,27 +146,27 @@ pub struct Secret {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Git {
+pub struct GitTable {
     /// Pairs of a key and a value, for git inside the jail.
     pub settings: Vec<(String, String)>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Syscalls {
+pub struct SyscallsTable {
     /// "default", "strict", or a file in Docker's seccomp format.
     #[schemars(with = "String")]
-    pub filter: Scalar<String>,
+    pub filter: Single<String>,
     #[schemars(with = "bool")]
-    pub nested: Scalar<bool>,
+    pub nested: Single<bool>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Agent {
+pub struct AgentTable {
     pub commands: Vec<String>,
     #[schemars(with = "StateScope")]
-    pub state: Scalar<StateScope>,
+    pub state: Single<StateScope>,
     pub host_state: Vec<String>,
     pub directories: Vec<String>,
     pub links: BTreeMap<String, String>,
@@ -182,77 +182,77 @@ pub struct Agent {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    #[schemars(with = "Word")]
-    pub memory: Scalar<Word>,
-    #[schemars(with = "Word")]
-    pub cpus: Scalar<Word>,
-    #[schemars(with = "Word")]
-    pub processes: Scalar<Word>,
-    #[schemars(with = "Word")]
-    pub tmp: Scalar<Word>,
-    #[schemars(with = "Word")]
-    pub timeout: Scalar<Word>,
+pub struct LimitsTable {
+    #[schemars(with = "Scalar")]
+    pub memory: Single<Scalar>,
+    #[schemars(with = "Scalar")]
+    pub cpus: Single<Scalar>,
+    #[schemars(with = "Scalar")]
+    pub processes: Single<Scalar>,
+    #[schemars(with = "Scalar")]
+    pub tmp: Single<Scalar>,
+    #[schemars(with = "Scalar")]
+    pub timeout: Single<Scalar>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Slurm {
+pub struct SlurmTable {
     #[schemars(with = "bool")]
-    pub enabled: Scalar<bool>,
+    pub enabled: Single<bool>,
     #[schemars(with = "SlurmScope")]
-    pub scope: Scalar<SlurmScope>,
+    pub scope: Single<SlurmScope>,
     #[schemars(with = "JobNetwork")]
-    pub job_network: Scalar<JobNetwork>,
+    pub job_network: Single<JobNetwork>,
     /// In the site's file: further options, such as SPANK's. A final `=` means that one takes a value.
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub options: Items<String>,
     /// What Slurm's own commands need to read beside the system's directories.
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub client_paths: Items<String>,
     /// In the site's file: the path of agent-sandbox on every node.
     #[schemars(with = "String")]
-    pub binary: Scalar<String>,
+    pub binary: Single<String>,
     /// Your own addresses, which `--mail-user` may name.
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub mail: Items<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Enforce {
-    #[schemars(with = "List<TextOr<PathTable>>")]
+pub struct EnforceTable {
+    #[schemars(with = "OneOrMany<TextOr<PathTable>>")]
     pub hide: Items<TextOr<PathTable>>,
     /// Never writable.
-    #[schemars(with = "List<TextOr<PathTable>>")]
+    #[schemars(with = "OneOrMany<TextOr<PathTable>>")]
     pub protect: Items<TextOr<PathTable>>,
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub block: Items<String>,
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub deny: Items<String>,
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub deny_devices: Items<String>,
     /// The only sockets that may be granted.
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub sockets: Items<String>,
-    #[schemars(with = "List<String>")]
+    #[schemars(with = "OneOrMany<String>")]
     pub project_parents: Items<String>,
     /// The loosest mode.
     #[schemars(with = "Mode")]
-    pub network: Scalar<Mode>,
+    pub network: Single<Mode>,
     #[schemars(with = "JobNetwork")]
-    pub job_network: Scalar<JobNetwork>,
+    pub job_network: Single<JobNetwork>,
     #[schemars(with = "SlurmScope")]
-    pub slurm_scope: Scalar<SlurmScope>,
+    pub slurm_scope: Single<SlurmScope>,
     #[schemars(with = "bool")]
-    pub nested: Scalar<bool>,
+    pub nested: Single<bool>,
     #[schemars(with = "bool")]
-    pub learn: Scalar<bool>,
+    pub learn: Single<bool>,
     #[schemars(with = "Backend")]
-    pub backend: Scalar<Backend>,
+    pub backend: Single<Backend>,
     /// Ceilings, which are the defaults too.
-    pub limits: Limits,
-    #[schemars(with = "List<KernelLayer>")]
+    pub limits: LimitsTable,
+    #[schemars(with = "OneOrMany<KernelLayer>")]
     pub require: Items<KernelLayer>,
     pub syslog: bool,
 }

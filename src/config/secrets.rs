@@ -3,7 +3,7 @@
 use super::{
     document::Document,
     error::ConfigError,
-    loose::List,
+    lenient::OneOrMany,
     merge::{Merger, check_variable_name},
     schema::Layer,
 };
@@ -40,7 +40,7 @@ impl Merger<'_> {
                 ..FileRule::new(Access::Hide, file, source.clone())
             }));
             let command = match table.command.as_ref().map(|command| command.get_ref()) {
-                Some(List::One(line)) => vec!["sh".into(), "-c".into(), line.clone()],
+                Some(OneOrMany::One(line)) => vec!["sh".into(), "-c".into(), line.clone()],
                 _ => words(&table.command).collect(),
             };
 

@@ -10,8 +10,8 @@ use crate::{
     policy::{
         expand::expand,
         hosts::{HostPattern, Hosts},
-        pattern::matches_any,
         secrets::{is_secret_name, is_secret_value},
+        wildcard::matches_any,
     },
     sys::read::read_text,
 };

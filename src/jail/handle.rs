@@ -17,7 +17,7 @@ use super::{
     namespaces,
     network::SocketMaker,
     spec::JailSpec,
-    spec::namespaces::Outline,
+    spec::namespaces::NamespaceSpec,
 };
 use crate::{
     ipc::channel::Channel,
@@ -50,7 +50,7 @@ impl Jail {
     ) -> Result<(Self, SocketMaker), StepError> {
         let (channel, supervisor) = Channel::pair().step("connect to the jail")?;
         let (maker, sockets) = Channel::pair().step("connect to the jail")?;
-        let Outline { has_namespaces, ref identity, .. } = *config.outline;
+        let NamespaceSpec { has_namespaces, ref identity, .. } = *config.namespaces;
         // Init makes the other namespaces, which are slow, while we plan.
         let mut flags = CloneFlags::empty();
         flags.set(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, has_namespaces);

@@ -60,7 +60,7 @@ impl Init<'_> {
         self.release_all_but(&[&[0, 1, 2], self.config.keep_fds].concat())?;
         erase_environment().step("erase the caller's variables")?;
         Inherited::take_over().step("block signals")?;
-        let plan = if self.config.outline.has_namespaces {
+        let plan = if self.config.namespaces.has_namespaces {
             self.build()?
         } else {
             self.stand_in_for_pid_1()?
@@ -79,15 +79,15 @@ impl Init<'_> {
 
     /// The steps that need no plan, which run while the supervisor plans. Returns the sockets.
     fn prepare_namespaces(&self) -> Result<Vec<io::Result<OwnedFd>>, StepError> {
-        let InitConfig { outline, sockets, .. } = self.config;
-        if !outline.identity.by_root {
-            identity::map("self", &outline.identity)
+        let InitConfig { namespaces, sockets, .. } = self.config;
+        if !namespaces.identity.by_root {
+            identity::map("self", &namespaces.identity)
                 .step_of(UsesCapabilities, "map the user into the jail")?;
         }
         enter(CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)?;
-        if outline.has_own_network {
+        if namespaces.has_own_network {
             enter(CloneFlags::CLONE_NEWNET)?;
-            network::configure(outline.network)
+            network::configure(namespaces.network)
                 .step_of(UsesCapabilities, "set up the jail's network")?;
         }
         identity::empty_bounding_set().step("drop capabilities")?;
@@ -100,7 +100,7 @@ impl Init<'_> {
 
     /// The namespaces' part of the set-up.
     fn build(&self) -> Result<JailSpec<'static>, StepError> {
-        let (outline, supervisor) = (self.config.outline, &self.supervisor);
+        let (namespaces, supervisor) = (self.config.namespaces, &self.supervisor);
         let prepared = self.prepare_namespaces();
         // A failure is reported only after the plan arrives. If init ended sooner, root would fail to write
         // its id maps, and that error would hide the cause.
@@ -112,7 +112,7 @@ impl Init<'_> {
         // Before root becomes the project's owner, who may not reach every source. After the id mapping,
         // without which root cannot enter that owner's private directories.
         let sources = mounts::open_sources(&plan.view)?;
-        identity::assume(&outline.identity).step("become the project's owner")?;
+        identity::assume(&namespaces.identity).step("become the project's owner")?;
         // Keeps the command out of init's memory and descriptors. Writing the id maps needed that access.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;
         for socket in sockets {
@@ -148,7 +148,7 @@ impl Init<'_> {
         // Init keeps what it needs to listen on low ports and to put mounts back. These capabilities count
         // only in the jail's own namespaces.
         let mut kept = CapsHashSet::new();
-        if config.outline.has_namespaces {
+        if config.namespaces.has_namespaces {
             kept.insert(Capability::CAP_NET_BIND_SERVICE);
             if plan.view.covers().next().is_some() {
                 kept.insert(Capability::CAP_SYS_ADMIN);

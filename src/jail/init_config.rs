@@ -8,13 +8,13 @@ use super::{
     error::{Step, StepError},
     network::Socket,
     pty,
-    spec::namespaces::Outline,
+    spec::namespaces::NamespaceSpec,
 };
 use crate::sys::{process::set_soft_limit, signals::Inherited};
 
 /// What init starts with. The plan follows.
 pub struct InitConfig<'a> {
-    pub outline: &'a Outline,
+    pub namespaces: &'a NamespaceSpec,
     /// Made in the jail's network before the command starts.
     pub sockets: Vec<Socket>,
     pub terminal: Option<pty::Wanted>,
@@ -27,7 +27,7 @@ pub struct InitConfig<'a> {
 }
 
 impl<'a> InitConfig<'a> {
-    pub fn new(outline: &'a Outline) -> Result<Self, StepError> {
+    pub fn new(namespaces: &'a NamespaceSpec) -> Result<Self, StepError> {
         // Each grant and each connection takes descriptors.
         let open_files = getrlimit(Resource::Nofile);
         set_soft_limit(None, Resource::Nofile, open_files.maximum);
@@ -36,7 +36,7 @@ impl<'a> InitConfig<'a> {
             Inherited::take_over().and_then(|signals| signals.unblock().map(|()| signals));
         let (sockets, terminal, keep_fds, cgroup) = Default::default();
         Ok(Self {
-            outline,
+            namespaces,
             sockets,
             terminal,
             keep_fds,

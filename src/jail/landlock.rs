@@ -16,7 +16,7 @@ use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
 
 use super::{spec::JailSpec, spec::view::Node};
 use crate::{
-    policy::{Layer, files::Access},
+    policy::{KernelLayer, files::Access},
     sys::descriptors::inherited,
 };
 
@@ -25,7 +25,7 @@ const LATEST: ABI = ABI::V10;
 
 /// Ports are left alone: the network namespace decides on those, and inside it any may be used.
 pub fn apply(plan: &JailSpec, keep_fds: &[RawFd]) -> io::Result<()> {
-    if !plan.kernel.has_file_rules && !plan.kernel.has(Layer::LandlockScopes) {
+    if !plan.kernel.has_file_rules && !plan.kernel.has(KernelLayer::LandlockScopes) {
         return Ok(());
     }
     let mut ruleset =
@@ -75,7 +75,7 @@ fn allow_view(ruleset: &mut RulesetCreated, plan: &JailSpec) -> io::Result<()> {
             _ => BitFlags::empty(),
         };
         // Where the view is mounted, all that is in it may be read.
-        if if plan.kernel.has(Layer::Namespaces) {
+        if if plan.kernel.has(KernelLayer::Namespaces) {
             path == Path::new("/")
         } else {
             matches!(node, Node::Host { .. })

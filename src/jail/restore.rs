@@ -14,13 +14,13 @@ use super::{
     spec::view::{Node, View},
 };
 use crate::{
-    policy::{Layer, files::Access},
+    policy::{KernelLayer, files::Access},
     sys::dir::{Dir, relative},
 };
 
 pub fn restore(plan: &JailSpec) -> io::Result<()> {
     let view = &plan.view;
-    if !plan.kernel.has(Layer::Namespaces) {
+    if !plan.kernel.has(KernelLayer::Namespaces) {
         return Ok(());
     }
     // The file may be replaced once more between two steps.

@@ -5,7 +5,7 @@ use std::{fs, io, time::Duration};
 
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
-use super::spec::{limits::Limits, view::OWN_DIR};
+use super::spec::{limits::LimitSpec, view::OWN_DIR};
 use crate::{
     policy::limits::Limit,
     sys::{
@@ -17,7 +17,7 @@ use crate::{
 pub const INTERVAL: Duration = Duration::from_millis(20);
 
 /// A limit that is reached, and whether it is exceeded too.
-pub fn check(limits: &Limits) -> Option<(Limit, bool)> {
+pub fn check(limits: &LimitSpec) -> Option<(Limit, bool)> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids: Vec<u32> = entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())

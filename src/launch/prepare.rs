@@ -7,7 +7,7 @@ use rustix::fs::{FileType, fstat};
 use super::request::RunRequest;
 use crate::{
     host::{Host, project::Project, taint::Taint},
-    jail::spec::namespaces::Outline,
+    jail::spec::namespaces::NamespaceSpec,
     network,
     plan::{Plan, PlanRequest},
     policy::{Policy, limits::Limit},
@@ -40,7 +40,7 @@ pub(super) struct Inputs<'a> {
     pub project: &'a Project,
     pub request: &'a RunRequest<'a>,
     pub taint: &'a Taint<'a>,
-    pub outline: &'a Outline,
+    pub namespaces: &'a NamespaceSpec,
     /// The limits that a cgroup holds.
     pub in_cgroup: &'a [Limit],
     pub id: &'a str,
@@ -57,20 +57,32 @@ pub fn preview(
 ) -> Result<Prepared, Box<dyn Error>> {
     check_descriptors(request.keep_fds)?;
     let taint = &Taint::new(host, policy, &project.path);
-    let outline = &Outline::new(host, policy, project)?;
+    let namespaces = &NamespaceSpec::new(host, policy, project)?;
     let in_cgroup = &cgroup::would_hold(host, taint, &policy.limits);
     let (id, is_preview) = ("RUN", true);
-    prepare(&Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview })
+    prepare(&Inputs {
+        host,
+        policy,
+        project,
+        request,
+        taint,
+        namespaces,
+        in_cgroup,
+        id,
+        is_preview,
+    })
 }
 
 pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
-    let &Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview } =
+    let &Inputs { host, policy, project, request, taint, namespaces, in_cgroup, id, is_preview } =
         inputs;
     let command = request.command;
-    let network = network::PreparedNetwork::new(policy, outline.has_own_network, &host.variables)?;
-    let (broker, stand_ins) = Broker::load(host, policy, taint, command, is_preview)?;
-    let (overrides, stand_ins) = (&request.overrides, &stand_ins);
-    let to_plan = PlanRequest { id, outline, taint, command, overrides, stand_ins, in_cgroup };
+    let network =
+        network::PreparedNetwork::new(policy, namespaces.has_own_network, &host.variables)?;
+    let (broker, placeholders) = Broker::load(host, policy, taint, command, is_preview)?;
+    let (overrides, placeholders) = (&request.overrides, &placeholders);
+    let to_plan =
+        PlanRequest { id, namespaces, taint, command, overrides, placeholders, in_cgroup };
     let plan = Plan::new(host, policy, project, &to_plan)?;
     Ok(Prepared { network, broker, plan })
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     host::{Host, project::Project, taint::Taint},
-    jail::{InitConfig, Jail, spec::namespaces::Outline},
+    jail::{InitConfig, Jail, spec::namespaces::NamespaceSpec},
     network,
     policy::Policy,
     records,
@@ -25,14 +25,14 @@ pub fn run(
     request: &RunRequest,
 ) -> Result<End, Box<dyn Error>> {
     check_descriptors(request.keep_fds)?;
-    let outline = &Outline::new(&host, policy, project)?;
+    let namespaces = &NamespaceSpec::new(&host, policy, project)?;
     // Before the fork, while this is the only process that has to move into a systemd scope.
     let cgroup = Cgroup::make(&host, &Taint::new(&host, policy, &project.path), &policy.limits);
     let terminal = Terminal::find();
 
     // Init is forked before any secret is fetched. It makes the namespaces while we plan.
-    let mut config = InitConfig::new(outline)?;
-    config.sockets = network::sockets_needed(&policy.network, outline.has_own_network);
+    let mut config = InitConfig::new(namespaces)?;
+    config.sockets = network::sockets_needed(&policy.network, namespaces.has_own_network);
     config.terminal = terminal.as_ref().map(Terminal::wanted);
     config.keep_fds = request.keep_fds;
     config.cgroup = cgroup.as_ref().map(Cgroup::procs_file);
@@ -45,7 +45,7 @@ pub fn run(
     let id = &request.id.clone().map_or_else(records::new_id, Ok)?;
     let is_preview = false;
     let inputs =
-        Inputs { host, policy, project, request, taint, outline, in_cgroup, id, is_preview };
+        Inputs { host, policy, project, request, taint, namespaces, in_cgroup, id, is_preview };
     let Prepared { network, broker, plan } = prepare(&inputs)?;
     let network = network.listen()?;
 

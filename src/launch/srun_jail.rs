@@ -5,7 +5,9 @@ use std::error::Error;
 
 use crate::{
     host::Host,
-    jail::{InitConfig, Jail, messages::ToInit, network::SocketMaker, spec::namespaces::Outline},
+    jail::{
+        InitConfig, Jail, messages::ToInit, network::SocketMaker, spec::namespaces::NamespaceSpec,
+    },
     plan::Plan,
     policy::expand::Variables,
     slurm::payload::context::JobContext,
@@ -18,11 +20,11 @@ pub fn start_srun(
     environment: Variables,
 ) -> Result<(Jail, SocketMaker), Box<dyn Error>> {
     let host = Host::observe()?;
-    let outline = &Outline::for_srun(&host);
+    let namespaces = &NamespaceSpec::for_srun(&host);
     let JobContext { policy, clients, .. } = context;
     // The plan comes first, so that the jail has any automount that planning triggers.
-    let plan = Plan::for_srun(&host, outline, policy, clients, arguments, environment)?;
-    let (jail, sockets) = Jail::start(&InitConfig::new(outline)?, || ())?;
+    let plan = Plan::for_srun(&host, namespaces, policy, clients, arguments, environment)?;
+    let (jail, sockets) = Jail::start(&InitConfig::new(namespaces)?, || ())?;
     jail.send_spec(&plan.jail_spec())?;
     jail.order(&ToInit::Proceed);
     Ok((jail, sockets))

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::placeholders::StandIns;
+use super::placeholders::Placeholders;
 use crate::{
     host::{Host, project::Project, taint::Taint},
     jail::spec::namespaces::Identity,
@@ -21,7 +21,7 @@ pub struct Context<'a> {
     pub identity: &'a Identity,
     pub storage: &'a Storage,
     pub taint: &'a Taint<'a>,
-    pub stand_ins: &'a StandIns,
+    pub placeholders: &'a Placeholders,
     /// The home's real path.
     pub home: PathBuf,
 }

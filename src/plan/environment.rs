@@ -18,8 +18,11 @@ pub const MPI_INTERFACE: &str = "OMPI_MCA_oob_tcp_if_include";
 pub(super) fn inherit(context: &Context) -> Variables {
     let (env, judge) = (&context.policy.env, context.policy.env.judge());
     let mut variables = Variables::new();
-    for (name, value) in
-        context.host.variables.iter().filter(|(name, _)| !context.stand_ins.withheld.contains(name))
+    for (name, value) in context
+        .host
+        .variables
+        .iter()
+        .filter(|(name, _)| !context.placeholders.withheld.contains(name))
     {
         let (bytes, mut value) = (name.as_encoded_bytes(), value.clone());
         // A mirror's address is still of use without its login.
@@ -61,7 +64,7 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
     path.push(variables.get(OsStr::new("PATH")).map_or(DEFAULT_PATH.as_ref(), OsString::as_os_str));
     let mut set =
         |name: &str, value: &dyn AsRef<OsStr>| variables.insert(name.into(), value.into());
-    for (name, value) in &context.stand_ins.variables {
+    for (name, value) in &context.placeholders.variables {
         set(name, value);
     }
     if !context.policy.git.is_empty() {

@@ -6,7 +6,7 @@ use super::{
     context::Context,
     error::PlanError,
     grants::Grants,
-    root,
+    root_user,
     slurm::ranks_dir,
     tools::{devices, toolchains},
 };
@@ -37,7 +37,7 @@ pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grant
         grants.offer(context, rule);
     }
     if context.identity.outside.uid == 0 {
-        root::hide_private_settings(&mut grants.rules)?;
+        root_user::hide_private_settings(&mut grants.rules)?;
     }
     grants.links.extend(project.links.iter().cloned());
     Ok(grants)

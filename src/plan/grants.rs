@@ -76,7 +76,7 @@ impl Grants {
                 quoted(&resolved.path),
             ));
         }
-        if let Some(problem) = misfit(rule.access, &resolved) {
+        if let Some(problem) = wrong_kind(rule.access, &resolved) {
             return refuse(problem.into());
         }
         let is_engine = |path: &Path| {
@@ -112,7 +112,7 @@ impl Grants {
                     && !path.ends_with("bin"))
         };
         if resolved.entry.is_err()
-            || misfit(rule.access, &resolved).is_some()
+            || wrong_kind(rule.access, &resolved).is_some()
             || is_exposing()
             || context.is_hidden_by_user(&rule.path)
             || context.taint.untrusted_link(&resolved).is_some()
@@ -215,7 +215,7 @@ impl Grants {
 }
 
 /// Why this kind of file cannot be granted in this way, if it cannot.
-fn misfit(access: Access, resolved: &Resolved) -> Option<&'static str> {
+fn wrong_kind(access: Access, resolved: &Resolved) -> Option<&'static str> {
     let is_memory = || {
         ["/dev/mem", "/dev/kmem", "/dev/port"].iter().any(|path| resolved.path == Path::new(path))
     };

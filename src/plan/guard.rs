@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::{context::Context, error::PlanError, grants::Grants, settings::Files};
+use super::{context::Context, error::PlanError, grants::Grants, settings_files::SettingsFiles};
 use crate::{
     host::git::pointed_to,
     jail::spec::view::{Node, OWN_DIR, View},
@@ -14,14 +14,14 @@ use crate::{
     },
     sys::read::read_real,
     text::{quoted, shown},
-    workspace::guard::{git_index::Indexes, inputs::Guarded, scan::Scope},
+    workspace::guard::{git_index::Indexes, inputs::GuardedFiles, scan::Scope},
 };
 
 pub(super) fn guard(
     context: &Context,
     grants: &mut Grants,
     hooks_path: Option<PathBuf>,
-) -> Guarded {
+) -> GuardedFiles {
     let host = context.host;
     let writable = || {
         grants
@@ -36,24 +36,24 @@ pub(super) fn guard(
     };
     let scope =
         Scope { roots: writable().filter(is_dir).collect(), hooks_path, home: host.home.clone() };
-    let lifted =
+    let exempt =
         writable().filter(|path| path.parent().is_some_and(|parent| scope.holds(parent))).collect();
     let mut indexes = Indexes::default();
-    let survey =
-        scope.survey(&host.paths, &|_| true, &mut |git_dir, top| indexes.nested(git_dir, top, &[]));
-    let exposed = survey.found.iter().filter(|found| found.is_exposed).map(|found| &found.path);
+    let scan =
+        scope.scan(&host.paths, &|_| true, &mut |git_dir, top| indexes.nested(git_dir, top, &[]));
+    let exposed = scan.found.iter().filter(|found| found.is_exposed).map(|found| &found.path);
     let source = Source::built_in("the guard, as it runs outside");
     for path in exposed {
         grants.rules.add(FileRule::new(Access::Protect, path, source.clone()));
     }
     // Taken out, or the check at exit would blame the jail for them.
-    for file in indexes.unreadable.drain(..).chain(survey.unreadable.iter().cloned()) {
+    for file in indexes.unreadable.drain(..).chain(scan.unreadable.iter().cloned()) {
         grants.warnings.push(format!(
             "{} cannot be parsed, so the hooks and repositories that it names are NOT guarded, and no secret in it is masked; see whether git can read it",
             shown(&file)
         ));
     }
-    Guarded { scope, survey, indexes, lifted, ..Guarded::default() }
+    GuardedFiles { scope, scan, indexes, exempt, ..GuardedFiles::default() }
 }
 
 /// Refuses to go on where a directory's mode may have hidden something that needs a mask or a rule.
@@ -101,10 +101,10 @@ pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
 }
 
 /// Git would prune the repository's other work trees, which it cannot see, so it is shown a stand-in.
-pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &Guarded) {
+pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &GuardedFiles) {
     let stand_in = format!("{OWN_DIR}/outside-the-jail/.git");
     for file in guarded
-        .survey
+        .scan
         .git_dirs
         .iter()
         .filter(|dir| dir.parent().is_some_and(|dir| dir.ends_with("worktrees")))
@@ -122,7 +122,7 @@ pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &Guar
 }
 
 /// Gives the jail its own copy of each guarded file in which an agent saves approvals.
-pub(super) fn copy_approvals(context: &Context, view: &mut View, grants: &Grants) -> Files {
+pub(super) fn copy_approvals(context: &Context, view: &mut View, grants: &Grants) -> SettingsFiles {
     let mut copies = Vec::new();
     for approvals in context.policy.agents.iter().filter_map(|agent| agent.approvals.as_ref()) {
         let path = context.workspace.source.join(&approvals.from);

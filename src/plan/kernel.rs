@@ -3,28 +3,28 @@
 use super::error::PlanError;
 use crate::{
     config::docker_seccomp::compile,
-    jail::spec::{kernel::Kernel, limits::Limits, namespaces::Outline},
-    policy::{Layer, Policy, network::Mode, source::Source},
+    jail::spec::{kernel::Kernel, limits::LimitSpec, namespaces::NamespaceSpec},
+    policy::{KernelLayer, Policy, network::Mode, source::Source},
     sys::kernel::landlock_abi,
 };
 
 impl Kernel {
     pub(super) fn plan(
         policy: &Policy,
-        outline: &Outline,
-        limits: &Limits,
+        namespaces: &NamespaceSpec,
+        limits: &LimitSpec,
     ) -> Result<Self, PlanError> {
         let (abi, backend, is_nested) = (landlock_abi(), policy.backend.value, policy.nested.value);
-        let &Outline { has_namespaces, network, has_own_network, .. } = outline;
+        let &NamespaceSpec { has_namespaces, network, has_own_network, .. } = namespaces;
         // Under file rules ABI 1 refuses renames between directories, and every ABI refuses `mount`.
         let has_file_rules = abi >= 2 && !is_nested;
         let mut kernel =
             Self { backend, abi, has_file_rules, has_own_network, addenda: Vec::new(), is_nested };
         let by_seccomp = network == Mode::None && !has_own_network;
         let are_sockets_open = if has_namespaces {
-            by_seccomp && !kernel.has(Layer::LandlockScopes)
+            by_seccomp && !kernel.has(KernelLayer::LandlockScopes)
         } else {
-            !kernel.has(Layer::LandlockSockets)
+            !kernel.has(KernelLayer::LandlockSockets)
         };
         let ours = [
             (limits.cpus.is_some(), include_str!("../../seccomp/addenda/fixed-cpus.json")),

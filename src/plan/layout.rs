@@ -39,7 +39,7 @@ impl View {
             }
             layout.place(&rules, &grant.path, &at.path);
         }
-        layout.make_room()?;
+        layout.find_mount_points()?;
         layout.split();
         for link in &grants.links {
             let is_free = self.below(&link.path).next().is_none();
@@ -139,8 +139,8 @@ impl Layout<'_> {
     }
 
     /// Finds the nodes that have nothing to be mounted on. We make no mount point on the host.
-    fn make_room(&mut self) -> Result<(), PlanError> {
-        let mut homeless = Vec::new();
+    fn find_mount_points(&mut self) -> Result<(), PlanError> {
+        let mut without_mount_point = Vec::new();
         for (path, node) in self.view.iter() {
             let Some(shown) = self.view.shown_under(path) else { continue };
             let kind = |path: &Path| self.host.paths.entry(path).map(|entry| entry.kind);
@@ -156,10 +156,10 @@ impl Layout<'_> {
                 (_, Ok(kind)) => is_dir == (kind == FileType::Directory),
             };
             if !fits || self.host.paths.entry(&shown.source).is_ok_and(|entry| entry.is_deleted) {
-                homeless.push((path.to_owned(), shown));
+                without_mount_point.push((path.to_owned(), shown));
             }
         }
-        for (path, shown) in homeless {
+        for (path, shown) in without_mount_point {
             match self.view.get(&path) {
                 _ if shown.access != Access::Write => self.split_above(&path),
                 Some(Node::Link(_) | Node::Directory) => self.view.remove(&path),

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::{context::Context, error::PlanError};
 use crate::{
-    jail::spec::limits::Limits,
+    jail::spec::limits::LimitSpec,
     policy::{Backend, limits::Limit},
     sys::cpus,
 };
 
-impl Limits {
+impl LimitSpec {
     pub(super) fn plan(context: &Context, in_cgroup: &[Limit]) -> Result<Self, PlanError> {
         let mut limits = Self { in_cgroup: in_cgroup.into(), ..Self::default() };
         for (&limit, amount) in

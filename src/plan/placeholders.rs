@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use crate::jail::spec::view::Node;
 
 #[derive(Default)]
-pub struct StandIns {
+pub struct Placeholders {
     pub variables: Vec<(String, String)>,
     pub files: Vec<(PathBuf, Node)>,
     /// Variables of the host that hold a secret's value.

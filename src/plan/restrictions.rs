@@ -19,10 +19,12 @@ use crate::{
         path_pattern::PatternRule,
     },
     text::{quoted, shown},
-    workspace::guard::pattern_search::{
-        Area, Exposure, Findings, MAX_ENTRIES, MAX_MATCHES, Unlisted, search,
+    workspace::guard::{
+        pattern_search::{
+            Area, Exposure, MAX_ENTRIES, MAX_MATCHES, SearchResult, Unlisted, search,
+        },
+        rule_check::Restrictions,
     },
-    workspace::guard::restricted::Restrictions,
 };
 
 /// Adds a rule for each path in the jail's view that a pattern matches.
@@ -36,7 +38,7 @@ pub(super) fn add_matches(
     if patterns.is_empty() {
         return Ok(BTreeMap::new());
     }
-    let Findings { matches, followed, unlisted, cut_short } =
+    let SearchResult { matches, followed, unlisted, cut_short } =
         search(&context.host.paths, &exposed(grants, aliases), patterns);
     if let Some(rule) = cut_short.map(|index| &patterns[index]) {
         let problem = format!(

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{context::Context, error::PlanError, result::Plan};
+use super::{context::Context, error::PlanError, finished::Plan};
 use crate::{
     host::Host,
     jail::spec::{
         command::Command,
-        namespaces::Outline,
+        namespaces::NamespaceSpec,
         view::{Node, OWN_DIR, Service, View},
     },
     policy::{Backend, Policy, expand::Variables, files::Access, network::Mode},
@@ -87,7 +87,7 @@ impl Plan {
     /// moved to another path, so that it cannot start itself again.
     pub fn for_srun(
         host: &Host,
-        outline: &Outline,
+        namespaces: &NamespaceSpec,
         policy: &Policy,
         clients: &Path,
         arguments: &[String],
@@ -139,7 +139,7 @@ impl Plan {
         view.put("/tmp", Node::Temporary(0o1777));
         let arguments = [&moved].into_iter().chain(arguments).map(Into::into).collect();
         Self::without_project(
-            outline,
+            namespaces,
             view,
             Command { arguments, environment, directory: "/tmp".into() },
         )

@@ -10,35 +10,33 @@ use super::{
     context::{Context, storage_for},
     dotenv, environment,
     error::PlanError,
+    finished::{Plan, PlanDraft},
     grant_sources,
     grants::Grants,
-    guard,
+    guard, landlock_backend,
     overrides::Overrides,
-    placeholders::StandIns,
-    restrictions,
-    result::{Draft, Plan},
-    root, settings, slurm, system,
+    placeholders::Placeholders,
+    restrictions, root_user, settings_files, slurm, system,
     tools::{git, packages, ssh, toolchains},
-    unmounted,
 };
 use crate::{
     host::{Host, project::Project, taint::Taint},
     jail::spec::{
-        command::Command, kernel::Kernel, limits::Limits, namespaces::Outline, view::View,
+        command::Command, kernel::Kernel, limits::LimitSpec, namespaces::NamespaceSpec, view::View,
     },
     policy::{Policy, limits::Limit},
-    workspace::{Workspace, guard::inputs::Guarded},
+    workspace::{Workspace, guard::inputs::GuardedFiles},
 };
 
 /// What the user asked to run.
 pub struct PlanRequest<'a> {
     pub id: &'a str,
-    pub outline: &'a Outline,
+    pub namespaces: &'a NamespaceSpec,
     pub taint: &'a Taint<'a>,
     /// The program's name, then its arguments. Empty when nothing will run.
     pub command: &'a [OsString],
     pub overrides: &'a Overrides,
-    pub stand_ins: &'a StandIns,
+    pub placeholders: &'a Placeholders,
     /// The limits that a cgroup holds.
     pub in_cgroup: &'a [Limit],
 }
@@ -55,15 +53,15 @@ impl Plan {
             policy,
             project,
             workspace: &Workspace::in_place(&project.path),
-            identity: &request.outline.identity,
+            identity: &request.namespaces.identity,
             storage: &storage_for(host, policy, project),
             taint: request.taint,
-            stand_ins: request.stand_ins,
+            placeholders: request.placeholders,
             home: host.paths.resolve(&host.home).path,
         };
-        let mut draft = Draft::new(&context, request)?;
-        if !request.outline.has_namespaces {
-            unmounted::restate(&mut draft, host, policy, request.id)?;
+        let mut draft = PlanDraft::new(&context, request)?;
+        if !request.namespaces.has_namespaces {
+            landlock_backend::convert(&mut draft, host, policy, request.id)?;
         }
         // Last, so that they have no say in what is mounted.
         request.overrides.apply(&mut draft.command);
@@ -71,16 +69,16 @@ impl Plan {
     }
 }
 
-impl Draft {
+impl PlanDraft {
     /// The plan for a jail with namespaces.
     fn new(context: &Context, request: &PlanRequest) -> Result<Self, PlanError> {
         let &Context { host, policy, identity, .. } = context;
-        let limits = Limits::plan(context, request.in_cgroup)?;
-        let kernel = Kernel::plan(policy, request.outline, &limits)?;
+        let limits = LimitSpec::plan(context, request.in_cgroup)?;
+        let kernel = Kernel::plan(policy, request.namespaces, &limits)?;
 
         // What is granted comes first, as each later step asks the rules about its own paths.
         let mut grants = grant_sources::collect(context, request.command.first().map(Path::new))?;
-        let mut view = system_view(context, &mut grants, request.outline)?;
+        let mut view = system_view(context, &mut grants, request.namespaces)?;
         let slurm = slurm::add(context, &mut view)?;
         let git_dir = git::grant_repository(context, &mut grants);
         let git_settings = git::user_settings(context, &git_dir);
@@ -92,19 +90,12 @@ impl Draft {
         // The rules are complete, so a hidden file gets neither a mask nor a copy.
         guard::keep_work_trees(context, &mut view, &guarded);
         let masked = dotenv::mask_all(context, &mut view, &mut grants);
-        let survey = &guarded.survey;
-        let mut files = git::configure(
-            context,
-            &mut view,
-            &mut grants,
-            &git_dir,
-            survey,
-            git_settings,
-            &masked,
-        );
+        let scan = &guarded.scan;
+        let mut files =
+            git::configure(context, &mut view, &mut grants, &git_dir, scan, git_settings, &masked);
         let mut environment = environment::inherit(context);
         files.extend(packages::settings(context, &mut environment));
-        let mut copies = settings::place(context, &mut view, &grants, files);
+        let mut copies = settings_files::place(context, &mut view, &grants, files);
         copies.extend(guard::copy_approvals(context, &mut view, &grants));
         let scratch = system::add_tmpdir(context, &mut view, &grants.rules, request.id);
         let arguments = agents::add(context, &mut view, &mut environment, request.command)?;
@@ -116,7 +107,7 @@ impl Draft {
         guard::check_modes(context, &grants, &guarded.scope)?;
         guard::note_outer_rules(context, &mut grants);
         if identity.outside.uid == 0 {
-            root::shield_kernel(host, &mut view)?;
+            root_user::shield_kernel(host, &mut view)?;
         }
         Ok(Self {
             workspace: context.workspace.clone(),
@@ -126,7 +117,7 @@ impl Draft {
             storage: context.storage.clone(),
             state_dir: context.taint.state_dir.clone(),
             scratch,
-            network: request.outline.network,
+            network: request.namespaces.network,
             kernel,
             limits,
             made: Vec::new(),
@@ -136,7 +127,7 @@ impl Draft {
             guarded,
             copies,
             warnings: grants.warnings,
-            notices: [&policy.notices[..], &request.stand_ins.notices, &grants.notices].concat(),
+            notices: [&policy.notices[..], &request.placeholders.notices, &grants.notices].concat(),
         })
     }
 }
@@ -145,12 +136,12 @@ impl Draft {
 fn system_view(
     context: &Context,
     grants: &mut Grants,
-    outline: &Outline,
+    namespaces: &NamespaceSpec,
 ) -> Result<View, PlanError> {
     let mut view = system::base_view(context.host);
     system::add_fixed(context, &mut view, grants);
     toolchains::add_caches(context, &mut view, grants);
-    if outline.has_namespaces {
+    if namespaces.has_namespaces {
         system::add_names(context, &mut view, grants);
         ssh::add(context, &mut view);
     } else if let Some(rule) = grants.moved.first() {
@@ -165,12 +156,12 @@ fn restrict(
     context: &Context,
     grants: &mut Grants,
     hooks_path: Option<PathBuf>,
-) -> Result<Guarded, PlanError> {
+) -> Result<GuardedFiles, PlanError> {
     let aliases = grants.aliases()?;
     let followed = restrictions::add_matches(context, grants, &aliases)?;
     let guarded = guard::guard(context, grants, hooks_path);
     // After both, so that what they found is restricted under its other names too.
     grants.restrict_aliases(context, &aliases);
     let (restrictions, missing) = restrictions::for_exit_check(context, grants, &aliases, followed);
-    Ok(Guarded { restrictions, missing, ..guarded })
+    Ok(GuardedFiles { restrictions, missing, ..guarded })
 }

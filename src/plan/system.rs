@@ -62,7 +62,7 @@ pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants)
             Node::Host { source, access: Access::Read },
         );
     }
-    for (path, node) in &context.stand_ins.files {
+    for (path, node) in &context.placeholders.files {
         view.put(path, node.clone());
     }
     if context.policy.network.mode.value == Mode::Host {

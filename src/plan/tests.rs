@@ -6,10 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Overrides, Plan, PlanRequest, StandIns, error::PlanError};
+use super::{Overrides, Placeholders, Plan, PlanRequest, error::PlanError};
 use crate::{
     host::{Host, project::Project, taint::Taint},
-    jail::spec::{namespaces::Outline, view::Node},
+    jail::spec::{namespaces::NamespaceSpec, view::Node},
     policy::{
         Draft,
         expand::Variables,
@@ -68,11 +68,11 @@ impl Scene {
         let policy = &self.policy.clone().finish();
         let request = PlanRequest {
             id: "RUN",
-            outline: &Outline::new(host, policy, project)?,
+            namespaces: &NamespaceSpec::new(host, policy, project)?,
             taint: &Taint::new(host, policy, &project.path),
             command: &["true".into()],
             overrides: &self.overrides,
-            stand_ins: &StandIns::default(),
+            placeholders: &Placeholders::default(),
             in_cgroup: &[],
         };
         Plan::new(host, policy, project, &request)

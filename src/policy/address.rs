@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::pattern::matches_any;
+use super::wildcard::matches_any;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {

@@ -7,9 +7,9 @@ use sha2::{Digest, Sha256};
 
 use super::{
     hosts::{HostPattern, Hosts, RemoteHost},
-    pattern::matches_any,
     secrets::token_prefix,
     source::Source,
+    wildcard::matches_any,
 };
 
 /// A `[secrets.NAME]` table.

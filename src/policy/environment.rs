@@ -5,9 +5,9 @@ use std::{cell::LazyCell, collections::BTreeMap, ffi::OsString};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    pattern::{glob_matches, matches_any},
     secrets::{is_secret_name, is_secret_value},
     source::{Authority, Source, Sourced},
+    wildcard::{glob_matches, matches_any},
 };
 
 include!(concat!(env!("OUT_DIR"), "/variables.rs"));

@@ -8,16 +8,16 @@ pub mod environment;
 pub mod expand;
 pub mod files;
 pub mod hosts;
-pub mod json;
+pub mod json_pointer;
 pub mod limits;
 pub mod network;
 pub mod path_pattern;
-pub mod pattern;
+pub mod path_tree;
 pub mod secrets;
 pub mod seed;
 pub mod slurm;
 pub mod source;
-pub mod tree;
+pub mod wildcard;
 
 use std::{
     ops::Deref,
@@ -156,7 +156,7 @@ pub enum Backend {
 /// A protection of the kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Layer {
+pub enum KernelLayer {
     Namespaces,
     Seccomp,
     #[serde(alias = "landlock")]
@@ -167,7 +167,7 @@ pub enum Layer {
     LandlockSockets,
 }
 
-impl std::fmt::Display for Layer {
+impl std::fmt::Display for KernelLayer {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(out)
     }
@@ -179,7 +179,7 @@ impl std::fmt::Display for Layer {
 pub struct Site {
     /// Patterns for devices that no jail gets.
     pub devices: Vec<Sourced<String>>,
-    pub layers: Vec<Sourced<Layer>>,
+    pub layers: Vec<Sourced<KernelLayer>>,
     pub syslog: bool,
     pub is_offline: bool,
 }

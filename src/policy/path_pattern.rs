@@ -117,7 +117,7 @@ enum Part {
 pub struct Matcher(Vec<Part>);
 
 /// How a position moves on with the next name of a path.
-pub enum Step {
+pub enum Advance {
     /// `**` took the name. A search does not follow a link for this.
     Stay,
     To(usize),
@@ -149,11 +149,11 @@ impl Matcher {
         }
     }
 
-    pub fn steps(&self, position: usize, name: &OsStr) -> impl Iterator<Item = Step> + use<> {
-        let stay = (self.is_recursive(position) && name != ".git").then_some(Step::Stay);
+    pub fn steps(&self, position: usize, name: &OsStr) -> impl Iterator<Item = Advance> + use<> {
+        let stay = (self.is_recursive(position) && name != ".git").then_some(Advance::Stay);
         let advance = self.next_name(position).and_then(|(index, text, glob)| {
             let is_match = text == name || glob.is_some_and(|glob| glob.is_match(name));
-            is_match.then_some(Step::To(index + 1))
+            is_match.then_some(Advance::To(index + 1))
         });
         stay.into_iter().chain(advance)
     }
@@ -167,8 +167,8 @@ impl Matcher {
             }
             let advance = |&position: &usize| {
                 self.steps(position, name).map(move |step| match step {
-                    Step::Stay => position,
-                    Step::To(next) => next,
+                    Advance::Stay => position,
+                    Advance::To(next) => next,
                 })
             };
             positions = positions.iter().flat_map(advance).collect();

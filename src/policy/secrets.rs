@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use super::pattern::matches_any;
+use super::wildcard::matches_any;
 
 include!(concat!(env!("OUT_DIR"), "/secrets.rs"));
 

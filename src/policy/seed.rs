@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::pattern::glob_matches;
+use super::wildcard::glob_matches;
 
 /// One `[[agent.seed]]` table. In every pattern, `*` stands for any run of characters.
 #[derive(Clone, Debug, Hash, Deserialize, Serialize)]

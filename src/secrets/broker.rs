@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     host::{Host, taint::Taint},
-    plan::StandIns,
+    plan::Placeholders,
     policy::{
         Policy,
         credentials::{SecretRule, is_meant_for, placeholder},
@@ -73,7 +73,7 @@ struct Loader<'a> {
     command: &'a [OsString],
     is_dry: bool,
     broker: Broker,
-    stand_ins: StandIns,
+    placeholders: Placeholders,
 }
 
 impl Broker {
@@ -84,9 +84,9 @@ impl Broker {
         taint: &Taint,
         command: &[OsString],
         is_dry: bool,
-    ) -> Result<(Self, StandIns), BrokerError> {
-        let (broker, stand_ins) = Default::default();
-        let mut loader = Loader { host, policy, taint, command, is_dry, broker, stand_ins };
+    ) -> Result<(Self, Placeholders), BrokerError> {
+        let (broker, placeholders) = Default::default();
+        let mut loader = Loader { host, policy, taint, command, is_dry, broker, placeholders };
         for rule in &policy.secrets {
             loader.add_secret(rule).map_err(|problem| BrokerError::Secret {
                 rule: rule.source.clone(),
@@ -96,7 +96,7 @@ impl Broker {
         }
         loader.add_logins();
         loader.add_authority().map_err(BrokerError::Authority)?;
-        Ok((loader.broker, loader.stand_ins))
+        Ok((loader.broker, loader.placeholders))
     }
 
     /// The rules of the keys that are held.
@@ -150,7 +150,7 @@ impl Loader<'_> {
             }
             Treatment::Brokered => {
                 let names = rule.variables.iter().chain([&rule.name]);
-                self.stand_ins.withheld.extend(names.map(OsString::from));
+                self.placeholders.withheld.extend(names.map(OsString::from));
                 let real = sources::fetch(host, taint, rule, is_dry)?;
                 self.withhold(rule, real.as_ref());
                 if let Some(real) = real.filter(|_| !rule.hosts.is_empty()) {
@@ -199,7 +199,7 @@ impl Loader<'_> {
                     .rule_for(name.as_encoded_bytes())
                     .is_none_or(|own| own.source.is_built_in())
             {
-                self.stand_ins.withheld.push(name.clone());
+                self.placeholders.withheld.push(name.clone());
             }
         }
         self.broker.withheld.extend(values);
@@ -225,12 +225,12 @@ impl Loader<'_> {
             if !rule.source.is_built_in() {
                 return Err(problem);
             }
-            self.stand_ins.notices.push(format!("{name} is left out: {problem}"));
+            self.placeholders.notices.push(format!("{name} is left out: {problem}"));
             return Ok(());
         }
         self.check_command_line(rule, &real)?;
         let placeholder = real.placeholder(&rule.name);
-        self.stand_ins.variables.push((rule.name.clone(), placeholder.clone()));
+        self.placeholders.variables.push((rule.name.clone(), placeholder.clone()));
         self.broker.keys.push(Key { rule: rule.clone(), real, placeholder });
         Ok(())
     }
@@ -241,7 +241,7 @@ impl Loader<'_> {
                 continue;
             };
             if self.policy.network.mode.value == Mode::Host {
-                self.stand_ins.notices.push(format!(
+                self.placeholders.notices.push(format!(
                     "your {} login cannot be used with the host's network; log in inside",
                     agent.name
                 ));
@@ -260,7 +260,7 @@ impl Loader<'_> {
         if hosts.peek().is_some() {
             let authority = CertificateAuthority::new(hosts)?;
             broker.ca_bundles = CaBundles::find(self.host, self.taint);
-            broker.ca_bundles.extend_with(&authority.certificate, &mut self.stand_ins);
+            broker.ca_bundles.extend_with(&authority.certificate, &mut self.placeholders);
             broker.authority = Some(authority);
         }
         Ok(())

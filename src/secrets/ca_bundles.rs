@@ -14,7 +14,7 @@ use crate::{
         taint::{Taint, TrustedPath},
     },
     jail::spec::view::{Node, OWN_DIR},
-    plan::StandIns,
+    plan::Placeholders,
     sys::read::paths_in,
 };
 
@@ -42,7 +42,7 @@ impl CaBundles {
     }
 
     /// Gives the jail each of these files with `authority` added, and the variables that name them.
-    pub fn extend_with(&self, authority: &str, stand_ins: &mut StandIns) {
+    pub fn extend_with(&self, authority: &str, placeholders: &mut Placeholders) {
         let extended = |source: &TrustedPath| Node::Extended {
             source: source.to_path_buf(),
             addition: format!("\n{authority}"),
@@ -63,14 +63,16 @@ impl CaBundles {
                     Some(other) => extended(other),
                     None => Node::Generated(authority.into()),
                 };
-                stand_ins.files.push((path.clone().into(), node));
+                placeholders.files.push((path.clone().into(), node));
                 made.push((source, path));
                 made.len() - 1
             });
-            stand_ins.variables.push(((*name).into(), made[index].1.clone()));
+            placeholders.variables.push(((*name).into(), made[index].1.clone()));
         }
         // For clients that read no variable, or whose environment was cleared.
-        stand_ins.files.extend(self.system.iter().map(|path| (path.to_path_buf(), extended(path))));
+        placeholders
+            .files
+            .extend(self.system.iter().map(|path| (path.to_path_buf(), extended(path))));
     }
 
     pub fn client_config(&self) -> io::Result<Arc<ClientConfig>> {

@@ -27,7 +27,7 @@ use crate::{
         credentials::{Login, MARK, tag},
         expand::expand,
         hosts::HostPattern,
-        json::set_at,
+        json_pointer::set_at,
         secrets::redact,
         source::Authority,
     },

@@ -1,7 +1,7 @@
 //! What is kept between runs, and where in the state directory.
 
 pub mod fields;
-pub mod points;
+pub mod mount_points;
 pub mod scratch;
 
 use std::path::{Path, PathBuf};

@@ -101,7 +101,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
 
     /// Starts the command, and returns init's last report.
     pub fn until_end(&mut self) -> io::Result<FromInit> {
-        self.watcher.start(Duration::ZERO);
+        self.watcher.start();
         if self.watcher.step(false) {
             // A save from outside may have knocked a mount off before the watch began.
             self.order(ToInit::Restore);
@@ -139,7 +139,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             terminal.register(&mut events, Event::Terminal);
         }
         events.wake_at(self.deadline);
-        events.wake_after(self.watcher.patience());
+        events.wake_after(self.watcher.timeout());
         events.wait()
     }
 
@@ -153,7 +153,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             self.services.guard.remove_redirects();
             self.order(ToInit::Restore);
         }
-        if self.services.guard.is_defied() {
+        if self.services.guard.limit_reached() {
             return Ok(Some(KILLED));
         }
         if events.contains(&Event::Network) {

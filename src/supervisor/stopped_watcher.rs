@@ -87,7 +87,7 @@ fn watch() -> io::Result<()> {
     let init = Channel::<ToInit, FromInit>::from(stdio::stdout().try_clone_to_owned()?);
     let deadline = time_left.map(|left| Instant::now() + left);
     let mut watcher = Watcher::new(watched.into_iter().map(PathBuf::from).collect());
-    watcher.start(Duration::ZERO);
+    watcher.start();
     loop {
         let mut events = Events::new();
         events.on_readable(init.as_fd(), Event::NeedsSupervisor);
@@ -98,7 +98,7 @@ fn watch() -> io::Result<()> {
             events.on_readable(inotify, Event::Project);
         }
         events.wake_at(deadline);
-        events.wake_after(watcher.patience());
+        events.wake_after(watcher.timeout());
         let events = events.wait()?;
         if events.contains(&Event::NeedsSupervisor)
             || deadline.map(time_until) == Some(Duration::ZERO)

@@ -21,7 +21,7 @@ use crate::{
     jail::{Step, StepError, spec::view::Node},
     plan::{Plan, storage_for},
     policy::{Policy, files::Access, source::Source},
-    state::{LAYOUT, points, scratch::Scratch},
+    state::{LAYOUT, mount_points, scratch::Scratch},
     sys::{dir::Dir, read::paths_in},
     text::shown,
     workspace::guard::finish_killed_runs,
@@ -178,7 +178,8 @@ fn claim_points(plan: &Plan, state: &Dir, own: &Dir) -> Option<File> {
     let needed =
         below.filter(|(_, parent)| plan.view.holder(parent).0 == home).map(|(path, _)| path);
     let is_alone = || paths_in(&plan.state_dir.join(plan.storage.duties())).next().is_none();
-    points::claim(own, &state.dir(&plan.storage.home()).ok()?, &needed.collect(), is_alone).ok()
+    mount_points::claim(own, &state.dir(&plan.storage.home()).ok()?, &needed.collect(), is_alone)
+        .ok()
 }
 
 /// A link that a jail left on the way is moved aside, never followed.

@@ -11,7 +11,7 @@ use super::context::{Run, Verbosity};
 use crate::{
     network::event_log::EventLog,
     policy::{files::Home, limits::Limit, network::Mode},
-    state::points::is_bare,
+    state::mount_points::is_bare,
     sys::dir::Dir,
     text::{say, shown},
 };

@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     policy::{
-        pattern::matches_any,
         seed::{Conversations, Layout},
+        wildcard::matches_any,
     },
     sys::read::read_bounded,
 };

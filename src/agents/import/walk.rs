@@ -17,7 +17,7 @@ use super::{
     stamps::{self, Stamp, WatchList},
 };
 use crate::{
-    policy::pattern::matches_any,
+    policy::wildcard::matches_any,
     sys::dir::{Dir, relative},
 };
 

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{policy::pattern::matches_any, sys::read::read_real};
+use crate::{policy::wildcard::matches_any, sys::read::read_real};
 
 /// Each key repeats its section, so a small file could otherwise take any amount of memory.
 const MAX_KEY_BYTES: usize = 16 << 20;

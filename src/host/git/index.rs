@@ -6,7 +6,7 @@ const GITLINK: u32 = 0o160000;
 /// No longer one can be opened. An entry of a few bytes can repeat the path before it.
 const MAX_PATH: usize = 4096;
 
-pub struct Entry<'a> {
+pub struct IndexEntry<'a> {
     pub path: &'a Path,
     pub is_repository: bool,
     /// Git has not seen this version in the work tree, as after it failed to write it.
@@ -14,7 +14,7 @@ pub struct Entry<'a> {
 }
 
 /// Visits each entry of an index of version 2 to 4. `None` if it is malformed.
-pub fn visit(mut rest: &[u8], hash_size: usize, mut each: impl FnMut(Entry)) -> Option<()> {
+pub fn visit(mut rest: &[u8], hash_size: usize, mut each: impl FnMut(IndexEntry)) -> Option<()> {
     let number =
         |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
     let header = rest.split_off(..12).filter(|header| header.starts_with(b"DIRC"))?;
@@ -36,7 +36,7 @@ pub fn visit(mut rest: &[u8], hash_size: usize, mut each: impl FnMut(Entry)) -> 
             return None;
         }
         rest.split_off(..if version == 4 { 1 } else { 8 - (before - rest.len()) % 8 })?;
-        each(Entry {
+        each(IndexEntry {
             path: OsStr::from_bytes(&path).as_ref(),
             is_repository: number(fixed, 24)? & 0o170000 == GITLINK,
             is_unwritten: number(fixed, 8)? == 0,

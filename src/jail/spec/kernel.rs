@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Backend, Layer};
+use crate::policy::{Backend, KernelLayer};
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Kernel {
@@ -17,23 +17,23 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn has(&self, layer: Layer) -> bool {
+    pub fn has(&self, layer: KernelLayer) -> bool {
         match layer {
-            Layer::Namespaces => self.backend == Backend::Namespaces,
-            Layer::Seccomp => true,
-            Layer::LandlockFiles => self.has_file_rules,
-            Layer::LandlockScopes => self.abi >= 6,
-            Layer::LandlockSockets => self.has_file_rules && self.abi >= 9,
+            KernelLayer::Namespaces => self.backend == Backend::Namespaces,
+            KernelLayer::Seccomp => true,
+            KernelLayer::LandlockFiles => self.has_file_rules,
+            KernelLayer::LandlockScopes => self.abi >= 6,
+            KernelLayer::LandlockSockets => self.has_file_rules && self.abi >= 9,
         }
     }
 
     pub fn layer_names(&self) -> Vec<String> {
         let all = [
-            Layer::Namespaces,
-            Layer::Seccomp,
-            Layer::LandlockFiles,
-            Layer::LandlockScopes,
-            Layer::LandlockSockets,
+            KernelLayer::Namespaces,
+            KernelLayer::Seccomp,
+            KernelLayer::LandlockFiles,
+            KernelLayer::LandlockScopes,
+            KernelLayer::LandlockSockets,
         ];
         all.into_iter().filter(|&layer| self.has(layer)).map(|layer| layer.to_string()).collect()
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::policy::limits::Limit;
 
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Limits {
+pub struct LimitSpec {
     pub in_cgroup: Vec<Limit>,
     pub timeout: Option<Duration>,
     pub tmp: Option<u64>,
@@ -17,7 +17,7 @@ pub struct Limits {
     pub cpus: Option<Vec<usize>>,
 }
 
-impl Limits {
+impl LimitSpec {
     pub fn means(&self, limit: Limit) -> &'static str {
         match limit {
             _ if self.in_cgroup.contains(&limit) => "a cgroup",

@@ -1,6 +1,6 @@
 //! What init carries out, as plain data. Planning fills it in.
 //!
-//! Init is forked before there is a plan, with a [`namespaces::Outline`], and gets the
+//! Init is forked before there is a plan, with a [`namespaces::NamespaceSpec`], and gets the
 //! [`JailSpec`] later, as a message.
 
 pub mod command;
@@ -21,14 +21,14 @@ use serde::{Deserialize, Serialize};
 use crate::{ipc::memfd::with_content, policy::Filter};
 use command::Command;
 use kernel::Kernel;
-use limits::Limits;
+use limits::LimitSpec;
 use view::View;
 
 #[derive(Deserialize, Serialize)]
 pub struct JailSpec<'a> {
     pub view: Cow<'a, View>,
     pub kernel: Cow<'a, Kernel>,
-    pub limits: Cow<'a, Limits>,
+    pub limits: Cow<'a, LimitSpec>,
     pub command: Cow<'a, Command>,
     pub filter: Filter,
 }

@@ -2,7 +2,7 @@
 
 use crate::{host::accounts::Account, policy::network::Mode, sys::dir::Owner};
 
-pub struct Outline {
+pub struct NamespaceSpec {
     pub identity: Identity,
     pub has_namespaces: bool,
     pub network: Mode,

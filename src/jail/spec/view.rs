@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::raw_path;
 use crate::{
-    policy::{files::Access, tree::PathTree},
+    policy::{files::Access, path_tree::PathTree},
     text::hex,
 };
 

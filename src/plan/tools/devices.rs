@@ -7,8 +7,8 @@ use crate::{
     policy::{
         files::{Access, FileRule},
         network::Mode,
-        pattern::glob_matches,
         source::Source,
+        wildcard::glob_matches,
     },
     sys::read::paths_in,
 };

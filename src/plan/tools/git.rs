@@ -13,17 +13,17 @@ use crate::{
         packages::without_logins,
     },
     jail::spec::view::{Node, OWN_DIR, View},
-    plan::{context::Context, grants::Grants, settings::Files},
+    plan::{context::Context, grants::Grants, settings_files::SettingsFiles},
     policy::{
         expand::expand,
         files::{Access, FileRule},
-        pattern::glob_matches,
         secrets::is_secret_value,
         source::Source,
+        wildcard::glob_matches,
     },
     sys::read::read_text,
     text::{quoted, shown},
-    workspace::guard::scan::{Kind, Survey},
+    workspace::guard::scan::{Kind, Scan},
 };
 
 include!(concat!(env!("OUT_DIR"), "/git.rs"));
@@ -134,18 +134,16 @@ pub fn configure(
     view: &mut View,
     grants: &mut Grants,
     git_dir: &Path,
-    survey: &Survey,
+    scan: &Scan,
     mut settings: Vec<Setting>,
     masked: &[PathBuf],
-) -> Files {
+) -> SettingsFiles {
     let is_signing = |setting: &Setting| setting.is_among(SIGNING) && setting.is_on();
     let is_protected =
         |path| grants.rules.decide(path).is_some_and(|rule| rule.access == Access::Protect);
-    let mut signs = settings.iter().any(is_signing) && !survey.git_dirs.is_empty();
-    for found in survey
-        .found
-        .iter()
-        .filter(|found| found.kind == Kind::GitConfig && is_protected(&found.path))
+    let mut signs = settings.iter().any(is_signing) && !scan.git_dirs.is_empty();
+    for found in
+        scan.found.iter().filter(|found| found.kind == Kind::GitConfig && is_protected(&found.path))
     {
         let own = config::read(&found.path).unwrap_or_default();
         signs |= own.iter().any(is_signing);
@@ -188,7 +186,7 @@ pub fn configure(
             "git cat-file blob :%f 2>/dev/null || cat",
         ));
     }
-    if settings.is_empty() && survey.git_dirs.is_empty() {
+    if settings.is_empty() && scan.git_dirs.is_empty() {
         return Vec::new();
     }
     view.put(format!("{OWN_DIR}/gitconfig"), Node::Generated(config::write(&own).into()));

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use crate::{
     host::packages::Packages,
-    plan::{context::Context, settings::Files},
+    plan::{context::Context, settings_files::SettingsFiles},
     policy::expand::Variables,
 };
 
 const SHELL_START: &str = include_str!("../../../agent-profiles/shellrc.sh");
 
-pub fn settings(context: &Context, variables: &mut Variables) -> Files {
+pub fn settings(context: &Context, variables: &mut Variables) -> SettingsFiles {
     let Context { host, home, taint, .. } = context;
-    let mut files: Files = Packages::read(host, taint)
+    let mut files: SettingsFiles = Packages::read(host, taint)
         .copies
         .iter()
         .map(|(path, text)| (path.clone(), text.clone().into()))

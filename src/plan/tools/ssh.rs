@@ -8,7 +8,7 @@ use std::{
 use crate::{
     jail::spec::view::{Node, View},
     plan::context::Context,
-    policy::pattern::glob_matches,
+    policy::wildcard::glob_matches,
     sys::read::{paths_in, read_text},
 };
 

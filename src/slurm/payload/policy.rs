@@ -61,14 +61,14 @@ wire_struct! {
     #[serde(default)]
     Site for policy::Site {
         devices: Vec<Sourced<String>>,
-        layers: Vec<Sourced<Layer>>,
+        layers: Vec<Sourced<KernelLayer>>,
         syslog: bool,
         is_offline: bool,
     }
 }
 
 wire_enum! {
-    Layer for policy::Layer {
+    KernelLayer for policy::KernelLayer {
         Namespaces = "namespaces",
         Seccomp = "seccomp",
         LandlockFiles = "landlock-files",

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{inputs::GuardInputs, quarantine::Quarantine};
 use crate::{
-    policy::{Policy, json::set_at},
+    policy::{Policy, json_pointer::set_at},
     sys::{dir::Dir, read::read_real},
     text::{quoted, say},
 };
@@ -23,7 +23,7 @@ pub fn carry_over(
     let carried = policy.agents.iter().find_map(|agent| {
         let approvals = agent.approvals.as_ref().filter(|approvals| inputs.workspace.source.join(&approvals.from) == path)?;
         let mut file: Value = serde_json::from_slice(&read_real(path, 1 << 20).ok()?).ok()?;
-        let given = file.pointer_mut(&approvals.list)?.as_array_mut().map(std::mem::take).filter(|_| is_hollow(&file))?;
+        let given = file.pointer_mut(&approvals.list)?.as_array_mut().map(std::mem::take).filter(|_| is_empty_tree(&file))?;
         let private = state.dir(&inputs.storage.agent(&agent.name)).ok()?.creating_for(inputs.works_for);
         let target = Path::new(approvals.to.relative());
         let mut settings = match private.read(target, 1 << 20) {
@@ -45,9 +45,9 @@ pub fn carry_over(
     carried.is_some()
 }
 
-fn is_hollow(value: &Value) -> bool {
+fn is_empty_tree(value: &Value) -> bool {
     match value {
-        Value::Object(table) => table.values().all(is_hollow),
+        Value::Object(table) => table.values().all(is_empty_tree),
         Value::Array(list) => list.is_empty(),
         _ => false,
     }

@@ -10,8 +10,8 @@ use super::{
     git_index::{Indexes, change_stamp},
     inputs::GuardInputs,
     pattern_search::Exposure,
-    restricted::Restrictions,
-    scan::{Found, Kind, Scope, Survey, hooks_in},
+    rule_check::Restrictions,
+    scan::{Found, Kind, Scan, Scope, hooks_in},
 };
 use crate::{
     host::{
@@ -27,10 +27,10 @@ pub struct Baseline {
     pub files: BTreeSet<PathBuf>,
     /// Each link's path and its text.
     pub links: BTreeMap<PathBuf, PathBuf>,
-    pub lifted: Vec<PathBuf>,
+    pub exempt: Vec<PathBuf>,
     /// Those of the files and links that a jail beside this one may have made, each with its stamp.
     /// They are that run's affair only for as long as they stay the same.
-    pub doubtful: BTreeMap<PathBuf, OsString>,
+    pub from_other_runs: BTreeMap<PathBuf, OsString>,
     /// What a rule keeps from the jail. Moved aside, it would be out of that rule's reach.
     pub fixed: Vec<PathBuf>,
     pub restrictions: Restrictions,
@@ -40,7 +40,7 @@ impl Baseline {
     /// `others` are those of the runs whose check is still to come.
     pub fn of(inputs: &GuardInputs, others: impl Iterator<Item = Self>) -> Self {
         let (guarded, others) = (inputs.guarded, Vec::from_iter(others));
-        let found = || guarded.survey.found.iter();
+        let found = || guarded.scan.found.iter();
         let mut own = Self {
             scope: guarded.scope.clone(),
             files: found()
@@ -51,8 +51,8 @@ impl Baseline {
                 .flat_map(|found| &found.links)
                 .map(|link| (link.path.clone(), link.target.clone()))
                 .collect(),
-            lifted: guarded.lifted.clone(),
-            doubtful: BTreeMap::new(),
+            exempt: guarded.exempt.clone(),
+            from_other_runs: BTreeMap::new(),
             fixed: inputs.fixed.clone(),
             restrictions: guarded.restrictions.clone(),
         };
@@ -60,13 +60,13 @@ impl Baseline {
             let is_new = |other: &Self| {
                 other.scope.holds(path)
                     && (!other.knows(path)
-                        || other.doubtful.contains_key(path)
+                        || other.from_other_runs.contains_key(path)
                         || other.links.get(path) != own.links.get(path))
             };
             // One that is gone already was moved by a run that has just ended.
             match change_stamp(path) {
                 Some(_) if !others.iter().any(is_new) => {}
-                stamp => drop(own.doubtful.insert(path.clone(), stamp.unwrap_or_default())),
+                stamp => drop(own.from_other_runs.insert(path.clone(), stamp.unwrap_or_default())),
             }
         }
         // Another run will move these aside when it ends, which takes our mount off them.
@@ -74,7 +74,7 @@ impl Baseline {
             **exposure == Exposure::None
                 && others.iter().any(|other| other.restrictions.protects_new(path).is_some())
         }) {
-            own.doubtful.insert(path.into(), change_stamp(path).unwrap_or_default());
+            own.from_other_runs.insert(path.into(), change_stamp(path).unwrap_or_default());
             own.fixed.retain(|fixed| fixed != path);
         }
         own
@@ -83,14 +83,16 @@ impl Baseline {
     pub fn knows(&self, path: &Path) -> bool {
         self.files.contains(path)
             || self.links.contains_key(path)
-            || self.lifted.iter().any(|lifted| lifted == path)
+            || self.exempt.iter().any(|exempt| exempt == path)
     }
 
-    /// This baseline, less the doubtful files that have changed since the start.
+    /// This baseline, less the from_other_runs files that have changed since the start.
     pub fn without_changed(&self) -> Self {
         let mut sure = self.clone();
-        for (path, _) in
-            self.doubtful.iter().filter(|(path, stamp)| change_stamp(path).as_ref() != Some(stamp))
+        for (path, _) in self
+            .from_other_runs
+            .iter()
+            .filter(|(path, stamp)| change_stamp(path).as_ref() != Some(stamp))
         {
             sure.files.remove(path);
             sure.links.remove(path);
@@ -101,21 +103,21 @@ impl Baseline {
 
     /// What is there now, was not before, and would act outside.
     pub fn appeared(&self, indexes: &mut Indexes) -> Vec<PathBuf> {
-        let (paths, survey) = self.survey(indexes);
-        self.new_in(&paths, &survey, indexes)
+        let (paths, scan) = self.scan(indexes);
+        self.new_in(&paths, &scan, indexes)
     }
 
     /// Opens the directories that the jail has closed on the way, or it could hide anything there.
-    fn survey(&self, indexes: &mut Indexes) -> (Resolver, Survey) {
-        let asked = self.files.iter().filter(|path| !self.lifted.contains(path));
+    fn scan(&self, indexes: &mut Indexes) -> (Resolver, Scan) {
+        let asked = self.files.iter().filter(|path| !self.exempt.contains(path));
         let asked: Vec<_> = asked.map(PathBuf::as_path).collect();
         loop {
             let paths = Resolver::default();
             // New settings that name more are moved aside themselves, and must not have us move that.
             let obeys = |file: &Path| self.knows(file);
-            let survey = self
+            let scan = self
                 .scope
-                .survey(&paths, &obeys, &mut |git_dir, top| indexes.nested(git_dir, top, &asked));
+                .scan(&paths, &obeys, &mut |git_dir, top| indexes.nested(git_dir, top, &asked));
             let closed = paths.closed(rustix::process::geteuid().as_raw());
             let closed = closed.iter().filter(|dir| self.scope.holds(dir));
             if closed
@@ -123,14 +125,14 @@ impl Baseline {
                 .count()
                 == 0
             {
-                return (paths, survey);
+                return (paths, scan);
             }
         }
     }
 
-    fn new_in(&self, paths: &Resolver, survey: &Survey, indexes: &mut Indexes) -> Vec<PathBuf> {
+    fn new_in(&self, paths: &Resolver, scan: &Scan, indexes: &mut Indexes) -> Vec<PathBuf> {
         let mut appeared = BTreeSet::from_iter(indexes.unreadable.drain(..));
-        for found in &survey.found {
+        for found in &scan.found {
             let new_link =
                 found.links.iter().find(|link| self.links.get(&link.path) != Some(&link.target));
             // What lies in a protected directory was put there from outside.
@@ -144,12 +146,12 @@ impl Baseline {
                 None => {}
             }
         }
-        let is_lifted = |path: &PathBuf| {
-            self.lifted.iter().any(|lifted| {
-                path == lifted || (path.parent() == Some(lifted) && lifted.ends_with("hooks"))
+        let is_exempt = |path: &PathBuf| {
+            self.exempt.iter().any(|exempt| {
+                path == exempt || (path.parent() == Some(exempt) && exempt.ends_with("hooks"))
             })
         };
-        appeared.into_iter().filter(|path| !is_lifted(path)).collect()
+        appeared.into_iter().filter(|path| !is_exempt(path)).collect()
     }
 
     /// A jail may make repositories, work trees and submodules, as long as they are plain ones.

@@ -1,6 +1,6 @@
 //! Reads git's indexes for the nested repositories that they name.
 //!
-//! Each survey reads them afresh. Only their stamps are kept from the start of a run to its exit,
+//! Each scan reads them afresh. Only their stamps are kept from the start of a run to its exit,
 //! so that the jail is not blamed for an index that it did not change.
 
 use std::{
@@ -87,7 +87,7 @@ fn read(
     let (mut contents, mut has_nameless) = (Contents::default(), false);
     let Contents { nested, unwritten, unreadable } = &mut contents;
     for part in parts {
-        let each = |entry: index::Entry| {
+        let each = |entry: index::IndexEntry| {
             // In a split index a nameless entry replaces one of the shared part, which may be any.
             has_nameless |= entry.is_repository && entry.path.as_os_str().is_empty();
             if nested.len() + unwritten.len() > MAX_NESTED {

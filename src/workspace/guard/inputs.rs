@@ -4,26 +4,26 @@ use std::path::{Path, PathBuf};
 
 use super::{
     git_index::Indexes,
-    restricted::Restrictions,
-    scan::{Scope, Survey},
+    rule_check::Restrictions,
+    scan::{Scan, Scope},
 };
 use crate::{policy::files::FileRule, state::Storage, sys::dir::Owner, workspace::Workspace};
 
 /// What planning found in the writable trees.
 #[derive(Default)]
-pub struct Guarded {
+pub struct GuardedFiles {
     pub scope: Scope,
-    pub survey: Survey,
+    pub scan: Scan,
     pub indexes: Indexes,
     /// Paths in the writable trees that the user granted by name.
-    pub lifted: Vec<PathBuf>,
+    pub exempt: Vec<PathBuf>,
     pub restrictions: Restrictions,
     /// The `protect` rules whose path is missing, and is moved aside if it appears.
     pub missing: Vec<FileRule>,
 }
 
 pub struct GuardInputs<'a> {
-    pub guarded: &'a Guarded,
+    pub guarded: &'a GuardedFiles,
     pub workspace: &'a Workspace,
     /// The real path of the state directory.
     pub state_dir: &'a Path,

@@ -6,13 +6,13 @@
 
 mod approvals;
 mod baseline;
-mod duty;
 pub mod git_index;
 pub mod inputs;
 mod note;
 pub mod pattern_search;
+mod pending_check;
 mod quarantine;
-pub mod restricted;
+pub mod rule_check;
 pub mod scan;
 pub mod watch;
 
@@ -34,48 +34,49 @@ use crate::{
     text::{quoted, say, shown},
 };
 use baseline::Baseline;
-use duty::Duty;
 use git_index::Indexes;
 use inputs::GuardInputs;
+use pending_check::PendingCheck;
 use quarantine::Quarantine;
 
 /// A jail that makes a redirect again and again would have it in place most of the time.
 const MAX_REDIRECTS: usize = 20;
 /// How many moved files are named. The record has the rest.
-const MAX_TOLD: usize = 100;
+const MAX_REPORTED: usize = 100;
 
 pub struct Guard<'a> {
     inputs: GuardInputs<'a>,
     state: &'a Dir,
     record: &'a Record,
     baseline: Baseline,
-    duty: Duty,
+    pending_check: PendingCheck,
     quarantine: Quarantine,
     /// What was moved while the terminal was the jail's.
-    untold: Vec<String>,
+    unreported: Vec<String>,
     redirects_moved: usize,
 }
 
 impl<'a> Guard<'a> {
     pub fn start(inputs: GuardInputs<'a>, state: &'a Dir, record: &'a Record, id: &str) -> Self {
-        let baseline = Baseline::of(&inputs, Duty::pending(inputs.state_dir, inputs.storage));
-        let duty = Duty::take(inputs.state_dir, inputs.storage, id, &baseline);
+        let baseline =
+            Baseline::of(&inputs, PendingCheck::pending(inputs.state_dir, inputs.storage));
+        let pending_check = PendingCheck::save(inputs.state_dir, inputs.storage, id, &baseline);
         let quarantine = Quarantine::new(inputs.state_dir, inputs.storage, id, &baseline.fixed);
         Self {
             inputs,
             state,
             record,
             baseline,
-            duty,
+            pending_check,
             quarantine,
-            untold: Vec::new(),
+            unreported: Vec::new(),
             redirects_moved: 0,
         }
     }
 
     /// The names that would redirect one of the project's repositories, and are absent so far.
     pub fn redirects(&self) -> impl Iterator<Item = PathBuf> {
-        let dirs = self.inputs.guarded.survey.git_dirs.iter();
+        let dirs = self.inputs.guarded.scan.git_dirs.iter();
         let names = dirs.flat_map(|dir| {
             ["commondir", "config.worktree", "config", "hooks"].map(|name| dir.join(name))
         });
@@ -97,7 +98,7 @@ impl<'a> Guard<'a> {
     }
 
     /// Whether the jail must be ended, since moving its files aside does not hold it.
-    pub fn is_defied(&self) -> bool {
+    pub fn limit_reached(&self) -> bool {
         self.redirects_moved >= MAX_REDIRECTS
     }
 
@@ -108,8 +109,8 @@ impl<'a> Guard<'a> {
         self.record
             .write(Event::Guard(GuardEvent { path: path.to_string_lossy().into(), moved_to }));
         // A failure comes first, so that no number of other files can crowd it out.
-        let place = if moved.is_ok() { self.untold.len() } else { 0 };
-        self.untold.insert(place, report(path, rule, moved));
+        let place = if moved.is_ok() { self.unreported.len() } else { 0 };
+        self.unreported.insert(place, report(path, rule, moved));
     }
 
     /// The check at exit. `keeps` asks the user about files that may be their own.
@@ -125,12 +126,12 @@ impl<'a> Guard<'a> {
             appeared.iter().for_each(|(path, rule)| self.move_aside(path, rule.as_ref()));
         }
         // Said even under --quiet, or a file would just be gone.
-        self.untold.iter().take(MAX_TOLD).for_each(say);
-        if let Some(more @ 1..) = self.untold.len().checked_sub(MAX_TOLD) {
+        self.unreported.iter().take(MAX_REPORTED).for_each(say);
+        if let Some(more @ 1..) = self.unreported.len().checked_sub(MAX_REPORTED) {
             say(format_args!("and {more} more, which `agent-sandbox jails log` lists"));
         }
         say_some(&messages);
-        if self.is_defied() {
+        if self.limit_reached() {
             say("the command kept making files that redirect git, so it was killed");
         }
         for path in &indexes.unwritten {
@@ -140,7 +141,7 @@ impl<'a> Guard<'a> {
                 quoted(path)
             ));
         }
-        self.duty.discharge();
+        self.pending_check.complete();
     }
 }
 
@@ -154,7 +155,8 @@ struct ExitCheck {
 impl ExitCheck {
     fn make(baseline: &Baseline, indexes: &mut Indexes) -> Self {
         let baseline = baseline.without_changed();
-        let restricted::Outcome { protected, messages } = restricted::check(&baseline.restrictions);
+        let rule_check::RuleCheck { protected, messages } =
+            rule_check::check(&baseline.restrictions);
         let mut appeared: BTreeMap<_, _> = (baseline.appeared(indexes).into_iter())
             .filter(|path| !path.ancestors().any(|above| protected.contains_key(above)))
             .map(|path| (path, None))
@@ -165,15 +167,15 @@ impl ExitCheck {
 }
 
 fn say_some(messages: &[String]) {
-    messages.iter().take(MAX_TOLD).for_each(say);
-    if let Some(more @ 1..) = messages.len().checked_sub(MAX_TOLD) {
+    messages.iter().take(MAX_REPORTED).for_each(say);
+    if let Some(more @ 1..) = messages.len().checked_sub(MAX_REPORTED) {
         say(format_args!("and {more} more of the kind"));
     }
 }
 
 /// Makes the exit check of each run in this project that was killed before it could.
 pub fn finish_killed_runs(state_dir: &Path, storage: &Storage) {
-    for (id, baseline, duty) in Duty::abandoned(state_dir, storage) {
+    for (id, baseline, pending_check) in PendingCheck::abandoned(state_dir, storage) {
         let quarantine = Quarantine::new(
             &Resolver::default().resolve(state_dir).path,
             storage,
@@ -186,7 +188,7 @@ pub fn finish_killed_runs(state_dir: &Path, storage: &Storage) {
             say(format_args!("the last run here was killed; {report}"));
         }
         say_some(&messages);
-        duty.discharge();
+        pending_check.complete();
     }
 }
 

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::{
     baseline::Baseline,
     pattern_search::{Area, Exposure},
-    restricted::Restrictions,
+    rule_check::Restrictions,
     scan::Scope,
 };
 use crate::{
@@ -20,11 +20,11 @@ const ROOT: u8 = b'r';
 const HOOKS_PATH: u8 = b'h';
 const HOME: u8 = b'~';
 const FILE: u8 = b'f';
-const LIFTED: u8 = b'w';
+const EXEMPT: u8 = b'w';
 const LINK: u8 = b'l';
 const LINK_TARGET: u8 = b't';
 const FIXED: u8 = b'x';
-const DOUBTFUL: u8 = b'd';
+const FROM_OTHER_RUN: u8 = b'd';
 const STAMP: u8 = b's';
 const RULE_ACCESS: u8 = b'A';
 const RULE_BASE: u8 = b'B';
@@ -41,24 +41,24 @@ const CHECKSUM: u8 = b'C';
 const END: u8 = b'e';
 
 /// The kinds of field in a note without a checksum: those that hold a real path, and the others.
-const PLAIN_PATHS: [u8; 7] = [ROOT, HOME, FILE, LIFTED, LINK, FIXED, DOUBTFUL];
+const PLAIN_PATHS: [u8; 7] = [ROOT, HOME, FILE, EXEMPT, LINK, FIXED, FROM_OTHER_RUN];
 const PLAIN_OTHERS: [u8; 4] = [HOOKS_PATH, LINK_TARGET, STAMP, END];
 
 pub fn encode(baseline: &Baseline) -> Vec<u8> {
-    let Baseline { scope, files, links, lifted, doubtful, fixed, restrictions } = baseline;
+    let Baseline { scope, files, links, exempt, from_other_runs, fixed, restrictions } = baseline;
     let mut fields = Fields::default();
     scope.roots.iter().for_each(|path| fields.push(ROOT, path));
     scope.hooks_path.iter().for_each(|path| fields.push(HOOKS_PATH, path));
     fields.push(HOME, &scope.home);
     files.iter().for_each(|path| fields.push(FILE, path));
-    lifted.iter().for_each(|path| fields.push(LIFTED, path));
+    exempt.iter().for_each(|path| fields.push(EXEMPT, path));
     for (path, target) in links {
         fields.push(LINK, path);
         fields.push(LINK_TARGET, target);
     }
     fixed.iter().for_each(|path| fields.push(FIXED, path));
-    for (path, stamp) in doubtful {
-        fields.push(DOUBTFUL, path);
+    for (path, stamp) in from_other_runs {
+        fields.push(FROM_OTHER_RUN, path);
         fields.push(STAMP, stamp);
     }
     encode_restrictions(restrictions, &mut fields);
@@ -104,8 +104,8 @@ pub fn decode(bytes: Vec<u8>) -> Option<Baseline> {
         scope: Scope { roots: all(ROOT).collect(), hooks_path: all(HOOKS_PATH).next(), home },
         files: all(FILE).collect(),
         links: all(LINK).zip(all(LINK_TARGET)).collect(),
-        lifted: all(LIFTED).collect(),
-        doubtful: all(DOUBTFUL).zip(all(STAMP).map(Into::into)).collect(),
+        exempt: all(EXEMPT).collect(),
+        from_other_runs: all(FROM_OTHER_RUN).zip(all(STAMP).map(Into::into)).collect(),
         fixed: all(FIXED).collect(),
         restrictions: decode_restrictions(&fields),
     })
@@ -126,7 +126,7 @@ fn is_whole(fields: &Fields) -> bool {
         && fields.iter().all(is_sound)
         && count(ROOT) > 0
         && count(LINK) == count(LINK_TARGET)
-        && count(DOUBTFUL) == count(STAMP)
+        && count(FROM_OTHER_RUN) == count(STAMP)
 }
 
 fn decode_restrictions(fields: &Fields) -> Restrictions {

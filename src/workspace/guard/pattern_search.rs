@@ -15,8 +15,8 @@ use rustix::fs::FileType;
 use crate::{
     host::paths::{Link, Resolver},
     policy::{
-        path_pattern::{Matcher, PatternRule, Step},
-        tree::PathTree,
+        path_pattern::{Advance, Matcher, PatternRule},
+        path_tree::PathTree,
     },
 };
 
@@ -75,7 +75,7 @@ pub struct Unlisted {
 }
 
 #[derive(Default)]
-pub struct Findings {
+pub struct SearchResult {
     pub matches: Vec<Match>,
     /// Every link that was followed, whether or not it led to a match.
     pub followed: BTreeMap<PathBuf, PathBuf>,
@@ -108,14 +108,19 @@ struct Search<'a> {
     /// Where links have led, so that a loop of them ends.
     seen: BTreeSet<(PathBuf, State)>,
     entries_left: usize,
-    findings: Findings,
+    findings: SearchResult,
 }
 
-pub fn search(paths: &Resolver, area: &Area, rules: &[PatternRule]) -> Findings {
+pub fn search(paths: &Resolver, area: &Area, rules: &[PatternRule]) -> SearchResult {
     search_within(paths, area, rules, MAX_ENTRIES)
 }
 
-fn search_within(paths: &Resolver, area: &Area, rules: &[PatternRule], entries: usize) -> Findings {
+fn search_within(
+    paths: &Resolver,
+    area: &Area,
+    rules: &[PatternRule],
+    entries: usize,
+) -> SearchResult {
     let mut search = Search {
         paths,
         area,
@@ -123,7 +128,7 @@ fn search_within(paths: &Resolver, area: &Area, rules: &[PatternRule], entries: 
         pending: Vec::new(),
         seen: BTreeSet::new(),
         entries_left: entries,
-        findings: Findings::default(),
+        findings: SearchResult::default(),
     };
     // Rules with one base share one walk.
     let mut starts = BTreeMap::<&Path, Vec<State>>::new();
@@ -246,9 +251,9 @@ impl Search<'_> {
             let name = path.file_name().unwrap_or_default();
             for step in self.matchers[state.rule].steps(state.position, name) {
                 match step {
-                    Step::Stay if can_descend => states.push(state),
-                    Step::Stay => {}
-                    Step::To(position) => states.push(State { position, ..state }),
+                    Advance::Stay if can_descend => states.push(state),
+                    Advance::Stay => {}
+                    Advance::To(position) => states.push(State { position, ..state }),
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Lists the files in a jail's writable trees that something outside will run.
 //!
-//! A launch makes them read-only. The same survey at exit tells what has appeared.
+//! A launch makes them read-only. The same scan at exit tells what has appeared.
 
 use std::{
     collections::BTreeSet,
@@ -59,24 +59,24 @@ pub struct Scope {
 }
 
 /// The nested repositories that are staged in a git directory, relative to its work tree.
-pub type Staged<'a> = &'a mut dyn FnMut(&Path, &Path) -> Vec<PathBuf>;
+pub type NestedRepositories<'a> = &'a mut dyn FnMut(&Path, &Path) -> Vec<PathBuf>;
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Scan {
     pub found: Vec<Found>,
     pub git_dirs: BTreeSet<PathBuf>,
     /// Settings that we cannot read, although git might.
     pub unreadable: BTreeSet<PathBuf>,
 }
 
-struct Surveyor<'a> {
+struct Scanner<'a> {
     scope: &'a Scope,
     paths: &'a Resolver,
     obeys: &'a dyn Fn(&Path) -> bool,
-    staged: Staged<'a>,
+    staged: NestedRepositories<'a>,
     chain: usize,
     trees: BTreeSet<PathBuf>,
-    survey: Survey,
+    scan: Scan,
 }
 
 impl Scope {
@@ -85,32 +85,32 @@ impl Scope {
     }
 
     /// Only the settings files that `obeys` accepts can name hooks and includes.
-    pub fn survey(
+    pub fn scan(
         &self,
         paths: &Resolver,
         obeys: &dyn Fn(&Path) -> bool,
-        staged: Staged,
-    ) -> Survey {
-        let mut surveyor = Surveyor {
+        staged: NestedRepositories,
+    ) -> Scan {
+        let mut scanner = Scanner {
             scope: self,
             paths,
             obeys,
             staged,
             chain: 0,
             trees: BTreeSet::new(),
-            survey: Survey::default(),
+            scan: Scan::default(),
         };
         for root in &self.roots {
             for name in FILES {
-                surveyor.note(&root.join(name), Kind::Plain);
+                scanner.note(&root.join(name), Kind::Plain);
             }
-            surveyor.tree(root);
+            scanner.tree(root);
             // Git takes any directory with a HEAD for a repository, once `.git` is none.
             if paths.entry(&root.join("HEAD")).is_ok() {
-                surveyor.git_dir(root, None);
+                scanner.git_dir(root, None);
             }
         }
-        surveyor.survey
+        scanner.scan
     }
 
     /// Whether these settings, in this git directory, can make git run or overwrite nothing.
@@ -122,14 +122,14 @@ impl Scope {
     }
 }
 
-impl Surveyor<'_> {
+impl Scanner<'_> {
     /// Notes a guarded name, and returns its real path if that is exposed.
     fn note(&mut self, spelled: &Path, kind: Kind) -> Option<PathBuf> {
         let mut real = self.paths.resolve(spelled);
         real.links.retain(|link| self.scope.holds(&link.path));
         let is_exposed = real.entry.is_ok() && self.scope.holds(&real.path);
         if is_exposed || !real.links.is_empty() {
-            self.survey.found.push(Found {
+            self.scan.found.push(Found {
                 kind,
                 links: real.links,
                 path: real.path.clone(),
@@ -142,7 +142,7 @@ impl Surveyor<'_> {
     /// Notes the links to a directory that stays writable.
     fn note_links(&mut self, real: &Resolved) {
         let (links, path) = (real.links.clone(), real.path.clone());
-        self.survey.found.push(Found { kind: Kind::Pointer, links, path, is_exposed: false });
+        self.scan.found.push(Found { kind: Kind::Pointer, links, path, is_exposed: false });
     }
 
     fn tree(&mut self, spelled: &Path) {
@@ -170,7 +170,7 @@ impl Surveyor<'_> {
     }
 
     fn git_dir(&mut self, dir: &Path, top: Option<&Path>) {
-        let is_new = self.survey.git_dirs.insert(dir.into());
+        let is_new = self.scan.git_dirs.insert(dir.into());
         if !is_new && top.is_none() {
             return;
         } else if self.chain == MAX_CHAIN {
@@ -265,7 +265,7 @@ impl Surveyor<'_> {
         let real = self.note(file, Kind::GitConfig).filter(|_| depth < MAX_DEPTH);
         let is_obeyed = real.as_deref().is_some_and(self.obeys);
         let settings = real.as_deref().and_then(config::read);
-        self.survey.unreadable.extend(real.filter(|_| settings.is_none()));
+        self.scan.unreadable.extend(real.filter(|_| settings.is_none()));
         let mut settings = settings.unwrap_or_default();
         settings.retain(|setting| {
             is_obeyed || setting.is_among(HARMLESS_GIT_KEYS) || setting.key == "core.worktree"
@@ -278,7 +278,7 @@ impl Surveyor<'_> {
         for include in includes {
             let path = file.with_file_name(include.path(&self.scope.home));
             let real = self.paths.resolve(&path).path;
-            if self.survey.found.iter().all(|found| found.path != real) {
+            if self.scan.found.iter().all(|found| found.path != real) {
                 settings.extend(self.settings(&path, depth + 1));
             }
         }

@@ -29,21 +29,21 @@ impl Watcher {
         Self { due: None, paths, inotify: None }
     }
 
-    pub fn start(&mut self, delay: Duration) {
-        self.due = (!self.paths.is_empty()).then(|| Instant::now() + delay);
+    pub fn start(&mut self) {
+        self.due = (!self.paths.is_empty()).then(Instant::now);
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.inotify.as_ref().map(AsFd::as_fd)
     }
 
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn timeout(&self) -> Option<Duration> {
         self.due.map(|due| due.saturating_duration_since(Instant::now()))
     }
 
     /// Whether a mount may have fallen off, or a name appeared.
     pub fn step(&mut self, is_ready: bool) -> bool {
-        if !(is_ready && self.heard_of_a_path()) && self.patience() != Some(Duration::ZERO) {
+        if !(is_ready && self.has_relevant_event()) && self.timeout() != Some(Duration::ZERO) {
             return false;
         }
         // Again each time, as a directory may have been replaced.
@@ -69,7 +69,7 @@ impl Watcher {
         Ok(())
     }
 
-    fn heard_of_a_path(&self) -> bool {
+    fn has_relevant_event(&self) -> bool {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let Some(mut events) =
             self.inotify.as_ref().map(|fd| inotify::Reader::new(fd, &mut buffer))

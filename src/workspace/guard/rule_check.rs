@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::pattern_search::{Area, Exposure, Findings, Match, search};
+use super::pattern_search::{Area, Exposure, Match, SearchResult, search};
 use crate::{
     host::paths::Resolver,
     policy::{files::Access, path_pattern::PatternRule, source::Source},
@@ -44,17 +44,17 @@ impl Restrictions {
 }
 
 #[derive(Default)]
-pub struct Outcome {
+pub struct RuleCheck {
     /// The new paths that a rule protects, each with that rule's source. They are moved aside.
     pub protected: BTreeMap<PathBuf, Source>,
     /// What the user must hear although nothing is moved.
     pub messages: Vec<String>,
 }
 
-pub fn check(restrictions: &Restrictions) -> Outcome {
+pub fn check(restrictions: &Restrictions) -> RuleCheck {
     let Restrictions { rules, links, protected_links, .. } = restrictions;
     let (paths, findings) = search_opening_directories(restrictions);
-    let mut outcome = Outcome::default();
+    let mut outcome = RuleCheck::default();
     let mut hidden = BTreeMap::new();
     for found in &findings.matches {
         let PatternRule { access, source, .. } = &rules[found.rule];
@@ -109,7 +109,7 @@ fn new_path(restrictions: &Restrictions, paths: &Resolver, found: &Match) -> Opt
 }
 
 /// Opens the directories that the jail has closed, or it could hide a match in one.
-fn search_opening_directories(restrictions: &Restrictions) -> (Resolver, Findings) {
+fn search_opening_directories(restrictions: &Restrictions) -> (Resolver, SearchResult) {
     let Restrictions { rules, area, .. } = restrictions;
     let owner = rustix::process::geteuid().as_raw();
     loop {

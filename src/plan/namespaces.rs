@@ -1,7 +1,7 @@
 //! What decides on a jail's namespaces. It is worked out first, so that the kernel can make them
 //! while the rest is planned.
 
-use super::{error::PlanError, unmounted};
+use super::{error::PlanError, landlock_backend};
 use crate::{
     host::{
         Host,
@@ -9,18 +9,18 @@ use crate::{
         obstacles::is_switched_off,
         project::Project,
     },
-    jail::spec::namespaces::{Identity, Outline},
+    jail::spec::namespaces::{Identity, NamespaceSpec},
     policy::{Backend, Policy, network::Mode},
     sys::dir::Owner,
 };
 
-impl Outline {
+impl NamespaceSpec {
     pub fn new(host: &Host, policy: &Policy, project: &Project) -> Result<Self, PlanError> {
         let has_namespaces = policy.backend.value == Backend::Namespaces;
         let network = if has_namespaces {
             policy.network.mode.value
         } else {
-            unmounted::network(host, policy)?
+            landlock_backend::network(host, policy)?
         };
         let has_own_network = has_namespaces
             && (network == Mode::Allowlist || (network == Mode::None && !is_switched_off("net")));

@@ -7,11 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{error::PlanError, result::Draft};
+use super::{error::PlanError, finished::PlanDraft};
 use crate::{
     host::{Host, paths::rebased},
     jail::spec::view::{Node, OWN_DIR, View},
-    policy::{Layer, Policy, files::Access, network::Mode},
+    policy::{KernelLayer, Policy, files::Access, network::Mode},
     state::scratch::Scratch,
     text::shown,
 };
@@ -50,13 +50,13 @@ pub(super) fn network(host: &Host, policy: &Policy) -> Result<Mode, PlanError> {
 }
 
 /// The last step in making a plan for this backend.
-pub(super) fn restate(
-    plan: &mut Draft,
+pub(super) fn convert(
+    plan: &mut PlanDraft,
     host: &Host,
     policy: &Policy,
     id: &str,
 ) -> Result<(), PlanError> {
-    if !plan.kernel.has(Layer::LandlockScopes) {
+    if !plan.kernel.has(KernelLayer::LandlockScopes) {
         let problem = "the Landlock backend needs ABI 6 (Linux 6.12) to keep signals inside; see `agent-sandbox doctor`";
         return Err(PlanError::Unenforceable(policy.backend.source.clone(), problem.into()));
     }
@@ -142,7 +142,7 @@ fn bytes_to_word(bytes: Vec<u8>) -> OsString {
 }
 
 /// Landlock only adds rights, so nothing can be taken away below a writable grant.
-fn check_rules(plan: &Draft) -> Result<(), PlanError> {
+fn check_rules(plan: &PlanDraft) -> Result<(), PlanError> {
     for (path, node, _) in plan.view.covers() {
         let rule = plan.rules.decide(path).filter(|rule| rule.access != Access::Write);
         let is_pin = matches!(node, Node::Host { access: Access::Write, .. });

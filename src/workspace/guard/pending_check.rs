@@ -20,12 +20,12 @@ use crate::{
 const MAX_NOTE: u64 = 1 << 30;
 
 /// A file that holds a run's baseline until its exit check is done, and is locked while it lives.
-pub struct Duty(Option<(PathBuf, File)>);
+pub struct PendingCheck(Option<(PathBuf, File)>);
 
-impl Duty {
-    pub fn take(state_dir: &Path, storage: &Storage, id: &str, baseline: &Baseline) -> Self {
+impl PendingCheck {
+    pub fn save(state_dir: &Path, storage: &Storage, id: &str, baseline: &Baseline) -> Self {
         let dir = state_dir.join(storage.duties());
-        let (draft_name, path) = (format!("duty-{id}.new"), dir.join(id));
+        let (draft_name, path) = (format!("note-{id}.new"), dir.join(id));
         let project = state_dir.join(&storage.project);
         let draft = project.join(&draft_name);
         // The note gets its name when it is whole and locked, so one that is neither is damaged.
@@ -87,7 +87,7 @@ impl Duty {
         abandoned
     }
 
-    pub fn discharge(self) {
+    pub fn complete(self) {
         // If the file stays, the check is only made again.
         if let Some((path, _lock)) = self.0 {
             fs::remove_file(path).ok();

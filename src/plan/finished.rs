@@ -2,14 +2,14 @@
 
 use std::{borrow::Cow, ops::Deref, path::PathBuf};
 
-use super::{error::PlanError, settings::Files};
+use super::{error::PlanError, settings_files::SettingsFiles};
 use crate::{
     jail::spec::{
         JailSpec,
         command::Command,
         kernel::Kernel,
-        limits::Limits,
-        namespaces::{Identity, Outline},
+        limits::LimitSpec,
+        namespaces::{Identity, NamespaceSpec},
         view::{Node, View},
     },
     policy::{
@@ -20,23 +20,23 @@ use crate::{
     state::Storage,
     workspace::{
         Workspace,
-        guard::inputs::{GuardInputs, Guarded},
+        guard::inputs::{GuardInputs, GuardedFiles},
     },
 };
 
 /// All that a launch will do. Its fields can be read, and never changed.
-pub struct Plan(pub(super) Draft);
+pub struct Plan(pub(super) PlanDraft);
 
 impl Deref for Plan {
-    type Target = Draft;
+    type Target = PlanDraft;
 
-    fn deref(&self) -> &Draft {
+    fn deref(&self) -> &PlanDraft {
         &self.0
     }
 }
 
 /// The fields of a plan. Only planning can make a [`Plan`] of them.
-pub struct Draft {
+pub struct PlanDraft {
     pub workspace: Workspace,
     pub identity: Identity,
     pub view: View,
@@ -49,16 +49,16 @@ pub struct Draft {
     pub scratch: Option<PathBuf>,
     pub network: Mode,
     pub kernel: Kernel,
-    pub limits: Limits,
+    pub limits: LimitSpec,
     /// Where nothing is mounted: the directories, links and files to make in our own storage instead.
     pub made: Vec<(PathBuf, Node)>,
     /// Where Slurm's real commands are, if the jail may use them.
     pub slurm: Option<PathBuf>,
     pub filter: Filter,
     pub command: Command,
-    pub guarded: Guarded,
+    pub guarded: GuardedFiles,
     /// Files to keep up to date in the project's storage, relative to it.
-    pub copies: Files,
+    pub copies: SettingsFiles,
     /// What voids the jail, or nearly.
     pub warnings: Vec<String>,
     /// What the user should hear at the start.
@@ -68,27 +68,27 @@ pub struct Draft {
 impl Plan {
     /// A plan that shows `view` and nothing else: no project, no state, no limit and no guard.
     pub fn without_project(
-        outline: &Outline,
+        namespaces: &NamespaceSpec,
         view: View,
         command: Command,
     ) -> Result<Self, PlanError> {
-        let (policy, limits) = (Policy::default(), Limits::default());
-        Ok(Self(Draft {
+        let (policy, limits) = (Policy::default(), LimitSpec::default());
+        Ok(Self(PlanDraft {
             workspace: Workspace::in_place(&command.directory),
-            identity: outline.identity.clone(),
+            identity: namespaces.identity.clone(),
             view,
             rules: FileRules::default(),
             storage: Storage::new(&command.directory, None, &policy),
             state_dir: PathBuf::new(),
             scratch: None,
-            network: outline.network,
-            kernel: Kernel::plan(&policy, outline, &limits)?,
+            network: namespaces.network,
+            kernel: Kernel::plan(&policy, namespaces, &limits)?,
             limits,
             made: Vec::new(),
             slurm: None,
             filter: policy.filter.value,
             command,
-            guarded: Guarded::default(),
+            guarded: GuardedFiles::default(),
             copies: Vec::new(),
             warnings: Vec::new(),
             notices: Vec::new(),

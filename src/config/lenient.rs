@@ -13,12 +13,12 @@ use serde::{
 use toml::Spanned;
 
 /// A list, for which a single item may stand.
-pub enum List<T> {
+pub enum OneOrMany<T> {
     One(T),
     Many(Vec<Spanned<T>>),
 }
 
-impl<T> List<T> {
+impl<T> OneOrMany<T> {
     /// Each item and its offset in the file, given the list's own.
     pub fn items(&self, start: usize) -> Vec<(&T, usize)> {
         match self {
@@ -38,32 +38,32 @@ pub enum TextOr<T> {
 
 /// A string, for which a number or a boolean may stand.
 #[derive(Clone)]
-pub struct Word(pub String);
+pub struct Scalar(pub String);
 
 // Serde's `untagged` would lose both the line of a value and the cause of an error.
 struct Reader<T>(PhantomData<T>);
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<List<T>> {
-    type Value = List<T>;
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<OneOrMany<T>> {
+    type Value = OneOrMany<T>;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("a list")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<List<T>, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(items)).map(List::Many)
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<OneOrMany<T>, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(items)).map(OneOrMany::Many)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<List<T>, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(table)).map(List::One)
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<OneOrMany<T>, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(table)).map(OneOrMany::One)
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<List<T>, E> {
-        T::deserialize(text.into_deserializer()).map(List::One)
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<OneOrMany<T>, E> {
+        T::deserialize(text.into_deserializer()).map(OneOrMany::One)
     }
 
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<List<T>, E> {
-        T::deserialize(number.into_deserializer()).map(List::One)
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<OneOrMany<T>, E> {
+        T::deserialize(number.into_deserializer()).map(OneOrMany::One)
     }
 }
 
@@ -83,31 +83,31 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<TextOr<T>> {
     }
 }
 
-impl Visitor<'_> for Reader<Word> {
-    type Value = Word;
+impl Visitor<'_> for Reader<Scalar> {
+    type Value = Scalar;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("a string or a number")
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Word, E> {
-        Ok(Word(text.into()))
+    fn visit_str<E>(self, text: &str) -> Result<Scalar, E> {
+        Ok(Scalar(text.into()))
     }
 
-    fn visit_i64<E>(self, number: i64) -> Result<Word, E> {
-        Ok(Word(number.to_string()))
+    fn visit_i64<E>(self, number: i64) -> Result<Scalar, E> {
+        Ok(Scalar(number.to_string()))
     }
 
-    fn visit_f64<E>(self, number: f64) -> Result<Word, E> {
-        Ok(Word(number.to_string()))
+    fn visit_f64<E>(self, number: f64) -> Result<Scalar, E> {
+        Ok(Scalar(number.to_string()))
     }
 
-    fn visit_bool<E>(self, flag: bool) -> Result<Word, E> {
-        Ok(Word(flag.to_string()))
+    fn visit_bool<E>(self, flag: bool) -> Result<Scalar, E> {
+        Ok(Scalar(flag.to_string()))
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_any(Reader::<Self>(PhantomData))
     }
@@ -119,13 +119,13 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
     }
 }
 
-impl<'de> Deserialize<'de> for Word {
+impl<'de> Deserialize<'de> for Scalar {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_any(Reader::<Self>(PhantomData))
     }
 }
 
-impl<T: JsonSchema> JsonSchema for List<T> {
+impl<T: JsonSchema> JsonSchema for OneOrMany<T> {
     fn schema_name() -> Cow<'static, str> {
         format!("ListOf{}", T::schema_name()).into()
     }
@@ -145,7 +145,7 @@ impl<T: JsonSchema> JsonSchema for TextOr<T> {
     }
 }
 
-impl JsonSchema for Word {
+impl JsonSchema for Scalar {
     fn schema_name() -> Cow<'static, str> {
         "Word".into()
     }

@@ -10,11 +10,16 @@ use crate::{
 };
 
 /// Files for the jail, each with its path there.
-pub type Files = Vec<(PathBuf, Vec<u8>)>;
+pub type SettingsFiles = Vec<(PathBuf, Vec<u8>)>;
 
 /// Puts each file where the jail will find it. Those in private storage are returned, with paths
 /// relative to the project's storage, so that the jail can edit them.
-pub(super) fn place(context: &Context, view: &mut View, grants: &Grants, files: Files) -> Files {
+pub(super) fn place(
+    context: &Context,
+    view: &mut View,
+    grants: &Grants,
+    files: SettingsFiles,
+) -> SettingsFiles {
     let Context { host, home, taint, storage, .. } = context;
     let own = taint.state_dir.join(&storage.project);
     let mut copies = Vec::new();
