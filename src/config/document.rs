@@ -51,7 +51,7 @@ impl Document {
 
     pub fn read_if_present(path: &Path, authority: Authority) -> Result<Option<Self>, ConfigError> {
         match Self::read(path, authority) {
-            // A link that leads nowhere is a file whose rules are missed, not one that is absent.
+            // A dangling link is an error: the user expects its rules to apply.
             Err(ConfigError::Unreadable(_, error))
                 if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() =>
             {

@@ -19,7 +19,7 @@ pub fn add(
     let failed = |error| ConfigError::Unwritable(file.into(), error);
     let parent = |path: &Path| path.parent().map(Path::to_owned).unwrap_or_default();
     Dir::create(&parent(file)).map_err(failed)?;
-    // Two approvals at once would lose one.
+    // Lock the directory, or one of two concurrent edits would be lost.
     let turn = File::open(parent(file)).map_err(failed)?;
     turn.lock().ok();
     let text = match read_text(file) {
@@ -31,7 +31,7 @@ pub fn add(
         ConfigError::at(&source, "it cannot be edited; run `agent-sandbox config validate`")
     })?;
     Document::parse(&edited, source)?;
-    // A dotfile manager's link stays one.
+    // Write through a link, so that a dotfile manager's link is kept.
     let real = file.canonicalize().unwrap_or(file.into());
     let mode =
         real.metadata().map_or(0o600, |found| std::os::unix::fs::MetadataExt::mode(&found) & 0o777);

@@ -55,7 +55,8 @@ fn forbidden(asked_by: &Source, what: impl std::fmt::Display, rule: &Source) -> 
     )
 }
 
-/// Tightens a default. What the user asked for is refused instead, so that they know.
+/// Holds a setting to the site's ceiling. A default is lowered silently, and a value that the user
+/// asked for is refused.
 fn cap<T: Ord + Copy + Debug>(
     key: &str,
     setting: &mut Sourced<T>,
@@ -110,7 +111,7 @@ impl Merger<'_> {
         };
         self.enforce_places(site, enforce)?;
         let policy = &mut self.policy;
-        // Only the allowlist can keep a denial, so one implies it.
+        // Denied hosts can be enforced only with the allowlist, so `deny` implies that mode.
         let implied = site.items(&enforce.deny).next().map(|(_, source)| (Mode::Allowlist, source));
         if let Some((loosest, rule)) = site.value(&enforce.network).or(implied) {
             cap("network.mode", &mut policy.network.mode, loosest, rule.clone())?;
@@ -174,7 +175,9 @@ impl Merger<'_> {
                         &ceiling.source,
                     ));
                 }
-                _ => drop(policy.limits.insert(limit, ceiling)),
+                _ => {
+                    policy.limits.insert(limit, ceiling);
+                }
             }
         }
         Ok(())

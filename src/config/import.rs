@@ -60,7 +60,7 @@ impl Tool {
                 Some(rule) => conversion.apply(rule, &text, item, exists),
                 None => Err("there is no such setting here".into()),
             };
-            // Its value may be a key.
+            // Leave the value out, as it may be a secret.
             let text = if key.contains("ENV") || key.contains("env") {
                 text.split('=').next().unwrap_or_default()
             } else {

@@ -240,7 +240,7 @@ impl<'a> Merger<'a> {
             );
             return Err(ConfigError::at(&document.source, problem));
         }
-        // A jail that could write a file of rules would widen the next one.
+        // Protect the file, as a jail that could write it could give the next jail more.
         if let Some(path) = &document.path {
             let source = Source::built_in("a configuration file in use");
             self.policy.files.push(FileRule::new(Access::Protect, path, source));
@@ -366,7 +366,7 @@ impl<'a> Merger<'a> {
         self.policy.profiles.retain(|name| name != "base");
         let in_presets = self.presets.values().flatten().map(|(rule, _)| rule);
         let mut rules = self.hosts.iter().map(|(rule, ..)| rule).chain(in_presets);
-        // If not, the settings are read later, while the namespaces are made.
+        // Reading the package managers' settings takes time, so do it only if a rule needs them.
         let is_used = rules.any(|rule| rule.to_lowercase() == "@packages");
         let registries = self.presets.entry("packages".into()).or_default();
         if is_used && !self.has_registries {

@@ -89,7 +89,8 @@ impl Catalogue {
         Ok(base.layer.presets.iter().map(|(name, list)| (name.clone(), rules(list))).collect())
     }
 
-    /// The profiles that a command's base name picks. A user's answers to its own name too.
+    /// The profiles that a command's base name picks. A user's profile is also picked by its own
+    /// name.
     pub fn for_command(&self, command: &str) -> Vec<&str> {
         let built_in = BUILT_IN.iter().filter(|profile| profile.commands.contains(&command));
         let own = self.own.iter().filter(|(name, profile)| {

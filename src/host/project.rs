@@ -48,7 +48,7 @@ impl Project {
 /// Looks only for the name `.git`: a jail may have written whatever it holds.
 fn work_tree(host: &Host) -> &Path {
     let owner = |path: &Path| host.paths.entry(path).map(|entry| entry.uid).ok();
-    // Root works for whoever owns the directory that it stands in.
+    // For root, the owner of the current directory counts as the caller.
     let caller = Some(host.accounts.caller.id.uid).filter(|&uid| uid != 0);
     let top = host.directory.ancestors().find(|path| owner(&path.join(".git")).is_some());
     top.filter(|top| owner(top) == caller.or_else(|| owner(&host.directory)))

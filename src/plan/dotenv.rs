@@ -25,7 +25,7 @@ use crate::{
 /// How many entries are read in the search for `.env` files: at the top, and in all directories there.
 const TOP_BUDGET: usize = 512;
 const BELOW_BUDGET: usize = 384;
-/// What opening a directory counts as.
+/// How many entries of the budget it costs to open a directory.
 const DIRECTORY_COST: usize = 8;
 const NAMED_LINKS: usize = 5;
 
@@ -120,7 +120,8 @@ fn mask(context: &Context, view: &mut View, grants: &Grants, spelled: &Path) -> 
         return None;
     }
     let content = match read_real(&path, 1 << 20) {
-        // A jail can take the permission away in one run, and give it back in the next.
+        // Mask an unreadable file whole: a jail can remove the read permission in one run and
+        // restore it in the next.
         Err(error)
             if matches!(error.kind(), ErrorKind::FileTooLarge | ErrorKind::PermissionDenied)
                 && context.host.paths.entry(&path).is_ok_and(|entry| entry.kind.is_file()) =>
@@ -133,12 +134,15 @@ fn mask(context: &Context, view: &mut View, grants: &Grants, spelled: &Path) -> 
     Some(path)
 }
 
-/// Goes by the link's text alone. Its target may lie on a stalled mount.
+/// A notice if the link leads out of the jail's view. The target is not looked up, as it may be on
+/// a stalled mount.
 fn leads_out(view: &View, grants: &Grants, link: &Path) -> Option<String> {
     let mut target = PathBuf::new();
     for part in link.with_file_name(std::fs::read_link(link).ok()?).components() {
         match part {
-            Component::ParentDir => drop(target.pop()),
+            Component::ParentDir => {
+                target.pop();
+            }
             part => target.push(part),
         }
     }

@@ -25,7 +25,7 @@ pub(super) fn inherit(context: &Context) -> Variables {
         .filter(|(name, _)| !context.placeholders.withheld.contains(name))
     {
         let (bytes, mut value) = (name.as_encoded_bytes(), value.clone());
-        // A mirror's address is still of use without its login.
+        // Pass a registry's URL without its login, so that the jail can still use the mirror.
         if packages::names_registry(bytes)
             && !matches!(judge.decide(bytes, value.as_encoded_bytes()), Verdict::ByRule(_))
         {
@@ -50,7 +50,7 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
             && (!rule.source.is_built_in() || rule.access == Access::Protect)
     });
     let directory = if is_shown { &host.directory } else { &workspace.at };
-    // The shell's spelling of it, through whatever links, stays.
+    // Keep `$PWD` as the shell spells it, and show the links that this spelling needs.
     let spelled = host.variable("PWD").map(Path::new).filter(|path| path.is_absolute());
     let spelled = spelled
         .map(|path| (path, host.paths.resolve(path)))

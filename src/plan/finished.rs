@@ -50,7 +50,7 @@ pub struct PlanDraft {
     pub network: Mode,
     pub kernel: Kernel,
     pub limits: LimitSpec,
-    /// Where nothing is mounted: the directories, links and files to make in our own storage instead.
+    /// For the Landlock backend: the directories, links and files to create in place of mounts.
     pub made: Vec<(PathBuf, Node)>,
     /// Where Slurm's real commands are, if the jail may use them.
     pub slurm: Option<PathBuf>,
@@ -59,7 +59,7 @@ pub struct PlanDraft {
     pub guarded: GuardedFiles,
     /// Files to keep up to date in the project's storage, relative to it.
     pub copies: SettingsFiles,
-    /// What voids the jail, or nearly.
+    /// What weakens the jail. These are printed even under `--quiet`.
     pub warnings: Vec<String>,
     /// What the user should hear at the start.
     pub notices: Vec<String>,

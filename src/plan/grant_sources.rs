@@ -43,7 +43,7 @@ pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grant
     Ok(grants)
 }
 
-/// No jail may change what the next one is made from.
+/// Protects and hides our configuration, state and binary, so that no jail can affect the next one.
 fn own_files(context: &Context) -> Vec<FileRule> {
     let source =
         Source { authority: Authority::Binding, ..Source::built_in("agent-sandbox's own files") };

@@ -42,7 +42,8 @@ impl Grants {
         let refuse = |problem: String| Err(PlanError::rule(&rule.source, &rule.path, problem));
         let resolved = context.host.paths.resolve(&rule.path);
         match resolved.entry {
-            // It is writable anyway, and the rule lifts the guard from that name.
+            // A missing path in the project is writable already. The rule only exempts it from the
+            // guard.
             Err(Errno::NOENT)
                 if rule.access == Access::Write
                     && rule.at.is_none()
@@ -61,7 +62,7 @@ impl Grants {
             _ => {}
         }
         if rule.access.restricts() {
-            // If the path is itself a link, its name goes too.
+            // If the path is itself a link, restrict the link as well as its target.
             let name =
                 resolved.links.iter().find(|link| link.path.file_name() == rule.path.file_name());
             for path in name.map(|link| link.path.clone()).into_iter().chain([resolved.path]) {
@@ -101,7 +102,8 @@ impl Grants {
             .is_some_and(|rule| rule.access == Access::Protect && rule.source.is_built_in())
     }
 
-    /// Adds a grant of our own making, unless it is missing or would go against the user's rules.
+    /// Adds a built-in grant, unless its path is missing or the grant would go against the user's
+    /// rules.
     pub(super) fn offer(&mut self, context: &Context, rule: &FileRule) {
         let resolved = context.host.paths.resolve(&rule.path);
         let path = &resolved.path;
@@ -128,7 +130,8 @@ impl Grants {
     }
 
     fn insert(&mut self, rule: &FileRule, resolved: Resolved) {
-        // An automount works in the jail only if it was triggered before, which looking at it does not do.
+        // An automount appears in the jail only if it was triggered before the launch. Opening the
+        // directory triggers it, and `lstat` does not.
         if resolved.entry.is_ok_and(|entry| entry.may_automount) {
             Dir::open(&resolved.path).ok();
         }
@@ -174,8 +177,8 @@ impl Grants {
         }
     }
 
-    /// The host's mounts, once the direct automounts below the grants are made. Entered from the
-    /// jail, such a one would never appear, and the automounter may never answer.
+    /// Triggers the direct automounts below the grants, then returns the host's mounts. One that
+    /// the jail triggered would never appear in its mount namespace, and the access could hang.
     fn mounts(&self) -> std::io::Result<Vec<mounts::Mount>> {
         let is_granted = |point: &&Path| match self.rules.decide(point) {
             _ if point.starts_with("/proc") => false,

@@ -46,7 +46,7 @@ pub(super) fn guard(
     for path in exposed {
         grants.rules.add(FileRule::new(Access::Protect, path, source.clone()));
     }
-    // Taken out, or the check at exit would blame the jail for them.
+    // Drain the list, so that the exit check does not blame the jail for these files.
     for file in indexes.unreadable.drain(..).chain(scan.unreadable.iter().cloned()) {
         grants.warnings.push(format!(
             "{} cannot be parsed, so the hooks and repositories that it names are NOT guarded, and no secret in it is masked; see whether git can read it",
@@ -80,7 +80,8 @@ pub(super) fn check_modes(
     }
 }
 
-/// A jail can make a `.git` in a subdirectory, which is then a project of its own.
+/// Warns if an enclosing project has rules. A jail can create `.git` in a subdirectory, which makes
+/// that a separate project without them.
 pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
     let outer = context
         .workspace
@@ -100,7 +101,8 @@ pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
     }));
 }
 
-/// Git would prune the repository's other work trees, which it cannot see, so it is shown a stand-in.
+/// Points the repository's other work trees at a placeholder. Git would otherwise prune them,
+/// because it cannot see them in the jail.
 pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &GuardedFiles) {
     let stand_in = format!("{OWN_DIR}/outside-the-jail/.git");
     for file in guarded

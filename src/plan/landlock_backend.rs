@@ -1,4 +1,4 @@
-//! Restates a plan for the Landlock backend, which can allow the host's paths but mount nothing.
+//! Converts a plan for the Landlock backend, which can allow the host's paths but cannot mount.
 //!
 //! What would be mounted is made in a directory of ours instead, and the variables point there.
 

@@ -75,7 +75,7 @@ impl View {
 struct Layout<'a> {
     view: &'a mut View,
     host: &'a Host,
-    /// Paths that must not exist, in read-only grants. Until the split each has a stand-in node.
+    /// Hidden paths in read-only grants. Each has a placeholder node until `split` removes it.
     hidden: Vec<PathBuf>,
     /// Directories of read-only grants that are rebuilt entry by entry.
     splits: BTreeMap<PathBuf, Shown>,
@@ -87,7 +87,7 @@ impl Layout<'_> {
         for (source, own) in rules.below(top) {
             let Some(path) = rebased(source, top, at) else { continue };
             let shown = self.view.shown_at(&path).filter(|shown| shown.source == source);
-            // Most restrictions are on what is not in view anyway.
+            // Skip a restriction on a path that the jail does not see. Most are of this kind.
             let matters = shown.is_some() || own.iter().any(|rule| !rule.access.restricts());
             let Some(rule) = matters.then(|| rules.decide(source)).flatten() else { continue };
             match (rule.access, shown) {
@@ -115,7 +115,8 @@ impl Layout<'_> {
             self.hidden.push(path);
             return;
         }
-        // A mount cannot take a name out of a directory that stays writable, only empty it.
+        // A mount cannot remove a name from a writable directory, so the entry is made empty
+        // instead.
         match self.host.paths.entry(&shown.source).map(|entry| entry.kind) {
             Ok(FileType::Directory) => self.view.put(path, Node::Skeleton),
             Ok(FileType::Symlink) | Err(_) => {}
@@ -138,7 +139,8 @@ impl Layout<'_> {
         }
     }
 
-    /// Finds the nodes that have nothing to be mounted on. We make no mount point on the host.
+    /// Handles the nodes that lack a mount point, since we create none on the host. In a read-only
+    /// grant the parent directory is split. In a writable one it is an error.
     fn find_mount_points(&mut self) -> Result<(), PlanError> {
         let mut without_mount_point = Vec::new();
         for (path, node) in self.view.iter() {

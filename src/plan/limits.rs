@@ -44,7 +44,7 @@ impl LimitSpec {
     }
 }
 
-/// Not always the first ones, or all jails of a host would crowd onto those.
+/// Starts at a random CPU, so that the jails of one host do not all share the first ones.
 fn some_cpus(count: usize) -> std::io::Result<Vec<usize>> {
     let mut numbers = cpus::allowed()?;
     let start = usize::from(u16::from_ne_bytes(crate::sys::random()?)) % numbers.len().max(1);

@@ -37,8 +37,8 @@ impl NamespaceSpec {
 }
 
 impl Identity {
-    /// Root works as the project's owner. If that is root too, it gets another number inside,
-    /// since programs take uid 0 for a licence, and agents refuse it.
+    /// Root works as the project's owner. If that is root too, the command gets another uid inside,
+    /// because programs behave differently as uid 0 and some agents refuse to run.
     fn of(host: &Host, project: &Project) -> Self {
         let caller = &host.accounts.caller;
         let by_root = caller.id.uid == 0;
@@ -49,7 +49,7 @@ impl Identity {
                 (caller.id, Account { id, name: STAND_IN.into(), ..caller.clone() })
             }
             owner => {
-                // Root's group reads things that an ordinary one does not.
+                // Group 0 can read files that an ordinary group cannot, so it is not used.
                 let id = Owner { gid: if owner.gid == 0 { owner.uid } else { owner.gid }, ..owner };
                 (id, host.accounts.look_up(id))
             }

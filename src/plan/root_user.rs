@@ -74,7 +74,8 @@ fn list(dir: &Path) -> Result<Vec<(PathBuf, fs::Metadata)>, PlanError> {
         Ok(entries)
     };
     match read() {
-        // Root of a user namespace is shut out like anybody, and so is its jail.
+        // Root of a user namespace can be refused like any user. Its jail cannot read the directory
+        // either.
         Err(error)
             if matches!(
                 error.kind(),

@@ -26,7 +26,7 @@ pub(super) fn place(
     for (path, content) in files {
         let path = rebased(&path, &host.home, home).unwrap_or(path);
         let rule = grants.rules.decide(&path);
-        // The user has hidden the real one, or shown it.
+        // Leave the file alone if a rule of the user's hides or grants the real one.
         if rule.is_some_and(|rule| {
             !rule.source.is_built_in() && (rule.access != Access::Read || rule.path == path)
         }) {

@@ -66,7 +66,7 @@ pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants)
         view.put(path, node.clone());
     }
     if context.policy.network.mode.value == Mode::Host {
-        // It is often a link into /run.
+        // This file is often a link into /run, whose target needs a grant of its own.
         grants.offer(
             context,
             &FileRule::new(

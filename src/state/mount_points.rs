@@ -15,8 +15,8 @@ use rustix::fs::FileType;
 use super::fields::Fields;
 use crate::sys::{dir::Dir, read::read_bounded};
 
-/// Adds `needed`, which are relative to `home`, to the list in `own`. Returns the lock.
-/// `is_alone` speaks for the nodes that a lock may not reach.
+/// Adds `needed`, which are relative to `home`, to the list in `own`, and returns the lock.
+/// `is_alone` says that no other run is alive, as locks may not reach the other nodes of a cluster.
 pub fn claim(
     own: &Dir,
     home: &Dir,
@@ -35,7 +35,7 @@ pub fn claim(
     let (listed, mut new) = (read(&list)?, Fields::default());
     needed.difference(&listed.all(b'p').collect()).for_each(|path| new.push(b'p', path));
     if new.iter().next().is_some() {
-        // With a full disk they only stay.
+        // If the disk is full, the mount points are merely left behind.
         list.write_all(&new.0).ok();
     }
     Ok(list)
@@ -49,7 +49,7 @@ pub fn is_bare(home: &Dir, path: &Path) -> bool {
     })
 }
 
-/// With the directories that held nothing else.
+/// Removes a mount point, and the parents that are empty afterwards.
 fn remove(home: &Dir, point: &Path, needed: &BTreeSet<&Path>) {
     let is_stale = |path: &&Path| path.parent().is_some() && !needed.contains(path);
     for path in point.ancestors().take_while(is_stale).take_while(|path| is_bare(home, path)) {

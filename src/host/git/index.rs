@@ -3,7 +3,8 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 const GITLINK: u32 = 0o160000;
-/// No longer one can be opened. An entry of a few bytes can repeat the path before it.
+/// A longer path cannot be opened. The limit also bounds memory, as in version 4 an entry of a few
+/// bytes can repeat the previous path.
 const MAX_PATH: usize = 4096;
 
 pub struct IndexEntry<'a> {
@@ -31,7 +32,8 @@ pub fn visit(mut rest: &[u8], hash_size: usize, mut each: impl FnMut(IndexEntry)
         path.truncate(path.len().checked_sub(dropped)?);
         let length = rest.iter().position(|&byte| byte == 0)?;
         path.extend(rest.split_off(..length)?);
-        // Git goes by the stated length, so any other would let the two of us read different entries.
+        // Git trusts the stated length. If it is wrong, git and this parser would see different
+        // entries.
         if usize::from(flags & 0xfff) != path.len().min(0xfff) || path.len() > MAX_PATH {
             return None;
         }

@@ -7,7 +7,7 @@ use crate::policy::{Backend, KernelLayer};
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Kernel {
     pub backend: Backend,
-    /// Landlock's, or 0 if there is none.
+    /// The Landlock ABI version, or 0 without Landlock.
     pub abi: u32,
     pub has_file_rules: bool,
     pub has_own_network: bool,

@@ -34,7 +34,7 @@ pub struct JailSpec<'a> {
 }
 
 impl JailSpec<'_> {
-    /// Not as JSON, which spells out paths and variables byte by byte.
+    /// Uses postcard, because JSON would spell out paths and variables byte by byte.
     pub fn pack(&self) -> io::Result<File> {
         with_content(&postcard::to_stdvec(self).map_err(io::Error::other)?)
     }

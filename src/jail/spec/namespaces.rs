@@ -9,19 +9,19 @@ pub struct NamespaceSpec {
     pub has_own_network: bool,
 }
 
-/// Who the command is.
+/// The user that the command runs as.
 #[derive(Clone)]
 pub struct Identity {
-    /// To the host.
+    /// As the host sees it.
     pub outside: Owner,
-    /// To itself.
+    /// As the command sees it.
     pub inside: Account,
     /// Whether the caller is root.
     pub by_root: bool,
 }
 
 impl Identity {
-    /// Whom root works for, if for another.
+    /// The project's owner, if root started the jail in another user's project.
     pub fn works_for(&self) -> Option<Owner> {
         Some(self.outside).filter(|owner| self.by_root && owner.uid != 0)
     }

@@ -157,7 +157,7 @@ impl View {
         mount.unwrap_or((Path::new("/"), &Node::Skeleton))
     }
 
-    /// What of the host is at `path`, if anything.
+    /// The file of the host that the jail sees at `path`, if any.
     pub fn shown_at(&self, path: &Path) -> Option<Shown> {
         match self.holder(path) {
             (mount, Node::Host { source, access }) => Some(Shown {

@@ -1,4 +1,4 @@
-//! GPUs and fabrics.
+//! Grants the host's GPUs and, on the host's network, its high-speed network devices.
 
 use std::path::{Path, PathBuf};
 

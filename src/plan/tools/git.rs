@@ -28,7 +28,7 @@ use crate::{
 
 include!(concat!(env!("OUT_DIR"), "/git.rs"));
 
-/// What git needs in order never to write the repository's settings.
+/// With these settings git has no reason to write `.git/config`, which is read-only.
 const UNTRACKED: [(&str, &str); 3] = [
     ("branch.autosetupmerge", "false"),
     ("push.default", "current"),
@@ -122,7 +122,8 @@ fn with_includes(context: &Context, file: &Path, git_dir: &Path, depth: usize) -
     all
 }
 
-/// Dotfiles often lie in a repository that has been a project. They are read unless a link leads out of it.
+/// Reads a settings file of the user's. Dotfiles often live in a repository that has been a
+/// project, so such a file is read, unless a link that a jail could have made leads elsewhere.
 fn read_own(context: &Context, file: &Path) -> Option<String> {
     let file = Some(file).filter(|file| file.is_absolute() && context.host.paths.exists(file))?;
     read_text(&context.taint.follow(file).ok()?).ok()
@@ -166,7 +167,7 @@ pub fn configure(
     let excludes = excludes.or_else(|| {
         expand("${XDG_CONFIG_HOME:-~/.config}/git/ignore", &context.host.variables).ok()
     });
-    // Unlike a setting, a line here may be anything, so the file must be beyond every jail's reach.
+    // This file is copied unfiltered, so no jail may have been able to write or redirect it.
     let excludes = excludes.and_then(|file| read_text(&context.taint.trusted(&file)?).ok());
     settings = without_secrets(settings.iter().filter(|setting| setting.is_among(CARRIED)));
 

@@ -12,8 +12,8 @@ use crate::{
     sys::read::{paths_in, read_text},
 };
 
-/// Root's files look like nobody's in a jail, and ssh refuses to include such a one. So the jail
-/// gets the settings in one piece, and the user's known hosts beside the system's.
+/// In a jail, root's files appear to belong to `nobody`, and ssh refuses to include such a file. So
+/// the jail gets one file with the includes expanded, and one list of known hosts.
 pub fn add(context: &Context, view: &mut View) {
     let Context { host, taint, .. } = context;
     let dir = Path::new("/etc/ssh");
@@ -55,7 +55,8 @@ fn with_includes(file: &Path, depth: usize) -> String {
                 })
                 .collect();
             files.sort();
-            // A block of the included file ends with it.
+            // `Match all` ends any `Host` block of the included file, as the end of that file
+            // would.
             let is_public = |file: &&PathBuf| {
                 fs::metadata(file)
                     .is_ok_and(|found| std::os::unix::fs::MetadataExt::mode(&found) & 0o004 != 0)

@@ -78,7 +78,8 @@ pub fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
     }
 }
 
-/// Whether a real directory may be shown whole: it is no home, and no share of many users.
+/// Whether a real directory is specific enough to be granted whole: it is not a home, a system
+/// directory or a parent of the project.
 fn is_narrow(context: &Context, dir: &Path) -> bool {
     let Context { host, home, workspace, .. } = context;
     dir.components().count() > 2

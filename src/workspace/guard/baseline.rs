@@ -28,10 +28,11 @@ pub struct Baseline {
     /// Each link's path and its text.
     pub links: BTreeMap<PathBuf, PathBuf>,
     pub exempt: Vec<PathBuf>,
-    /// Those of the files and links that a jail beside this one may have made, each with its stamp.
-    /// They are that run's affair only for as long as they stay the same.
+    /// Paths that a concurrent run may have made, each with its change stamp. That run's check
+    /// deals with them. If one changes, this run counts it as new.
     pub from_other_runs: BTreeMap<PathBuf, OsString>,
-    /// What a rule keeps from the jail. Moved aside, it would be out of that rule's reach.
+    /// Paths that a rule hides or protects. They are never moved, as the rule would not cover the
+    /// new name.
     pub fixed: Vec<PathBuf>,
     pub restrictions: Restrictions,
 }
@@ -63,10 +64,12 @@ impl Baseline {
                         || other.from_other_runs.contains_key(path)
                         || other.links.get(path) != own.links.get(path))
             };
-            // One that is gone already was moved by a run that has just ended.
+            // A path that is gone by now was moved aside by a run that has just ended.
             match change_stamp(path) {
                 Some(_) if !others.iter().any(is_new) => {}
-                stamp => drop(own.from_other_runs.insert(path.clone(), stamp.unwrap_or_default())),
+                stamp => {
+                    own.from_other_runs.insert(path.clone(), stamp.unwrap_or_default());
+                }
             }
         }
         // Another run will move these aside when it ends, which takes our mount off them.
@@ -86,7 +89,7 @@ impl Baseline {
             || self.exempt.iter().any(|exempt| exempt == path)
     }
 
-    /// This baseline, less the from_other_runs files that have changed since the start.
+    /// This baseline, without the paths from other runs that have changed since the start.
     pub fn without_changed(&self) -> Self {
         let mut sure = self.clone();
         for (path, _) in self
@@ -107,24 +110,25 @@ impl Baseline {
         self.new_in(&paths, &scan, indexes)
     }
 
-    /// Opens the directories that the jail has closed on the way, or it could hide anything there.
+    /// Scans again and again, restoring the permissions of each directory that the jail has closed,
+    /// until none is left. A closed one could hide anything.
     fn scan(&self, indexes: &mut Indexes) -> (Resolver, Scan) {
         let asked = self.files.iter().filter(|path| !self.exempt.contains(path));
         let asked: Vec<_> = asked.map(PathBuf::as_path).collect();
         loop {
             let paths = Resolver::default();
-            // New settings that name more are moved aside themselves, and must not have us move that.
+            // Follow only the settings files that existed at the start. A new one is moved aside
+            // itself, and must not be able to point us at the user's files.
             let obeys = |file: &Path| self.knows(file);
             let scan = self
                 .scope
                 .scan(&paths, &obeys, &mut |git_dir, top| indexes.nested(git_dir, top, &asked));
             let closed = paths.closed(rustix::process::geteuid().as_raw());
-            let closed = closed.iter().filter(|dir| self.scope.holds(dir));
-            if closed
-                .filter(|dir| Dir::real(dir).and_then(|dir| dir.open_up()).unwrap_or(false))
-                .count()
-                == 0
-            {
+            let mut has_opened = false;
+            for dir in closed.iter().filter(|dir| self.scope.holds(dir)) {
+                has_opened |= Dir::real(dir).and_then(|dir| dir.open_up()).unwrap_or(false);
+            }
+            if !has_opened {
                 return (paths, scan);
             }
         }
@@ -135,11 +139,14 @@ impl Baseline {
         for found in &scan.found {
             let new_link =
                 found.links.iter().find(|link| self.links.get(&link.path) != Some(&link.target));
-            // What lies in a protected directory was put there from outside.
+            // The jail cannot write in a protected directory, so what is new there came from
+            // outside.
             let is_protected =
                 |path: &Path| path.ancestors().any(|above| self.files.contains(above));
             match new_link.filter(|link| !link.path.parent().is_some_and(is_protected)) {
-                Some(link) => drop(appeared.insert(link.path.clone())),
+                Some(link) => {
+                    appeared.insert(link.path.clone());
+                }
                 None if found.is_exposed && !is_protected(&found.path) => {
                     appeared.extend(self.threats_in(paths, found))
                 }
@@ -154,7 +161,8 @@ impl Baseline {
         appeared.into_iter().filter(|path| !is_exempt(path)).collect()
     }
 
-    /// A jail may make repositories, work trees and submodules, as long as they are plain ones.
+    /// What to move aside for one new file. Repositories, work trees and submodules may stay if
+    /// they have no hook and only harmless settings.
     fn threats_in(&self, paths: &Resolver, found: &Found) -> Vec<PathBuf> {
         let Found { path, kind, .. } = found;
         let stays_inside = |prefix| {

@@ -15,7 +15,8 @@ pub struct GuardedFiles {
     pub scope: Scope,
     pub scan: Scan,
     pub indexes: Indexes,
-    /// Paths in the writable trees that the user granted by name.
+    /// Paths in the writable trees that the user granted by name, which exempts them from the
+    /// guard.
     pub exempt: Vec<PathBuf>,
     pub restrictions: Restrictions,
     /// The `protect` rules whose path is missing, and is moved aside if it appears.

@@ -39,7 +39,8 @@ use inputs::GuardInputs;
 use pending_check::PendingCheck;
 use quarantine::Quarantine;
 
-/// A jail that makes a redirect again and again would have it in place most of the time.
+/// After this many redirects the jail is killed. One that keeps recreating them would have one in
+/// place most of the time.
 const MAX_REDIRECTS: usize = 20;
 /// How many moved files are named. The record has the rest.
 const MAX_REPORTED: usize = 100;
@@ -51,7 +52,7 @@ pub struct Guard<'a> {
     baseline: Baseline,
     pending_check: PendingCheck,
     quarantine: Quarantine,
-    /// What was moved while the terminal was the jail's.
+    /// Messages about moved files. They wait until the jail has released the terminal.
     unreported: Vec<String>,
     redirects_moved: usize,
 }
@@ -83,7 +84,7 @@ impl<'a> Guard<'a> {
         names.filter(|path| !self.baseline.knows(path))
     }
 
-    /// Those, and the mounts that could fall off.
+    /// The redirects, and the mounts that a save from outside could remove.
     pub fn watched(&self) -> Vec<PathBuf> {
         self.inputs.mounted.iter().cloned().chain(self.redirects()).collect()
     }
@@ -97,7 +98,7 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Whether the jail must be ended, since moving its files aside does not hold it.
+    /// Whether the jail has made so many redirects that it must be killed.
     pub fn limit_reached(&self) -> bool {
         self.redirects_moved >= MAX_REDIRECTS
     }

@@ -1,4 +1,5 @@
-//! The exit check that a run owes, on disk, so that others can make it if the run is killed.
+//! Keeps a note of each run's pending exit check on disk, so that the next run can make the check
+//! if this one is killed.
 
 use std::{
     fs::{self, File},
@@ -32,7 +33,8 @@ impl PendingCheck {
         let create = || -> io::Result<File> {
             Dir::create(&dir)?;
             let mut file = Dir::create(&project)?.create_new(draft_name.as_ref(), 0o600)?;
-            // Where nothing can be locked, nothing is taken for abandoned either.
+            // If the file system has no locks, other runs cannot lock the note either, and leave it
+            // alone.
             file.lock().ok();
             file.write_all(&note::encode(baseline))?;
             fs::rename(&draft, &path)?;

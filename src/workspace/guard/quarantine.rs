@@ -1,4 +1,4 @@
-//! Moves a file out of harm's way, and never deletes it.
+//! Moves a file aside, to where nothing will run it. Nothing is ever deleted.
 
 use std::{
     io,

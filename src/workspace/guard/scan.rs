@@ -105,7 +105,8 @@ impl Scope {
                 scanner.note(&root.join(name), Kind::Plain);
             }
             scanner.tree(root);
-            // Git takes any directory with a HEAD for a repository, once `.git` is none.
+            // If `.git` is not a valid repository, git takes the directory itself for one when it
+            // has a HEAD.
             if paths.entry(&root.join("HEAD")).is_ok() {
                 scanner.git_dir(root, None);
             }
@@ -174,7 +175,8 @@ impl Scanner<'_> {
         if !is_new && top.is_none() {
             return;
         } else if self.chain == MAX_CHAIN {
-            // No honest layout gets here, so all that leads further is guarded unread.
+            // No real repository nests this deep, so guard everything that leads further without
+            // reading it.
             for name in
                 ["commondir", "config", "config.worktree", "hooks", "index", "modules", "worktrees"]
             {
@@ -237,7 +239,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// A submodule's name may hold slashes.
+    /// Finds the git directories at any depth below `dir`, as a submodule's name may hold slashes.
     fn git_dirs_below(&mut self, dir: &Path, depth: usize) {
         let real = self.paths.resolve(dir);
         if !real.links.is_empty() {
@@ -250,7 +252,8 @@ impl Scanner<'_> {
         if depth > 0 && self.paths.entry(&dir.join("HEAD")).is_ok() {
             self.git_dir(dir, None);
         } else if real.links.is_empty() || depth == 0 {
-            // Git still finds what is in one that is not listed, so that is guarded as a whole.
+            // Git can open a directory that we cannot list, so such a directory is guarded as a
+            // whole.
             let listing = fs::read_dir(dir).ok().filter(|_| depth < MAX_DEPTH);
             if listing.is_none() {
                 self.note(dir, Kind::Plain);
@@ -301,7 +304,7 @@ impl Scanner<'_> {
 
 /// `None` if the directory cannot be listed, which does not stop git from running them.
 pub fn hooks_in(dir: &Path) -> Option<Vec<PathBuf>> {
-    // A directory of such a name could hold a whole repository.
+    // Only a regular file counts as a sample. A directory named `x.sample` could hold a repository.
     let is_sample = |entry: &fs::DirEntry| {
         entry.file_name().as_encoded_bytes().ends_with(b".sample")
             && entry.file_type().is_ok_and(|kind| kind.is_file())

@@ -14,7 +14,7 @@ use std::{
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-/// How often to look where the user has no watch left.
+/// How often to poll when the user's inotify limits are used up.
 const INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Watcher {
@@ -46,7 +46,7 @@ impl Watcher {
         if !(is_ready && self.has_relevant_event()) && self.timeout() != Some(Duration::ZERO) {
             return false;
         }
-        // Again each time, as a directory may have been replaced.
+        // Add the watches again, as a directory may have been replaced.
         self.due = self.watch().is_err().then(|| Instant::now() + INTERVAL);
         true
     }
@@ -78,7 +78,7 @@ impl Watcher {
         };
         let mut matters = false;
         while let Ok(event) = events.next() {
-            // An event without a name tells of lost ones.
+            // An event without a name means that the queue overflowed.
             let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
             matters |= name.is_none() || self.paths.iter().any(|path| path.file_name() == name);
             if events.is_buffer_empty() {
