@@ -2,18 +2,21 @@
 //!
 //! The files are INI, TOML and YAML. All are read line by line, which is enough to find URLs and
 //! to leave settings out, and cannot fail on a dialect.
+//!
+//! They may be read before the jail's init is forked. So each buffer that can hold a token is
+//! wiped, and is never grown, which would leave a copy in the heap that init inherits.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
+use rustix::fs::FileType;
+use secrecy::zeroize::Zeroizing;
+
 use super::{Host, taint::Taint};
-use crate::{
-    policy::{
-        expand::expand,
-        hosts::{HostPattern, Hosts},
-        secrets::{is_secret_name, is_secret_value},
-        wildcard::matches_any,
-    },
-    sys::read::read_text,
+use crate::policy::{
+    expand::expand,
+    hosts::{HostPattern, Hosts},
+    secrets::{is_secret_name, is_secret_value},
+    wildcard::matches_any,
 };
 
 include!(concat!(env!("OUT_DIR"), "/packages.rs"));
@@ -40,11 +43,14 @@ impl Packages {
         for (from, to) in listed.chain(named.map(|path| (path.into(), Some(path.into())))) {
             // A jail that wrote one of these files could otherwise allow itself a host.
             let Some(real) = taint.trusted(&from) else { continue };
-            let original = read_text(&real).unwrap_or_default();
-            let text = without_secrets(&original);
+            let is_file = host.paths.resolve(&real).is(FileType::RegularFile);
+            let bytes = is_file.then(|| std::fs::read(&real).ok()).flatten().unwrap_or_default();
+            let bytes = Zeroizing::new(bytes);
+            let original = str::from_utf8(&bytes).unwrap_or_default();
+            let text = without_secrets(original);
             let has_secret = || {
                 original.lines().any(|line| {
-                    line != without_logins(line)
+                    line != *Zeroizing::new(without_logins(line))
                         || keys(line).any(|key| is_secret_name(key.as_bytes()))
                 })
             };
@@ -55,7 +61,7 @@ impl Packages {
         for (_, value) in
             host.variables.iter().filter(|(name, _)| names_registry(name.as_encoded_bytes()))
         {
-            packages.registries.extend(registries(&value.to_string_lossy()));
+            packages.registries.extend(registries(&without_logins(&value.to_string_lossy())));
         }
         packages
     }
@@ -92,7 +98,7 @@ fn without_secrets(text: &str) -> String {
         {
             continue;
         }
-        let line = without_logins(line.split(" #").next().unwrap_or(line));
+        let line = Zeroizing::new(without_logins(line.split(" #").next().unwrap_or(line)));
         let is_dropped = keys(&line).any(is_dropped_key) || is_secret_value(line.as_bytes());
         dropped_at = is_dropped.then_some(depth);
         if !is_dropped {
@@ -120,7 +126,8 @@ fn is_dropped_key(key: &str) -> bool {
 /// Takes `user:password@`, and conda's `/t/TOKEN`, out of each URL.
 pub fn without_logins(text: &str) -> String {
     let mut parts = text.split("://");
-    let mut clean = parts.next().unwrap_or_default().to_owned();
+    let mut clean = String::with_capacity(text.len());
+    clean.push_str(parts.next().unwrap_or_default());
     for part in parts {
         let end =
             part.find(|c: char| c.is_whitespace() || "\"'/".contains(c)).unwrap_or(part.len());

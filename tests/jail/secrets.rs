@@ -16,7 +16,7 @@ crate::cases![
     a_key_in_the_users_own_rule_is_redacted: [Need::Program("git")],
     a_jail_is_not_told_which_variables_the_host_has,
     a_jail_is_not_told_which_files_the_host_has,
-    init_holds_no_fetched_secret: [Need::Program("git"), Need::Callers(&[Caller::Root])],
+    init_holds_no_canary: [Need::Program("git"), Need::Callers(&[Caller::Root])],
 ];
 
 /// Every planted secret holds this word, and then says where it was planted.
@@ -251,12 +251,14 @@ fn memory_of(pid: &str) -> String {
     all
 }
 
-fn init_holds_no_fetched_secret(world: &mut World) {
+fn init_holds_no_canary(world: &mut World) {
     plant(world);
     // The mounts of this test's own namespace change while the jail is planned.
     let command = "mount -t tmpfs none /mnt/spot && cat /mnt/vault/fetched";
     world.mkdir("spot");
-    world.config(&format!("secrets.FETCHED = {{ hosts = ['h.test'], command = '{command}' }}"));
+    world.config(&format!(
+        "{CONFIG}secrets.FETCHED = {{ hosts = ['h.test'], command = '{command}' }}"
+    ));
     let jail = ready(&mut launch(world, "", "echo ready; read go"));
     let supervisor = jail.pid().to_string();
     assert_mentions(&canaries(&memory_of(&supervisor)).join(" "), &["CANARY-fetched"]);
@@ -268,7 +270,5 @@ fn init_holds_no_fetched_secret(world: &mut World) {
         status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
     };
     let memory = memory_of(children.split_whitespace().find(is_init).unwrap());
-    for fetched in ["fetched", "access", "refresh", "codex", "gemini", "npm", "dotenv", "remote"] {
-        assert!(!memory.contains(&format!("{CANARY}-{fetched}")), "init holds {fetched}");
-    }
+    assert_none(&memory, "init's memory");
 }
