@@ -6,7 +6,6 @@ mod summary;
 mod verdict;
 
 pub use answer::{Answer, Question};
-use answer::{Rule, VERSION, Verdict};
 pub use explainer::Explainer;
 
 impl Explainer<'_> {

@@ -2,7 +2,10 @@
 
 use std::{ffi::OsStr, path::Path};
 
-use super::{Explainer, Rule, VERSION, Verdict};
+use super::{
+    answer::{Rule, VERSION, Verdict},
+    explainer::Explainer,
+};
 use crate::{
     jail::spec::view::Node,
     policy::{
