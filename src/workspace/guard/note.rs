@@ -36,7 +36,7 @@ const GRANT_LINK: u8 = b'K';
 const RULE_LINK: u8 = b'L';
 const RULE_LINK_TARGET: u8 = b'T';
 const PROTECTED_LINK: u8 = b'P';
-/// Of all that stands before it. A note of release 0.1.0 has none.
+/// The first field, and a digest of all that follows. A note of release 0.1.0 has none.
 const CHECKSUM: u8 = b'C';
 const END: u8 = b'e';
 
@@ -46,7 +46,7 @@ const PLAIN_OTHERS: [u8; 4] = [HOOKS_PATH, LINK_TARGET, STAMP, END];
 
 pub fn encode(baseline: &Baseline) -> Vec<u8> {
     let Baseline { scope, files, links, exempt, from_other_runs, fixed, restrictions } = baseline;
-    let mut fields = Fields::default();
+    let mut fields = Fields(Vec::new());
     scope.roots.iter().for_each(|path| fields.push(ROOT, path));
     scope.hooks_path.iter().for_each(|path| fields.push(HOOKS_PATH, path));
     fields.push(HOME, &scope.home);
@@ -62,8 +62,8 @@ pub fn encode(baseline: &Baseline) -> Vec<u8> {
         fields.push(STAMP, stamp);
     }
     encode_restrictions(restrictions, &mut fields);
-    let tail = tail_after(&fields.0);
-    [fields.0, tail].concat()
+    fields.push(END, "end");
+    [header_for(&fields.0), fields.0].concat()
 }
 
 fn encode_restrictions(restrictions: &Restrictions, fields: &mut Fields) {
@@ -87,12 +87,11 @@ fn encode_restrictions(restrictions: &Restrictions, fields: &mut Fields) {
     protected_links.iter().for_each(|path| fields.push(PROTECTED_LINK, path));
 }
 
-/// The last two fields of a note that starts with `body`.
-fn tail_after(body: &[u8]) -> Vec<u8> {
-    let mut tail = Fields(Vec::new());
-    tail.push(CHECKSUM, hex(&Sha256::digest(body)));
-    tail.push(END, "end");
-    tail.0
+/// The version and the checksum that stand before `body`.
+fn header_for(body: &[u8]) -> Vec<u8> {
+    let mut header = Fields::default();
+    header.push(CHECKSUM, hex(&Sha256::digest(body)));
+    header.0
 }
 
 /// `None` if the note is cut short, garbled, or of a version that is not known.
@@ -114,9 +113,8 @@ pub fn decode(bytes: Vec<u8>) -> Option<Baseline> {
 fn is_whole(fields: &Fields) -> bool {
     let count = |kind| fields.all(kind).count();
     if count(CHECKSUM) > 0 {
-        let body_length = fields.0.len().saturating_sub(tail_after(&[]).len());
-        let (body, tail) = fields.0.split_at(body_length);
-        return tail == tail_after(body);
+        let parts = fields.0.split_at_checked(header_for(&[]).len());
+        return parts.is_some_and(|(header, body)| header == header_for(body));
     }
     let is_sound = |(kind, value): (u8, &Path)| {
         PLAIN_OTHERS.contains(&kind) || (PLAIN_PATHS.contains(&kind) && value.is_absolute())
