@@ -37,7 +37,7 @@ impl Access {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileRule {
     pub access: Access,
     /// Absolute, on the host.

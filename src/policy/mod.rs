@@ -30,8 +30,7 @@ use files::Access;
 use source::{Source, Sourced};
 
 /// All layers of configuration, merged. Its fields can be read, and never changed.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy(Draft);
 
 impl Deref for Policy {
@@ -43,8 +42,7 @@ impl Deref for Policy {
 }
 
 /// The fields of a policy, while it is being put together.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Draft {
     /// The profiles that were asked for, without the base and those that they extend.
     pub profiles: Vec<String>,
@@ -70,7 +68,6 @@ pub struct Draft {
     pub slurm: slurm::SlurmPolicy,
     pub site: Site,
     /// What the user should hear about the layers themselves.
-    #[serde(skip)]
     pub notices: Vec<String>,
     pub agents: Vec<agent::Agent>,
     pub agent_state: Sourced<agent::StateScope>,

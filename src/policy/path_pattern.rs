@@ -9,7 +9,6 @@ use std::{
 };
 
 use globset::{GlobBuilder, GlobSet};
-use serde::{Deserialize, Serialize};
 
 use super::{files::Access, source::Source};
 
@@ -17,7 +16,7 @@ use super::{files::Access, source::Source};
 const MAX_GLOB: usize = 1024;
 
 /// A `hide` or `protect` rule for every path that matches a pattern.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PatternRule {
     pub access: Access,
     /// Where the search starts: an absolute path, taken literally.
