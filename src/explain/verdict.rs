@@ -82,6 +82,11 @@ impl Explainer<'_> {
         };
         let is_hidden = rule.is_some_and(|rule| rule.access == Access::Hide);
         let is_the_hosts = || self.inside.is_some() || host.paths.entry(path).is_ok();
+        if let Some(source) =
+            plan.guarded.restrictions.protects_new(&on_host).filter(|_| !is_hidden)
+        {
+            return Verdict::new(true, Rule::new("moved aside at exit", shown(path), source));
+        }
         match node {
             Node::Host { access: Access::Read, .. } if !is_hidden => {
                 Verdict::new(true, by("read-only", "a file of the jail's own"))

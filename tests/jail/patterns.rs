@@ -194,6 +194,7 @@ fn a_missing_protected_path_is_moved_aside_if_it_appears(world: &mut World) {
     };
     world.write(PROJECT_FILE, "files.protect = ['Makefile', 'ci/jobs/deploy']");
     assert_mentions(&world.launch("explain").run().success(), &["Makefile (missing"]);
+    assert_mentions(&world.launch("explain --path Makefile").run().success(), &["moved aside"]);
     check(world, "", "project/ci/jobs/deploy");
     check(world, "--write Makefile", "project/Makefile");
     world.config("files.protect = [{ path = 'own', optional = true }]");
