@@ -1,4 +1,4 @@
-//! Turns the data in `agent-profiles/` and `seccomp/` into tables that cost nothing at launch.
+//! Turns the data in `agent-profiles/`, `data/` and `seccomp/` into tables that cost nothing at launch.
 
 mod profiles;
 mod seccomp;

@@ -1,9 +1,10 @@
-//! Turns each file in `agent-profiles/data/`, a set of string lists, into Rust constants.
+//! Turns each file in `data/`, a set of string lists, into Rust constants.
 
 use std::{collections::BTreeMap, error::Error, fmt::Write, fs, path::Path};
 
 pub fn embed(out: &Path) -> Result<(), Box<dyn Error>> {
-    for entry in fs::read_dir("agent-profiles/data")? {
+    println!("cargo::rerun-if-changed=data");
+    for entry in fs::read_dir("data")? {
         let path = entry?.path();
         if path.extension().is_none_or(|extension| extension != "toml") {
             continue;

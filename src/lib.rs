@@ -1,7 +1,6 @@
 //! A Linux jail for coding agents and other untrusted commands.
 //!
-//! The interface is the command line. Each group of modules below imports only from the groups
-//! after it.
+//! The interface is the command line. Each module below imports only from the groups after its own.
 
 #![deny(unsafe_code)]
 
@@ -31,15 +30,18 @@ mod jail;
 mod workspace;
 
 mod config;
-mod host;
+
 mod records;
 mod state;
 
+mod host;
 mod ipc;
 
 mod policy;
+
+mod text;
+
 #[allow(unsafe_code)]
 mod sys;
-mod text;
 
 pub use cli::main;

@@ -4,19 +4,13 @@ use std::path::PathBuf;
 
 use rustix::process::{getegid, geteuid};
 
-use crate::sys::{dir::Owner, users};
+use crate::sys::{
+    dir::Owner,
+    users::{self, Account},
+};
 
 /// The name of a user who has none, and of root inside a jail.
 pub const STAND_IN: &str = "user";
-
-#[derive(Clone, Debug)]
-pub struct Account {
-    pub id: Owner,
-    pub name: String,
-    pub full_name: String,
-    pub home: PathBuf,
-    pub shell: PathBuf,
-}
 
 pub struct Accounts {
     pub caller: Account,

@@ -1,63 +1,9 @@
-//! The mount table, and the other names that it gives to a path.
+//! What the host's mounts mean for a path: its other names, and the automounts below it.
 
-use std::{
-    ffi::OsString,
-    fs::File,
-    io,
-    os::unix::ffi::OsStringExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use super::paths::rebased;
-
-#[derive(Debug)]
-pub struct Mount {
-    device: Vec<u8>,
-    /// The directory of the file system that is mounted.
-    root: PathBuf,
-    pub point: PathBuf,
-    /// Autofs mounts something on this very point when it is first entered.
-    is_trigger: bool,
-}
-
-const TABLE: &str = "/proc/self/mountinfo";
-
-/// This process's mounts, in the order in which they were made.
-pub fn table() -> io::Result<Vec<Mount>> {
-    let file = File::open(TABLE)?;
-    Ok(parse(&crate::sys::read::read_bounded(file, u64::from(u32::MAX))?))
-}
-
-fn parse(text: &[u8]) -> Vec<Mount> {
-    let mounts = text.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut fields = line.split(|&byte| byte == b' ').skip(2);
-        let device = fields.next()?.into();
-        let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
-        let mut fields = fields.skip_while(|field| *field != b"-").skip(1);
-        let is_trigger = fields.next()? == b"autofs"
-            && fields.last()?.split(|&byte| byte == b',').all(|option| option != b"indirect");
-        Some(Mount { device, root, point, is_trigger })
-    });
-    mounts.collect()
-}
-
-/// The kernel writes a space, tab, newline or backslash as three octal digits.
-fn unescape(mut field: &[u8]) -> PathBuf {
-    let mut path = Vec::with_capacity(field.len());
-    loop {
-        field = match field {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
-                path.push((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'));
-                rest
-            }
-            [byte, rest @ ..] => {
-                path.push(*byte);
-                rest
-            }
-            [] => return OsString::from_vec(path).into(),
-        }
-    }
-}
+use crate::sys::mount_table::Mount;
 
 /// The points of autofs's direct maps on which nothing is mounted yet.
 pub fn idle_triggers(table: &[Mount]) -> impl Iterator<Item = &Path> {
@@ -96,6 +42,7 @@ pub fn aliases(table: &[Mount], top: &Path) -> Vec<Alias> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::mount_table::parse;
 
     #[test]
     fn a_bind_mount_is_an_alias_in_both_directions() {

@@ -307,7 +307,7 @@ fn remount(mounted: &OwnedFd, flags: MountFlags) -> io::Result<()> {
 /// For Linux before 5.12: visits the host's mounts that came along below a grant.
 fn restrict_each_mount(root: &Dir, view: &View) -> io::Result<()> {
     let staged = Path::new(STAGE).join("root");
-    for mount in crate::host::mounts::table()? {
+    for mount in crate::sys::mount_table::table()? {
         let Ok(rest) = mount.point.strip_prefix(&staged) else { continue };
         let path = Path::new("/").join(rest);
         let (holder, node) = view.holder(&path);

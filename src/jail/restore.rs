@@ -34,7 +34,7 @@ pub fn restore(plan: &JailSpec) -> io::Result<()> {
 
 fn restore_once(view: &View) -> io::Result<()> {
     let mounted: HashSet<_> =
-        crate::host::mounts::table()?.into_iter().map(|mount| mount.point).collect();
+        crate::sys::mount_table::table()?.into_iter().map(|mount| mount.point).collect();
     let root = Dir::open("/".as_ref())?;
     for (path, node, on_host) in view.covers().filter(|(path, ..)| !mounted.contains(*path)) {
         process::chdir("/proc/self/fd")?;

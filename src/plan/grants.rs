@@ -185,9 +185,9 @@ impl Grants {
             Some(rule) => rule.access != Access::Hide,
             None => self.moved.iter().any(|rule| point.starts_with(&rule.path)),
         };
-        let table = mounts::table()?;
+        let table = crate::sys::mount_table::table()?;
         let entered = mounts::idle_triggers(&table).filter(is_granted).flat_map(Dir::open).count();
-        if entered == 0 { Ok(table) } else { mounts::table() }
+        if entered == 0 { Ok(table) } else { crate::sys::mount_table::table() }
     }
 
     /// The other names that the host's mounts give to what is granted.

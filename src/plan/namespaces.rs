@@ -3,15 +3,10 @@
 
 use super::{error::PlanError, landlock_backend};
 use crate::{
-    host::{
-        Host,
-        accounts::{Account, STAND_IN},
-        obstacles::is_switched_off,
-        project::Project,
-    },
+    host::{Host, accounts::STAND_IN, obstacles::is_switched_off, project::Project},
     jail::spec::namespaces::{Identity, NamespaceSpec},
     policy::{Backend, Policy, network::Mode},
-    sys::dir::Owner,
+    sys::{dir::Owner, users::Account},
 };
 
 impl NamespaceSpec {

@@ -1,5 +1,5 @@
 //! The options that a jail may give to Slurm, and the check of their values. The tables are compiled
-//! from `agent-profiles/data/slurm.toml`.
+//! from `data/slurm.toml`.
 
 use std::collections::BTreeMap;
 

@@ -4,6 +4,17 @@ use std::path::PathBuf;
 
 use nix::unistd::{self, Gid, Group, Uid};
 
+use super::dir::Owner;
+
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub id: Owner,
+    pub name: String,
+    pub full_name: String,
+    pub home: PathBuf,
+    pub shell: PathBuf,
+}
+
 pub struct User {
     pub name: String,
     pub full_name: String,

@@ -58,7 +58,7 @@ const READ_BY_HOOKS: &[&str] =
     &[".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook-local.yml"];
 
 fn every_name_that_the_product_guards_is_tested_here(_: &mut World) {
-    let data: toml::Table = include_str!("../../agent-profiles/data/guard.toml").parse().unwrap();
+    let data: toml::Table = include_str!("../../data/guard.toml").parse().unwrap();
     for (key, tested) in [("files", GUARDED_NAMES), ("read_by_hooks", READ_BY_HOOKS)] {
         let listed: Vec<String> = data[key].clone().try_into().unwrap();
         assert_eq!(listed, tested);

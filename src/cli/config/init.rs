@@ -5,7 +5,7 @@ use std::error::Error;
 use super::{new_file::write_new, prompt::user_agrees, registries};
 use crate::{cli::output::outside_only, config, host::Host, text::shown};
 
-const TEMPLATE: &str = include_str!("../../../agent-profiles/data/config.template");
+const TEMPLATE: &str = include_str!("../../../data/config.template");
 
 pub fn init(host: &Host, yes: bool) -> Result<(), Box<dyn Error>> {
     outside_only("config init")?;

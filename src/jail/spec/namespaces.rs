@@ -1,6 +1,9 @@
 //! What init needs to make the jail's namespaces.
 
-use crate::{host::accounts::Account, policy::network::Mode, sys::dir::Owner};
+use crate::{
+    policy::network::Mode,
+    sys::{dir::Owner, users::Account},
+};
 
 pub struct NamespaceSpec {
     pub identity: Identity,

@@ -15,7 +15,6 @@ use super::{
     submit::submit,
 };
 use crate::{
-    host::accounts::Account,
     ipc::memfd::unpack,
     records::{Record, event::Event},
     slurm::{
@@ -23,6 +22,7 @@ use crate::{
         options::OptionTable,
         protocol::{ServerChannel, SlurmRequest, ToCaller},
     },
+    sys::users::Account,
     text::{say, shown},
 };
 

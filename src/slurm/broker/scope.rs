@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, path::Path};
 
 use super::command::{Rewrite, SlurmCommand};
 use crate::{
-    host::accounts::Account,
     policy::slurm::SlurmScope,
     slurm::{Result, options::OptionTable, payload::context::JobContext, protocol::SlurmRequest},
+    sys::users::Account,
     text::{say, shown},
 };
 
