@@ -16,7 +16,7 @@ use crate::{
     policy::{Policy, dotenv, hosts::HostPattern, secrets},
     slurm,
     supervisor::control::ControlRequest,
-    text::{plain_json, shown},
+    text::{escaped, plain_json},
 };
 
 pub type Target = fn(&[u8]);
@@ -115,7 +115,7 @@ fn git_pointer(bytes: &[u8]) {
 }
 
 fn text(bytes: &[u8]) {
-    assert!(!shown(OsStr::from_bytes(bytes)).to_string().contains(char::is_control));
+    assert!(!escaped(OsStr::from_bytes(bytes)).to_string().contains(char::is_control));
     let redacted = secrets::redact(bytes);
     assert!(*redacted == *bytes || secrets::is_secret_value(bytes));
     if let Some(pattern) =

@@ -11,7 +11,7 @@ use std::{
 use crate::sys::lock;
 
 /// Shows a path, a name or an argument on one line, whatever bytes it holds.
-pub fn shown(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display + '_ {
+pub fn escaped(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display + '_ {
     fmt::from_fn(|out| {
         for chunk in text.as_ref().as_bytes().utf8_chunks() {
             for character in chunk.valid().chars() {
@@ -46,7 +46,7 @@ fn is_deceptive(character: char) -> bool {
 
 /// Shows a word so that it can be pasted into a shell.
 pub fn quoted(word: &(impl AsRef<OsStr> + ?Sized)) -> String {
-    let word = shown(word).to_string();
+    let word = escaped(word).to_string();
     if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "/._-:=@+,".contains(c)) {
         word
     } else {
@@ -66,7 +66,7 @@ pub fn say(message: impl Display) {
     let mut text =
         String::from(if coloured { "\x1b[2magent-sandbox:\x1b[0m" } else { "agent-sandbox:" });
     for (index, line) in message.to_string().lines().enumerate() {
-        writeln!(text, "{}{}", if index == 0 { " " } else { "  " }, shown(line)).ok();
+        writeln!(text, "{}{}", if index == 0 { " " } else { "  " }, escaped(line)).ok();
     }
     let mut deferred = lock(&DEFERRED);
     if let Some(messages) = &mut *deferred {
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn no_byte_reaches_the_terminal_raw() {
         let hostile = OsStr::from_bytes(b"\x1b[2J\n\xc2\x9b\xff \xc3\xa9\xe2\x80\xae");
-        assert_eq!(shown(hostile).to_string(), r"\u{1b}[2J\n\u{9b}\xff é\u{202e}");
+        assert_eq!(escaped(hostile).to_string(), r"\u{1b}[2J\n\u{9b}\xff é\u{202e}");
         assert_eq!(quoted("it's *"), r"'it'\''s *'");
     }
 }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     state::fields::Fields,
     sys::dir::Dir,
-    text::{hex, shown},
+    text::{escaped, hex},
 };
 
 /// Brings `copies`, whose paths are relative to `dir`, up to date. `ledger` says what was copied
@@ -53,7 +53,7 @@ pub fn update(dir: &Dir, ledger: &Path, copies: &[(PathBuf, Vec<u8>)]) -> io::Re
                 dir.write(&beside, content, 0o600)?;
                 notices.push(format!(
                     "{} has changed both in the jail and on the host; the host's is beside it, as {}",
-                    shown(path.file_name().unwrap_or_default()), shown(beside.file_name().unwrap_or_default())
+                    escaped(path.file_name().unwrap_or_default()), escaped(beside.file_name().unwrap_or_default())
                 ));
             }
             _ => dir.write(path, content, 0o600)?,

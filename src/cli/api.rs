@@ -38,7 +38,7 @@ use crate::{
     policy::Policy,
     supervisor::Verbosity,
     sys::signals::unblock_all,
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 /// The help of the shared options gives the defaults of an ordinary run.
@@ -134,7 +134,7 @@ impl Http {
     fn token(&self, host: &Host, taint: &Taint) -> Result<(Token, TrustedPath), Box<dyn Error>> {
         let spelled = host.locate(&self.token_file);
         let refuse = |why: &dyn ToString| {
-            format!("cannot use {} as the token file: {}", shown(&spelled), why.to_string())
+            format!("cannot use {} as the token file: {}", escaped(&spelled), why.to_string())
         };
         let roots = self.server.roots(host)?;
         let file = taint.check(&spelled).ok();
@@ -184,7 +184,7 @@ impl ServerOptions {
         let real = |root: &PathBuf| {
             let real = host.locate(root).canonicalize().ok().filter(|real| real.is_dir());
             real.ok_or_else(|| {
-                format!("--work-root: {} is not a directory; create it", shown(root))
+                format!("--work-root: {} is not a directory; create it", escaped(root))
             })
         };
         self.work_root.iter().map(real).collect()
@@ -199,7 +199,7 @@ impl ServerOptions {
         let taint = Taint::new(host, policy, NO_PROJECT.as_ref());
         for root in &self.work_root {
             if let Some(link) = taint.untrusted_link(&host.paths.resolve(&host.locate(root))) {
-                let link = shown(&link.path);
+                let link = escaped(&link.path);
                 return Err(format!(
                     "--work-root: a jail could have made the link {link}; name the directory itself"
                 )
@@ -212,7 +212,7 @@ impl ServerOptions {
         words.extend(hidden.into_iter().flat_map(|path| ["--hide".into(), path.into()]));
         let state_dir = &taint.state_dir;
         Runner::new(limits, words, state_dir, self.concurrency.into()).map_err(|error| {
-            format!("cannot make a scratch directory beside {}: {error}", shown(state_dir)).into()
+            format!("cannot make a scratch directory beside {}: {error}", escaped(state_dir)).into()
         })
     }
 }

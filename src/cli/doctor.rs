@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     config,
-    host::{Host, obstacles, taint::Taint},
+    host::{Host, namespace_settings, taint::Taint},
     policy::{limits::Limit, source::Sourced},
     supervisor::cgroup::Cgroup,
     sys::kernel::landlock_abi,
@@ -52,7 +52,7 @@ impl Doctor {
     pub fn run(&self) -> Outcome {
         if self.apparmor || self.docker_seccomp {
             print(&if self.apparmor {
-                obstacles::apparmor_profile()
+                namespace_settings::apparmor_profile()
             } else {
                 include_str!("../../packaging/docker-seccomp.json").into()
             })?;

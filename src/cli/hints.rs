@@ -2,7 +2,7 @@
 
 use std::{error::Error, ffi::OsString, path::Path};
 
-use crate::{config::profiles::BUILT_IN, host::Host, supervisor::RunError, text::shown};
+use crate::{config::profiles::BUILT_IN, host::Host, supervisor::RunError, text::escaped};
 
 /// For a command that could not be started.
 pub fn on_error(error: &(dyn Error + 'static), cli: &clap::Command) -> Option<String> {
@@ -20,7 +20,7 @@ pub fn on_error(error: &(dyn Error + 'static), cli: &clap::Command) -> Option<St
         subcommands.chain(BUILT_IN.iter().flat_map(|profile| profile.commands).copied());
     Some(match (outside, known.find(|known| strsim::osa_distance(name, known) == 1)) {
         (Some(path), _) => {
-            format!("outside it is {}; grant its directory with --read", shown(&path))
+            format!("outside it is {}; grant its directory with --read", escaped(&path))
         }
         _ if name == "help" => "see agent-sandbox --help".into(),
         _ if name.contains([' ', '=']) => {
@@ -35,5 +35,8 @@ pub fn on_error(error: &(dyn Error + 'static), cli: &clap::Command) -> Option<St
 pub fn on_failure(command: &[OsString]) -> Option<String> {
     let is_ours = |word: &&OsString| ["--allow", "--read", "--learn"].iter().any(|own| word == own);
     let word = command.iter().find(is_ours)?;
-    Some(format!("{} went to the command; if it was meant for the jail, put it first", shown(word)))
+    Some(format!(
+        "{} went to the command; if it was meant for the jail, put it first",
+        escaped(word)
+    ))
 }

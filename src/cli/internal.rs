@@ -22,7 +22,7 @@ use crate::{
     },
     supervisor::stopped_watcher,
     sys::descriptors::inherited,
-    text::shown,
+    text::escaped,
 };
 
 #[derive(Parser)]
@@ -87,9 +87,11 @@ impl Internal {
             Self::Exec { task } => {
                 task::exec(inherited(task).ok_or("the task's descriptor is closed")?, None, None)
             }
-            Self::Man { directory } => clap_mangen::generate_to(Cli::command(), &directory)
-                .map(|()| 0)
-                .map_err(|error| format!("cannot write to {}: {error}", shown(&directory)).into()),
+            Self::Man { directory } => {
+                clap_mangen::generate_to(Cli::command(), &directory).map(|()| 0).map_err(|error| {
+                    format!("cannot write to {}: {error}", escaped(&directory)).into()
+                })
+            }
         }
     }
 }

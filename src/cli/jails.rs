@@ -23,7 +23,7 @@ use crate::{
     },
     state::scratch::remove_tree,
     supervisor::control::{self, ControlRequest},
-    text::{command_line, quoted, say, shown},
+    text::{command_line, escaped, quoted, say},
 };
 
 const RECENT: usize = 20;
@@ -186,7 +186,7 @@ fn remove_state(dir: &Path) -> Result<(), Box<dyn Error>> {
         .iter()
         .filter(|part| part.exists())
     {
-        remove_tree(part).map_err(|error| format!("cannot remove {}: {error}", shown(part)))?;
+        remove_tree(part).map_err(|error| format!("cannot remove {}: {error}", escaped(part)))?;
     }
     std::fs::remove_file(dir.join("copied")).ok();
     Ok(())
@@ -200,9 +200,10 @@ fn find(store: &Store, part: &str) -> Result<String, Box<dyn Error>> {
     match &store.ids().into_iter().filter(|id| is_short_for(part, id)).collect::<Vec<_>>()[..] {
         [id] => Ok(id.clone()),
         [] => {
-            Err(format!("no run has the id {}; see `agent-sandbox jails list`", shown(part)).into())
+            Err(format!("no run has the id {}; see `agent-sandbox jails list`", escaped(part))
+                .into())
         }
-        _ => Err(format!("several runs match {}; give more of the id", shown(part)).into()),
+        _ => Err(format!("several runs match {}; give more of the id", escaped(part)).into()),
     }
 }
 
@@ -227,13 +228,13 @@ pub fn send(store: &Store, run: &RunSummary, request: &ControlRequest) -> Result
     let id = &run.start.id;
     let reply = match run.state {
         State::Running if run.start.node != node_name() => {
-            Err(format!("it runs on {}; run this there", shown(&run.start.node)))
+            Err(format!("it runs on {}; run this there", escaped(&run.start.node)))
         }
         State::Running => control::send(id, &store.path(id), request)
             .unwrap_or_else(|error| Err(format!("it does not answer ({error})"))),
         State::Ended | State::Lost => Err("it has ended".into()),
     };
-    reply.map_err(|problem| format!("cannot change {}: {problem}", shown(id)))
+    reply.map_err(|problem| format!("cannot change {}: {problem}", escaped(id)))
 }
 
 fn list(store: &Store, ended: usize, json: bool) -> Result<(), Box<dyn Error>> {
@@ -258,8 +259,8 @@ fn table(runs: &[RunSummary]) -> Result<String, std::fmt::Error> {
         writeln!(
             out,
             "{:<28}{state:<10}{refused:<9}{:<31} {command:.60}",
-            shown(&run.start.id).to_string(),
-            shown(&run.start.project).to_string()
+            escaped(&run.start.id).to_string(),
+            escaped(&run.start.project).to_string()
         )?;
     }
     Ok(out)
@@ -296,5 +297,8 @@ fn describe(line: &serde_json::Map<String, serde_json::Value>) -> String {
             && **value != false
     });
     let fields: String = fields.map(|(key, value)| format!(" {key}={}", text(value))).collect();
-    format!("{}\n", shown(&format!("{} {:<11}{fields}", text(&line["time"]), text(&line["event"]))))
+    format!(
+        "{}\n",
+        escaped(&format!("{} {:<11}{fields}", text(&line["time"]), text(&line["event"])))
+    )
 }

@@ -26,7 +26,7 @@ use crate::{
     launch::{self, RunRequest},
     plan::Overrides,
     sys::dir::Dir,
-    text::{command_line, say, shown, suggestion},
+    text::{command_line, escaped, say, suggestion},
 };
 
 #[derive(clap::Subcommand)]
@@ -72,7 +72,7 @@ fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<d
         let hint = suggestion(name, all.keys().map(String::as_str));
         format!(
             "no kernel is called `{}`{hint}\nactivate the environment that has it, or see `agent-sandbox kernels list`",
-            shown(name)
+            escaped(name)
         )
     })?;
     let (spec, dir) =
@@ -83,7 +83,7 @@ fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<d
         )
         .into());
     } else if dir.exists() && !is_jailed(&dir) {
-        return Err(format!("{} is another kernel; rename or remove it", shown(&dir)).into());
+        return Err(format!("{} is another kernel; rename or remove it", escaped(&dir)).into());
     }
     // Load the options now, so that a mistake is an error here and not a kernel that dies later.
     let nowhere = Path::new(config::NO_PROJECT);
@@ -100,7 +100,7 @@ fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<d
     spec.write(&dir, original)?;
     let command =
         spec.metadata.jailed.map(|jailed| command_line(&jailed.command)).unwrap_or_default();
-    say(format_args!("installed {name}{SUFFIX} in {}\nit runs {command}", shown(&dir)));
+    say(format_args!("installed {name}{SUFFIX} in {}\nit runs {command}", escaped(&dir)));
     Ok(())
 }
 
@@ -111,7 +111,7 @@ fn list(host: &Host) -> Result<(), Box<dyn Error>> {
         let jailed = spec.metadata.jailed;
         let is_jailed = if jailed.is_some() { "yes" } else { "no" };
         let options = jailed.map(|jailed| command_line(&jailed.options)).unwrap_or_default();
-        let title = shown(&spec.display_name).to_string();
+        let title = escaped(&spec.display_name).to_string();
         writeln!(
             table,
             "{}",
@@ -127,13 +127,13 @@ fn remove(host: &Host, name: &str) -> Result<(), Box<dyn Error>> {
     if name.contains('/') || !is_jailed(&dir) {
         return Err(format!(
             "you have no jailed kernel `{}`; see `agent-sandbox kernels list`",
-            shown(&name)
+            escaped(&name)
         )
         .into());
     }
     std::fs::remove_dir_all(&dir)
-        .map_err(|error| format!("cannot remove {}: {error}", shown(&dir)))?;
-    say(format_args!("removed {}", shown(&name)));
+        .map_err(|error| format!("cannot remove {}: {error}", escaped(&dir)))?;
+    say(format_args!("removed {}", escaped(&name)));
     Ok(())
 }
 
@@ -192,11 +192,11 @@ impl KernelLauncher {
             Err(ProjectError::TooWide(path, why)) if self.options.project_dir.is_none() => {
                 let own = host.xdg_dir("XDG_DATA_HOME", ".local/share").join("notebooks");
                 Dir::create(&own)
-                    .map_err(|error| format!("cannot create {}: {error}", shown(&own)))?;
+                    .map_err(|error| format!("cannot create {}: {error}", escaped(&own)))?;
                 say(format_args!(
                     "the kernel works in {}, not in {}, because {why}",
-                    shown(&own),
-                    shown(&path)
+                    escaped(&own),
+                    escaped(&path)
                 ));
                 Ok(Project::find(host, Some(&own))?)
             }

@@ -6,7 +6,7 @@ use super::output::{Outcome, print};
 use crate::{
     config::{profiles::Catalogue, user_dir},
     host::Host,
-    text::{shown, suggestion},
+    text::{escaped, suggestion},
 };
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ impl Profiles {
             out = catalogue.text(name).ok_or_else(|| {
                 format!(
                     "there is no profile `{}`{}",
-                    shown(name),
+                    escaped(name),
                     suggestion(name, catalogue.names())
                 )
             })?;
@@ -33,8 +33,8 @@ impl Profiles {
                 writeln!(
                     out,
                     "  {:<14}{}",
-                    shown(name).to_string(),
-                    shown(&catalogue.description(name)?)
+                    escaped(name).to_string(),
+                    escaped(&catalogue.description(name)?)
                 )?;
             }
             writeln!(out, "\nPresets")?;

@@ -16,7 +16,7 @@ use crate::{
         source::{Authority, Source, Sourced},
         wildcard::glob_matches,
     },
-    text::shown,
+    text::escaped,
 };
 
 pub const SITE_FILE: &str = "/etc/agent-sandbox/config.toml";
@@ -34,7 +34,7 @@ pub fn read_site() -> Result<Option<Document>, ConfigError> {
         if ![0, root].contains(&found.uid()) || found.mode() & 0o022 != 0 {
             let problem = format!(
                 "it must be writable by root alone; as root, run: chown root {0} && chmod go-w {0}",
-                shown(part)
+                escaped(part)
             );
             return Err(ConfigError::at(&document.source, problem));
         }
@@ -205,7 +205,7 @@ impl Merger<'_> {
                 site.items(&enforce.project_parents).map(|(text, _)| text.as_str()).collect();
             let problem = format!(
                 "{} cannot be the project at this site; work below {}",
-                shown(self.project),
+                escaped(self.project),
                 parents.join(" or ")
             );
             return Err(ConfigError::at(&site.source_of(list), problem));
@@ -236,7 +236,7 @@ impl Merger<'_> {
                     .map(|pattern| pattern.source.clone()),
             };
             broken.map_or(Ok(()), |site_rule| {
-                Err(forbidden(&rule.source, shown(&path), &site_rule))
+                Err(forbidden(&rule.source, escaped(&path), &site_rule))
             })?;
         }
         Ok(())

@@ -2,13 +2,13 @@
 
 use std::{io, path::PathBuf};
 
-use crate::{policy::source::Source, text::shown};
+use crate::{policy::source::Source, text::escaped};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
-    #[error("cannot read {}: {}", shown(.0), .1)]
+    #[error("cannot read {}: {}", escaped(.0), .1)]
     Unreadable(PathBuf, io::Error),
-    #[error("cannot write {}: {}", shown(.0), .1)]
+    #[error("cannot write {}: {}", escaped(.0), .1)]
     Unwritable(PathBuf, io::Error),
     #[error("{0}: {1}")]
     Invalid(Source, String),

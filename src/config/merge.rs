@@ -26,7 +26,7 @@ use crate::{
         source::{Source, Sourced},
     },
     sys::read::read_text,
-    text::{shown, suggestion},
+    text::{escaped, suggestion},
 };
 
 pub struct Merger<'a> {
@@ -80,7 +80,7 @@ impl<'a> Merger<'a> {
         let own = self.catalogue.own.get(name);
         if built_in.is_none() && own.is_none() {
             let nearest = suggestion(name, self.catalogue.names());
-            let problem = format!("there is no profile `{}`{nearest}", shown(name));
+            let problem = format!("there is no profile `{}`{nearest}", escaped(name));
             return Err(ConfigError::at(asked_by, problem));
         }
         self.extending.push(name.into());
@@ -182,7 +182,7 @@ impl<'a> Merger<'a> {
                 &source,
                 format!(
                     "`{}` is not `default`, `strict`, or a file that can be read ({error})",
-                    shown(name)
+                    escaped(name)
                 ),
             )
         })?;
@@ -236,7 +236,7 @@ impl<'a> Merger<'a> {
         if self.extending.is_empty() && (!agent.commands.is_empty() || has_setup(document)) {
             let problem = format!(
                 "only a profile describes an agent; move the file to {}",
-                shown(&self.policy.config_dir.join("profiles"))
+                escaped(&self.policy.config_dir.join("profiles"))
             );
             return Err(ConfigError::at(&document.source, problem));
         }
@@ -401,7 +401,7 @@ impl<'a> Merger<'a> {
                     let nearest = suggestion(&name, self.presets.keys().map(String::as_str));
                     ConfigError::at(
                         written_at,
-                        format!("there is no preset `{}`{nearest}", shown(rule)),
+                        format!("there is no preset `{}`{nearest}", escaped(rule)),
                     )
                 })?;
                 if !seen.contains(&name) {
@@ -447,7 +447,7 @@ fn has_setup(document: &Document) -> bool {
 
 pub(super) fn check_variable_name(name: &str, source: &Source) -> Result<(), ConfigError> {
     if name.is_empty() || name.contains(['=', '\0', '$', ' ']) {
-        let problem = format!("`{}` is not a variable's name; write the name alone", shown(name));
+        let problem = format!("`{}` is not a variable's name; write the name alone", escaped(name));
         return Err(ConfigError::at(source, problem));
     }
     Ok(())

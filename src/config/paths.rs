@@ -17,7 +17,7 @@ use crate::{
         path_pattern::{PatternRule, has_wildcard, is_bare},
         source::{Authority, Source, Sourced},
     },
-    text::shown,
+    text::escaped,
 };
 
 /// The only variables that `[enforce]` and an untrusted project's file can use.
@@ -115,7 +115,7 @@ impl Merger<'_> {
         }
         let problem = format!(
             "{} does not exist, and `{key}` takes no pattern; name each path, or a directory above them",
-            shown(written)
+            escaped(written)
         );
         Err(ConfigError::at(source, problem))
     }
@@ -258,7 +258,7 @@ impl Merger<'_> {
                 self.policy.files.push(rule);
             }
             Err(error) => {
-                let problem = format!("{:.200}: {error}", shown(written).to_string());
+                let problem = format!("{:.200}: {error}", escaped(written).to_string());
                 return Err(ConfigError::at(&rule.source, problem));
             }
         }

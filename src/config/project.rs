@@ -25,7 +25,7 @@ use crate::{
         dir::Dir,
         read::{read_real, read_text},
     },
-    text::{hex, shown},
+    text::{escaped, hex},
 };
 
 pub const NAME: &str = ".agent-sandbox.toml";
@@ -143,7 +143,7 @@ impl Merger<'_> {
             Ok(false) => {}
             Err(error) => self.policy.notices.push(format!(
                 "{NAME} counts as untrusted, as its trust record {} is damaged ({error}); run `agent-sandbox config trust` again",
-                shown(&self.policy.state_dir.join(&file.trust_record))
+                escaped(&self.policy.state_dir.join(&file.trust_record))
             )),
         }
         let document = file.parse(Authority::Project)?;
@@ -209,7 +209,7 @@ impl Merger<'_> {
         });
         if !skipped.is_empty() {
             let keys = skipped.join(", ");
-            policy.notices.push(format!("{NAME} is not trusted, so these are skipped: {:.300}; see `agent-sandbox config trust`", shown(&keys).to_string()));
+            policy.notices.push(format!("{NAME} is not trusted, so these are skipped: {:.300}; see `agent-sandbox config trust`", escaped(&keys).to_string()));
         }
         Ok(())
     }

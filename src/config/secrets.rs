@@ -15,7 +15,7 @@ use crate::{
         network::{Effect, HostRule},
         source::{Source, Sourced},
     },
-    text::shown,
+    text::escaped,
 };
 
 impl Merger<'_> {
@@ -54,7 +54,7 @@ impl Merger<'_> {
             rule.optional = table.optional.unwrap_or(rule.optional);
             if rule.hosts.is_empty() && table.base_url.is_none() {
                 let problem =
-                    format!("the secret {} needs `hosts`, to which it may go", shown(name));
+                    format!("the secret {} needs `hosts`, to which it may go", escaped(name));
                 return Err(ConfigError::at(&source, problem));
             }
         }

@@ -4,7 +4,7 @@ use std::{fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{policy::source::Source, records::event::Refused, text::shown};
+use crate::{policy::source::Source, records::event::Refused, text::escaped};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Question {
@@ -62,7 +62,7 @@ pub(super) const VERSION: u32 = 1;
 
 impl Rule {
     pub(super) fn new(effect: &str, subject: impl fmt::Display, source: &Source) -> Self {
-        Self { line: source.line, ..Self::because(effect, subject, shown(&*source.origin)) }
+        Self { line: source.line, ..Self::because(effect, subject, escaped(&*source.origin)) }
     }
 
     pub(super) fn because(
@@ -133,7 +133,7 @@ impl fmt::Display for Summary {
         }
         for refused in &self.refused {
             let port = refused.port.map(|port| format!(":{port}")).unwrap_or_default();
-            writeln!(out, "  {}{port} ({})", shown(&refused.host), shown(&refused.reason))?;
+            writeln!(out, "  {}{port} ({})", escaped(&refused.host), escaped(&refused.reason))?;
         }
         self.notes.iter().try_for_each(|note| writeln!(out, "\nNote: {note}"))
     }

@@ -9,7 +9,7 @@ use crate::{
     network::lost_ports,
     policy::{environment::Verdict, network::Mode},
     secrets::disclosure,
-    text::{quoted, shown},
+    text::{escaped, quoted},
 };
 
 const RECENT_REFUSALS: usize = 20;
@@ -39,11 +39,11 @@ impl Explainer<'_> {
                 .take(100)
                 .map(shorten)
                 .collect(),
-            project: shown(&plan.workspace.source).to_string(),
+            project: escaped(&plan.workspace.source).to_string(),
             profiles: ["base"]
                 .into_iter()
                 .chain(policy.profiles.iter().map(String::as_str))
-                .map(|name| shown(name).to_string())
+                .map(|name| escaped(name).to_string())
                 .collect(),
             layers: plan.kernel.layer_names(),
             network_mode: format!("{:?}", plan.network).to_lowercase(),
@@ -79,34 +79,34 @@ impl Explainer<'_> {
             .filter_map(|(path, node)| match node {
                 Node::Host { source, access } => match plan.rules.decide(source) {
                     Some(rule) if rule.path == *path => {
-                        Some(Rule::new(access.word(), shown(path), &rule.source))
+                        Some(Rule::new(access.word(), escaped(path), &rule.source))
                     }
                     _ => (source != path).then(|| {
                         Rule::because(
                             access.word(),
-                            shown(path),
-                            format_args!("from {}", shown(source)),
+                            escaped(path),
+                            format_args!("from {}", escaped(source)),
                         )
                     }),
                 },
                 Node::Private { source } => Some(Rule::because(
                     "private",
-                    shown(path),
-                    format_args!("kept in {}", shown(source)),
+                    escaped(path),
+                    format_args!("kept in {}", escaped(source)),
                 )),
-                Node::Temporary(_) => Some(Rule::because("temporary", shown(path), "")),
+                Node::Temporary(_) => Some(Rule::because("temporary", escaped(path), "")),
                 Node::Generated(content) if !content.is_empty() => {
-                    Some(Rule::because("generated", shown(path), ""))
+                    Some(Rule::because("generated", escaped(path), ""))
                 }
                 _ => None,
             });
         let hiding = self.audience().hide_rules(host, policy, plan).into_iter();
-        let hiding = hiding.map(|rule| Rule::new("hide", shown(&rule.path), &rule.source));
+        let hiding = hiding.map(|rule| Rule::new("hide", escaped(&rule.path), &rule.source));
         let patterns = policy.patterns.iter().filter(|rule| !rule.source.is_built_in());
         let patterns =
-            patterns.map(|rule| Rule::new(rule.access.word(), shown(&rule.text()), &rule.source));
+            patterns.map(|rule| Rule::new(rule.access.word(), escaped(&rule.text()), &rule.source));
         let missing = plan.guarded.missing.iter().map(|rule| {
-            let subject = format!("{} (missing; moved aside if it appears)", shown(&rule.path));
+            let subject = format!("{} (missing; moved aside if it appears)", escaped(&rule.path));
             Rule::new("protect", subject, &rule.source)
         });
         nodes.chain(hiding).chain(patterns).chain(missing).collect()
@@ -180,21 +180,21 @@ impl Explainer<'_> {
             policy
                 .env
                 .settings()
-                .map(|(name, setting)| Rule::new("set", shown(name), &setting.source)),
+                .map(|(name, setting)| Rule::new("set", escaped(name), &setting.source)),
         );
         for rule in broker.keys() {
             let hosts: Vec<_> = rule.hosts.iter().map(ToString::to_string).collect();
             rules.push(Rule::new(
                 "broker",
-                format_args!("{} for {}", shown(&rule.name), hosts.join(", ")),
+                format_args!("{} for {}", escaped(&rule.name), hosts.join(", ")),
                 &rule.source,
             ));
         }
         rules.extend(broker.accounts.iter().map(|account| {
             Rule::because(
                 "broker",
-                shown(&account.file),
-                format_args!("{}'s login", shown(&account.name)),
+                escaped(&account.file),
+                format_args!("{}'s login", escaped(&account.name)),
             )
         }));
         rules

@@ -15,7 +15,7 @@ use crate::{
         network::{Mode, NetworkRefusal, is_never_advised},
         source::Source,
     },
-    text::{quoted, shown},
+    text::{escaped, quoted},
 };
 
 impl Verdict {
@@ -34,7 +34,7 @@ impl Verdict {
         if decider.is_some_and(Source::binds) {
             return self;
         }
-        let item = serde_json::Value::from(shown(subject).to_string().replace('$', "$$"));
+        let item = serde_json::Value::from(escaped(subject).to_string().replace('$', "$$"));
         Self {
             option: Some(format!("--{option} {}", quoted(subject))),
             toml: Some(format!("{key} = [{item}]")),
@@ -66,8 +66,8 @@ impl Explainer<'_> {
         };
         let rule = plan.rules.decide(&on_host);
         let by = |effect: &str, otherwise: &str| match rule {
-            Some(rule) => Rule::new(effect, shown(path), &rule.source),
-            None => Rule::because(effect, shown(path), otherwise),
+            Some(rule) => Rule::new(effect, escaped(path), &rule.source),
+            None => Rule::because(effect, escaped(path), otherwise),
         };
         let (source, is_own) = (
             rule.map(|rule| &rule.source),
@@ -85,7 +85,7 @@ impl Explainer<'_> {
         if let Some(source) =
             plan.guarded.restrictions.protects_new(&on_host).filter(|_| !is_hidden)
         {
-            return Verdict::new(true, Rule::new("moved aside at exit", shown(path), source));
+            return Verdict::new(true, Rule::new("moved aside at exit", escaped(path), source));
         }
         match node {
             Node::Host { access: Access::Read, .. } if !is_hidden => {
@@ -106,12 +106,12 @@ impl Explainer<'_> {
                 true,
                 Rule::because(
                     "replaced",
-                    shown(path),
+                    escaped(path),
                     "the jail has a read-only copy, less any secrets",
                 ),
             ),
             Node::Proc | Node::Sys | Node::Terminals | Node::Sealed => {
-                Verdict::new(true, Rule::because("the jail's own", shown(path), "the kernel"))
+                Verdict::new(true, Rule::because("the jail's own", escaped(path), "the kernel"))
             }
             _ if is_hidden => absent("hidden", ""),
             Node::Private { .. } | Node::Temporary(_) if mount == path || !is_the_hosts() => {
@@ -119,7 +119,7 @@ impl Explainer<'_> {
                     true,
                     Rule::because(
                         "private",
-                        shown(path),
+                        escaped(path),
                         "the jail has its own, which is writable",
                     ),
                 )
@@ -185,7 +185,7 @@ impl Explainer<'_> {
     pub(super) fn on_variable(&self, name: &str) -> Verdict {
         use environment::Verdict::*;
         let Self { host, policy, plan, broker, .. } = self;
-        let subject = shown(name);
+        let subject = escaped(name);
         let pass = |verdict: Verdict, source| verdict.changed_by(source, "env", "env.pass", name);
         if let Some(rule) = broker.keys().find(|rule| rule.name == name) {
             return pass(

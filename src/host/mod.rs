@@ -4,7 +4,7 @@ pub mod accounts;
 pub mod git;
 pub mod jobserver;
 pub mod mounts;
-pub mod obstacles;
+pub mod namespace_settings;
 pub mod packages;
 pub mod paths;
 pub mod programs;
@@ -17,7 +17,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{policy::expand::Variables, text::shown};
+use crate::{policy::expand::Variables, text::escaped};
 use accounts::Accounts;
 use paths::Resolver;
 
@@ -28,7 +28,7 @@ pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub enum HostError {
     #[error("cannot tell the current directory: {0}; change to one that exists")]
     Directory(io::Error),
-    #[error("$HOME is `{}`; set it to the absolute path of your home", shown(.0))]
+    #[error("$HOME is `{}`; set it to the absolute path of your home", escaped(.0))]
     Home(PathBuf),
 }
 

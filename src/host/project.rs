@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use rustix::{fs::FileType, io::Errno};
 
 use super::{Host, paths::Link};
-use crate::{sys::dir::Owner, text::shown};
+use crate::{sys::dir::Owner, text::escaped};
 
 include!(concat!(env!("OUT_DIR"), "/places.rs"));
 
@@ -13,9 +13,9 @@ const REMEDY: &str = "change to a project's directory, or name one with --projec
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProjectError {
-    #[error("cannot use {} as the project: {}; {REMEDY}", shown(.0), std::io::Error::from(*.1))]
+    #[error("cannot use {} as the project: {}; {REMEDY}", escaped(.0), std::io::Error::from(*.1))]
     Unusable(PathBuf, Errno),
-    #[error("{} cannot be the project, because {}; {REMEDY}", shown(.0), .1)]
+    #[error("{} cannot be the project, because {}; {REMEDY}", escaped(.0), .1)]
     TooWide(PathBuf, &'static str),
 }
 

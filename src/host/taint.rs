@@ -20,7 +20,7 @@ use super::{
 use crate::{
     policy::{Draft, files::Access},
     sys::read::paths_in,
-    text::shown,
+    text::escaped,
 };
 
 /// The directory of markers, in the state directory.
@@ -41,9 +41,9 @@ pub struct UnredirectedPath(PathBuf);
 /// Why a path is not trusted.
 #[derive(Debug, thiserror::Error)]
 pub enum Tainted {
-    #[error("a jail could have made the link {}", shown(.0))]
+    #[error("a jail could have made the link {}", escaped(.0))]
     Link(PathBuf),
-    #[error("a jail could have written {}", shown(.0))]
+    #[error("a jail could have written {}", escaped(.0))]
     Content(PathBuf),
 }
 

@@ -30,7 +30,7 @@ use crate::{
         kernel::load_seccomp,
         process::{CloneFlags, execute, fork},
     },
-    text::shown,
+    text::escaped,
 };
 
 /// Starts the command. The inner error is the errno of `exec`.
@@ -69,7 +69,7 @@ fn confine(
     }
     identity::drop_capabilities(&CapsHashSet::new()).step("drop capabilities")?;
     let directory = &plan.command.directory;
-    process::chdir(directory).step(format_args!("change to {}", shown(directory)))?;
+    process::chdir(directory).step(format_args!("change to {}", escaped(directory)))?;
     landlock::apply(plan, config.keep_fds).step("apply Landlock")?;
     process::setrlimit(Resource::Nofile, config.open_files)
         .step("restore the limit on open files")?;

@@ -31,7 +31,7 @@ use crate::{
         dir::{Dir, relative},
         kernel::restrict_mount,
     },
-    text::shown,
+    text::escaped,
 };
 
 const WRITABLE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
@@ -59,7 +59,7 @@ pub fn open_sources(view: &View) -> Result<Sources, StepError> {
         };
         sources.push_back(match opened {
             Err(error) if error.kind() == io::ErrorKind::NotFound && is_dispensable() => None,
-            opened => Some(opened.step(format_args!("open {}", shown(source)))?),
+            opened => Some(opened.step(format_args!("open {}", escaped(source)))?),
         });
     }
     Ok(Sources(sources))
@@ -76,7 +76,7 @@ pub fn enter(plan: &JailSpec, sources: Sources) -> Result<Vec<(Service, OwnedFd)
     let mut builder = Builder::new(Tmpfs::mount(&plan.view, plan.limits.tmp)?, sources);
     for (path, node) in plan.view.iter() {
         let kind = if *node == Node::Proc { StepKind::MountsProc } else { StepKind::Other };
-        builder.add(path, node).step_of(kind, format_args!("mount {}", shown(path)))?;
+        builder.add(path, node).step_of(kind, format_args!("mount {}", escaped(path)))?;
     }
     let services = std::mem::take(&mut builder.services);
     let root = builder.seal(&plan.view).step("make the view read-only")?;

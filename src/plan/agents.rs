@@ -10,7 +10,7 @@ use crate::{
     host::paths::rebased,
     jail::spec::view::{Node, OWN_DIR, View},
     policy::{expand::Variables, network::Mode, source::Source},
-    text::shown,
+    text::escaped,
 };
 
 const NOTE: &str = include_str!("../../agent-profiles/note.md");
@@ -97,6 +97,6 @@ fn note(context: &Context) -> String {
         Mode::Allowlist => "Only allowed hosts resolve or connect.",
         Mode::Host => "The network is open.",
     };
-    let project = shown(&context.workspace.at).to_string();
+    let project = escaped(&context.workspace.at).to_string();
     NOTE.trim_end().replace("{network}", network).replace("{project}", &project)
 }

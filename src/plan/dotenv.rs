@@ -19,7 +19,7 @@ use crate::{
     jail::spec::view::{Node, View},
     policy::{Backend, dotenv, files::Access},
     sys::read::read_real,
-    text::{quoted, shown},
+    text::{escaped, quoted},
 };
 
 /// How many entries are read in the search for `.env` files: at the top, and in all directories there.
@@ -77,7 +77,7 @@ pub(super) fn mask_all(context: &Context, view: &mut View, grants: &mut Grants) 
     {
         let names: Vec<_> = masked
             .iter()
-            .map(|path| shown(path.strip_prefix(top).unwrap_or(path)).to_string())
+            .map(|path| escaped(path.strip_prefix(top).unwrap_or(path)).to_string())
             .collect();
         let first = first.strip_prefix(&context.host.directory).unwrap_or(first);
         grants.notices.push(format!(
@@ -152,7 +152,7 @@ fn leads_out(view: &View, grants: &Grants, link: &Path) -> Option<String> {
     (grants.rules.decide(&target).is_none() && !is_spelling && !is_own).then(|| {
         format!(
             "{} leads out of the jail's view; --read {} would show it",
-            shown(link.file_name().unwrap_or_default()),
+            escaped(link.file_name().unwrap_or_default()),
             quoted(&target)
         )
     })

@@ -5,16 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{policy::source::Source, text::shown};
+use crate::{policy::source::Source, text::escaped};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
     /// A rule that cannot be kept as it is written.
-    #[error("{source_of_rule}: {} {problem}", shown(.path))]
+    #[error("{source_of_rule}: {} {problem}", escaped(.path))]
     Rule { source_of_rule: Source, path: PathBuf, problem: String },
     #[error("{0}: {1}")]
     Unenforceable(Source, String),
-    #[error("cannot read {}: {}", shown(.0), .1)]
+    #[error("cannot read {}: {}", escaped(.0), .1)]
     Host(PathBuf, io::Error),
 }
 

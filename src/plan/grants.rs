@@ -16,7 +16,8 @@ use crate::{
         source::Source,
     },
     sys::dir::Dir,
-    text::{quoted, shown},
+    sys::mount_table::Mount,
+    text::{escaped, quoted},
 };
 
 #[derive(Default)]
@@ -73,7 +74,7 @@ impl Grants {
         if let Some(link) = context.taint.untrusted_link(&resolved) {
             return refuse(format!(
                 "leads through {}, a link that a jail could have made; if you mean {}, name that",
-                shown(&link.path),
+                escaped(&link.path),
                 quoted(&resolved.path),
             ));
         }
@@ -88,7 +89,7 @@ impl Grants {
         if rule.access == Access::Socket && is_engine(&resolved.path) {
             self.warnings.push(format!(
                 "{} lets the command start containers on the host, which voids the jail",
-                shown(&rule.path)
+                escaped(&rule.path)
             ));
         }
         self.insert(rule, resolved);
@@ -154,7 +155,7 @@ impl Grants {
             links: context.project.links.clone(),
         };
         if let Some(link) = taint.untrusted_link(&spelling) {
-            let link = shown(&link.path);
+            let link = escaped(&link.path);
             return refuse(format!(
                 "was reached through {link}, a link that a jail could have made; name it directly"
             ));
@@ -165,7 +166,7 @@ impl Grants {
         {
             return refuse(format!(
                 "lies in {}, which holds credentials or state ({}); work elsewhere, or add --write {}",
-                shown(&rule.path),
+                escaped(&rule.path),
                 rule.source,
                 quoted(project),
             ));

@@ -13,7 +13,7 @@ use crate::{
         source::Source,
     },
     sys::read::read_real,
-    text::{quoted, shown},
+    text::{escaped, quoted},
     workspace::guard::{git_index::Indexes, inputs::GuardedFiles, scan::Scope},
 };
 
@@ -50,7 +50,7 @@ pub(super) fn guard(
     for file in indexes.unreadable.drain(..).chain(scan.unreadable.iter().cloned()) {
         grants.warnings.push(format!(
             "{} cannot be parsed, so the hooks and repositories that it names are NOT guarded, and no secret in it is masked; see whether git can read it",
-            shown(&file)
+            escaped(&file)
         ));
     }
     GuardedFiles { scope, scan, indexes, exempt, ..GuardedFiles::default() }
@@ -95,8 +95,8 @@ pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
     grants.warnings.extend(files.map(|file| {
         format!(
             "the rules in {} are NOT in force, as the project is {}; --project-dir chooses another",
-            shown(&file),
-            shown(&context.workspace.source)
+            escaped(&file),
+            escaped(&context.workspace.source)
         )
     }));
 }

@@ -13,7 +13,7 @@ use crate::{
     jail::spec::view::{Node, OWN_DIR, View},
     policy::{KernelLayer, Policy, files::Access, network::Mode},
     state::scratch::Scratch,
-    text::shown,
+    text::escaped,
 };
 
 const LACKS: &str = "the Landlock backend cannot guard or mask anything within the project, hide which files and \
@@ -108,7 +108,7 @@ pub(super) fn convert(
                 made.extend(place.map(|place| (place, Node::Generated(relocated(content)))))
             }
             Node::Generated(_) if host.paths.entry(path).is_ok() => {
-                unmasked.push(shown(path).to_string())
+                unmasked.push(escaped(path).to_string())
             }
             Node::Proc | Node::Sys => allow(path, Access::Read),
             _ => {}

@@ -3,7 +3,7 @@
 
 use super::{error::PlanError, landlock_backend};
 use crate::{
-    host::{Host, accounts::STAND_IN, obstacles::is_switched_off, project::Project},
+    host::{Host, accounts::STAND_IN, namespace_settings::is_switched_off, project::Project},
     jail::spec::namespaces::{Identity, NamespaceSpec},
     policy::{Backend, Policy, network::Mode},
     sys::{dir::Owner, users::Account},

@@ -18,7 +18,7 @@ use crate::{
         files::{Access, FileRule},
         path_pattern::PatternRule,
     },
-    text::{quoted, shown},
+    text::{escaped, quoted},
     workspace::guard::{
         pattern_search::{
             Area, Exposure, MAX_ENTRIES, MAX_MATCHES, SearchResult, Unlisted, search,
@@ -65,7 +65,7 @@ pub(super) fn add_matches(
     {
         let problem = format!(
             "cannot be searched for in {} ({error}); make that readable, grant less, or add --hide {}",
-            shown(dir),
+            escaped(dir),
             quoted(dir)
         );
         return Err(PlanError::rule(&patterns[*rule].source, &patterns[*rule].text(), problem));
@@ -74,7 +74,7 @@ pub(super) fn add_matches(
         if !rule.optional && matches.iter().all(|found| found.rule != index) {
             let (source, pattern) = (&rule.source, rule.text());
             let notice =
-                format!("{source}: {} matches nothing that the jail sees", shown(&pattern));
+                format!("{source}: {} matches nothing that the jail sees", escaped(&pattern));
             grants.notices.push(notice);
         }
     }

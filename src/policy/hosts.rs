@@ -6,17 +6,17 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::address::unwrapped;
-use crate::text::shown;
+use crate::text::escaped;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HostSyntaxError {
     #[error(
         "`{}` is not a host; write a name, `*.name`, an address or a CIDR, then `:PORT` if needed \
          (an international name in its xn-- form)",
-        shown(.0)
+        escaped(.0)
     )]
     Host(String),
-    #[error("`{}` is not a port; write a number from 1 to 65535", shown(.0))]
+    #[error("`{}` is not a port; write a number from 1 to 65535", escaped(.0))]
     Port(String),
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::source::Sourced;
-use crate::text::shown;
+use crate::text::escaped;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -64,9 +64,9 @@ impl Limit {
             ),
             Self::Timeout => (time(), 1, "a time, such as 90s, 15m or 2h"),
         };
-        amount
-            .filter(|&amount| amount >= least)
-            .ok_or_else(|| format!("`{}` is not a value for {self}; write {example}", shown(text)))
+        amount.filter(|&amount| amount >= least).ok_or_else(|| {
+            format!("`{}` is not a value for {self}; write {example}", escaped(text))
+        })
     }
 
     pub fn describe(self, amount: u64) -> String {

@@ -62,7 +62,7 @@ impl Default for Source {
 
 impl fmt::Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}", crate::text::shown(&*self.origin))?;
+        write!(out, "{}", crate::text::escaped(&*self.origin))?;
         self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
     }
 }

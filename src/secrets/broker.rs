@@ -23,12 +23,12 @@ use crate::{
         network::Mode,
         source::{Authority, Source},
     },
-    text::shown,
+    text::escaped,
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum BrokerError {
-    #[error("{}: the secret {}: {problem}", .rule, shown(.name))]
+    #[error("{}: the secret {}: {problem}", .rule, escaped(.name))]
     Secret { rule: Source, name: String, problem: String },
     #[error("cannot make this run's certificate authority: {0}")]
     Authority(io::Error),
@@ -210,7 +210,7 @@ impl Loader<'_> {
         if self.command.iter().any(|word| real.is_in(word.as_encoded_bytes())) {
             return Err(format!(
                 "the command line holds its value; let the jail expand the variable, as in sh -c '... ${}'",
-                shown(&rule.name)
+                escaped(&rule.name)
             ));
         }
         Ok(())
@@ -218,7 +218,7 @@ impl Loader<'_> {
 
     fn add_key(&mut self, rule: &SecretRule, real: Secret) -> Result<(), String> {
         if self.policy.network.mode.value == Mode::Host {
-            let name = shown(&rule.name);
+            let name = escaped(&rule.name);
             let problem = format!(
                 "it cannot be kept outside a jail that has the host's network; to let the jail read it, use --env {name}"
             );

@@ -20,7 +20,7 @@ use crate::{
     policy::expand::expand,
     records::new_id,
     state::scratch::Scratch,
-    text::shown,
+    text::escaped,
 };
 
 include!(concat!(env!("OUT_DIR"), "/loaders.rs"));
@@ -49,7 +49,7 @@ fn note_on(denied: &[OsString]) -> String {
     if denied.is_empty() {
         return String::new();
     }
-    let names = shown(&denied.join(OsStr::new(", "))).to_string();
+    let names = escaped(&denied.join(OsStr::new(", "))).to_string();
     format!("; it may not use what a jail could have written: {names:.300}")
 }
 

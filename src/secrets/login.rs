@@ -32,7 +32,7 @@ use crate::{
         source::Authority,
     },
     sys::{dir::Dir, lock, read::read_text},
-    text::shown,
+    text::escaped,
 };
 
 /// A token is renewed when it has fewer milliseconds left than this. Agents ask five minutes ahead.
@@ -196,7 +196,7 @@ impl HostLogin {
             let draft = ReservedFile::reserve(&self.real).map_err(|error| {
                 io::Error::other(format!(
                     "new tokens could not be saved beside {}: {error}",
-                    shown(&self.real)
+                    escaped(&self.real)
                 ))
             })?;
             let (kind, body) = asked.with_token(&spent);

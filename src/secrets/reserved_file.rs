@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     sys::random,
-    text::{hex, say, shown},
+    text::{escaped, hex, say},
 };
 
 /// What is set aside on the disk for new tokens before they are asked for.
@@ -49,8 +49,8 @@ impl ReservedFile {
         saved.inspect_err(|error| {
             say(format_args!(
                 "your renewed login is in {}; move it to {} ({error})",
-                shown(&draft),
-                shown(path)
+                escaped(&draft),
+                escaped(path)
             ))
         })
     }

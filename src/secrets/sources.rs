@@ -8,7 +8,7 @@ use crate::{
     host::{Host, taint::Taint},
     policy::credentials::SecretRule,
     sys::read::read_text,
-    text::{command_line, say, shown},
+    text::{command_line, escaped, say},
 };
 
 /// The first value that the rule's sources give. With `is_dry`, a command that may be run is taken
@@ -23,14 +23,14 @@ pub fn fetch(
         value.to_string_lossy().into_owned()
     } else if let Some(file) = rule.file.as_ref().filter(|file| host.paths.exists(file)) {
         let real = taint.follow(file).map_err(|why| format!("its file is not read, as {why}"))?;
-        read_text(&real).map_err(|error| format!("cannot read {}: {error}", shown(file)))?
+        read_text(&real).map_err(|error| format!("cannot read {}: {error}", escaped(file)))?
     } else if let Some((name, arguments)) = rule.command.split_first() {
         let output = SecretCommand::check(host, taint, name, arguments)
             .and_then(|command| if is_dry { Ok("-".repeat(40)) } else { command.output() });
         match output {
             Ok(text) => text,
             Err(error @ CommandError::Tainted(_)) if rule.optional => {
-                say(format_args!("the secret {} is left out: {error}", shown(&rule.name)));
+                say(format_args!("the secret {} is left out: {error}", escaped(&rule.name)));
                 String::new()
             }
             Err(_) if rule.optional => String::new(),
@@ -50,8 +50,8 @@ pub fn fetch(
 }
 
 fn sources(rule: &SecretRule) -> String {
-    let variables = rule.variables.iter().map(|name| format!("set ${}", shown(name)));
-    let file = rule.file.iter().map(|file| format!("put it in {}", shown(file)));
+    let variables = rule.variables.iter().map(|name| format!("set ${}", escaped(name)));
+    let file = rule.file.iter().map(|file| format!("put it in {}", escaped(file)));
     let command =
         rule.command.first().map(|_| format!("make `{}` print it", command_line(&rule.command)));
     variables.chain(file).chain(command).collect::<Vec<_>>().join(", or ")

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::text::shown;
+use crate::text::escaped;
 
 include!(concat!(env!("OUT_DIR"), "/slurm.rs"));
 
@@ -97,7 +97,7 @@ impl OptionTable {
         let spec = self
             .iter()
             .find(|spec| spec.name == name)
-            .ok_or_else(|| format!("--{} is not an option that a jail can use", shown(name)))?;
+            .ok_or_else(|| format!("--{} is not an option that a jail can use", escaped(name)))?;
         spec.check(value)?;
         match (spec.arity, value) {
             (Arity::Nothing | Arity::Maybe, None) => Ok(format!("--{name}")),
@@ -112,7 +112,7 @@ impl OptionTable {
             Some(spec) => spec.check(Some(value)).map_err(|problem| format!("${name}: {problem}")),
             None if is_display_variable(name) => check_text(name, value),
             None => {
-                Err(format!("${} is not a variable that a jail can give to Slurm", shown(name)))
+                Err(format!("${} is not a variable that a jail can give to Slurm", escaped(name)))
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, os::unix::fs::OpenOptionsExt, path::Path};
 
-use crate::text::shown;
+use crate::text::escaped;
 
 pub fn open_stream(path: &Path, is_input: bool, appends: bool) -> io::Result<File> {
     let flags = if appends { 0 } else { libc::O_TRUNC };
@@ -12,7 +12,7 @@ pub fn open_stream(path: &Path, is_input: bool, appends: bool) -> io::Result<Fil
         File::options().append(true).create(true).custom_flags(flags).open(path)
     };
     opened.map_err(|error| {
-        io::Error::new(error.kind(), format!("cannot open {}: {error}", shown(path)))
+        io::Error::new(error.kind(), format!("cannot open {}: {error}", escaped(path)))
     })
 }
 

@@ -1,7 +1,7 @@
 //! Tells why a host refuses to make a jail, and what would change that.
 
 use crate::{
-    host::obstacles::{is_switched_off, own_path, setting},
+    host::namespace_settings::{is_switched_off, own_path, setting},
     jail::{StepError, StepKind},
     text::quoted,
 };

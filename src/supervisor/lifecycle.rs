@@ -33,7 +33,7 @@ use crate::{
         store::{MAX_AGE, Store},
     },
     sys::signals::Inherited,
-    text::{defer_messages, say, shown},
+    text::{defer_messages, escaped, say},
     workspace::guard::Guard,
 };
 
@@ -60,7 +60,7 @@ impl Run<'_> {
             .report
             .map(|path| {
                 report::Destination::open(self, path)
-                    .step(format_args!("write the report to {}", shown(path)))
+                    .step(format_args!("write the report to {}", escaped(path)))
             })
             .transpose()?;
         let state = storage::open(self.plan)?;
@@ -155,7 +155,8 @@ impl Run<'_> {
     }
 
     fn conclude(&self, report: FromInit, typed: bool) -> Result<End, RunError> {
-        let name = || self.command.first().map(|name| shown(name).to_string()).unwrap_or_default();
+        let name =
+            || self.command.first().map(|name| escaped(name).to_string()).unwrap_or_default();
         match report {
             FromInit::Exited(status) => Ok(End::Exited(status)),
             FromInit::Killed(signal) => Ok(End::Killed {

@@ -23,7 +23,7 @@ use crate::{
     policy::{Policy, files::Access, source::Source},
     state::{LAYOUT, mount_points, scratch::Scratch},
     sys::{dir::Dir, read::paths_in},
-    text::shown,
+    text::escaped,
     workspace::guard::finish_killed_runs,
 };
 
@@ -45,7 +45,7 @@ fn create_own_dirs(host: &Host, policy: &Policy, taint: &Taint) -> Result<(), St
         if own.entry.is_err()
             && own.path.parent().and_then(|dir| taint.writable_root(dir)).is_some()
         {
-            Dir::create(&own.path).step(format_args!("create {}", shown(&own.path)))?;
+            Dir::create(&own.path).step(format_args!("create {}", escaped(&own.path)))?;
             // Otherwise the plan would still take it for missing, and leave it unprotected.
             host.paths.forget();
         }
@@ -58,7 +58,7 @@ pub fn open(plan: &Plan) -> Result<Dir, StepError> {
     let dir = Dir::create(&plan.state_dir);
     dir.and_then(|dir| check_version(&dir, &plan.state_dir).map(|()| dir)).step(format_args!(
         "keep state in {} (`state_dir` or $XDG_STATE_HOME moves it)",
-        shown(&plan.state_dir)
+        escaped(&plan.state_dir)
     ))
 }
 
@@ -69,7 +69,7 @@ fn check_version(state: &Dir, path: &Path) -> io::Result<()> {
         let file = path.join(name);
         io::Error::other(format!(
             "{} is damaged: {how}; remove that file, and the next run writes it again",
-            shown(&file)
+            escaped(&file)
         ))
     };
     match state.read(name, 64) {
@@ -104,8 +104,9 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError>
         let parent = state.make_dir(path.iter().next().unwrap_or_default().as_ref())?;
         parent.creating_for(owner).make_dir(&path.iter().skip(1).collect::<PathBuf>())
     };
-    let make =
-        |path: &Path| make(path).step(format_args!("create {}", shown(&plan.state_dir.join(path))));
+    let make = |path: &Path| {
+        make(path).step(format_args!("create {}", escaped(&plan.state_dir.join(path))))
+    };
     // The project's own storage is also its marker for the taint check.
     let own = make(&plan.storage.project)?;
     for root in other_writable_roots(run) {
@@ -136,17 +137,17 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError>
             let file = plan.state_dir.join(state).join(account.login.to.trim_start_matches("~/"));
             notices.push(format!(
                 "{name} uses a login that was made in the jail; to use the host's, remove {}",
-                shown(&file)
+                escaped(&file)
             ));
         }
     }
     let scratch = plan
         .scratch
         .as_ref()
-        .map(|path| Scratch::create(path, owner).step(format_args!("create {}", shown(path))));
+        .map(|path| Scratch::create(path, owner).step(format_args!("create {}", escaped(path))));
     let scratch = scratch.transpose()?;
     for (path, node) in &plan.made {
-        make_in_place(path, node).step(format_args!("create {}", shown(path)))?;
+        make_in_place(path, node).step(format_args!("create {}", escaped(path)))?;
     }
     Ok((Held { _scratch: scratch, _points }, notices))
 }
@@ -241,5 +242,5 @@ fn seed(
         ledger,
         resolve: &resolve,
     };
-    Ok(seeding.run()?.iter().map(|notice| shown(notice).to_string()).collect())
+    Ok(seeding.run()?.iter().map(|notice| escaped(notice).to_string()).collect())
 }

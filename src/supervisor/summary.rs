@@ -13,7 +13,7 @@ use crate::{
     policy::{files::Home, limits::Limit, network::Mode},
     state::mount_points::is_bare,
     sys::dir::Dir,
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 impl Run<'_> {
@@ -43,8 +43,8 @@ pub fn at_start(run: &Run, notices: &[String]) {
             (Mode::Allowlist, count) => format!("{count} hosts allowed"),
         };
         let profiles: String =
-            policy.profiles.iter().map(|name| format!("{}, ", shown(name))).collect();
-        say(format_args!("jailed in {} ({profiles}{network})", shown(&plan.workspace.source)));
+            policy.profiles.iter().map(|name| format!("{}, ", escaped(name))).collect();
+        say(format_args!("jailed in {} ({profiles}{network})", escaped(&plan.workspace.source)));
     }
     if run.verbosity == Verbosity::Verbose {
         say(format_args!("run {}, with {}", run.id, plan.kernel.layer_names().join(", ")));
@@ -74,7 +74,7 @@ pub fn at_end(run: &Run, log: &EventLog) {
 }
 
 pub fn guard_question(paths: &[PathBuf]) -> String {
-    let lines: String = paths.iter().map(|path| format!("\n{}", shown(path))).collect();
+    let lines: String = paths.iter().map(|path| format!("\n{}", escaped(path))).collect();
     format!(
         "these appeared during the run, and are protected or would act outside the jail:{lines}\nkeep them? Otherwise they are moved aside. [y/N]"
     )
@@ -105,7 +105,7 @@ pub fn left_in_home(run: &Run, state: &Dir, started: SystemTime) {
     let lines: String = names
         .filter(is_left)
         .take(10)
-        .map(|name| format!("\n{}", shown(&stored.join(name))))
+        .map(|name| format!("\n{}", escaped(&stored.join(name))))
         .collect();
     if !lines.is_empty() {
         say(format_args!("these were written to the jail's own home, not to yours:{lines}"));

@@ -24,7 +24,7 @@ use crate::{
     policy::{Policy, hosts::HostPattern},
     records::store::Store,
     supervisor::control::ControlRequest,
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 /// How many hosts are offered at once.
@@ -105,14 +105,14 @@ impl Allow {
         let saved: String = additions
             .iter()
             .map(|(table, key, value)| match *table {
-                "files" => format!("\n{key} {}, from a jail's next start", shown(value)),
+                "files" => format!("\n{key} {}, from a jail's next start", escaped(value)),
                 _ if host.locate(value.as_ref()).exists() => {
-                    format!("\n{key} the HOST {0}; for the path, write ./{0}", shown(value))
+                    format!("\n{key} the HOST {0}; for the path, write ./{0}", escaped(value))
                 }
-                _ => format!("\n{key} {}", shown(value)),
+                _ => format!("\n{key} {}", escaped(value)),
             })
             .collect();
-        say(format_args!("saved for {whom} in {}:{saved}", shown(&file)));
+        say(format_args!("saved for {whom} in {}:{saved}", escaped(&file)));
         let request = ControlRequest::Allow(Approval { hosts, host_ports, publish: Vec::new() });
         for run in store.running().filter(|run| {
             !rules.is_empty()
@@ -176,13 +176,13 @@ impl Allow {
 /// A path as a configuration file holds it.
 fn written(path: &Path) -> Result<String, Box<dyn Error>> {
     if !path.exists() {
-        return Err(format!("{} does not exist", shown(path)).into());
+        return Err(format!("{} does not exist", escaped(path)).into());
     }
     // With `..` in it, it would depend on the directory that it was typed in.
     let climbs = path.components().any(|part| part == Component::ParentDir);
     let path: PathBuf = if climbs { path.canonicalize()? } else { path.components().collect() };
     Ok(path
         .to_str()
-        .ok_or_else(|| format!("{} is not UTF-8, so no TOML file can name it", shown(&path)))?
+        .ok_or_else(|| format!("{} is not UTF-8, so no TOML file can name it", escaped(&path)))?
         .replace('$', "$$"))
 }

@@ -14,7 +14,7 @@ use crate::{
     host::{Host, project::Project},
     policy::expand::expand,
     sys::read::{paths_in, read_text},
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 /// Prints each variable that the NUL-separated scripts on stdin set, as pairs of its name and one item.
@@ -48,12 +48,12 @@ impl Import {
         let file = self.file.clone().unwrap_or_else(|| config::user_dir(host).join("sandbox.conf"));
         let tool = self.from.or_else(|| Tool::by_name(file.file_name()?.to_str()?));
         let tool = tool.ok_or_else(|| {
-            format!("cannot tell the format of {}; name it with --from", shown(&file))
+            format!("cannot tell the format of {}; name it with --from", escaped(&file))
         })?;
         let read = |file: &Path| {
-            read_text(file).map_err(|error| format!("cannot read {}: {error}", shown(file)))
+            read_text(file).map_err(|error| format!("cannot read {}: {error}", escaped(file)))
         };
-        let invalid = |error: &dyn Error| format!("{}: {error}", shown(&file));
+        let invalid = |error: &dyn Error| format!("{}: {error}", escaped(&file));
         let text = read(&file)?;
         let text = text.trim_start_matches('\u{feff}');
         let settings = match tool {
@@ -76,7 +76,7 @@ impl Import {
                 conversion.left.extend(parts.iter().map(|part| {
                     format!(
                         "{}: carried over for the current project only; import again in each other",
-                        shown(part)
+                        escaped(part)
                     )
                 }));
                 if let Some(project) = Project::find(host, None).ok().filter(|_| !parts.is_empty())
@@ -96,7 +96,7 @@ impl Import {
             Tool::Agentbox | Tool::Sandbox => {}
         }
         let left: String =
-            conversion.left.iter().map(|line| format!("\n{}", shown(line))).collect();
+            conversion.left.iter().map(|line| format!("\n{}", escaped(line))).collect();
         let heading = if left.is_empty() {
             String::new()
         } else {
@@ -106,7 +106,7 @@ impl Import {
         let own = config::user_file(host);
         if self.save && own.symlink_metadata().is_ok() {
             let remedy = "leave --save out, and copy what you need into it";
-            return Err(format!("{} exists already; {remedy}", shown(&own)).into());
+            return Err(format!("{} exists already; {remedy}", escaped(&own)).into());
         } else if self.save {
             write_new(&own, &result)?
         } else {

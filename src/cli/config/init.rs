@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use super::{new_file::write_new, prompt::user_agrees, registries};
-use crate::{cli::output::outside_only, config, host::Host, text::shown};
+use crate::{cli::output::outside_only, config, host::Host, text::escaped};
 
 const TEMPLATE: &str = include_str!("../../../data/config.template");
 
@@ -13,7 +13,7 @@ pub fn init(host: &Host, yes: bool) -> Result<(), Box<dyn Error>> {
     if file.symlink_metadata().is_ok() {
         return Err(format!(
             "{} exists already; edit it, or add to it with `agent-sandbox config allow`",
-            shown(&file)
+            escaped(&file)
         )
         .into());
     }

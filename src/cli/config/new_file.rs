@@ -4,7 +4,7 @@ use std::{error::Error, io::Write, path::Path};
 
 use crate::{
     sys::dir::Dir,
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 pub fn write_new(file: &Path, text: &str) -> Result<(), Box<dyn Error>> {
@@ -12,7 +12,7 @@ pub fn write_new(file: &Path, text: &str) -> Result<(), Box<dyn Error>> {
         .and_then(|dir| dir.create_new(file.file_name().unwrap_or_default(), 0o600));
     created
         .and_then(|mut file| file.write_all(text.as_bytes()))
-        .map_err(|error| format!("cannot create {}: {error}", shown(file)))?;
-    say(format_args!("wrote {}", shown(file)));
+        .map_err(|error| format!("cannot create {}: {error}", escaped(file)))?;
+    say(format_args!("wrote {}", escaped(file)));
     Ok(())
 }

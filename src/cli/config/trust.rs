@@ -11,21 +11,21 @@ use crate::{
     },
     host::{Host, project::Project},
     policy::source::Authority,
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 pub fn trust(host: &Host, yes: bool, revoke: bool) -> Outcome {
     outside_only("config trust")?;
     let project = Project::find(host, None)?;
     let file = ProjectFile::read(&project.path)?
-        .ok_or_else(|| format!("{} has no {NAME} to trust", shown(&project.path)))?;
+        .ok_or_else(|| format!("{} has no {NAME} to trust", escaped(&project.path)))?;
     let state_dir = config::load_settings(host)?.state_dir.clone();
     if !revoke {
         file.parse(Authority::User)?.forbid_all_but(&[])?;
         let grants = file.grants();
         let mut out = format!(
             "{} grants{}\n",
-            shown(&file.path),
+            escaped(&file.path),
             if grants.is_empty() { " nothing" } else { ":" }
         );
         for (key, value) in grants {
@@ -34,7 +34,7 @@ pub fn trust(host: &Host, yes: bool, revoke: bool) -> Outcome {
             } else {
                 ""
             };
-            writeln!(out, "  {} = {}{warning}", shown(&key), shown(&value))?;
+            writeln!(out, "  {} = {}{warning}", escaped(&key), escaped(&value))?;
         }
         print(&out)?;
         if !yes && is_attended() && !user_agrees("trust it, until it is edited? [y/N]") {
@@ -42,7 +42,7 @@ pub fn trust(host: &Host, yes: bool, revoke: bool) -> Outcome {
         }
     }
     file.set_trusted(&state_dir, !revoke)
-        .map_err(|error| format!("cannot write in {}: {error}", shown(&state_dir)))?;
+        .map_err(|error| format!("cannot write in {}: {error}", escaped(&state_dir)))?;
     let state = if revoke { "no longer trusted" } else { "trusted, until it is edited" };
     say(format_args!("{NAME} is {state}"));
     Ok(0)

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     config::options::Options,
     policy::{Policy, limits::Limit, network::Mode},
-    text::{shown, suggestion},
+    text::{escaped, suggestion},
 };
 
 const LANGUAGES: &str = include_str!("../../../agent-profiles/api/languages.toml");
@@ -94,7 +94,9 @@ impl ServerLimits {
         if let Some(name) = chosen.iter().find(|name| !languages.contains_key(*name)) {
             let known = || languages.keys().map(String::as_str);
             let (list, hint) = (known().collect::<Vec<_>>().join(", "), suggestion(name, known()));
-            return Err(format!("--language: `{}` is not one of {list}{hint}", shown(name)).into());
+            return Err(
+                format!("--language: `{}` is not one of {list}{hint}", escaped(name)).into()
+            );
         }
         languages.retain(|name, language| {
             chosen.contains(name) || (chosen.is_empty() && language.agent.is_none())

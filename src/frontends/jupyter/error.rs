@@ -2,13 +2,13 @@
 
 use std::{io, path::PathBuf};
 
-use crate::text::shown;
+use crate::text::escaped;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KernelError {
-    #[error("cannot {0} {path}: {2}", path = shown(.1))]
+    #[error("cannot {0} {path}: {2}", path = escaped(.1))]
     File(&'static str, PathBuf, io::Error),
-    #[error("{}: {}", shown(.0), .1)]
+    #[error("{}: {}", escaped(.0), .1)]
     Unusable(PathBuf, String),
 }
 

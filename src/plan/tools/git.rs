@@ -22,7 +22,7 @@ use crate::{
         wildcard::glob_matches,
     },
     sys::read::read_text,
-    text::{quoted, shown},
+    text::{escaped, quoted},
     workspace::guard::scan::{Kind, Scan},
 };
 
@@ -177,7 +177,7 @@ pub fn configure(
             masked.iter().filter_map(|path| path.strip_prefix(&context.workspace.source).ok());
         let lines: String = relative
             .map(|path| {
-                format!("/{} filter=agent-sandbox\n", shown(path).to_string().replace(' ', "?"))
+                format!("/{} filter=agent-sandbox\n", escaped(path).to_string().replace(' ', "?"))
             })
             .collect();
         view.put(format!("{OWN_DIR}/gitattributes"), Node::Generated(lines.into()));

@@ -23,7 +23,7 @@ use crate::{
         protocol::{ServerChannel, SlurmRequest, ToCaller},
     },
     sys::users::Account,
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 /// What the brokers of one jail share.
@@ -42,7 +42,7 @@ pub(super) fn serve(
     let (request_file, [input, output, error], refusal_stream) = server.opened()?;
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
     let request: SlurmRequest = unpack(request_file)?;
-    let name = format!("{:.20}", shown(&request.command).to_string());
+    let name = format!("{:.20}", escaped(&request.command).to_string());
     let options = request.options.iter().take(100).map(|(name, _)| format!(" --{name:.40}"));
     let summary = options.fold(name.clone(), |line, option| line + &option);
     let status = match authorise(state, request) {

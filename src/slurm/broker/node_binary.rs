@@ -9,7 +9,7 @@ use std::{
 use crate::{
     slurm::{Result, payload::context::JobContext},
     sys::dir::Dir,
-    text::shown,
+    text::escaped,
 };
 
 /// The kernel cuts a longer `#!` line short.
@@ -21,7 +21,7 @@ pub fn node_binary(context: &JobContext) -> Result<PathBuf> {
     let state_dir = context.job_dir.ancestors().nth(4).ok_or("the jail has no state")?;
     if is_node_local(state_dir) {
         let problem = "where compute nodes cannot reach the binary and the private home; set `state_dir` to shared storage";
-        return Err(format!("state is kept in {}, {problem}", shown(state_dir)).into());
+        return Err(format!("state is kept in {}, {problem}", escaped(state_dir)).into());
     }
     match &context.policy.slurm.binary {
         Some(path) => site_binary(path),
@@ -35,7 +35,7 @@ fn site_binary(path: &Path) -> Result<PathBuf> {
         return Ok(path.into());
     }
     let problem = "which is missing or writable by a jail; ask your administrator";
-    Err(format!("`slurm.binary` is {}, {problem}", shown(path)).into())
+    Err(format!("`slurm.binary` is {}, {problem}", escaped(path)).into())
 }
 
 /// Each build gets a copy of its own, which is named after its time and size.
@@ -46,13 +46,14 @@ fn private_copy(state_dir: &Path) -> Result<PathBuf> {
     let bytes = path.as_os_str().as_encoded_bytes();
     if bytes.len() > MAX_INTERPRETER || bytes.iter().any(u8::is_ascii_whitespace) {
         let remedy = "set `state_dir` to a short path without spaces";
-        return Err(format!("{} cannot stand in a `#!` line; {remedy}", shown(&path)).into());
+        return Err(format!("{} cannot stand in a `#!` line; {remedy}", escaped(&path)).into());
     }
     if !path.exists() {
         Dir::open(state_dir)?.write(&relative, &fs::read("/proc/self/exe")?, 0o700)?;
     }
-    rustix::fs::access(&path, rustix::fs::Access::EXEC_OK)
-        .map_err(|_| format!("programs in {} cannot be run; move `state_dir`", shown(state_dir)))?;
+    rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).map_err(|_| {
+        format!("programs in {} cannot be run; move `state_dir`", escaped(state_dir))
+    })?;
     Ok(path)
 }
 

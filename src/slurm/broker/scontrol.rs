@@ -15,7 +15,7 @@ use crate::{
         protocol::SlurmRequest,
         stream_files::expand,
     },
-    text::shown,
+    text::escaped,
 };
 
 /// What `show` may list. None of these tells of any job.
@@ -176,7 +176,7 @@ fn with_own_paths(context: &JobContext, id: &str, text: String) -> String {
             "StdErr" => file(work.error.as_ref().or(work.output.as_ref())),
             _ => return piece.into(),
         };
-        format!("{key}={}{}", shown(&own), &piece[piece.trim_end().len()..])
+        format!("{key}={}{}", escaped(&own), &piece[piece.trim_end().len()..])
     });
     pieces.collect()
 }

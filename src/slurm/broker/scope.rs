@@ -7,7 +7,7 @@ use crate::{
     policy::slurm::SlurmScope,
     slurm::{Result, options::OptionTable, payload::context::JobContext, protocol::SlurmRequest},
     sys::users::Account,
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 /// Stands for an empty list, which Slurm would read as "all jobs". No job has these ids. There are
@@ -139,7 +139,7 @@ impl JobFilter<'_> {
         match ids.iter().find(|id| !jobs.has(id)) {
             Some(id) => Err(format!(
                 "Invalid job id specified: {} has ended or is outside `slurm.scope`",
-                shown(id)
+                escaped(id)
             )
             .into()),
             None => Ok(()),
@@ -174,7 +174,7 @@ impl JobFilter<'_> {
         if request.command == "scancel" {
             return self.cancel(request, names_user);
         } else if let Some(word) = request.operands.first() {
-            return Err(format!("`{}` is not an option", shown(word)).into());
+            return Err(format!("`{}` is not an option", escaped(word)).into());
         }
         let steps = request.value("steps").map(String::from);
         let named = request.take("jobs").or(operand).or(steps);
@@ -198,7 +198,7 @@ impl JobFilter<'_> {
             Some(ids) if request.command == "squeue" && ids.len() == 1 && !jobs.has(ids[0]) => {
                 return Err(format!(
                     "Invalid job id specified: {} has ended or is outside `slurm.scope`",
-                    shown(ids[0])
+                    escaped(ids[0])
                 )
                 .into());
             }

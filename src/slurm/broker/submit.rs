@@ -14,7 +14,7 @@ use crate::{
         protocol::SlurmRequest,
     },
     sys::dir::Dir,
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 /// With these options, Slurm may give each task's cgroup different devices. Ranks that share a jail
@@ -70,7 +70,7 @@ fn payload(config: &BrokerConfig, request: &mut SlurmRequest) -> Result<Payload>
     if is_node_local(&context.project) {
         say(format_args!(
             "{} is local to this node, so a job on another will not find the project; use shared storage",
-            shown(&context.project)
+            escaped(&context.project)
         ));
     }
     let mut work = request.work.take().ok_or("there is nothing to run")?;
@@ -99,7 +99,7 @@ fn withhold_secrets(config: &BrokerConfig, work: &mut Work) {
     if !names.is_empty() {
         say(format_args!(
             "the job does not get {}, since Slurm would store the secret; give it a `file`, or a `command` that fetches it, under [secrets]",
-            shown(&names.join(", "))
+            escaped(&names.join(", "))
         ));
     }
 }
@@ -134,7 +134,7 @@ fn check_mail(scope: &JobFilter, request: &SlurmRequest) -> Result<()> {
     match addresses.into_iter().find(|address| !is_own(address)) {
         Some(address) => Err(format!(
             "--mail-user={} is not known to be the user's; they can add it to `slurm.mail`",
-            shown(address)
+            escaped(address)
         )
         .into()),
         None => Ok(()),

@@ -1,9 +1,9 @@
 //! Reads the words that `scontrol` and `sacctmgr` take in place of options.
 
-use crate::{slurm::Result, text::shown};
+use crate::{slurm::Result, text::escaped};
 
 pub fn refuse<T>(words: &[String]) -> Result<T> {
-    Err(format!("`{:.100}` cannot be used in a jail", shown(&words.join(" ")).to_string()).into())
+    Err(format!("`{:.100}` cannot be used in a jail", escaped(&words.join(" ")).to_string()).into())
 }
 
 /// The known word that `word` stands for. Slurm accepts abbreviations, in any letter case.

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use crate::{
     slurm::options::{Arity, OptionList, OptionSpec, OptionTable},
-    text::{shown, suggestion},
+    text::{escaped, suggestion},
 };
 
 /// Returns the options and the operands. Unless `permutes`, options end at the first operand.
@@ -22,7 +22,7 @@ pub fn parse(
             if permutes { continue } else { break }
         }
         let text = |word: &OsString| {
-            word.to_str().map(String::from).ok_or_else(|| format!("{} is not UTF-8", shown(word)))
+            word.to_str().map(String::from).ok_or_else(|| format!("{} is not UTF-8", escaped(word)))
         };
         let mut add = |spec: &OptionSpec, attached: Option<&str>| {
             let value = match (spec.arity, attached) {
@@ -66,7 +66,7 @@ pub fn parse(
 }
 
 fn unknown(option: &str, hint: &str) -> String {
-    format!("{} is not an option that a jail can use{hint}", shown(option))
+    format!("{} is not an option that a jail can use{hint}", escaped(option))
 }
 
 fn by_name<'t>(table: &'t OptionTable, name: &str) -> Result<&'t OptionSpec, String> {
@@ -79,7 +79,7 @@ fn by_name<'t>(table: &'t OptionTable, name: &str) -> Result<&'t OptionSpec, Str
         )),
         // Some options have a singular and a plural name, and an abbreviation of both is accepted.
         (_, [short, long]) if long.name.strip_prefix(&short.name) == Some("s") => Ok(short),
-        _ => Err(format!("--{} is ambiguous; write it in full", shown(name))),
+        _ => Err(format!("--{} is ambiguous; write it in full", escaped(name))),
     }
 }
 
@@ -97,7 +97,7 @@ pub fn directives(
     {
         words.extend(
             split(line)
-                .ok_or_else(|| format!("a quote is not closed in #SBATCH{}", shown(line)))?,
+                .ok_or_else(|| format!("a quote is not closed in #SBATCH{}", escaped(line)))?,
         );
     }
     let (options, operands) = parse(table, &words, false)?;
@@ -113,14 +113,14 @@ pub fn directives(
         (Some(word), ..) if word == "hetjob" || word == "packjob" || word == ":" => {
             Err("heterogeneous jobs are not supported in a jail".into())
         }
-        (Some(word), ..) => Err(format!("`{}` in a directive is not an option", shown(word))),
+        (Some(word), ..) => Err(format!("`{}` in a directive is not an option", escaped(word))),
         (_, Some(line), _) => Err(format!(
             "`{}` is another scheduler's; write it as #SBATCH, or add --ignore-pbs",
-            shown(line)
+            escaped(line)
         )),
         (.., Some(line)) => Err(format!(
             "`{}` cannot be used in a jail: a burst buffer moves files outside it",
-            shown(line)
+            escaped(line)
         )),
         _ => Ok(options),
     }

@@ -24,7 +24,7 @@ use crate::{
         events::wait_readable,
         signals::{self, Inherited, Mask, Signals},
     },
-    text::shown,
+    text::escaped,
 };
 
 pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
@@ -51,7 +51,9 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
         request.operands = operands
             .iter()
             .map(|word| {
-                word.to_str().map(Into::into).ok_or_else(|| format!("{} is not UTF-8", shown(word)))
+                word.to_str()
+                    .map(Into::into)
+                    .ok_or_else(|| format!("{} is not UTF-8", escaped(word)))
             })
             .collect::<std::result::Result<_, _>>()?;
         if matches!(&request.operands[..], [show, what] if show == "show" && what.starts_with("hostname"))
@@ -160,7 +162,7 @@ fn follow(
                     .env("SLURM_SUBMIT_DIR", std::env::current_dir()?);
                 child = Some(
                     signals::spawn_unblocked(&mut started)
-                        .map_err(|error| format!("cannot run {}: {error}", shown(program)))?,
+                        .map_err(|error| format!("cannot run {}: {error}", escaped(program)))?,
                 );
             }
             Some((ToCaller::Ended { status, .. }, _)) => {

@@ -25,7 +25,7 @@ use crate::{
         stream_files::open_stream,
         variables::OsBytes,
     },
-    text::shown,
+    text::escaped,
 };
 
 const MAX_SCRIPT: u64 = 2 << 20;
@@ -115,7 +115,7 @@ fn read_script(
         (Some(line), None) => return Ok(OsBytes::new(format!("#!/bin/sh\n{line}\n"))),
         (None, Some(path)) => File::open(path)
             .and_then(|file| file.take(MAX_SCRIPT + 1).read_to_end(&mut script))
-            .map_err(|error| format!("cannot read {}: {error}", shown(path)))?,
+            .map_err(|error| format!("cannot read {}: {error}", escaped(path)))?,
         (None, None) => io::stdin().take(MAX_SCRIPT + 1).read_to_end(&mut script)?,
     };
     if !script.starts_with(b"#!") {
@@ -156,7 +156,7 @@ fn list_nodes(request: &mut SlurmRequest) -> Result<()> {
     {
         if let Some(path) = value.as_ref().filter(|value| value.contains('/')) {
             let text = fs::read_to_string(path)
-                .map_err(|error| format!("cannot read {}: {error}", shown(path)))?;
+                .map_err(|error| format!("cannot read {}: {error}", escaped(path)))?;
             *value = Some(
                 text.lines()
                     .flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace())
@@ -185,7 +185,7 @@ fn name_job(request: &mut SlurmRequest, operands: &[OsString], work: &mut Work) 
         .first()
         .filter(|_| request.command != "salloc")
         .and_then(|word| Path::new(word).file_name())
-        .map_or(otherwise.into(), |name| shown(name).to_string());
+        .map_or(otherwise.into(), |name| escaped(name).to_string());
     request.options.push(("job-name".into(), Some(name)));
     work.restored.0.extend(
         env::var_os("SLURM_JOB_NAME")
@@ -226,7 +226,7 @@ fn export(request: &mut SlurmRequest, work: &mut Work) -> Result<()> {
     if let Some(file) = file {
         let path = if file.parse::<u32>().is_ok() { format!("/dev/fd/{file}") } else { file };
         let text =
-            fs::read(&path).map_err(|error| format!("cannot read {}: {error}", shown(&path)))?;
+            fs::read(&path).map_err(|error| format!("cannot read {}: {error}", escaped(&path)))?;
         let pairs = text
             .split(|&byte| byte == 0)
             .filter_map(|pair| Some(pair.split_at(pair.iter().position(|&byte| byte == b'=')?)));
@@ -260,7 +260,7 @@ fn check_persistent(path: &Path) -> Result<()> {
         || is_in_tmpdir
         || rustix::fs::access(dir, Access::WRITE_OK).is_err()
     {
-        return Err(format!("output in {} would not last, as that is temporary or read-only in a jail; write it in the project", shown(path)).into());
+        return Err(format!("output in {} would not last, as that is temporary or read-only in a jail; write it in the project", escaped(path)).into());
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ use crate::{
         events::wait_readable,
         signals::{Inherited, Mask, Signals},
     },
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 /// Starts a node's jail and supervises it to its end. Stdin is the socket that the shims connect to.
@@ -93,7 +93,7 @@ fn socket_path(jail_per_rank: bool) -> Result<PathBuf> {
     {
         return Err(format!(
             "{} is not a private directory of yours; remove it, or ask your administrator to",
-            shown(&dir)
+            escaped(&dir)
         )
         .into());
     }

@@ -33,7 +33,7 @@ use crate::{
         variables::VariableList,
     },
     sys::cpus,
-    text::{say, shown},
+    text::{escaped, say},
 };
 
 const SCRIPT: &str = "/run/slurm_script";
@@ -63,7 +63,7 @@ pub fn exec(
     cpus::confine_to(&task.cpus)?;
     rustix::process::umask(Mode::from_raw_mode(work.umask));
     env::set_current_dir(&work.directory)
-        .map_err(|error| format!("cannot change to {}: {error}", shown(&work.directory)))?;
+        .map_err(|error| format!("cannot change to {}: {error}", escaped(&work.directory)))?;
     open_streams(work, &variables)?;
     let mut arguments = work.arguments.iter().map(|word| word.get());
     let mut program = arguments.next().unwrap_or_default();
@@ -87,7 +87,7 @@ pub fn exec(
         program.into()
     };
     let error = Command::new(path).arg0(program).args(arguments).env_clear().envs(variables).exec();
-    say(format_args!("cannot run {}: {error}", shown(program)));
+    say(format_args!("cannot run {}: {error}", escaped(program)));
     // In this case Slurm exits with the errno.
     Ok(error.raw_os_error().unwrap_or(1) as u8)
 }

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::variables::VariableList;
-use crate::text::shown;
+use crate::text::escaped;
 use context::JobContext;
 use work::Work;
 
@@ -33,7 +33,7 @@ const MAX_VARIABLE: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PayloadError {
-    #[error("the job's payload is damaged ({:.200}); submit the job again", shown(.0).to_string())]
+    #[error("the job's payload is damaged ({:.200}); submit the job again", escaped(.0).to_string())]
     Damaged(String),
     #[error(
         "a newer agent-sandbox submitted this job (its payload has version {0}, and this node \
@@ -43,7 +43,7 @@ pub enum PayloadError {
     #[error(
         "the job has a setting that this node cannot apply ({:.200}); upgrade agent-sandbox on \
          this node",
-        shown(.0).to_string()
+        escaped(.0).to_string()
     )]
     UnknownSetting(String),
 }

@@ -31,7 +31,7 @@ use crate::{
     },
     state::Storage,
     sys::dir::Dir,
-    text::{quoted, say, shown},
+    text::{escaped, quoted, say},
 };
 use baseline::Baseline;
 use git_index::Indexes;
@@ -199,12 +199,15 @@ fn report(path: &Path, rule: Option<&Source>, moved: io::Result<PathBuf>) -> Str
     match moved {
         Ok(to) => format!(
             "{} appeared during the run and {reason}, so it was moved aside\nread it, and if it is safe, restore it with: mv {} {}",
-            shown(path),
+            escaped(path),
             quoted(&to),
             quoted(path)
         ),
         Err(error) => {
-            format!("{} {reason} and could NOT be moved aside ({error}); check it now", shown(path))
+            format!(
+                "{} {reason} and could NOT be moved aside ({error}); check it now",
+                escaped(path)
+            )
         }
     }
 }

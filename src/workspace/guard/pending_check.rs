@@ -15,7 +15,7 @@ use crate::{
         dir::Dir,
         read::{paths_in, read_bounded},
     },
-    text::{quoted, say, shown},
+    text::{escaped, quoted, say},
 };
 
 const MAX_NOTE: u64 = 1 << 30;
@@ -66,7 +66,7 @@ impl PendingCheck {
             if dir.symlink_metadata().is_ok() {
                 say(format_args!(
                     "the notes of killed runs in {} cannot be listed ({error}), so their checks were NOT made; make it a directory that you can read",
-                    shown(&dir)
+                    escaped(&dir)
                 ));
             }
             Vec::new()

@@ -11,7 +11,7 @@ use crate::{
     host::paths::Resolver,
     policy::{files::Access, path_pattern::PatternRule, source::Source},
     sys::dir::Dir,
-    text::{quoted, shown},
+    text::{escaped, quoted},
 };
 
 /// What the guard needs in order to tell, at exit, which restricted paths are new.
@@ -70,28 +70,28 @@ pub fn check(restrictions: &Restrictions) -> RuleCheck {
     for (path, source) in hidden.iter().filter(|(path, _)| !all.contains_key(*path)) {
         outcome.messages.push(format!(
             "{} appeared during the run, so it was NOT hidden ({source}); the next run hides it",
-            shown(path)
+            escaped(path)
         ));
     }
     for (path, target) in links.iter().filter(|(path, _)| protected_links.contains(*path)) {
         if paths.entry(path).is_err() || all.contains_key(path) {
             outcome.messages.push(format!(
                 "the protected link {} was removed during the run; restore it with: ln -s {} {}",
-                shown(path),
+                escaped(path),
                 quoted(target),
                 quoted(path)
             ));
         }
     }
     let unlisted = findings.unlisted.iter().map(|unlisted| {
-        (unlisted.rule, format!("{} cannot be listed: {}", shown(&unlisted.dir), unlisted.error))
+        (unlisted.rule, format!("{} cannot be listed: {}", escaped(&unlisted.dir), unlisted.error))
     });
     let cut_short = findings.cut_short.map(|rule| (rule, "there are too many files".into()));
     let gaps = cut_short.into_iter().chain(unlisted).map(|(rule, cause)| {
         let (source, pattern) = (&rules[rule].source, rules[rule].text());
         format!(
             "{source}: new matches of {} may have been missed, as {cause}; look for them yourself",
-            shown(&pattern)
+            escaped(&pattern)
         )
     });
     outcome.messages.splice(..0, gaps);
