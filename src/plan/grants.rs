@@ -180,7 +180,7 @@ impl Grants {
 
     /// Triggers the direct automounts below the grants, then returns the host's mounts. One that
     /// the jail triggered would never appear in its mount namespace, and the access could hang.
-    fn mounts(&self) -> std::io::Result<Vec<mounts::Mount>> {
+    fn mounts(&self) -> std::io::Result<Vec<Mount>> {
         let is_granted = |point: &&Path| match self.rules.decide(point) {
             _ if point.starts_with("/proc") => false,
             Some(rule) => rule.access != Access::Hide,
