@@ -148,6 +148,9 @@ impl Merger<'_> {
         if let Some((widest, rule)) = site.value(&enforce.slurm_scope) {
             cap("slurm.scope", &mut policy.slurm.scope, widest, rule)?;
         }
+        if let Some((loosest, rule)) = site.value(&enforce.guard_tracked) {
+            cap("guard.tracked", &mut policy.guard_tracked, loosest, rule)?;
+        }
         if let Some((allowed, rule)) = site.value(&enforce.nested) {
             cap("syscalls.nested", &mut policy.nested, allowed, rule)?;
         }

@@ -256,6 +256,7 @@ impl<'a> Merger<'a> {
         self.policy.limits.extend(limits_of(document, &layer.limits)?);
         self.add_slurm(document, &layer.slurm)?;
         document.set(&mut self.policy.nested, &layer.syscalls.nested);
+        document.set(&mut self.policy.guard_tracked, &layer.guard.tracked);
         document.set(&mut self.policy.agent_state, &agent.state);
         self.policy.git.extend_from_slice(&layer.git.settings);
         self.add_files(document, layer)?;

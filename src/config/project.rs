@@ -35,9 +35,10 @@ const TRUST_VERSION: &str = "1";
 const PATH_KEYS: [&str; 2] = ["files.hide", "files.protect"];
 /// Keys that tighten whatever they hold, and values that do.
 const TIGHT_KEYS: [&str; 4] = ["version", "description", "env.block", "network.deny"];
-const TIGHT_VALUES: [&str; 9] = [
+const TIGHT_VALUES: [&str; 10] = [
     "env.clean = true",
     "files.home = \"temporary\"",
+    "guard.tracked = \"read-only\"",
     "network.mode = \"none\"",
     "syscalls.filter = \"strict\"",
     "syscalls.nested = false",
@@ -182,6 +183,12 @@ impl Merger<'_> {
         lower(
             "slurm.scope",
             tighten(&mut policy.slurm.scope, document.value(&layer.slurm.scope), |new, old| {
+                new <= old
+            }),
+        );
+        lower(
+            "guard.tracked",
+            tighten(&mut policy.guard_tracked, document.value(&layer.guard.tracked), |new, old| {
                 new <= old
             }),
         );

@@ -12,6 +12,7 @@ use crate::policy::{
     agent::{Approvals, StateScope},
     credentials::Login,
     files::Home,
+    guard::TrackedFiles,
     network::Mode,
     seed::Seed,
     slurm::{JobNetwork, SlurmScope},
@@ -41,6 +42,7 @@ pub struct Layer {
     #[schemars(with = "BTreeMap<String, SecretTable>")]
     pub secrets: BTreeMap<String, Spanned<SecretTable>>,
     pub git: GitTable,
+    pub guard: GuardTable,
     pub syscalls: SyscallsTable,
     /// How much of the machine a jail may use.
     pub limits: LimitsTable,
@@ -153,6 +155,14 @@ pub struct GitTable {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+pub struct GuardTable {
+    /// Whether a jail can write the guarded files that git tracks.
+    #[schemars(with = "TrackedFiles")]
+    pub tracked: Single<TrackedFiles>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct SyscallsTable {
     /// "default", "strict", or a file in Docker's seccomp format.
     #[schemars(with = "String")]
@@ -244,6 +254,9 @@ pub struct EnforceTable {
     pub job_network: Single<JobNetwork>,
     #[schemars(with = "SlurmScope")]
     pub slurm_scope: Single<SlurmScope>,
+    /// The loosest value of `guard.tracked`.
+    #[schemars(with = "TrackedFiles")]
+    pub guard_tracked: Single<TrackedFiles>,
     #[schemars(with = "bool")]
     pub nested: Single<bool>,
     #[schemars(with = "bool")]

@@ -7,6 +7,7 @@ pub mod dotenv;
 pub mod environment;
 pub mod expand;
 pub mod files;
+pub mod guard;
 pub mod hosts;
 pub mod json_pointer;
 pub mod limits;
@@ -54,6 +55,7 @@ pub struct Draft {
     pub patterns: Vec<path_pattern::PatternRule>,
     pub home: Sourced<files::Home>,
     pub gpus: Option<Sourced<bool>>,
+    pub guard_tracked: Sourced<guard::TrackedFiles>,
     pub env: environment::Environment,
     pub network: network::Network,
     pub secrets: Vec<credentials::SecretRule>,

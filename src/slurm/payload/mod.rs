@@ -169,6 +169,7 @@ mod tests {
         let mut written = serde_json::to_value(parse(&released_json()).unwrap()).unwrap();
         let policy = written["pin"]["policy"].as_object_mut().unwrap();
         assert_eq!(policy.remove("patterns"), Some(json!([])));
+        assert_eq!(policy.remove("guard_tracked").unwrap()["value"], "writable");
         assert_eq!(written, upgrade_from_1(released_json()));
     }
 

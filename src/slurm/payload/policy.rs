@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::wire::{Wire, stored_as_is, wire_enum, wire_struct};
 use crate::{
     policy::{
-        self, agent, credentials, environment, files,
+        self, agent, credentials, environment, files, guard,
         hosts::HostPattern,
         network, path_pattern,
         seed::{HomePath, Seed},
@@ -37,6 +37,7 @@ wire_struct! {
         patterns: Vec<PatternRule>,
         home: Sourced<Home>,
         gpus: Option<Sourced<bool>>,
+        guard_tracked: Sourced<TrackedFiles>,
         env: Environment,
         network: Network,
         secrets: Vec<SecretRule>,
@@ -107,6 +108,10 @@ wire_enum! {
         Protect = "protect",
         Hide = "hide",
     }
+}
+
+wire_enum! {
+    TrackedFiles for guard::TrackedFiles { ReadOnly = "read-only", Writable = "writable" }
 }
 
 wire_enum! { Home for files::Home { Private = "private", Temporary = "temporary", Read = "read" } }

@@ -8,6 +8,7 @@ mod approvals;
 mod baseline;
 pub mod git_index;
 pub mod inputs;
+pub mod names;
 mod note;
 pub mod pattern_search;
 mod pending_check;

@@ -10,6 +10,7 @@ use std::{
 
 use rustix::fs::FileType;
 
+use super::names::{self, HARMLESS as HARMLESS_GIT_KEYS};
 use crate::host::{
     git::{
         self,
@@ -17,8 +18,6 @@ use crate::host::{
     },
     paths::{Link, Resolved, Resolver},
 };
-
-include!(concat!(env!("OUT_DIR"), "/guard.rs"));
 
 /// How deep includes, submodules and their names are followed.
 const MAX_DEPTH: usize = 16;
@@ -101,8 +100,8 @@ impl Scope {
             scan: Scan::default(),
         };
         for root in &self.roots {
-            for name in FILES {
-                scanner.note(&root.join(name), Kind::Plain);
+            for path in names::in_directory(root) {
+                scanner.note(&path, Kind::Plain);
             }
             scanner.tree(root);
             // If `.git` is not a valid repository, git takes the directory itself for one when it
@@ -218,12 +217,8 @@ impl Scanner<'_> {
             .map(|path| top.unwrap_or(dir).join(path));
         let hooks: usize =
             elsewhere.chain([common.join("hooks")]).map(|hooks| self.hooks(&hooks)).sum();
-        for (top, name) in top
-            .filter(|_| hooks > 0)
-            .into_iter()
-            .flat_map(|top| READ_BY_HOOKS.iter().map(move |name| (top, name)))
-        {
-            self.note(&top.join(name), Kind::Plain);
+        for path in top.filter(|_| hooks > 0).into_iter().flat_map(names::read_by_hooks) {
+            self.note(&path, Kind::Plain);
         }
         if is_new {
             named("core.worktree").for_each(|tree| self.tree(&dir.join(tree)));
