@@ -23,6 +23,7 @@ use crate::{
     supervisor::stopped_watcher,
     sys::descriptors::inherited,
     text::escaped,
+    workspace::objects::ObjectsJail,
 };
 
 #[derive(Parser)]
@@ -40,6 +41,9 @@ enum Internal {
     /// Takes a jail's Slurm calls.
     #[command(name = "__slurm")]
     SlurmListener { supervisor: i32 },
+    /// Reads a repository's objects, with git in a small jail.
+    #[command(name = "__objects")]
+    Objects(ObjectsJail),
     /// The command of the real `salloc`, which keeps its allocation.
     #[command(name = "__hold")]
     Allocation,
@@ -78,6 +82,7 @@ impl Internal {
             Self::SlurmListener { supervisor } => {
                 listener::serve(supervisor, launch::start_srun).map(|()| 0)
             }
+            Self::Objects(jail) => launch::serve_objects(&jail).map(|()| 0),
             Self::Allocation => allocation::hold().map(|()| 0),
             Self::Job { script } => {
                 start_task(Payload::from_script(&std::fs::read_to_string(script)?)?)

@@ -1,11 +1,13 @@
 //! The only way to a jail. [`run`] puts a run together, and [`preview`] does the same for `explain`,
 //! up to the point where anything would change.
 
+mod objects_jail;
 mod prepare;
 mod request;
 mod run;
 mod srun_jail;
 
+pub use objects_jail::serve_objects;
 #[cfg(any(test, fuzzing))]
 pub use prepare::Prepared;
 pub use prepare::preview;

@@ -13,7 +13,7 @@ use crate::{
         view::{Node, View},
     },
     policy::{
-        Filter, Policy,
+        Backend, Filter, Policy,
         files::{Access, FileRules},
         network::Mode,
     },
@@ -72,7 +72,11 @@ impl Plan {
         view: View,
         command: Command,
     ) -> Result<Self, PlanError> {
-        let (policy, limits) = (Policy::default(), LimitSpec::default());
+        let mut policy = Policy::default().to_draft();
+        if !namespaces.has_namespaces {
+            policy.backend.value = Backend::Landlock;
+        }
+        let (policy, limits) = (policy.finish(), LimitSpec::default());
         Ok(Self(PlanDraft {
             workspace: Workspace::in_place(&command.directory),
             identity: namespaces.identity.clone(),

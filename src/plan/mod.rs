@@ -15,6 +15,7 @@ mod landlock_backend;
 mod layout;
 mod limits;
 mod namespaces;
+mod objects_jail;
 mod overrides;
 mod placeholders;
 mod restrictions;

@@ -14,9 +14,14 @@ use rustix::{
 pub use super::bounded::read_bounded;
 use super::dir::Dir;
 
+/// Opens a regular file at an absolute path that must hold no link.
+pub fn open_real(path: &Path) -> io::Result<File> {
+    Dir::open("/".as_ref())?.file(path.strip_prefix("/").map_err(|_| Errno::INVAL)?)
+}
+
 /// Reads a regular file at an absolute path that must hold no link.
 pub fn read_real(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    Dir::open("/".as_ref())?.read(path.strip_prefix("/").map_err(|_| Errno::INVAL)?, limit)
+    read_bounded(open_real(path)?, limit)
 }
 
 /// Reads a regular file of at most 1 MiB at a trusted path, without waiting on a FIFO.

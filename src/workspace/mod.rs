@@ -1,6 +1,8 @@
 //! The project's files, as the host holds them and as a jail sees them.
 
 pub mod guard;
+#[allow(dead_code, unused_imports)]
+pub mod objects;
 
 use std::path::{Path, PathBuf};
 

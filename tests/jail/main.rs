@@ -19,6 +19,7 @@ mod homes;
 mod identity;
 mod landlock;
 mod network;
+mod objects;
 mod patterns;
 mod processes;
 mod records;
@@ -51,6 +52,7 @@ fn main() -> std::process::ExitCode {
             identity::CASES,
             landlock::CASES,
             network::CASES,
+            objects::CASES,
             patterns::CASES,
             processes::CASES,
             records::CASES,

@@ -6,12 +6,13 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
+    io::Read,
     path::{Path, PathBuf},
 };
 
 use crate::{
     host::git::{config, index, pointed_to},
-    sys::read::read_real,
+    sys::read::open_real,
 };
 
 const MAX_INDEX: u64 = 1 << 30;
@@ -101,8 +102,8 @@ fn read(
                 unwritten.push(top.join(entry.path));
             }
         };
-        let bytes = read_real(&part, MAX_INDEX).ok();
-        let is_parsed = bytes.and_then(|bytes| index::visit(&bytes, hash_size, each)).is_some();
+        let file = open_real(&part).ok().map(|file| file.take(MAX_INDEX));
+        let is_parsed = file.and_then(|file| index::visit(file, hash_size, each)).is_some();
         if !is_parsed || nested.len() + unwritten.len() > MAX_NESTED {
             unreadable.push(part);
         }

@@ -1,0 +1,24 @@
+//! Answers questions about a repository that a jail may have written: what it tracks, where its
+//! refs point, and what its commits hold.
+//!
+//! The index and the refs are read here. Objects are unpacked by real git in a small jail, which is
+//! shown nothing of the repository but its object directories. Each object is then hashed, so an
+//! answer rests only on the ids that the caller started from.
+
+mod additions;
+mod history;
+mod id;
+mod reader;
+mod reftable;
+mod repository;
+mod store;
+#[cfg(test)]
+mod tests;
+mod tips;
+
+pub use history::{Answer, Depth, FileKind, Version};
+pub use id::ObjectId;
+pub use reader::{ObjectReader, ObjectsJail, TIME_LIMIT};
+pub use repository::Repository;
+pub use store::{Commit, Objects, TreeEntry};
+pub use tips::Tips;

@@ -1,0 +1,107 @@
+//! Where a work tree's repository keeps its parts, and what its index tracks.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    ffi::OsStr,
+    io::{self, Read},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use super::id::{Hash, ObjectId};
+use crate::{
+    host::git::{config, index, pointed_to},
+    sys::read::{open_real, read_real},
+    text::{escaped, hex},
+};
+
+/// Bounds the time that a sparse file can take.
+const MAX_INDEX: u64 = 4 << 30;
+const MAX_STAGED: usize = 100_000;
+const MAX_OBJECT_DIRS: usize = 16;
+
+/// All paths are real ones.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Repository {
+    /// The work tree.
+    pub top: PathBuf,
+    /// Holds this work tree's `HEAD` and index.
+    pub git_dir: PathBuf,
+    /// Holds what the work trees share.
+    pub common_dir: PathBuf,
+    /// The repository's own objects, then those that it borrows.
+    pub(super) object_dirs: Vec<PathBuf>,
+    pub(super) hash: Hash,
+}
+
+impl Repository {
+    /// The repository of the work tree at the real path `top`. A jail may have written its pointers,
+    /// so they are followed only to paths for which `is_shown` says that the jail may read them.
+    pub fn at(top: &Path, is_shown: &dyn Fn(&Path) -> bool) -> Option<Self> {
+        let follow = |path: PathBuf| path.canonicalize().ok().filter(|real| is_shown(real));
+        let marker = top.join(".git");
+        let git_dir = follow(pointed_to(&marker, "gitdir: ").unwrap_or(marker))?;
+        let common_dir = match pointed_to(&git_dir.join("commondir"), "") {
+            Some(named) => follow(named)?,
+            None => git_dir.clone(),
+        };
+        let mut object_dirs = vec![follow(common_dir.join("objects"))?];
+        let mut listed = 0;
+        while let Some(dir) = object_dirs.get(listed).cloned() {
+            let list = read_real(&dir.join("info/alternates"), 64 << 10).unwrap_or_default();
+            let lines = list.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+            for borrowed in lines.filter_map(|line| follow(dir.join(OsStr::from_bytes(line)))) {
+                if object_dirs.len() < MAX_OBJECT_DIRS && !object_dirs.contains(&borrowed) {
+                    object_dirs.push(borrowed);
+                }
+            }
+            listed += 1;
+        }
+        let settings = config::read(&common_dir.join("config")).unwrap_or_default();
+        let format = settings.iter().rfind(|setting| setting.key == "extensions.objectformat");
+        let is_sha256 = format.is_some_and(|setting| setting.value == "sha256");
+        let hash = if is_sha256 { Hash::Sha256 } else { Hash::Sha1 };
+        Some(Self { top: top.into(), git_dir, common_dir, object_dirs, hash })
+    }
+
+    pub fn blob_id(&self, content: &[u8]) -> ObjectId {
+        self.hash.id_of("blob", content)
+    }
+
+    /// The files that the index tracks at or below `paths`, with their staged blobs. All paths are
+    /// relative to the work tree. A split index may give a file as it was when git last split it.
+    pub fn staged(&self, paths: &[&Path]) -> io::Result<BTreeMap<PathBuf, ObjectId>> {
+        let wanted: HashSet<_> = paths.iter().map(|path| path.as_os_str().as_bytes()).collect();
+        let is_wanted = |path: &[u8]| {
+            let ends = (0..path.len()).filter(|&end| path[end] == b'/').chain([0, path.len()]);
+            !path.is_empty() && ends.into_iter().any(|end| wanted.contains(&path[..end]))
+        };
+        let mut found = BTreeMap::new();
+        let mut read = |name: &str| {
+            let file = self.git_dir.join(name);
+            let source = open_real(&file)?.take(MAX_INDEX);
+            let extensions = index::visit(source, self.hash.size(), |entry| {
+                if found.len() < MAX_STAGED
+                    && is_wanted(entry.path.as_os_str().as_bytes())
+                    && let Some(id) = ObjectId::from_bytes(entry.id)
+                {
+                    found.entry(entry.path.to_owned()).or_insert(id);
+                }
+            });
+            extensions.filter(|_| found.len() < MAX_STAGED).ok_or_else(|| {
+                io::Error::other(format!("{} is damaged or too large", escaped(&file)))
+            })
+        };
+        if paths.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        match read("index") {
+            Ok(index::Extensions { shared_part: Some(id) }) => {
+                read(&format!("sharedindex.{}", hex(&id)))?;
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        Ok(found)
+    }
+}
