@@ -28,6 +28,8 @@ def serve_git(internet: Internet, host: str, root: Path, login: str | None = Non
             "QUERY_STRING": query,
             "REQUEST_METHOD": request.method,
             "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
+            "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
             "PATH": os.defpath,
         }
         owner = root.stat()
