@@ -226,18 +226,18 @@ fn a_metadata_address_is_not_advised_or_offered(world: &mut World) {
     );
 }
 
-/// Runs `flood`, whose connections go to servers on ports 7002 and 7003 that neither read nor
+/// Runs `flood`, whose connections go to servers on ports 80 and 7002 that neither read nor
 /// close. Then a healthy server must answer, and so must one that was asked before the flood.
 fn assert_room_is_made(world: &mut World, file_limit: Option<u32>, flood: &str) {
     name_servers(world);
-    let (_healthy, _silent) = (serve_echo(world, 7000), [world.server(7002), world.server(7003)]);
+    let (_healthy, _silent) = (serve_echo(world, 7000), [world.server(7002), world.server(80)]);
     let slow = serve(world, 7001, |mut client| (read_all(&mut client), client));
     let script = format!(
         "echo question | probe relay api.test 7001 > late & read go
         {flood}
         seq 30000 | probe relay api.test 7000 > echoed; echo done; wait; cat late"
     );
-    let options = "--allow api.test:7000,api.test:7001,api.test:7002,api.test:7003";
+    let options = "--allow api.test:7000,api.test:7001,api.test:7002,api.test";
     let mut jail = match file_limit {
         Some(limit) => inside_with_few_files(world, limit, options, &script).start(),
         None => world.inside(options, &script).start(),
@@ -256,8 +256,11 @@ fn assert_room_is_made(world: &mut World, file_limit: Option<u32>, flood: &str) 
 }
 
 fn closed_connections_make_room_and_a_half_closed_one_stays(world: &mut World) {
-    let flood = "for port in 7002 7003; do probe abandon-connections api.test $port 2100 ''; done";
+    // The request queues behind the flood, so its refusal shows that all of that was taken in.
+    let flood = r"probe abandon-connections api.test 80 4200 ''
+        printf 'GET / HTTP/1.0\r\nHost: other.test\r\n\r\n' | probe relay api.test 80 > refusal";
     assert_room_is_made(world, None, flood);
+    assert_mentions(&world.read("project/refusal"), &["403 Forbidden"]);
 }
 
 fn closed_connections_make_room_while_a_request_is_unanswered(world: &mut World) {
