@@ -26,8 +26,8 @@ pub fn update(dir: &Dir, ledger: &Path, copies: &[(PathBuf, Vec<u8>)]) -> io::Re
     if read().0 == now.0 {
         return Ok(Vec::new());
     }
-    // A second launch that wrote the same copy would take away what the first is about to mount.
-    let _turn = dir.lock(ledger.with_added_extension("lock").as_os_str())?;
+    // Without the lock, a second launch could replace a copy that the first is about to mount.
+    let _lock = dir.lock(ledger.with_added_extension("lock").as_os_str())?;
     let before = read();
     let last: Vec<_> = before.all(b'p').zip(before.all(b'd')).collect();
     let present =

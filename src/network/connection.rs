@@ -55,7 +55,7 @@ async fn carry(
     };
     let is_web = WEB_PORTS.contains(&wanted.port()) || route.is_brokered();
 
-    // In some protocols the server speaks first, so a silent client is connected unheard.
+    // In some protocols the server speaks first, so dial without waiting for a silent client.
     let wait = if is_web { FIRST_BYTE_TIME } else { Duration::ZERO };
     if !sends_within(client, wait).await {
         match route.dial_ahead().await {
@@ -64,7 +64,7 @@ async fn carry(
                 _ = has_data(client) => {}
                 _ = has_data(server) => return Ok(relay(shared, slot, client, &route.dial().await?).await?),
             },
-            // Give it time to ask, in case the answer can be an HTTP error that says why.
+            // The dial failed. If the client speaks HTTP, it can still be told why.
             None if !is_web && sends_within(client, FIRST_BYTE_TIME).await => {}
             None => return route.dial().await.map(drop),
         }
@@ -79,7 +79,8 @@ async fn carry(
         Protocol::Tls(name) => {
             let name = name.unwrap_or_else(|| route.host.clone());
             route.check_named(&name)?;
-            // Or one name could be dialled to reach the other unread, where they share an address.
+            // Route by the name in the handshake. Otherwise a client could dial an unbrokered name on
+            // the same address, and reach the brokered server without its requests being checked.
             if name != route.host
                 && !route.is_host_port()
                 && (route.is_brokered() || shared.broker.covers(&name, route.port))
@@ -132,7 +133,7 @@ async fn sends_within(client: &TcpStream, wait: Duration) -> bool {
     !wait.is_zero() && timeout(wait, has_data(client)).await.is_ok()
 }
 
-/// Reads until it is known what the client speaks, or until it has no more to say.
+/// Reads until the protocol is known, or the client has ended its stream.
 async fn read_greeting(client: &mut TcpStream, is_web: bool) -> io::Result<(Protocol, Vec<u8>)> {
     let mut first_bytes = Vec::new();
     loop {

@@ -74,7 +74,7 @@ impl Route {
         })
     }
 
-    /// The same way, for a second connection.
+    /// A copy of this route, for a second connection.
     pub fn again(&self) -> Self {
         Self {
             shared: self.shared.clone(),
@@ -258,7 +258,7 @@ async fn connect(shared: &Shared, mut addresses: Vec<SocketAddr>) -> io::Result<
     let mut attempts = JoinSet::new();
     let mut failure = io::Error::other("the name has no address");
     loop {
-        // The connection's slot pays for one attempt at a time.
+        // The connection's slot covers one socket. A parallel attempt needs a spare descriptor.
         let is_alone = attempts.is_empty();
         let extra = if is_alone { None } else { shared.slots.take_extras(1) };
         if (is_alone || extra.is_some())

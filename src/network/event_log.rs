@@ -52,7 +52,7 @@ impl EventLog {
         self.note(host, port, refusal.reason(host), refusal.remedy(host, port), refusal.is_quiet());
     }
 
-    /// A refusal of what was said to an allowed host, which no network rule lifts.
+    /// A request to an allowed host was refused for its content, so no rule can be advised.
     pub fn rejected(&self, host: &RemoteHost, port: u16, reason: &str, is_quiet: bool) {
         self.note(host, Some(port), reason.into(), None, is_quiet);
     }
@@ -120,6 +120,9 @@ impl EventLog {
     /// The refusals, with the options that allow them.
     pub fn refusals(&self) -> Option<String> {
         let ExitSummary { refused, limits, .. } = &*lock(&self.summary);
+        if refused.is_empty() && limits.is_empty() {
+            return None;
+        }
         let mut text = String::from("the network refused:");
         for (reason, first) in limits {
             write!(text, "\n{first}, and any others past this limit ({reason})").ok()?;
@@ -137,7 +140,7 @@ impl EventLog {
         if !remedies.is_empty() {
             write!(text, "\nto allow that, put{} before the command\nor once and for all: agent-sandbox config allow --refused", String::from_iter(remedies)).ok()?;
         }
-        Some(text).filter(|_| !refused.is_empty() || !limits.is_empty())
+        Some(text)
     }
 
     /// The allowed hosts that did not answer. Their clients saw only a reset.

@@ -76,7 +76,7 @@ fn needed(policy: &Network) -> Vec<Socket> {
     sockets
 }
 
-/// The ports that servers in the jail could use, were it not for a listener of ours.
+/// The ports above 1023 that our listeners may take from servers in the jail.
 pub fn lost_ports(policy: &Network) -> BTreeSet<u16> {
     let named =
         policy.rules.iter().filter(|rule| rule.allows() && policy.mode.value == Mode::Allowlist);
@@ -105,7 +105,7 @@ pub fn listen(shared: &Arc<Shared>, address: SocketAddr) -> io::Result<()> {
     Ok(())
 }
 
-/// The same, with a failure put in the log. A kernel may lack IPv6, so that failure is not.
+/// As [`listen`], but logs a failure. One on IPv6 is ignored, because a kernel may lack it.
 pub fn ensure(shared: &Arc<Shared>, address: SocketAddr) {
     let Err(error) = listen(shared, address) else { return };
     let (host, port) = (lock(&shared.names).host_at(address.ip()), address.port());

@@ -57,7 +57,7 @@ pub use listeners::{lost_ports, sockets_needed};
 use live_policy::{Approval, LivePolicy};
 use shared::Shared;
 
-/// How long what a command sent just before its end may take to leave.
+/// How long the data that a command sent just before it ended may take to reach its servers.
 const FLUSH_TIME: Duration = Duration::from_secs(3);
 
 /// A network that has been checked, before there is a jail.
@@ -193,7 +193,8 @@ impl NetworkService {
         std::thread::Builder::new().name("egress".into()).spawn(move || {
             runtime.block_on(async {
                 stopping.await.ok();
-                // One turn finds what is queued on the sockets, and the next starts its tasks.
+                // Give the runtime turns to notice the connections that are still queued, and to
+                // accept them.
                 for _ in 0..3 {
                     tokio::task::yield_now().await;
                 }

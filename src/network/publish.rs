@@ -36,7 +36,7 @@ pub fn check(policy: &Network) -> Result<(), NetworkError> {
     }
 }
 
-/// Listens on the host, but for what is `open` already. Each listener comes with its port in the jail.
+/// Binds the published ports that are not `open` yet. Each listener comes with its port in the jail.
 pub fn listen(
     policy: &Network,
     open: &[Sourced<Published>],
@@ -55,7 +55,7 @@ pub fn listen(
                 .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
             {
                 Ok(listener) => listeners.push((listener, port)),
-                // A host may lack IPv6, but whoever holds the port there would get our clients.
+                // A host may lack IPv6. A port in use there is an error: its owner would get our clients.
                 Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => {}
                 Err(error) => return Err(NetworkError::Publish(host_port, error, port)),
             }

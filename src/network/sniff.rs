@@ -18,8 +18,8 @@ pub enum Protocol {
     Other,
 }
 
-/// On a web port whatever might still become HTTP is waited for. Elsewhere only what looks like it
-/// is, as the client may be waiting for an answer to a few bytes.
+/// On a web port, any bytes that could begin an HTTP request are `Partial`. On other ports they must
+/// have a method and a path, because another protocol's client may send a few bytes and then wait.
 pub fn classify(bytes: &[u8], is_web: bool) -> Protocol {
     let greeting = match bytes {
         [] => Protocol::Partial,

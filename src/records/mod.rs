@@ -43,7 +43,7 @@ pub struct Record(Mutex<Open>);
 #[derive(Default)]
 struct Open {
     file: Option<File>,
-    /// It stops at the first write that fails, and keeps its lock.
+    /// After a failed write nothing more is written. The file stays open, for its lock.
     has_failed: bool,
     size: usize,
     syslog: Option<Syslog>,
@@ -63,7 +63,8 @@ impl Record {
     pub fn create(state: &Dir, id: &str) -> Self {
         let name = OsString::from(format!("{id}.jsonl"));
         let file = state.make_dir("records".as_ref()).and_then(|dir| dir.create_new(&name, 0o600));
-        // The lock tells that the run is alive. Without one it is taken to be until it ends.
+        // The lock shows that the run is alive. Where there are no locks, a run counts as alive until
+        // its record has an end.
         let file =
             file.inspect(|file| drop(file.lock())).inspect_err(|error| say(unrecorded(error))).ok();
         Self(Mutex::new(Open { file, ..Open::default() }))
@@ -80,7 +81,10 @@ impl Record {
     pub fn join(file: File, copies_to_syslog: bool) -> io::Result<Self> {
         let has_room = file.metadata().is_ok_and(|found| found.len() < NETWORK_SIZE as u64);
         let record = Self(Mutex::new(Open { file: has_room.then_some(file), ..Open::default() }));
-        copies_to_syslog.then(|| record.copy_to_syslog()).transpose().map(|_| record)
+        if copies_to_syslog {
+            record.copy_to_syslog()?;
+        }
+        Ok(record)
     }
 
     pub fn copy_to_syslog(&self) -> io::Result<()> {

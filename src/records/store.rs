@@ -9,7 +9,7 @@ use std::{
 
 use super::event::{Line, RunSummary, State};
 
-/// What is kept without being asked.
+/// Records past these limits are pruned automatically.
 pub const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_COUNT: usize = 20_000;
 const MAX_TOTAL: u64 = 256 << 20;

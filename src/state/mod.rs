@@ -22,7 +22,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// `owner` is whom root works for, whose files those of another owner must not mix with.
+    /// `owner` is the user for whom root runs the jail. Each owner gets separate storage.
     pub fn new(project: &Path, owner: Option<u32>, policy: &Policy) -> Self {
         let suffix = owner.map(|uid| format!(".{uid}")).unwrap_or_default();
         let project = PathBuf::from(format!("projects/{}{suffix}", project_id(project)));
@@ -30,7 +30,7 @@ impl Storage {
             StateScope::Project => project.clone(),
             StateScope::Shared => format!("shared{suffix}").into(),
         };
-        // The one holds mount points where the other holds links.
+        // The backends cannot share a home: one leaves mount points in it, and the other links.
         let home = if policy.backend.value == Backend::Landlock { "landlock-home" } else { "home" };
         Self { project, agents, home }
     }

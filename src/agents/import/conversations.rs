@@ -1,6 +1,6 @@
 //! Picks this project's conversations out of an agent's store.
 //!
-//! A conversation is copied only on its own word that it took place in the project. Those of other
+//! A conversation is copied only if it names the project as its directory. Those of other
 //! projects are read once, and are not checked at later launches.
 
 use std::{
@@ -65,7 +65,7 @@ impl Walk<'_> {
     }
 
     /// The name only narrows the search, since `/a/b-c` and `/a/b/c` get the same one. Whatever
-    /// lies beside the conversations, such as memories, is copied if no other project has a share.
+    /// lies beside the conversations, such as memories, is copied unless another project uses it.
     fn by_path(&mut self, name: &str, rules: &Conversations) {
         let projects: Vec<_> =
             self.seeding.project.iter().map(|path| dashed(&path.to_string_lossy())).collect();

@@ -1,6 +1,6 @@
 //! Brings the user's settings and this project's conversations into an agent's private state.
 //!
-//! A launch first checks the list of host paths that the last one looked at ([`watch`]), and is
+//! A launch first checks the list of host paths that the last one looked at ([`stamps`]), and is
 //! usually done. Otherwise it walks the seeds that changed ([`walk`], [`conversations`]), takes the
 //! secrets out ([`filter`], [`scrub`]), and compares host, private state and [`manifest`] to decide
 //! what to write ([`settings`], [`file`]).

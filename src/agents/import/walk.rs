@@ -137,7 +137,7 @@ impl<'a> Walk<'a> {
         self.look(path).inspect(|entry| self.watch(path, entry.stamp))
     }
 
-    /// Looks a path up. Later launches check it only if it gave nothing.
+    /// Looks a path up. Later launches check it only if it was missing or refused.
     pub fn look(&mut self, path: &str) -> Option<HostEntry> {
         if matches_any(&self.source.seed.except, path) {
             return None;
@@ -211,7 +211,7 @@ impl<'a> Walk<'a> {
         self.remark(&format!("not copied into the jail ({cause})"), host.display());
     }
 
-    /// Tells of something that lasts, unless the last walk did.
+    /// Tells the user of a lasting condition, unless the previous walk already did.
     pub fn remark(&mut self, outcome: &str, subject: impl Display) {
         let remark = hash((outcome, subject.to_string()));
         let is_told =
