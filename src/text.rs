@@ -8,7 +8,7 @@ use std::{
     sync::Mutex,
 };
 
-use crate::sys::lock;
+use crate::sys::{descriptors::write_now, lock};
 
 /// Shows a path, a name or an argument on one line, whatever bytes it holds.
 pub fn escaped(text: &(impl AsRef<OsStr> + ?Sized)) -> impl Display + '_ {
@@ -70,7 +70,7 @@ pub fn say(message: impl Display) {
     }
     let mut deferred = lock(&DEFERRED);
     if let Some(messages) = &mut *deferred {
-        messages.push_str(&text);
+        messages.extend(text.as_bytes());
         return;
     }
     drop(deferred);
@@ -78,8 +78,18 @@ pub fn say(message: impl Display) {
     io::stderr().write_all(text.as_bytes()).ok();
 }
 
+/// For what must not wait for the end of a run: writes at once as much as stderr takes.
+pub fn say_at_once(message: impl Display) {
+    say(message);
+    if let Some(messages) = &mut *lock(&DEFERRED)
+        && let Ok(count) = write_now(io::stderr(), messages)
+    {
+        messages.drain(..count);
+    }
+}
+
 /// The messages that wait to be written, while [`say`] must not wait for a reader.
-static DEFERRED: Mutex<Option<String>> = Mutex::new(None);
+static DEFERRED: Mutex<Option<Vec<u8>>> = Mutex::new(None);
 
 /// Makes [`say`] collect its messages, until [`take_deferred`].
 pub fn defer_messages() {
@@ -87,7 +97,7 @@ pub fn defer_messages() {
 }
 
 /// Returns the collected messages, and makes [`say`] write again.
-pub fn take_deferred() -> String {
+pub fn take_deferred() -> Vec<u8> {
     lock(&DEFERRED).take().unwrap_or_default()
 }
 

@@ -104,7 +104,10 @@ impl<'a> Taint<'a> {
     /// Whether only root can change this entry, and the caller is not root.
     fn is_beyond_caller(&self, path: &Path) -> bool {
         let entry = self.host.paths.entry(path);
-        !self.caller_is_root() && entry.is_ok_and(|entry| entry.uid == 0 && entry.mode & 0o022 == 0)
+        !self.caller_is_root()
+            && entry.is_ok_and(|entry| entry.uid == 0 && entry.mode & 0o022 == 0)
+            // An NFSv4 or GPFS access list can allow more than the mode shows.
+            && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_err()
     }
 
     /// The first link on the way that a jail could have made, and that leads out of its root.

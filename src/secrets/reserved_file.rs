@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     sys::random,
-    text::{escaped, hex, say},
+    text::{escaped, hex, say_at_once},
 };
 
 /// What is set aside on the disk for new tokens before they are asked for.
@@ -47,7 +47,7 @@ impl ReservedFile {
         let saved = fs::rename(&draft, path)
             .or_else(|_| fs::write(path, content).and_then(|()| fs::remove_file(&draft)));
         saved.inspect_err(|error| {
-            say(format_args!(
+            say_at_once(format_args!(
                 "your renewed login is in {}; move it to {} ({error})",
                 escaped(&draft),
                 escaped(path)

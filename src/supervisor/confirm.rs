@@ -4,13 +4,14 @@ use std::{
     fs::File,
     io::{self, IsTerminal, Read},
     os::fd::AsFd,
+    time::Instant,
 };
 
 use rustix::termios;
 
 use crate::{
     sys::{
-        events::wait_readable,
+        events::{time_until, wait_readable},
         signals::{Mask, Signals},
     },
     text::say,
@@ -18,6 +19,14 @@ use crate::{
 
 /// False unless somebody types yes. A signal counts as no.
 pub fn confirms(question: &str) -> bool {
+    confirms_by(question, None)
+}
+
+/// The same, with no answer by `deadline` counting as no.
+pub fn confirms_by(question: &str, deadline: Option<Instant>) -> bool {
+    if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+        return false;
+    }
     let answer = || -> io::Result<bool> {
         let mut terminal = File::open("/dev/tty")?;
         if !io::stderr().is_terminal()
@@ -30,7 +39,10 @@ pub fn confirms(question: &str) -> bool {
         say(question);
         let signals = Signals::watch(Mask::ALL)?;
         loop {
-            wait_readable([terminal.as_fd(), signals.as_fd()], None)?;
+            let fds = [terminal.as_fd(), signals.as_fd()];
+            if wait_readable(fds, deadline.map(time_until))? == [false; 2] {
+                return Ok(false);
+            }
             match signals.next().map(|received| received.signal) {
                 Some(libc::SIGCHLD | libc::SIGWINCH | libc::SIGCONT) => {}
                 Some(_) => return Ok(false),

@@ -38,7 +38,7 @@ impl FinalOutput {
         if self.unshown.is_some() {
             return false;
         }
-        io::stderr().write_all(take_deferred().as_bytes()).ok();
+        io::stderr().write_all(&take_deferred()).ok();
         let answer = ask();
         defer_messages();
         answer
@@ -48,7 +48,7 @@ impl FinalOutput {
         let mut parts = Vec::from_iter(self.unshown.take());
         let messages = take_deferred();
         if !messages.is_empty() {
-            parts.push((io::stderr().as_fd().try_clone_to_owned()?, messages.into_bytes()));
+            parts.push((io::stderr().as_fd().try_clone_to_owned()?, messages));
         }
         if parts.is_empty() {
             return Ok(());

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    confirm::confirms,
+    confirm::confirms_by,
     context::Run,
     control,
     event_loop::{EventLoop, Services},
@@ -84,11 +84,16 @@ impl Run<'_> {
             summary::at_start(self, &notices);
             let start_time = SystemTime::now();
             let mut guard = Guard::start(self.plan.guard_inputs(), &state, &record, self.id);
+            let time_limit =
+                self.plan.limits.timeout.and_then(|time| Instant::now().checked_add(time));
             let is_attended = io::stdin().is_terminal();
             let requests = RequestServer::new(self, &record, control);
             let outcome = self.run_command(started, &record, &mut guard, requests, &mut remains);
             guard.finish(self.policy, |paths| {
-                is_attended && remains.output.ask(|| confirms(&summary::guard_question(paths)))
+                is_attended
+                    && remains
+                        .output
+                        .ask(|| confirms_by(&summary::guard_question(paths), time_limit))
             });
             summary::left_in_home(self, &state, start_time);
             outcome
@@ -137,7 +142,7 @@ impl Run<'_> {
             Services { network: &mut network, guard, requests, record },
             self.plan.limits.timeout,
         )
-        .step("event_loop for signals")?;
+        .step("watch for signals")?;
         defer_messages();
         let report = event_loop.until_end().step("supervise the jail");
         // A command that was killed would not have waited for a reader either.

@@ -23,6 +23,8 @@ crate::cases![
     the_next_run_moves_a_protected_path_that_a_killed_one_made,
     a_protected_path_is_not_kept_because_an_overlapping_run_made_it,
     a_hidden_path_that_appears_is_named_and_stays,
+ a_moved_match_no_longer_matches,
+ a_flood_of_one_rules_matches_does_not_stop_the_others,
 ];
 
 const PROJECT_FILE: &str = "project/.agent-sandbox.toml";
@@ -275,4 +277,30 @@ fn a_hidden_path_that_appears_is_named_and_stays(world: &mut World) {
     assert_mentions(&jail.finish().stderr, &["token appeared", "new.pem appeared", "NOT hidden"]);
     let outcome = world.inside("", "cat token sub/new.pem").run();
     assert_eq!((outcome.success().as_str(), outcome.stderr.as_str()), ("", ""));
+}
+
+fn a_moved_match_no_longer_matches(world: &mut World) {
+    world.mkdir("project/plugins");
+    for script in [
+        "touch plugins/new",
+        "mkdir plugins/new; touch plugins/new/init.lua; chmod 555 plugins/new",
+        "touch plugins/$(printf %0250d 0)",
+    ] {
+        let outcome = world.inside("--protect 'plugins/*'", script).run();
+        assert_mentions(&outcome.stderr, &["was moved aside"]);
+        assert_eq!(world.tree("project/plugins"), [""; 0], "{script}");
+    }
+    // No file can be renamed from one mount to another.
+    world.settle(&[("project", "/mnt/project")]);
+    let outcome = world.inside("--protect 'plugins/*'", "touch plugins/new").run();
+    assert_mentions(&outcome.stderr, &["mv /mnt/project/new.quarantined-"]);
+    assert_eq!(world.tree("project/plugins"), [""; 0]);
+}
+
+fn a_flood_of_one_rules_matches_does_not_stop_the_others(world: &mut World) {
+    world.write(PROJECT_FILE, "files.protect = ['Makefile']\nfiles.hide = ['secrets/*']");
+    let script = "touch Makefile; mkdir secrets; cd secrets; seq 10001 | xargs touch";
+    let stderr = world.inside("", script).run().stderr;
+    assert_mentions(&stderr, &["Makefile appeared", "secrets/* may have been missed"]);
+    assert!(!world.exists("project/Makefile"));
 }

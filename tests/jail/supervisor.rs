@@ -13,7 +13,7 @@ use crate::site::{Site, assert_mentions, ready};
 
 crate::cases![
     the_time_limit_holds_on_a_terminal_that_nobody_reads,
-    the_time_limit_holds_when_stderr_is_a_full_pipe,
+    the_time_limit_holds_when_stderr_is_a_full_pipe, the_guards_question_ends_with_the_time_limit,
     the_guard_works_while_nobody_reads_the_terminal: [Need::Program("git"), Need::Callers(&[Caller::Ordinary])],
     a_stalled_terminal_gets_all_output_in_the_end,
     a_suspended_jail_can_be_changed_and_stopped,
@@ -53,6 +53,15 @@ fn the_time_limit_holds_when_stderr_is_a_full_pipe(world: &mut World) {
     let (_reader, writer) = std::io::pipe().unwrap();
     let outcome = world.inside("--timeout 1s", "yes >&2").stderr(writer).run();
     assert_eq!(outcome.status.code(), Some(124));
+}
+
+fn the_guards_question_ends_with_the_time_limit(world: &mut World) {
+    for (rest, status) in [("sleep 600", 124), ("true", 0)] {
+        let mut command = world.inside("--timeout 3s", &format!("echo planted >.envrc; {rest}"));
+        let _master = unread_terminal(&mut command, true);
+        assert_eq!(command.run().status.code(), Some(status));
+        assert!(!world.exists("project/.envrc"));
+    }
 }
 
 fn the_guard_works_while_nobody_reads_the_terminal(world: &mut World) {

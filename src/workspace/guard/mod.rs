@@ -62,7 +62,7 @@ impl<'a> Guard<'a> {
         let baseline =
             Baseline::of(&inputs, PendingCheck::pending(inputs.state_dir, inputs.storage));
         let pending_check = PendingCheck::save(inputs.state_dir, inputs.storage, id, &baseline);
-        let quarantine = Quarantine::new(inputs.state_dir, inputs.storage, id, &baseline.fixed);
+        let quarantine = Quarantine::new(inputs.state_dir, inputs.storage, id, &baseline);
         Self {
             inputs,
             state,
@@ -177,12 +177,8 @@ fn say_some(messages: &[String]) {
 /// Makes the exit check of each run in this project that was killed before it could.
 pub fn finish_killed_runs(state_dir: &Path, storage: &Storage) {
     for (id, baseline, pending_check) in PendingCheck::abandoned(state_dir, storage) {
-        let quarantine = Quarantine::new(
-            &Resolver::default().resolve(state_dir).path,
-            storage,
-            &id,
-            &baseline.fixed,
-        );
+        let quarantine =
+            Quarantine::new(&Resolver::default().resolve(state_dir).path, storage, &id, &baseline);
         let ExitCheck { appeared, messages } = ExitCheck::make(&baseline, &mut Indexes::default());
         for (path, rule) in appeared {
             let report = report(&path, rule.as_ref(), quarantine.take(&path));

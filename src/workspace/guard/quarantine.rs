@@ -1,51 +1,75 @@
 //! Moves a file aside, to where nothing will run it. Nothing is ever deleted.
 
 use std::{
+    ffi::OsStr,
     io,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
 use rustix::{fs::renameat, io::Errno};
 
+use super::{baseline::Baseline, pattern_search::Exposure, rule_check::Restrictions};
 use crate::{
     state::Storage,
     sys::{dir::Dir, random},
     text::hex,
 };
 
+/// How much of a name is kept, so that the suffix still fits.
+const MAX_STEM: usize = 200;
+
 pub struct Quarantine {
     dir: PathBuf,
     /// What must stay where it is.
     fixed: Vec<PathBuf>,
+    /// A moved file must not land where one of these protects it.
+    restrictions: Restrictions,
 }
 
 impl Quarantine {
-    pub fn new(state_dir: &Path, storage: &Storage, id: &str, fixed: &[PathBuf]) -> Self {
+    pub fn new(state_dir: &Path, storage: &Storage, id: &str, baseline: &Baseline) -> Self {
         Self {
             dir: state_dir.join(&storage.project).join("quarantine").join(id),
-            fixed: fixed.into(),
+            fixed: baseline.fixed.clone(),
+            restrictions: baseline.restrictions.clone(),
         }
     }
 
-    /// Returns where the file is now: in our own storage, or if that is on another disk, beside its
-    /// old place under a name that nothing reads.
+    /// Returns where the file is now: in our own storage, or if that is on another disk, near its old
+    /// place under a name that nothing reads.
     pub fn take(&self, path: &Path) -> io::Result<PathBuf> {
         if self.fixed.iter().any(|fixed| fixed.starts_with(path)) {
             return Err(io::Error::other("a rule hides or protects it"));
         }
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
         let dir = Dir::real(parent)?;
-        let mut new_name = name.to_owned();
+        let mut new_name =
+            OsStr::from_bytes(&name.as_bytes()[..name.len().min(MAX_STEM)]).to_owned();
         new_name.push(format!(".quarantined-{}", hex(&random::<3>()?)));
-        if Dir::create(&self.dir).is_ok_and(|store| renameat(&dir, name, &store, &new_name).is_ok())
-        {
+        let move_to = |target: &Dir| -> io::Result<()> {
+            match renameat(&dir, name, target, &new_name) {
+                Err(Errno::ACCESS) => {}
+                result => return Ok(result?),
+            }
+            // The jail may have made a directory read-only, to keep the file in place. Moving a
+            // directory takes the right to write it too. The second try tells what is still wrong.
+            for closed in [&dir, target].into_iter().chain(&dir.dir(name.as_ref())) {
+                closed.open_up().ok();
+            }
+            Ok(renameat(&dir, name, target, &new_name)?)
+        };
+        if Dir::create(&self.dir).and_then(|store| move_to(&store)).is_ok() {
             return Ok(self.dir.join(new_name));
         }
-        // The jail may have made the directory read-only, to keep the file in it.
-        if renameat(&dir, name, &dir, &new_name).is_err() {
-            dir.open_up()?;
-            renameat(&dir, name, &dir, &new_name)?;
-        }
-        Ok(parent.join(new_name))
+        let is_writable =
+            |dir: &&Path| *dir == parent || self.restrictions.area.exposure(dir) == Exposure::Write;
+        let mut nearby = parent.ancestors().take_while(is_writable);
+        let place =
+            nearby.find(|dir| self.restrictions.protects_new(&dir.join(&new_name)).is_none());
+        let place =
+            place.ok_or_else(|| io::Error::other("the rule covers every place on its disk"))?;
+        move_to(&Dir::real(place)?)?;
+        Ok(place.join(new_name))
     }
 }

@@ -55,6 +55,15 @@ pub fn check(restrictions: &Restrictions) -> RuleCheck {
     let Restrictions { rules, links, protected_links, .. } = restrictions;
     let (paths, findings) = search_opening_directories(restrictions);
     let mut outcome = RuleCheck::default();
+    // A jail that floods one rule with matches must not keep the others from being checked.
+    if findings.cut_short.is_some() && rules.len() > 1 {
+        for rule in rules {
+            let alone = check(&Restrictions { rules: vec![rule.clone()], ..restrictions.clone() });
+            outcome.protected.extend(alone.protected);
+            outcome.messages.extend(alone.messages);
+        }
+        return outcome;
+    }
     let mut hidden = BTreeMap::new();
     for found in &findings.matches {
         let PatternRule { access, source, .. } = &rules[found.rule];
