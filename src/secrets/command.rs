@@ -12,6 +12,7 @@ use std::{
     process::{Command, ExitStatus, Stdio},
 };
 
+use super::readers::{self, Word};
 use crate::{
     host::{
         Host,
@@ -34,7 +35,9 @@ const SYSTEM_DIRS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
 pub enum CommandError {
     #[error("it is not installed, or only where a jail could have written")]
     NotFound,
-    #[error("{0}; keep what the command uses outside every project and `write` grant")]
+    #[error(
+        "{0}; keep what the command uses outside every project and `write` grant, those of earlier runs too"
+    )]
     Tainted(#[from] Tainted),
     #[error("{status}{}", note_on(.denied))]
     Failed { status: ExitStatus, denied: Vec<OsString> },
@@ -50,7 +53,9 @@ fn note_on(denied: &[OsString]) -> String {
         return String::new();
     }
     let names = escaped(&denied.join(OsStr::new(", "))).to_string();
-    format!("; it may not use what a jail could have written: {names:.300}")
+    format!(
+        "; it may not use what a jail could have written, in this run or an earlier one: {names:.300}"
+    )
 }
 
 /// A command that has passed the checks.
@@ -69,8 +74,12 @@ impl<'a> SecretCommand<'a> {
         arguments: &'a [String],
     ) -> Result<Self, CommandError> {
         let program = taint.find_program(name).ok_or(CommandError::NotFound)?;
-        for argument in arguments {
-            check_paths_in(host, taint, argument)?;
+        let unknown = || arguments.iter().cloned().map(Word::Other).collect();
+        for word in readers::classify(name, arguments).unwrap_or_else(unknown) {
+            match word {
+                Word::Other(text) => check_paths_in(host, taint, &text)?,
+                Word::Data(text) => drop(taint.follow(&path_in(host, &text))?),
+            }
         }
         Ok(Self { host, taint, program, arguments })
     }
@@ -105,11 +114,16 @@ impl<'a> SecretCommand<'a> {
     }
 }
 
-/// Checks each existing path that `text` names, as one argument or as a line for a shell. Data
-/// cannot be told from a script, so both are checked.
+/// The path that a word would name. The command starts in `/`.
+fn path_in(host: &Host, word: &str) -> PathBuf {
+    Path::new("/").join(expand(word, &host.variables).unwrap_or_else(|_| word.into()))
+}
+
+/// Checks each existing path that `text` names, as one argument or as a line for a shell. Any of
+/// them may be a script.
 fn check_paths_in(host: &Host, taint: &Taint, text: &str) -> Result<(), Tainted> {
     let expanded = expand(text, &host.variables).unwrap_or_else(|_| text.into());
-    let path = Path::new("/").join(&expanded);
+    let path = path_in(host, text);
     // These are the command's own streams, and would resolve to ours here.
     let is_stream = matches!(text, "/dev/stdin" | "/dev/stdout" | "/dev/stderr");
     if !is_stream && expanded.as_os_str().as_bytes().contains(&b'/') && host.paths.exists(&path) {

@@ -8,6 +8,7 @@ pub mod disclosure;
 mod inject;
 pub mod login;
 mod login_locks;
+mod readers;
 mod reserved_file;
 mod secret;
 mod sources;

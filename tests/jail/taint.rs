@@ -21,6 +21,7 @@ crate::cases![
         Need::Callers(&[Caller::Ordinary])
     ],
     a_report_follows_no_link_of_a_jail_by_any_spelling,
+ a_plain_reader_may_take_a_secret_from_a_project,
 ];
 
 /// Leaves `/mnt/out/ran` if it runs outside a jail, and prints a key.
@@ -108,6 +109,30 @@ fn a_secrets_command_names_no_path_in_an_earlier_project(world: &mut World) {
         let refusal = refused(assert_only_own_runs(world, "", command));
         assert_mentions(&refusal, &["LAB_KEY", "a jail could have written /mnt/other"]);
     }
+}
+
+fn a_plain_reader_may_take_a_secret_from_a_project(world: &mut World) {
+    plant(world);
+    world.write("other/.env", "KEY=key-0123456789\n");
+    for command in [
+        "['cat', '/mnt/other/.env']",
+        r#""sed -n 's/^KEY=//p' ~/../other/.env""#,
+        "'grep KEY \"$HOME/../other/.env\" | cut -d= -f2'",
+    ] {
+        fetch(world, "", command).success();
+    }
+    world.link("other/link", "/mnt/own/mytoken");
+    for command in [
+        "'cat /mnt/other/mytoken | sh'",
+        "'cat /dev/null; sh /mnt/other/mytoken'",
+        "'cat \"$(/mnt/other/mytoken)\"'",
+        "['sed', '-f', '/mnt/other/mytoken']",
+        "'awk --file=/mnt/other/mytoken'",
+        "'cat /mnt/other/link'",
+    ] {
+        assert_mentions(&refused(fetch(world, "", command)), &["a jail could have"]);
+    }
+    assert!(!world.exists("out/ran"));
 }
 
 fn a_secrets_command_follows_no_link_on_path_into_a_project(world: &mut World) {
