@@ -8,7 +8,7 @@ use std::{
 use sha2::{Digest, Sha256};
 
 use crate::{
-    state::fields::Fields,
+    state::path_list_format::Fields,
     sys::dir::Dir,
     text::{escaped, hex},
 };

@@ -5,8 +5,8 @@ use std::fmt::Write;
 use serde::Serialize;
 
 use super::{
-    internal_jail::InternalJail,
     output::{Outcome, print},
+    script_jail::ScriptJail,
 };
 use crate::{
     config,
@@ -60,7 +60,7 @@ impl Doctor {
         }
         let host = Host::observe()?;
         let real = |name, options: &[&str], script, success: &str| {
-            let outcome = InternalJail { options, script, ..InternalJail::default() }.run(&host);
+            let outcome = ScriptJail { options, script, ..ScriptJail::default() }.run(&host);
             let status = if outcome.is_ok() { Status::Ok } else { Status::Fails };
             Check {
                 name,

@@ -20,7 +20,7 @@ use crate::{
         node::{ranks, task},
         payload::Payload,
     },
-    supervisor::stopped_watcher,
+    supervisor::watch_while_stopped,
     sys::descriptors::inherited,
     text::escaped,
 };
@@ -74,7 +74,7 @@ impl Internal {
         match self {
             Self::Kernel(kernel) => kernel.run(),
             Self::Execute(execute) => execute.run(),
-            Self::StoppedWatcher { supervisor } => Ok(stopped_watcher::serve(supervisor)?),
+            Self::StoppedWatcher { supervisor } => Ok(watch_while_stopped::serve(supervisor)?),
             Self::SlurmListener { supervisor } => {
                 listener::serve(supervisor, launch::start_srun).map(|()| 0)
             }

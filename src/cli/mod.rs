@@ -9,12 +9,12 @@ mod explain;
 mod forwarded_options;
 mod hints;
 mod internal;
-mod internal_jail;
 mod jails;
 mod kernels;
 mod output;
 mod profiles;
 mod run;
+mod script_jail;
 mod slurm;
 
 use std::{ffi::OsString, process::ExitCode};

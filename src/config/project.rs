@@ -11,7 +11,7 @@ use super::{
     document::Document,
     error::ConfigError,
     merge::{Merger, limits_of},
-    paths::private_variable,
+    path_rules::private_variable,
 };
 use crate::{
     policy::{

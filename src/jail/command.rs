@@ -17,10 +17,8 @@ use super::{
     error::{Step, StepError},
     identity,
     init_config::InitConfig,
-    landlock,
-    spec::JailSpec,
-    spec::command::Command,
-    watchdog,
+    landlock, limit_watchdog,
+    spec::{JailSpec, command::Command},
 };
 use crate::{
     ipc::channel::Channel,
@@ -73,7 +71,10 @@ fn confine(
     landlock::apply(plan, config.keep_fds).step("apply Landlock")?;
     process::setrlimit(Resource::Nofile, config.open_files)
         .step("restore the limit on open files")?;
-    plan.limits.processes.map_or(Ok(()), watchdog::limit_processes).step("limit the processes")?;
+    plan.limits
+        .processes
+        .map_or(Ok(()), limit_watchdog::limit_processes)
+        .step("limit the processes")?;
     plan.limits.cpus.as_deref().map_or(Ok(()), cpus::confine_to).step("limit the CPUs")?;
     config.signals.restore().step("restore the caller's signals")?;
     // Last, since it forbids some of the above.

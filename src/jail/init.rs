@@ -14,15 +14,14 @@ use super::{
     identity,
     init_config::InitConfig,
     init_loop::RunningCommand,
-    landlock,
+    landlock, limit_watchdog,
     messages::{FromInit, ToInit, Usage},
     mounts,
     namespaces::enter,
     network::{self, SocketServer},
     pty,
-    restore::restore,
+    remount::restore,
     spec::JailSpec,
-    watchdog,
 };
 use crate::{
     ipc::channel::Channel,
@@ -71,7 +70,7 @@ impl Init<'_> {
             }
             Err(errno) => FromInit::CannotExecute(errno),
         };
-        if plan.limits.tmp.is_some() && watchdog::is_tmp_full() {
+        if plan.limits.tmp.is_some() && limit_watchdog::is_tmp_full() {
             self.supervisor.send(&FromInit::Hit(Limit::Tmp), None).ok();
         }
         Ok(end)

@@ -12,11 +12,11 @@ use rustix::{
 };
 
 use super::{
+    limit_watchdog,
     messages::{FromInit, ToInit},
     network::{self, SocketServer},
-    restore::restore,
+    remount::restore,
     spec::JailSpec,
-    watchdog,
 };
 use crate::{
     ipc::channel::Channel,
@@ -50,13 +50,13 @@ impl RunningCommand {
         plan: &JailSpec,
     ) -> io::Result<FromInit> {
         let limits = &plan.limits;
-        let interval = limits.memory.or(limits.processes).map(|_| watchdog::INTERVAL);
+        let interval = limits.memory.or(limits.processes).map(|_| limit_watchdog::INTERVAL);
         let (mut checked, mut told) = (Instant::now(), None);
         loop {
             let watched = [self.children.as_fd(), supervisor.as_fd(), sockets.as_fd()];
             let [child, order, socket] = wait_readable(watched, interval)?;
-            if interval.is_some() && checked.elapsed() >= watchdog::INTERVAL {
-                if let Some((limit, is_exceeded)) = watchdog::check(limits) {
+            if interval.is_some() && checked.elapsed() >= limit_watchdog::INTERVAL {
+                if let Some((limit, is_exceeded)) = limit_watchdog::check(limits) {
                     if is_exceeded {
                         signals::send(-1, libc::SIGKILL).ok();
                     }

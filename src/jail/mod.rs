@@ -9,15 +9,15 @@ mod init;
 mod init_config;
 mod init_loop;
 mod landlock;
+mod limit_watchdog;
 pub mod messages;
 mod mounts;
 mod namespaces;
 pub mod network;
 pub mod pty;
-mod restore;
+mod remount;
 pub mod spec;
 mod tmpfs;
-mod watchdog;
 
 pub use error::{Step, StepError, StepKind};
 pub use handle::Jail;

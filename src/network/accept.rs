@@ -9,7 +9,7 @@ use std::{
 
 use tokio::{io::unix::AsyncFd, net::TcpStream};
 
-use super::{jail_sockets::Ends, relay::reset, shared::Shared, slots::Slot};
+use super::{context::Shared, jail_sockets::Ends, relay::reset, slots::Slot};
 use crate::sys::{lock, net::watch_listener};
 
 /// How long to wait after a failure, as when the whole host is out of descriptors.

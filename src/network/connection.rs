@@ -16,10 +16,10 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{
+    context::Shared,
     dial::{Failure, Route},
     http,
     relay::{relay, reset},
-    shared::Shared,
     slots::Slot,
     sniff::{Protocol, classify},
 };

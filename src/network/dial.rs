@@ -9,7 +9,7 @@ use std::{
 
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 
-use super::{proxy::Proxy, shared::Shared};
+use super::{context::Shared, proxy::Proxy};
 use crate::{
     policy::{
         address::LOOPBACK,

@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, sync::Arc};
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE, rdata::RData};
 use tokio::{io::Interest, net::UdpSocket};
 
-use super::{listeners, names::MAX_NAMES, shared::Shared};
+use super::{context::Shared, listeners, name_addresses::MAX_NAMES};
 use crate::{
     policy::hosts::{HostName, RemoteHost},
     sys::{lock, net::answer_datagram},

@@ -18,7 +18,7 @@ use tokio::{
 use super::{
     dial::{Failure, Route},
     http_client::{Body, HttpClient},
-    renewal,
+    login_renewal,
     slots::Slot,
 };
 use crate::{policy::hosts::RemoteHost, secrets::Server};
@@ -82,7 +82,7 @@ impl Session {
                 self.recorded.push(used.name.clone());
             }
         }
-        let body = match renewal::intercept(&self.upstream, &head, body).await? {
+        let body = match login_renewal::intercept(&self.upstream, &head, body).await? {
             ControlFlow::Break(answer) => return Ok(answer),
             ControlFlow::Continue(body) => body,
         };

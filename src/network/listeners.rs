@@ -10,7 +10,7 @@ use std::{
 
 use tokio::net::UdpSocket;
 
-use super::{accept::accept, connection, jail_sockets::Ends, shared::Shared};
+use super::{accept::accept, connection, context::Shared, jail_sockets::Ends};
 use crate::{
     jail::network::{OWN_ADDRESS, Socket},
     policy::{

@@ -6,6 +6,7 @@
 mod accept;
 mod capacity;
 mod connection;
+mod context;
 mod dial;
 mod dns;
 mod error;
@@ -17,13 +18,12 @@ mod http_client;
 mod jail_sockets;
 mod listeners;
 pub mod live_policy;
-mod names;
+mod login_renewal;
+mod name_addresses;
 mod proxy;
 mod publish;
 mod relay;
-mod renewal;
 mod resolver;
-mod shared;
 mod slots;
 mod sniff;
 
@@ -51,11 +51,11 @@ use crate::{
     secrets::Broker,
     sys::events::Events,
 };
+use context::Shared;
 pub use error::{ApprovalError, NetworkError};
 use event_log::EventLog;
 pub use listeners::{lost_ports, sockets_needed};
 use live_policy::{Approval, LivePolicy};
-use shared::Shared;
 
 /// How long the data that a command sent just before it ended may take to reach its servers.
 const FLUSH_TIME: Duration = Duration::from_secs(3);

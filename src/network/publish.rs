@@ -11,10 +11,10 @@ use tokio::net::TcpSocket;
 
 use super::{
     accept::{Client, accept},
+    context::Shared,
     error::NetworkError,
     jail_sockets::Ends,
     relay::{relay, reset},
-    shared::Shared,
 };
 use crate::{
     jail::network::Socket,

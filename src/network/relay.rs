@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{shared::Shared, slots::Slot};
+use super::{context::Shared, slots::Slot};
 
 const PIPE_SIZE: usize = 1 << 20;
 const SPARE_PIPES: usize = 4;

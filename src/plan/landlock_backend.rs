@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{error::PlanError, finished::PlanDraft};
+use super::{data::PlanDraft, error::PlanError};
 use crate::{
     host::{Host, paths::rebased},
     jail::spec::view::{Node, OWN_DIR, View},

@@ -3,10 +3,10 @@
 
 mod agents;
 mod context;
+mod data;
 mod dotenv;
 mod environment;
 mod error;
-mod finished;
 mod grant_sources;
 mod grants;
 mod guard;
@@ -16,8 +16,8 @@ mod layout;
 mod limits;
 mod namespaces;
 mod overrides;
+mod pattern_rules;
 mod placeholders;
-mod restrictions;
 mod root_user;
 mod settings_files;
 mod slurm;
@@ -28,8 +28,8 @@ mod tests;
 mod tools;
 
 pub use context::storage_for;
+pub use data::Plan;
 pub use environment::MPI_INTERFACE;
-pub use finished::Plan;
 pub use overrides::Overrides;
 pub use placeholders::Placeholders;
 pub use slurm::{SLURM_COMMANDS, ranks_dir};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{context::Context, error::PlanError, finished::Plan};
+use super::{context::Context, data::Plan, error::PlanError};
 use crate::{
     host::Host,
     jail::spec::{

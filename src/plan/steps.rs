@@ -8,15 +8,16 @@ use std::{
 use super::{
     agents,
     context::{Context, storage_for},
+    data::{Plan, PlanDraft},
     dotenv, environment,
     error::PlanError,
-    finished::{Plan, PlanDraft},
     grant_sources,
     grants::Grants,
     guard, landlock_backend,
     overrides::Overrides,
+    pattern_rules,
     placeholders::Placeholders,
-    restrictions, root_user, settings_files, slurm, system,
+    root_user, settings_files, slurm, system,
     tools::{git, packages, ssh, toolchains},
 };
 use crate::{
@@ -158,10 +159,11 @@ fn restrict(
     hooks_path: Option<PathBuf>,
 ) -> Result<GuardedFiles, PlanError> {
     let aliases = grants.aliases()?;
-    let followed = restrictions::add_matches(context, grants, &aliases)?;
+    let followed = pattern_rules::add_matches(context, grants, &aliases)?;
     let guarded = guard::guard(context, grants, hooks_path);
     // After both, so that what they found is restricted under its other names too.
     grants.restrict_aliases(context, &aliases);
-    let (restrictions, missing) = restrictions::for_exit_check(context, grants, &aliases, followed);
+    let (restrictions, missing) =
+        pattern_rules::for_exit_check(context, grants, &aliases, followed);
     Ok(GuardedFiles { restrictions, missing, ..guarded })
 }

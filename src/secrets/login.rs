@@ -15,7 +15,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::{login_locks::LoginLocks, reserved_file::ReservedFile, secret::Secret};
+use super::{login_draft::ReservedFile, login_locks::LoginLocks, secret::Secret};
 use crate::{
     host::{
         Host,

@@ -7,9 +7,9 @@ mod command;
 pub mod disclosure;
 mod inject;
 pub mod login;
+mod login_draft;
 mod login_locks;
 mod readers;
-mod reserved_file;
 mod secret;
 mod sources;
 

@@ -1,7 +1,7 @@
 //! What is kept between runs, and where in the state directory.
 
-pub mod fields;
 pub mod mount_points;
+pub mod path_list_format;
 pub mod scratch;
 
 use std::path::{Path, PathBuf};

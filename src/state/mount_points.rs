@@ -12,7 +12,7 @@ use std::{
 
 use rustix::fs::FileType;
 
-use super::fields::Fields;
+use super::path_list_format::Fields;
 use crate::sys::{dir::Dir, read::read_bounded};
 
 /// Adds `needed`, which are relative to `home`, to the list in `own`, and returns the lock.

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{requests::RequestServer, stopped_watcher, terminal::Terminal};
+use super::{requests::RequestServer, terminal::Terminal, watch_while_stopped};
 use crate::{
     jail::{
         Jail,
@@ -291,7 +291,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         let Services { guard, requests, .. } = &self.services;
         // Without a process to keep watch we stay awake, and so does the command.
         let Ok(watcher) =
-            stopped_watcher::spawn(self.jail, guard, self.deadline, requests.control_socket())
+            watch_while_stopped::spawn(self.jail, guard, self.deadline, requests.control_socket())
         else {
             self.continue_command();
             return Ok(());

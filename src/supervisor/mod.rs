@@ -11,10 +11,10 @@ mod lifecycle;
 mod outcome;
 mod report;
 mod requests;
-pub mod stopped_watcher;
 mod storage;
 mod summary;
 mod terminal;
+pub mod watch_while_stopped;
 
 pub use confirm::confirms;
 pub use context::{Run, Verbosity};

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::new_file::write_new;
 use crate::{
-    cli::{internal_jail::InternalJail, output::print},
+    cli::{output::print, script_jail::ScriptJail},
     config::{self, import::Tool},
     host::{Host, project::Project},
     policy::expand::expand,
@@ -122,7 +122,7 @@ impl Import {
 /// The file is a program, so it runs in a jail.
 fn evaluate(host: &Host, text: &str, project: &str) -> std::io::Result<Value> {
     let options = &["--network", "none", "--timeout", "60s"];
-    let output = InternalJail {
+    let output = ScriptJail {
         options,
         script: EVALUATE,
         arguments: &[project],

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{cli::internal_jail::InternalJail, host::Host, policy::hosts::HostPattern};
+use crate::{cli::script_jail::ScriptJail, host::Host, policy::hosts::HostPattern};
 
 /// Each package manager names its registry, which may be its built-in one.
 const QUESTIONS: &str = r#"
@@ -17,10 +17,10 @@ const QUESTIONS: &str = r#"
 "#;
 
 pub fn ask(host: &Host) -> BTreeSet<HostPattern> {
-    let answers = InternalJail {
+    let answers = ScriptJail {
         options: &["--network", "none", "--timeout", "60s"],
         script: QUESTIONS,
-        ..InternalJail::default()
+        ..ScriptJail::default()
     }
     .run(host)
     .unwrap_or_default();

@@ -2,8 +2,8 @@
 
 use super::{
     command::SlurmCommand,
+    keyword_arguments::{one_of, refuse},
     scope::JobFilter,
-    words::{one_of, refuse},
 };
 use crate::slurm::{Result, options::check_text, protocol::SlurmRequest};
 

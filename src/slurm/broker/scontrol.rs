@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{
     command::SlurmCommand,
+    keyword_arguments::{one_of, refuse},
     scope::{JobFilter, filter_json, items},
-    words::{one_of, refuse},
 };
 use crate::{
     slurm::{

@@ -24,7 +24,7 @@ pub fn prepare(Payload { context, mut work, base, .. }: Payload) -> Result<(JobC
     variables.extend(FROM_NODE.iter().filter_map(|&name| Some((name.into(), env::var_os(name)?))));
     let context = JobContext { variables: variables.into_iter().collect(), ..context };
     let (host, project) = observe(&context)?;
-    let policy = config::job::load(&host, &project.path, &context.policy)?;
+    let policy = config::node_policy::load(&host, &project.path, &context.policy)?;
 
     // If a variable was blocked at submission already, the jail has set it itself, and it stays.
     let (before, now) = (context.policy.env.judge(), policy.env.judge());

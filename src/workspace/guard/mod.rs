@@ -6,9 +6,9 @@
 
 mod approvals;
 mod baseline;
+mod baseline_format;
 pub mod git_index;
 pub mod inputs;
-mod note;
 pub mod pattern_search;
 mod pending_check;
 mod quarantine;

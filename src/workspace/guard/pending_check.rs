@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{baseline::Baseline, note};
+use super::{baseline::Baseline, baseline_format};
 use crate::{
     state::Storage,
     sys::{
@@ -36,7 +36,7 @@ impl PendingCheck {
             // If the file system has no locks, other runs cannot lock the note either, and leave it
             // alone.
             file.lock().ok();
-            file.write_all(&note::encode(baseline))?;
+            file.write_all(&baseline_format::encode(baseline))?;
             fs::rename(&draft, &path)?;
             Ok(file)
         };
@@ -106,7 +106,7 @@ fn read(file: &File) -> io::Result<Baseline> {
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    note::decode(read_bounded(file, MAX_NOTE)?)
+    baseline_format::decode(read_bounded(file, MAX_NOTE)?)
         .ok_or_else(|| io::Error::other("cut short, garbled, or from a newer agent-sandbox"))
 }
 

@@ -13,14 +13,14 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct InternalJail<'a> {
+pub struct ScriptJail<'a> {
     pub options: &'a [&'a str],
     pub script: &'a str,
     pub arguments: &'a [&'a str],
     pub input: &'a str,
 }
 
-impl InternalJail<'_> {
+impl ScriptJail<'_> {
     /// Returns what the script prints. No state is left behind.
     pub fn run(&self, host: &Host) -> io::Result<String> {
         let state_dir = config::load_settings(host).map_err(io::Error::other)?.state_dir.clone();

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     policy::{files::Access, path_pattern::PatternRule, source::Source},
-    state::fields::Fields,
+    state::path_list_format::Fields,
     text::hex,
 };
 

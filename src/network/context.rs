@@ -11,7 +11,7 @@ use super::{
     event_log::EventLog,
     jail_sockets::{Ends, JailSockets},
     live_policy::LivePolicy,
-    names::Names,
+    name_addresses::Names,
     proxy::Proxies,
     resolver::HostResolver,
     slots::Slots,
