@@ -6,6 +6,7 @@
 mod accept;
 mod capacity;
 mod connection;
+mod context;
 mod dial;
 mod dns;
 mod error;
@@ -17,13 +18,12 @@ mod http_client;
 mod jail_sockets;
 mod listeners;
 pub mod live_policy;
-mod names;
+mod login_renewal;
+mod name_addresses;
 mod proxy;
 mod publish;
 mod relay;
-mod renewal;
 mod resolver;
-mod shared;
 mod slots;
 mod sniff;
 
@@ -51,13 +51,13 @@ use crate::{
     secrets::Broker,
     sys::events::Events,
 };
+use context::Shared;
 pub use error::{ApprovalError, NetworkError};
 use event_log::EventLog;
 pub use listeners::{lost_ports, sockets_needed};
 use live_policy::{Approval, LivePolicy};
-use shared::Shared;
 
-/// How long what a command sent just before its end may take to leave.
+/// How long the data that a command sent just before it ended may take to reach its servers.
 const FLUSH_TIME: Duration = Duration::from_secs(3);
 
 /// A network that has been checked, before there is a jail.
@@ -193,7 +193,8 @@ impl NetworkService {
         std::thread::Builder::new().name("egress".into()).spawn(move || {
             runtime.block_on(async {
                 stopping.await.ok();
-                // One turn finds what is queued on the sockets, and the next starts its tasks.
+                // Give the runtime turns to notice the connections that are still queued, and to
+                // accept them.
                 for _ in 0..3 {
                     tokio::task::yield_now().await;
                 }

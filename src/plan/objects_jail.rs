@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{error::PlanError, finished::Plan};
+use super::{data::Plan, error::PlanError};
 use crate::{
     host::{
         DEFAULT_PATH, Host,

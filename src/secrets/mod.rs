@@ -7,8 +7,9 @@ mod command;
 pub mod disclosure;
 mod inject;
 pub mod login;
+mod login_draft;
 mod login_locks;
-mod reserved_file;
+mod readers;
 mod secret;
 mod sources;
 
