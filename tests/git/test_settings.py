@@ -22,6 +22,20 @@ def test_an_upstream_set_inside_is_there_outside(me):
     me.inside("git branch --unset-upstream; git branch -D theirs")
 
 
+@pytest.mark.parametrize(
+    "options", ["", "--ref-format=reftable --object-format=sha256"]
+)
+@twice
+def test_a_repository_is_started_inside(me, options):
+    me.inside(
+        f"git init {options}; echo {{}} >.mcp.json; git add -A; git commit -m One"
+    )
+    me.inside(
+        f"git remote add origin {LIBRARY}; git branch -m trunk; git rm .mcp.json; git commit -m Two"
+    )
+    me.inside("git checkout HEAD~; git checkout -")
+
+
 @twice
 def test_a_push_without_an_upstream_is_refused_as_it_is_outside(me):
     me.begin()

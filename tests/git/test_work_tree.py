@@ -85,6 +85,40 @@ def test_my_uncommitted_edit_of_a_guarded_file_survives_a_stash(me):
 
 
 @twice
+def test_a_bisection_goes_on_over_several_runs(me):
+    me.begin({".vscode/tasks.json": "0\n"})
+    for number in range(1, 5):
+        me.publish(
+            {".vscode/tasks.json": f"{number}\n", ".env": f"API_KEY=dummy-{number}\n"}
+        )
+    me.outside("git pull")
+    me.inside("git bisect start HEAD HEAD~4; git gc -q")
+    me.inside("git bisect run grep -q '[012]' .vscode/tasks.json")
+    me.inside("git bisect reset")
+
+
+@twice
+def test_guarded_directories_are_moved_and_become_links(me):
+    me.begin({".devcontainer/devcontainer.json": "{}\n", ".vscode/tasks.json": "{}\n"})
+    me.inside(
+        "git switch -c mine; git mv .vscode editor; ln -s editor .vscode; git add -A; git commit -m Link"
+    )
+    me.inside("git switch main")
+    me.inside("git rm -r .devcontainer; git commit -m Gone; git merge mine")
+
+
+@twice
+def test_guarded_and_env_files_are_checked_out_with_other_line_ends(me):
+    me.begin(
+        {".gitattributes": "* text eol=crlf\n", ".vscode/tasks.json": "one\n"}
+        | ENV_FILES
+    )
+    me.publish({".vscode/tasks.json": "two\n", ".env": "API_KEY=dummy-two\n"})
+    me.inside("git pull; git status --short")
+    me.inside("git checkout HEAD~ -- .vscode; git status --short")
+
+
+@twice
 def test_a_guarded_file_that_is_edited_and_committed_stays(me):
     me.begin({".vscode/tasks.json": "one\n"})
     run = me.inside("echo two >.vscode/tasks.json; git commit -am Tasks; git push")
@@ -106,18 +140,18 @@ def test_a_commit_keeps_hidden_and_protected_files(me, rule):
 
 
 @pytest.mark.parametrize("rule", ["--hide secrets/", "--protect secrets"])
-@twice
-def test_a_commit_after_a_blocked_pull_reverts_nothing(me, rule):
+@pytest.mark.parametrize("move", ["pull origin feature", "checkout feature"])
+def test_a_commit_after_my_own_rule_blocked_git_reverts_nothing(me, rule, move):
     me.begin({"secrets/a": "one\n"})
-    me.publish({"secrets/a": "two\n", "README": "two\n"})
-    # The user's own rule may stop the pull, so only the commits can be compared.
-    script = "git pull || true; echo mine >mine; git add -A; git commit -m Mine || true"
-    run = me.host(*me.command(script, rule))
-    assert not me.prepare("git log --format=%s --grep=Mine -- secrets")
-    if me.is_jailed and (me.project / "secrets/a").read_text() != "two\n":
-        assert "git restore" in run.stderr
-    me.differs_on_purpose(r"\w+ src/")
-    me.compare()
+    me.publish(
+        {"secrets/a": "two\n", "secrets/b": "new\n", "README": "two\n"}, "feature"
+    )
+    me.prepare("git fetch -q")
+    script = f"git {move} || true; echo mine >mine; git add -A; git commit -m Mine"
+    said = me.sh(f"{me.options} {rule}", script).stderr
+    assert "secrets" not in me.prepare("git show --name-only")
+    assert (me.project / "secrets/a").read_text() == "one\n"
+    assert "agent-sandbox: " in said and "git restore" in said
 
 
 @twice
