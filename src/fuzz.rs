@@ -82,14 +82,18 @@ fn control_message(bytes: &[u8]) {
     });
 }
 
+/// The input is what surrounds a planted secret: its first byte chooses the spelling, and its
+/// second the place.
 fn dotenv_file(bytes: &[u8]) {
-    let text = String::from_utf8_lossy(bytes);
-    let masked = dotenv::masked(".env".as_ref(), &text);
-    for line in masked.as_deref().unwrap_or(&text).lines() {
-        // After a secret's name, the marker looks like one itself.
-        let line = line.strip_suffix(dotenv::MARKER).unwrap_or(line);
-        assert!(!secrets::is_secret_value(line.as_bytes()), "{line:?}");
-    }
+    let [spelling, place, around @ ..] = bytes else { return };
+    let spelling = dotenv::PLANTED[usize::from(*spelling) % dotenv::PLANTED.len()];
+    let (before, after) = around.split_at(usize::from(*place).min(around.len()));
+    let shows = |text: &[u8]| text.windows(7).any(|window| window == b"hunter2");
+    let file = [before, b"\n", spelling.as_bytes(), b"\n", after].concat();
+    let masked = dotenv::masked(".env".as_ref(), &file).unwrap();
+    assert!(shows(around) || !shows(&masked), "{}", masked.escape_ascii());
+    let masked = dotenv::masked(".env".as_ref(), around);
+    assert!(!secrets::holds_token(masked.as_deref().unwrap_or(around)));
 }
 
 /// The jail gets a copy that is written from what was read, so the two must say the same.

@@ -202,10 +202,11 @@ impl Explainer<'_> {
         );
         let blocked =
             |reason| pass(Verdict::new(false, Rule::because("block", &subject, reason)), None);
+        // An empty value would pass under any name, so one that is not known is taken for a word.
         match policy
             .env
             .judge()
-            .decide(name.as_bytes(), value.map_or(&[], |value| value.as_encoded_bytes()))
+            .decide(name.as_bytes(), value.map_or(b"unknown", |value| value.as_encoded_bytes()))
         {
             ByRule(rule) if rule.blocks && !is_present => pass(
                 Verdict::new(false, Rule::new("block", &subject, &rule.source)),

@@ -16,6 +16,7 @@ mod layout;
 mod limits;
 mod namespaces;
 mod objects_jail;
+mod outward_links;
 mod overrides;
 mod pattern_rules;
 mod placeholders;
@@ -27,6 +28,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod trees;
 
 pub use context::storage_for;
 pub use data::Plan;

@@ -13,12 +13,13 @@ use super::{
     error::PlanError,
     grant_sources,
     grants::Grants,
-    guard, landlock_backend,
+    guard, landlock_backend, outward_links,
     overrides::Overrides,
     pattern_rules,
     placeholders::Placeholders,
     root_user, settings_files, slurm, system,
     tools::{git, packages, ssh, toolchains},
+    trees,
 };
 use crate::{
     host::{Host, project::Project, taint::Taint},
@@ -26,7 +27,10 @@ use crate::{
         command::Command, kernel::Kernel, limits::LimitSpec, namespaces::NamespaceSpec, view::View,
     },
     policy::{Policy, limits::Limit},
-    workspace::{Workspace, guard::inputs::GuardedFiles},
+    workspace::{
+        Workspace,
+        guard::{inputs::GuardedFiles, names},
+    },
 };
 
 /// What the user asked to run.
@@ -90,7 +94,8 @@ impl PlanDraft {
 
         // The rules are complete, so a hidden file gets neither a mask nor a copy.
         guard::keep_work_trees(context, &mut view, &guarded);
-        let masked = dotenv::mask_all(context, &mut view, &mut grants);
+        outward_links::note(context, &view, &mut grants);
+        let masked = dotenv::mask_all(context, &mut view, &mut grants, &guarded.trees);
         let scan = &guarded.scan;
         let mut files =
             git::configure(context, &mut view, &mut grants, &git_dir, scan, git_settings, &masked);
@@ -160,10 +165,11 @@ fn restrict(
 ) -> Result<GuardedFiles, PlanError> {
     let aliases = grants.aliases()?;
     let followed = pattern_rules::add_matches(context, grants, &aliases)?;
+    let trees = trees::search(context, grants, &names::first_parts());
     let guarded = guard::guard(context, grants, hooks_path);
     // After both, so that what they found is restricted under its other names too.
     grants.restrict_aliases(context, &aliases);
     let (restrictions, missing) =
         pattern_rules::for_exit_check(context, grants, &aliases, followed);
-    Ok(GuardedFiles { restrictions, missing, ..guarded })
+    Ok(GuardedFiles { restrictions, missing, trees, ..guarded })
 }

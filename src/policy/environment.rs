@@ -5,7 +5,7 @@ use std::{cell::LazyCell, collections::BTreeMap, ffi::OsString};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    secrets::{is_secret_name, is_secret_value},
+    secrets::{is_plain_value, is_secret_name, is_secret_value},
     source::{Authority, Source, Sourced},
     wildcard::{glob_matches, matches_any},
 };
@@ -80,9 +80,9 @@ impl<'a> Judge<'a> {
     pub fn decide(&self, name: &[u8], value: &[u8]) -> Verdict<'a> {
         if let Some(rule) = self.rule_for(name) {
             Verdict::ByRule(rule)
-        } else if is_secret_name(name) {
+        } else if is_secret_name(name) && !is_harmless(name, value) {
             Verdict::SecretName
-        } else if is_secret_value(value) {
+        } else if is_secret_value(value) && !is_harmless(name, value) {
             Verdict::SecretValue
         } else if self.environment.clean.value && !matches_any(MINIMAL, name) {
             Verdict::NotMinimal
@@ -90,6 +90,12 @@ impl<'a> Judge<'a> {
             Verdict::Ordinary
         }
     }
+}
+
+/// A proxy on this machine leads beyond it, so its password is a secret.
+fn is_harmless(name: &[u8], value: &[u8]) -> bool {
+    let is_proxy_login = name.to_ascii_uppercase().ends_with(b"PROXY") && value.contains(&b'@');
+    is_plain_value(value) && !is_proxy_login
 }
 
 impl Environment {

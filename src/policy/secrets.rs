@@ -1,6 +1,6 @@
 //! Recognises secrets by their name or by their value.
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, net::IpAddr, ops::Range};
 
 use super::wildcard::matches_any;
 
@@ -48,6 +48,65 @@ pub fn is_secret_value(value: &[u8]) -> bool {
             .any(assigns)
 }
 
+/// Whether a text holds a token of a known kind, or a private key.
+pub fn holds_token(text: &[u8]) -> bool {
+    // Only a URL's password starts at a colon.
+    (0..text.len()).any(|start| text[start] != b':' && secret_at(text, start).is_some())
+}
+
+/// Whether a text holds a URL with a password, other than one on this machine.
+pub fn holds_remote_password(text: &[u8]) -> bool {
+    (0..text.len()).any(|start| {
+        url_password(&text[start..]).is_some() && !has_loopback_host(&text[start + 3..])
+    })
+}
+
+/// Whether a value is no secret under any name: it is empty, a number, a short duration, a boolean
+/// or a loopback address.
+pub fn is_plain_value(value: &[u8]) -> bool {
+    let Ok(text) = str::from_utf8(value) else { return false };
+    let is_number = |text: &str| text.parse::<i64>().is_ok();
+    let is_duration = |unit| text.strip_suffix(unit).is_some_and(|n| n.len() <= 5 && is_number(n));
+    text.is_empty()
+        || is_number(text)
+        || text.split_once('.').is_some_and(|(whole, part)| is_number(whole) && is_number(part))
+        || DURATION_UNITS.iter().any(is_duration)
+        || PLAIN_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
+        || is_loopback_address(text)
+}
+
+/// One host or URL on this machine. Its password opens nothing elsewhere, unless it is a token.
+fn is_loopback_address(text: &str) -> bool {
+    let Some((scheme, rest)) = text.split_once("://") else {
+        return is_loopback_host(text);
+    };
+    let is_parameter_secret =
+        |part: &str| part.split_once('=').is_some_and(|(name, _)| is_secret_name(name.as_bytes()));
+    scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.:".contains(&byte))
+        && has_loopback_host(rest.as_bytes())
+        && !rest.contains(|c: char| c.is_whitespace() || ",\"'".contains(c))
+        && !rest.split(['?', '&', ';']).any(is_parameter_secret)
+        && !holds_token(text.as_bytes())
+        && !holds_remote_password(text.as_bytes())
+}
+
+/// `rest` is what follows a URL's `://`.
+fn has_loopback_host(rest: &[u8]) -> bool {
+    let host = authority(rest).rsplit(|&byte| byte == b'@').next().unwrap_or_default();
+    let host = host.split(|byte| b"?'`".contains(byte)).next().unwrap_or_default();
+    str::from_utf8(host).is_ok_and(is_loopback_host)
+}
+
+/// With or without a port.
+fn is_loopback_host(text: &str) -> bool {
+    let is_loopback = |host: &str| {
+        host.eq_ignore_ascii_case("localhost")
+            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    };
+    let with_port = text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    is_loopback(text) || with_port.is_some_and(|(host, _)| is_loopback(host))
+}
+
 /// Replaces each token, private key and URL password in a text by [`REDACTED`].
 pub fn redact(text: &[u8]) -> Cow<'_, [u8]> {
     let mut clean = Vec::new();
@@ -86,16 +145,18 @@ fn is_reference(value: &[u8]) -> bool {
 }
 
 fn next_secret(text: &[u8], from: usize) -> Option<Range<usize>> {
-    (from..text.len()).find_map(|start| {
-        let rest = &text[start..];
-        let found = match rest[0] {
-            b':' => url_password(rest),
-            b'-' => private_key(rest),
-            byte if byte.is_ascii_alphabetic() && starts_word(&text[..start]) => token(rest),
-            _ => None,
-        }?;
-        Some(start + found.start..start + found.end)
-    })
+    (from..text.len()).find_map(|start| secret_at(text, start))
+}
+
+fn secret_at(text: &[u8], start: usize) -> Option<Range<usize>> {
+    let rest = &text[start..];
+    let found = match rest[0] {
+        b':' => url_password(rest),
+        b'-' => private_key(rest),
+        byte if byte.is_ascii_alphabetic() && starts_word(&text[..start]) => token(rest),
+        _ => None,
+    }?;
+    Some(start + found.start..start + found.end)
 }
 
 /// Whether a word may start after this text. An escape such as `\n` ends a word too.
@@ -106,10 +167,14 @@ fn starts_word(before: &[u8]) -> bool {
     }
 }
 
-fn url_password(text: &[u8]) -> Option<Range<usize>> {
-    let rest = text.strip_prefix(b"://")?;
+/// The login, host and port at the start of what follows a URL's `://`.
+fn authority(rest: &[u8]) -> &[u8] {
     let end = rest.iter().position(|byte| byte.is_ascii_whitespace() || b"/\"\\<>".contains(byte));
-    let authority = &rest[..end.unwrap_or(rest.len())];
+    &rest[..end.unwrap_or(rest.len())]
+}
+
+fn url_password(text: &[u8]) -> Option<Range<usize>> {
+    let authority = authority(text.strip_prefix(b"://")?);
     let at = authority.iter().rposition(|&byte| byte == b'@')?;
     let start = authority[..at].iter().position(|&byte| byte == b':')? + 1;
     let password = &authority[start..at];
@@ -199,6 +264,22 @@ mod tests {
             "-----BEGIN CERTIFICATE-----",
         ] {
             assert!(!is_secret_value(value.as_bytes()), "{value}");
+        }
+    }
+
+    #[test]
+    fn plain_values_are_told_from_their_lookalikes() {
+        let plain = "3600 -1 0.5 15m False null localhost 127.0.0.1:80 [::1]:80 ::1 \
+                     postgres://me:pw@localhost:5432/db?ssl=off jdbc:mysql://127.0.0.2/db";
+        for value in plain.split(' ').chain([""]) {
+            assert!(is_plain_value(value.as_bytes()), "{value}");
+        }
+        let others = "123456789012345678901234 12ab 1e9 truer localhost.example localhost:pw \
+                      db://localhost:pw@host db://me:pw@localhost,host db://me:pw@localhost@host \
+                      db://me:ghp_0123456789@localhost http://localhost/?token=x \
+                      http://localhost/?to=db://me:pw@host db://me:pw@127.0.0.1.example";
+        for value in others.split(' ') {
+            assert!(!is_plain_value(value.as_bytes()), "{value}");
         }
     }
 

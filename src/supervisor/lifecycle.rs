@@ -34,7 +34,7 @@ use crate::{
     },
     sys::signals::Inherited,
     text::{defer_messages, escaped, say},
-    workspace::guard::Guard,
+    workspace::{guard::Guard, tree::Tree},
 };
 
 /// What the launch has opened for the supervisor.
@@ -82,6 +82,7 @@ impl Run<'_> {
         record.write(Event::Start(report::start(self)));
         let outcome = prepared.map_err(Into::into).and_then(|(_held, notices)| {
             summary::at_start(self, &notices);
+            self.plan.guarded.trees.iter().for_each(Tree::save);
             let start_time = SystemTime::now();
             let mut guard = Guard::start(self.plan.guard_inputs(), &state, &record, self.id);
             let time_limit =

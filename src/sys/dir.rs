@@ -218,12 +218,16 @@ impl Dir {
         self.in_parent(path, |parent, name| fs::unlinkat(parent, name, AtFlags::REMOVEDIR))
     }
 
+    /// Opens a directory for reading its entries.
+    pub fn listable(&self, path: &Path) -> io::Result<OwnedFd> {
+        self.open_at(path, OFlags::RDONLY | OFlags::DIRECTORY)
+    }
+
     /// The entries' names and, where the file system tells, their kinds.
     pub fn entries(
         &self,
     ) -> io::Result<impl Iterator<Item = io::Result<(OsString, FileType)>> + use<>> {
-        let listing =
-            fs::Dir::new(self.open_at(Path::new(""), OFlags::RDONLY | OFlags::DIRECTORY)?)?;
+        let listing = fs::Dir::new(self.listable(Path::new(""))?)?;
         Ok(listing.filter_map(|entry| match entry {
             Ok(entry) => match entry.file_name().to_bytes() {
                 b"." | b".." => None,

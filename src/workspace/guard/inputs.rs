@@ -7,13 +7,20 @@ use super::{
     rule_check::Restrictions,
     scan::{Scan, Scope},
 };
-use crate::{policy::files::FileRule, state::Storage, sys::dir::Owner, workspace::Workspace};
+use crate::{
+    policy::files::FileRule,
+    state::Storage,
+    sys::dir::Owner,
+    workspace::{Workspace, tree::Tree},
+};
 
 /// What planning found in the writable trees.
 #[derive(Default)]
 pub struct GuardedFiles {
     pub scope: Scope,
     pub scan: Scan,
+    /// The search of each writable directory.
+    pub trees: Vec<Tree>,
     pub indexes: Indexes,
     /// Paths in the writable trees that the user granted by name, which exempts them from the
     /// guard.
