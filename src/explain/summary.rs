@@ -58,6 +58,8 @@ impl Explainer<'_> {
                 .into_iter()
                 .chain(plan.warnings.clone())
                 .chain(plan.notices.clone())
+                // Advice names files of the host that the jail cannot see.
+                .chain(plan.advice.iter().filter(|_| self.inside.is_none()).cloned())
                 .collect(),
             refused: refused.cloned().collect(),
         };

@@ -1,6 +1,6 @@
 //! The finished plan, and the parts of it that init and the guard get.
 
-use std::{borrow::Cow, ops::Deref, path::PathBuf};
+use std::{borrow::Cow, collections::BTreeSet, ops::Deref, path::PathBuf};
 
 use super::{error::PlanError, settings_files::SettingsFiles};
 use crate::{
@@ -63,6 +63,8 @@ pub struct PlanDraft {
     pub warnings: Vec<String>,
     /// What the user should hear at the start.
     pub notices: Vec<String>,
+    /// What the user should hear once, and not at each start.
+    pub advice: BTreeSet<String>,
 }
 
 impl Plan {
@@ -96,6 +98,7 @@ impl Plan {
             copies: Vec::new(),
             warnings: Vec::new(),
             notices: Vec::new(),
+            advice: BTreeSet::new(),
         }))
     }
 

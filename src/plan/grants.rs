@@ -28,6 +28,8 @@ pub struct Grants {
     /// The links on the way to what is granted, so that the user's spelling works inside.
     pub links: Vec<Link>,
     pub notices: Vec<String>,
+    /// Said once, and not at each start.
+    pub advice: Vec<String>,
     /// Said even under `--quiet`.
     pub warnings: Vec<String>,
     /// Directories that planning was not allowed to list.

@@ -18,7 +18,7 @@ use super::{
     pattern_rules,
     placeholders::Placeholders,
     root_user, settings_files, slurm, system,
-    tools::{git, packages, ssh, toolchains},
+    tools::{git, hard_links, packages, ssh, toolchains, user_git::UserGit},
     trees,
 };
 use crate::{
@@ -86,19 +86,19 @@ impl PlanDraft {
         let mut view = system_view(context, &mut grants, request.namespaces)?;
         let slurm = slurm::add(context, &mut view)?;
         let git_dir = git::grant_repository(context, &mut grants);
-        let git_settings = git::user_settings(context, &git_dir);
+        let user_git = UserGit::carry_over(context, &mut grants, &git_dir);
 
         // Nothing more is granted from here on, so the searches see every writable tree.
-        let hooks_path = git_settings.iter().rfind(|setting| setting.key == "core.hookspath");
-        let guarded = restrict(context, &mut grants, hooks_path.map(|it| it.path(&host.home)))?;
+        let guarded = restrict(context, &mut grants, user_git.hooks_paths().last().cloned())?;
 
         // The rules are complete, so a hidden file gets neither a mask nor a copy.
         guard::keep_work_trees(context, &mut view, &guarded);
         outward_links::note(context, &view, &mut grants);
         let masked = dotenv::mask_all(context, &mut view, &mut grants, &guarded.trees);
         let scan = &guarded.scan;
-        let mut files =
-            git::configure(context, &mut view, &mut grants, &git_dir, scan, git_settings, &masked);
+        let additions = [git::for_masked(context, &git_dir, &masked)];
+        let mut files = git::configure(context, &mut view, &mut grants, scan, user_git, &additions);
+        hard_links::advise(context, &mut grants);
         let mut environment = environment::inherit(context);
         files.extend(packages::settings(context, &mut environment));
         let mut copies = settings_files::place(context, &mut view, &grants, files);
@@ -133,6 +133,7 @@ impl PlanDraft {
             guarded,
             copies,
             warnings: grants.warnings,
+            advice: grants.advice.into_iter().collect(),
             notices: [&policy.notices[..], &request.placeholders.notices, &grants.notices].concat(),
         })
     }

@@ -1,5 +1,6 @@
 //! What is kept between runs, and where in the state directory.
 
+pub mod advice;
 pub mod mount_points;
 pub mod path_list_format;
 pub mod scratch;
@@ -63,5 +64,7 @@ impl Storage {
 /// Removes all state of a project that was itself only temporary.
 pub fn forget(state_dir: &Path, project: &Path) {
     let real = project.canonicalize().unwrap_or(project.into());
-    scratch::remove_tree(&state_dir.join("projects").join(project_id(&real))).ok();
+    for kind in ["projects", "guard"] {
+        scratch::remove_tree(&state_dir.join(kind).join(project_id(&real))).ok();
+    }
 }

@@ -81,7 +81,7 @@ impl Run<'_> {
         }
         record.write(Event::Start(report::start(self)));
         let outcome = prepared.map_err(Into::into).and_then(|(_held, notices)| {
-            summary::at_start(self, &notices);
+            summary::at_start(self, &state, &notices);
             self.plan.guarded.trees.iter().for_each(Tree::save);
             let start_time = SystemTime::now();
             let mut guard = Guard::start(self.plan.guard_inputs(), &state, &record, self.id);

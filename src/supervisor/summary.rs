@@ -11,7 +11,7 @@ use super::context::{Run, Verbosity};
 use crate::{
     network::event_log::EventLog,
     policy::{files::Home, limits::Limit, network::Mode},
-    state::mount_points::is_bare,
+    state::{advice, mount_points::is_bare},
     sys::dir::Dir,
     text::{escaped, say},
 };
@@ -24,7 +24,7 @@ impl Run<'_> {
     }
 }
 
-pub fn at_start(run: &Run, notices: &[String]) {
+pub fn at_start(run: &Run, state: &Dir, notices: &[String]) {
     let Run { plan, policy, .. } = run;
     if run.is_chatty() {
         let rules: BTreeSet<_> = policy
@@ -58,6 +58,11 @@ pub fn at_start(run: &Run, notices: &[String]) {
     }
     if ![Verbosity::Quiet, Verbosity::Job].contains(&run.verbosity) {
         plan.notices.iter().chain(notices).for_each(say);
+        for text in &plan.advice {
+            if advice::is_new(state, text) || run.verbosity == Verbosity::Verbose {
+                say(text);
+            }
+        }
     }
 }
 

@@ -33,6 +33,7 @@ mod syscalls;
 mod taint;
 mod terminal;
 mod usage;
+mod user_git;
 mod view;
 
 use site::Site;
@@ -66,6 +67,7 @@ fn main() -> std::process::ExitCode {
             taint::CASES,
             terminal::CASES,
             usage::CASES,
+            user_git::CASES,
             view::CASES,
         ],
     )

@@ -61,8 +61,11 @@ const FILES: &[(&str, &str)] = &[
     (
         "~/.gitconfig",
         "[user]\nname = Ada\n[http]\nextraHeader = Authorization: Bearer CANARY-git-header\n\
-         [url \"https://me:CANARY-git-url@forge.test/\"]\ninsteadOf = forge:\n",
+         [url \"https://me:CANARY-git-url@forge.test/\"]\ninsteadOf = forge:\n\
+         [include]\npath = work.inc\n",
     ),
+    ("~/work.inc", "[sendemail]\nsmtpPass = CANARY-git-included\n"),
+    ("~/.config/git/config", "[alias]\napi = !GH_TOKEN=CANARY-git-alias gh api\n"),
     ("~/.npmrc", "registry=https://mirror.test/\n//mirror.test/:_authToken=CANARY-npm\n"),
     ("~/.config/pip/pip.conf", "[global]\nindex-url = https://me:CANARY-pip@mirror.test/simple\n"),
     ("~/.condarc", "channels:\n  - https://mirror.test/t/CANARY-conda/main\n"),

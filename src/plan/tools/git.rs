@@ -13,15 +13,17 @@ use crate::{
         packages::without_logins,
     },
     jail::spec::view::{Node, OWN_DIR, View},
-    plan::{context::Context, grants::Grants, settings_files::SettingsFiles},
+    plan::{
+        context::Context,
+        grants::Grants,
+        settings_files::SettingsFiles,
+        tools::user_git::{UserGit, is_signing},
+    },
     policy::{
-        expand::expand,
         files::{Access, FileRule},
         secrets::is_secret_value,
         source::Source,
-        wildcard::glob_matches,
     },
-    sys::read::read_text,
     text::{escaped, quoted},
     workspace::guard::scan::{Kind, Scan},
 };
@@ -77,72 +79,49 @@ pub fn grant_repository(context: &Context, grants: &mut Grants) -> PathBuf {
     }
 }
 
-/// The user's own settings, with the includes that apply to this git directory.
-pub fn user_settings(context: &Context, git_dir: &Path) -> Vec<Setting> {
-    let files = ["${XDG_CONFIG_HOME:-~/.config}/git/config", "${GIT_CONFIG_GLOBAL:-~/.gitconfig}"];
-    let files = files.iter().flat_map(|file| expand(file, &context.host.variables));
-    files.flat_map(|file| with_includes(context, &file, git_dir, 0)).collect()
+/// What git in the jail must be told about one repository, beside the user's own settings.
+#[derive(Default)]
+pub struct Addition {
+    /// It applies to this git directory, and to those below it.
+    pub git_dir: PathBuf,
+    /// Lines that follow the user's global attributes.
+    pub attributes: String,
+    /// Lines that follow the user's global ignore rules.
+    pub ignored: String,
+    pub settings: Vec<Setting>,
 }
 
-fn with_includes(context: &Context, file: &Path, git_dir: &Path, depth: usize) -> Vec<Setting> {
-    let mut all = Vec::new();
-    let text = read_own(context, file).filter(|_| depth < 8);
-    for setting in text.and_then(|text| config::parse(&text)).unwrap_or_default() {
-        let condition = setting
-            .key
-            .strip_prefix("includeif.gitdir")
-            .and_then(|key| key.strip_suffix(".path")?.split_once(':'));
-        let applies = condition.is_some_and(|(_, pattern)| {
-            let mut real = context
-                .host
-                .paths
-                .resolve(&config::in_home(pattern, &context.host.home))
-                .path
-                .into_os_string();
-            real.push(if pattern.ends_with('/') { "/*" } else { "" });
-            let anywhere = format!("*/{pattern}{}", if pattern.ends_with('/') { "*" } else { "" });
-            let pattern = if pattern.starts_with(['/', '~']) {
-                real.as_encoded_bytes()
-            } else {
-                anywhere.as_bytes()
-            };
-            glob_matches(pattern, git_dir.as_os_str().as_encoded_bytes())
-        });
-        if applies || setting.key == "include.path" {
-            all.extend(with_includes(
-                context,
-                &file.with_file_name(setting.path(&context.host.home)),
-                git_dir,
-                depth + 1,
-            ));
-        } else {
-            all.push(setting);
-        }
+/// Keeps git from staging the masked copies of these files.
+pub fn for_masked(context: &Context, git_dir: &Path, masked: &[PathBuf]) -> Addition {
+    let relative = masked.iter().flat_map(|path| path.strip_prefix(&context.workspace.source));
+    let attributes = relative
+        .map(|path| {
+            format!("/{} filter=agent-sandbox\n", escaped(path).to_string().replace(' ', "?"))
+        })
+        .collect();
+    let mut settings: Vec<_> =
+        UNTRACKED.iter().map(|(key, value)| Setting::new(key, value)).collect();
+    if !masked.is_empty() {
+        settings.push(Setting::new(
+            "filter.agent-sandbox.clean",
+            "git cat-file blob :%f 2>/dev/null || cat",
+        ));
     }
-    all
+    Addition { git_dir: git_dir.into(), attributes, settings, ..Addition::default() }
 }
 
-/// Reads a settings file of the user's. Dotfiles often live in a repository that has been a
-/// project, so such a file is read, unless a link that a jail could have made leads elsewhere.
-fn read_own(context: &Context, file: &Path) -> Option<String> {
-    let file = Some(file).filter(|file| file.is_absolute() && context.host.paths.exists(file))?;
-    read_text(&context.taint.follow(file).ok()?).ok()
-}
-
-/// Returns the files for the jail's home. `masked` are the files that git must not stage as it sees them.
+/// Returns the files for the jail's home.
 pub fn configure(
     context: &Context,
     view: &mut View,
     grants: &mut Grants,
-    git_dir: &Path,
     scan: &Scan,
-    mut settings: Vec<Setting>,
-    masked: &[PathBuf],
+    user: UserGit,
+    additions: &[Addition],
 ) -> SettingsFiles {
-    let is_signing = |setting: &Setting| setting.is_among(SIGNING) && setting.is_on();
     let is_protected =
         |path| grants.rules.decide(path).is_some_and(|rule| rule.access == Access::Protect);
-    let mut signs = settings.iter().any(is_signing) && !scan.git_dirs.is_empty();
+    let mut signs = user.signs;
     for found in
         scan.found.iter().filter(|found| found.kind == Kind::GitConfig && is_protected(&found.path))
     {
@@ -155,55 +134,58 @@ pub fn configure(
             view.cover(&found.path, config::write(&clean).into());
         }
     }
-    if signs {
-        grants
-            .notices
-            .push("commits made in the jail are not signed, as your key stays outside".into());
+    let has_repository = !scan.git_dirs.is_empty();
+    if has_repository {
+        grants.advice.extend(user.advice.iter().cloned());
+        if signs {
+            grants.advice.push(format!(
+                "commits made in the jail of {} are not signed, as your key stays outside",
+                escaped(&context.workspace.source)
+            ));
+        }
     }
-    let excludes = settings
-        .iter()
-        .rfind(|setting| setting.key == "core.excludesfile")
-        .map(|setting| setting.path(&context.host.home));
-    let excludes = excludes.or_else(|| {
-        expand("${XDG_CONFIG_HOME:-~/.config}/git/ignore", &context.host.variables).ok()
-    });
-    // This file is copied unfiltered, so no jail may have been able to write or redirect it.
-    let excludes = excludes.and_then(|file| read_text(&context.taint.trusted(&file)?).ok());
-    settings = without_secrets(settings.iter().filter(|setting| setting.is_among(CARRIED)));
+    if user.global.is_empty() && !has_repository {
+        return user.files;
+    }
+    put_additions(view, &user, additions);
+    // The jail may edit its copy, so what differs between runs is kept out of it.
+    let ours = Setting::new("include.path", &format!("{OWN_DIR}/gitconfig"));
+    let global = config::write(user.global.iter().chain([&ours]));
+    let mut files = user.files;
+    files.push((context.home.join(".gitconfig"), global.into()));
+    files
+}
 
-    let mut own: Vec<_> = UNTRACKED.iter().map(|(key, value)| Setting::new(key, value)).collect();
-    if !masked.is_empty() {
-        let relative =
-            masked.iter().filter_map(|path| path.strip_prefix(&context.workspace.source).ok());
-        let lines: String = relative
-            .map(|path| {
-                format!("/{} filter=agent-sandbox\n", escaped(path).to_string().replace(' ', "?"))
-            })
-            .collect();
-        view.put(format!("{OWN_DIR}/gitattributes"), Node::Generated(lines.into()));
-        own.push(Setting::new("core.attributesfile", &format!("{OWN_DIR}/gitattributes")));
-        own.push(Setting::new(
-            "filter.agent-sandbox.clean",
-            "git cat-file blob :%f 2>/dev/null || cat",
-        ));
+/// Each addition holds for its repository only. Others that the jail makes, as in a test suite,
+/// behave as usual.
+fn put_additions(view: &mut View, user: &UserGit, additions: &[Addition]) {
+    let mut additions = Vec::from_iter(additions);
+    // A submodule's comes after that of the repository around it, and so wins.
+    additions.sort_by_key(|addition| &addition.git_dir);
+    let mut includes = Vec::new();
+    for (number, addition) in additions.into_iter().enumerate() {
+        let mut put = |name: &str, content: Vec<u8>| {
+            let path = format!("{OWN_DIR}/git-additions/{number}.{name}");
+            view.put(&path, Node::Generated(content));
+            path
+        };
+        let mut settings = addition.settings.clone();
+        for (name, users, lines) in [
+            ("attributes", &user.attributes, &addition.attributes),
+            ("excludes", &user.ignored, &addition.ignored),
+        ] {
+            if !lines.is_empty() {
+                let file = put(name, [users, &b"\n"[..], lines.as_bytes()].concat());
+                settings.push(Setting::new(&format!("core.{name}file"), &file));
+            }
+        }
+        let file = put("config", config::write(&settings).into());
+        let pattern = addition.git_dir.to_string_lossy().replace(['[', ']', '\\'], "?");
+        for ending in ["", "/"] {
+            includes.push(Setting::new(&format!("includeif.gitdir:{pattern}{ending}.path"), &file));
+        }
     }
-    if settings.is_empty() && scan.git_dirs.is_empty() {
-        return Vec::new();
-    }
-    view.put(format!("{OWN_DIR}/gitconfig"), Node::Generated(config::write(&own).into()));
-    // Only for this repository: others that the jail makes, as in a test suite, behave as usual.
-    let pattern = git_dir.to_string_lossy().replace(['[', ']', '\\'], "?");
-    for ending in ["", "/"] {
-        settings.push(Setting::new(
-            &format!("includeif.gitdir:{pattern}{ending}.path"),
-            &format!("{OWN_DIR}/gitconfig"),
-        ));
-    }
-    let ignore = excludes.map(|text| (context.home.join(".config/git/ignore"), text.into()));
-    [(context.home.join(".gitconfig"), config::write(&settings).into())]
-        .into_iter()
-        .chain(ignore)
-        .collect()
+    view.put(format!("{OWN_DIR}/gitconfig"), Node::Generated(config::write(&includes).into()));
 }
 
 fn without_secrets<'a>(settings: impl Iterator<Item = &'a Setting>) -> Vec<Setting> {

@@ -2,6 +2,8 @@
 
 pub mod devices;
 pub mod git;
+pub mod hard_links;
 pub mod packages;
 pub mod ssh;
 pub mod toolchains;
+pub mod user_git;

@@ -45,6 +45,15 @@ pub fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule> {
     rules
 }
 
+/// Read-only grants for a program that the user's git settings name, with its interpreter.
+pub fn for_git(context: &Context, program: &Path) -> Vec<FileRule> {
+    let dirs: Vec<_> = context.host.path_dirs().collect();
+    let mut finder = Finder { context, dirs: &dirs, found: BTreeSet::new() };
+    finder.add_program(program, 0);
+    let source = Source::built_in("your git settings");
+    finder.found.into_iter().map(|path| FileRule::new(Access::Read, path, source.clone())).collect()
+}
+
 /// Gives the jail a private directory wherever a variable has moved a tool's cache.
 pub fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
     let Context { host, home, taint, storage, .. } = context;

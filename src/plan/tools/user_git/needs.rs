@@ -1,0 +1,272 @@
+//! Gives the jail what a git setting names: a file, a directory of hooks, or a program.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::FileType;
+
+use crate::{
+    host::{
+        git::config::{Setting, in_home},
+        programs::interpreters,
+    },
+    plan::{context::Context, grants::Grants, tools::toolchains},
+    policy::{
+        files::{Access, FileRule},
+        secrets::{is_secret_value, redact},
+        source::Source,
+        wildcard::matches_any,
+    },
+    sys::read::{paths_in, read_real},
+    text::{escaped, quoted},
+};
+
+include!(concat!(env!("OUT_DIR"), "/git_needs.rs"));
+
+const MAX_FILE: u64 = 1 << 20;
+/// A directory with more entries is not shown, as each file is searched for secrets at every start.
+const MAX_ENTRIES: usize = 500;
+
+/// What became of the thing that a setting names.
+pub enum Provided {
+    /// The jail finds what git would find outside.
+    AsIs,
+    /// The setting must name a copy with this content.
+    Copy(Vec<u8>),
+    /// Something is missing inside. Holds what to tell the user.
+    Lacking(String),
+    /// The same, and git works better without the setting.
+    LeftOut(String),
+}
+
+pub struct Needs<'a> {
+    pub context: &'a Context<'a>,
+    pub grants: &'a mut Grants,
+    /// For each program that was asked for, the part of it that the jail lacks.
+    programs: BTreeMap<PathBuf, Option<PathBuf>>,
+}
+
+impl<'a> Needs<'a> {
+    pub fn new(context: &'a Context<'a>, grants: &'a mut Grants) -> Self {
+        Self { context, grants, programs: BTreeMap::new() }
+    }
+
+    /// `is_tainted` says that a jail could have written the setting.
+    pub fn provide(&mut self, setting: &Setting, is_tainted: bool) -> Provided {
+        let path = setting.path(&self.context.host.home);
+        let is_alias =
+            setting.is_among(&["alias.*"]) && matches_any(&["!/*", "!~/*"], &setting.value);
+        let lacking = if setting.is_among(FILES) {
+            match self.file(&path, is_tainted) {
+                Ok(content) => return content.map_or(Provided::AsIs, Provided::Copy),
+                Err(()) => Some(path),
+            }
+        } else if setting.is_among(DIRECTORIES) {
+            self.directory(&path, is_tainted)
+        } else if setting.is_among(PROGRAMS) || setting.is_among(COMFORTS) {
+            self.command(&setting.value, is_tainted)
+        } else if is_alias {
+            // An alias that cannot run says so itself.
+            self.command(&setting.value, is_tainted);
+            None
+        } else if setting.key == "lfs.storage" && path.is_absolute() && !self.is_writable(&path) {
+            return Provided::Lacking(format!(
+                "git-lfs keeps its objects in {0}, so those that the jail adds will not be there; add --write {0}",
+                quoted(&path)
+            ));
+        } else {
+            None
+        };
+        let Some(lacking) = lacking else { return Provided::AsIs };
+        let advice = format!(
+            "your git setting {} does not work in the jail, which cannot see {1}; if it is safe to show, add --read {1}",
+            escaped(&setting.key),
+            quoted(&lacking)
+        );
+        if setting.is_among(COMFORTS) {
+            Provided::LeftOut(advice)
+        } else {
+            Provided::Lacking(advice)
+        }
+    }
+
+    pub fn is_shown(&self, real: &Path) -> bool {
+        self.grants.rules.decide(real).is_some_and(|rule| rule.access != Access::Hide)
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        let real = self.context.host.paths.resolve(path).path;
+        self.grants.rules.decide(&real).is_some_and(|rule| rule.access == Access::Write)
+    }
+
+    /// The real path of a file of the user's, unless a rule hides it or a jail could have chosen it.
+    pub fn locate(&self, path: &Path) -> Option<PathBuf> {
+        let Context { host, taint, .. } = self.context;
+        let real = host.paths.resolve(path);
+        let is_hidden =
+            self.grants.rules.decide(&real.path).is_some() && !self.is_shown(&real.path);
+        let is_refused = is_hidden
+            || self.context.is_hidden_by_user(path)
+            || taint.untrusted_link(&real).is_some();
+        (!is_refused).then_some(real.path)
+    }
+
+    /// As [`Self::locate`], for what enters without being parsed. Dotfiles are often kept in a
+    /// repository that has been a project. A jail could then have named any file, or linked to any
+    /// in that project, so the name must fit the purpose.
+    fn locate_unparsed(&self, path: &Path, is_tainted: bool) -> Option<PathBuf> {
+        let real = self.locate(path)?;
+        let name = real.file_name()?.to_ascii_lowercase();
+        let is_trusted = !is_tainted && self.context.taint.writable_root(&real).is_none();
+        (is_trusted || matches_any(FITTING_NAMES, name.as_encoded_bytes())).then_some(real)
+    }
+
+    /// The content for a copy. `None` if the jail needs none, and an error if it may have none.
+    fn file(&self, path: &Path, is_tainted: bool) -> Result<Option<Vec<u8>>, ()> {
+        let paths = &self.context.host.paths;
+        if !path.is_absolute() || !paths.resolve(path).is(FileType::RegularFile) {
+            return Ok(None);
+        }
+        if paths.resolve(path).links.is_empty() && self.is_shown(path) {
+            return Ok(None);
+        }
+        self.content(path, is_tainted).map(Some).ok_or(())
+    }
+
+    /// The content of a file that may be copied as it is.
+    pub fn content(&self, path: &Path, is_tainted: bool) -> Option<Vec<u8>> {
+        let content = read_real(&self.locate_unparsed(path, is_tainted)?, MAX_FILE).ok()?;
+        (!has_secret(&content)).then_some(content)
+    }
+
+    /// Shows a directory of hooks or templates, less its files with secrets. Returns what is lacking.
+    fn directory(&mut self, path: &Path, is_tainted: bool) -> Option<PathBuf> {
+        let context = self.context;
+        if !path.is_absolute() || !context.host.paths.resolve(path).is(FileType::Directory) {
+            return None;
+        }
+        let Some(real) = self.locate_unparsed(path, is_tainted) else {
+            return (!self.is_shown(&context.host.paths.resolve(path).path)).then(|| path.into());
+        };
+        let source = Source::built_in("your git settings");
+        if self.is_writable(&real) {
+            // This shows only the links that lead there.
+            self.grants.offer(context, &FileRule::new(Access::Read, path, source));
+            return None;
+        }
+        let was_shown = self.is_shown(&real);
+        let Some(files) = files_below(&real) else { return (!was_shown).then(|| path.into()) };
+        self.grants.offer(context, &FileRule::new(Access::Read, path, source));
+        let mut lacking = (!self.is_shown(&real)).then(|| path.to_owned());
+        for file in files {
+            let is_secret = if file.ends_with(".git") {
+                true
+            } else {
+                let content = read_real(&file, MAX_FILE).unwrap_or_default();
+                has_secret(&content) || (file.ends_with("config") && is_secret_value(&content))
+            };
+            if is_secret && !was_shown {
+                let source = Source::built_in("a secret among your git hooks");
+                self.grants.rules.add(FileRule::new(Access::Hide, &file, source));
+            }
+            let is_run = file.extension().is_none() && !file.ends_with(".git");
+            let missing = match is_run {
+                true if !self.is_shown(&file) => Some(file),
+                true => self.program(&file),
+                false => (!file.ends_with(".git") && !self.is_shown(&file)).then_some(file),
+            };
+            lacking = lacking.or(missing);
+        }
+        lacking
+    }
+
+    /// Shows the program that a shell command starts. Returns the first path in it that is lacking.
+    fn command(&mut self, command: &str, is_tainted: bool) -> Option<PathBuf> {
+        let host = self.context.host;
+        let words = shell_words(command.trim_start_matches('!'));
+        let words = words.iter().map(|word| in_home(&word.replace("$HOME/", "~/"), &host.home));
+        let words: Vec<_> = words.collect();
+        let (program, arguments) = words.split_first()?;
+        let is_on_path = program.components().count() == 1;
+        let mut lacking = None;
+        if is_on_path || (program.is_absolute() && !is_tainted) {
+            lacking = self.program(program);
+        }
+        let name = program.file_name()?.as_encoded_bytes();
+        if let Some(script) = arguments.first().filter(|_| matches_any(INTERPRETERS, name))
+            && script.is_absolute()
+            && !is_tainted
+            && self.content(script, is_tainted).is_some()
+        {
+            let source = Source::built_in("your git settings");
+            self.grants.offer(self.context, &FileRule::new(Access::Read, script, source));
+        }
+        // Any other file that it names may be a key.
+        let is_lacking = |path: &&PathBuf| {
+            let real = host.paths.resolve(path);
+            real.is(FileType::RegularFile) && !self.is_shown(&real.path)
+        };
+        lacking.or_else(|| words.iter().filter(|word| word.is_absolute()).find(is_lacking).cloned())
+    }
+
+    fn program(&mut self, name: &Path) -> Option<PathBuf> {
+        if let Some(known) = self.programs.get(name) {
+            return known.clone();
+        }
+        let Context { host, .. } = self.context;
+        let real = |name: &Path| Some(host.paths.resolve(&host.programs(name).next()?).path);
+        let program = real(name)?;
+        if self.is_shown(&program)
+            || !has_secret(&read_real(&program, MAX_FILE).unwrap_or_default())
+        {
+            for rule in toolchains::for_git(self.context, name) {
+                self.grants.offer(self.context, &rule);
+            }
+        }
+        let interpreter = interpreters(&program).pop().and_then(|name| real(&name));
+        let lacking = [program].into_iter().chain(interpreter).find(|path| !self.is_shown(path));
+        self.programs.insert(name.into(), lacking.clone());
+        lacking
+    }
+}
+
+/// All but the directories below `top`. A `.git` is listed and not entered. `None` if there are too many.
+fn files_below(top: &Path) -> Option<Vec<PathBuf>> {
+    let (mut files, mut pending) = (Vec::new(), vec![top.to_owned()]);
+    for _ in 0..MAX_ENTRIES {
+        let Some(path) = pending.pop() else { return Some(files) };
+        if path.symlink_metadata().is_ok_and(|it| it.is_dir()) && !path.ends_with(".git") {
+            pending.extend(paths_in(&path).take(MAX_ENTRIES));
+        } else {
+            files.push(path);
+        }
+    }
+    None
+}
+
+/// Whether a text holds a token, a password in an address, or a private key. A hook that searches
+/// for private keys names their header too, but not at the start of a line.
+fn has_secret(content: &[u8]) -> bool {
+    let is_secret = |line: &[u8]| {
+        let names_header = line.windows(11).skip(1).any(|part| part == b"-----BEGIN ");
+        !names_header && redact(line) != line
+    };
+    !content.contains(&0) && content.split(|&byte| byte == b'\n').any(is_secret)
+}
+
+/// Splits a command at the spaces outside quotes.
+fn shell_words(command: &str) -> Vec<String> {
+    let (mut words, mut word, mut quote) = (Vec::new(), String::new(), None);
+    for c in command.chars().chain([' ']) {
+        match (quote, c) {
+            (None, '"' | '\'') => quote = Some(c),
+            (Some(open), _) if open == c => quote = None,
+            (None, ' ' | '\t' | '\n') if word.is_empty() => {}
+            (None, ' ' | '\t' | '\n') => words.push(std::mem::take(&mut word)),
+            _ => word.push(c),
+        }
+    }
+    words
+}
