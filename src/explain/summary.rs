@@ -96,6 +96,9 @@ impl Explainer<'_> {
                     escaped(path),
                     format_args!("kept in {}", escaped(source)),
                 )),
+                Node::MountedLink(_) => {
+                    Some(Rule::because("private", escaped(path), "a copy, less any secrets"))
+                }
                 Node::Temporary(_) => Some(Rule::because("temporary", escaped(path), "")),
                 Node::Generated(content) if !content.is_empty() => {
                     Some(Rule::because("generated", escaped(path), ""))

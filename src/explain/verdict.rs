@@ -87,6 +87,15 @@ impl Explainer<'_> {
         {
             return Verdict::new(true, Rule::new("moved aside at exit", escaped(path), source));
         }
+        if plan.private_git.settings.iter().chain(&plan.private_git.hooks).any(|it| it == mount) {
+            let reason = "the jail has a writable copy, and nothing in it runs outside";
+            return Verdict::new(true, Rule::because("private", escaped(path), reason)).changed_by(
+                source,
+                "write",
+                "files.write",
+                mount,
+            );
+        }
         match node {
             Node::Host { access: Access::Read, .. } if !is_hidden => {
                 Verdict::new(true, by("read-only", "a file of the jail's own"))

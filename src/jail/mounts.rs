@@ -125,6 +125,10 @@ impl<'a> Builder<'a> {
             Node::Link(target) => {
                 return self.parent(path).and_then(|(dir, name)| dir.make_link(name, target));
             }
+            Node::MountedLink(target) => {
+                let link = self.tmpfs.link(target)?;
+                return Ok(mount::mount_bind(name_of(&link), name_of(&self.target(path, false)?))?);
+            }
             Node::Service(service) => {
                 let (dir, name) = self.parent(path)?;
                 let address =

@@ -41,15 +41,23 @@ fn restore_once(view: &View) -> io::Result<()> {
         // What is gone, or has become a link, is left to the check at exit.
         let Ok(target) = root.handle(relative(path)) else { continue };
         let is_dir = FileType::from_raw_mode(fs::fstat(&target)?.st_mode) == FileType::Directory;
+        let spare = View::spare(path);
         match node {
+            Node::MountedLink(_) if !is_dir => {
+                mount::mount_bind(name_of(&root.link_handle(relative(&spare))?), name_of(&target))?;
+                continue;
+            }
+            Node::Private { .. } if is_dir && view.get(&spare) == Some(node) => {
+                mount::mount_bind(name_of(&root.dir(relative(&spare))?), name_of(&target))?;
+                continue;
+            }
             Node::Host { .. } => mount::mount_bind_recursive(name_of(&target), name_of(&target))?,
             _ if is_dir => {
                 mount::mount("tmpfs", name_of(&target), "tmpfs", READ_ONLY, c"mode=0755")?
             }
             _ => {
-                let spare = root
-                    .handle(relative(&View::spare(path)))
-                    .or_else(|_| root.handle("dev/null".as_ref()))?;
+                let spare =
+                    root.handle(relative(&spare)).or_else(|_| root.handle("dev/null".as_ref()))?;
                 mount::mount_bind(name_of(&spare), name_of(&target))?;
             }
         }

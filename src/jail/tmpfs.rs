@@ -4,6 +4,7 @@ use std::{
     ffi::{CString, OsString},
     io::{self, Write},
     os::fd::OwnedFd,
+    path::Path,
 };
 
 use rustix::{
@@ -73,6 +74,12 @@ impl Tmpfs {
             while fs::sendfile(&file, original, None, 1 << 30)? > 0 {}
         }
         file.write_all(content).map(|()| file.into())
+    }
+
+    pub fn link(&mut self, target: &Path) -> io::Result<OwnedFd> {
+        let name = self.new_name();
+        fs::symlinkat(target, &self.top, &name)?;
+        self.top.link_handle(name.as_ref())
     }
 
     pub fn directory(&mut self, mode: u32) -> io::Result<OwnedFd> {

@@ -21,6 +21,7 @@ use crate::{
     workspace::{
         Workspace,
         guard::inputs::{GuardInputs, GuardedFiles},
+        private_git::inputs::PrivateFiles,
     },
 };
 
@@ -57,6 +58,7 @@ pub struct PlanDraft {
     pub filter: Filter,
     pub command: Command,
     pub guarded: GuardedFiles,
+    pub private_git: PrivateFiles,
     /// Files to keep up to date in the project's storage, relative to it.
     pub copies: SettingsFiles,
     /// What weakens the jail. These are printed even under `--quiet`.
@@ -95,6 +97,7 @@ impl Plan {
             filter: policy.filter.value,
             command,
             guarded: GuardedFiles::default(),
+            private_git: PrivateFiles::default(),
             copies: Vec::new(),
             warnings: Vec::new(),
             notices: Vec::new(),

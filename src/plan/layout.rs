@@ -148,9 +148,11 @@ impl Layout<'_> {
             let kind = |path: &Path| self.host.paths.entry(path).map(|entry| entry.kind);
             let is_dir = match node {
                 Node::Host { source, .. } => kind(source) == Ok(FileType::Directory),
-                Node::Generated(_) | Node::Extended { .. } | Node::Unreadable | Node::Link(_) => {
-                    false
-                }
+                Node::Generated(_)
+                | Node::Extended { .. }
+                | Node::Unreadable
+                | Node::Link(_)
+                | Node::MountedLink(_) => false,
                 _ => true,
             };
             let fits = match (node, kind(&shown.source)) {

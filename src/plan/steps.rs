@@ -18,7 +18,7 @@ use super::{
     pattern_rules,
     placeholders::Placeholders,
     root_user, settings_files, slurm, system,
-    tools::{git, hard_links, packages, ssh, toolchains, user_git::UserGit},
+    tools::{git, git_repository, hard_links, packages, ssh, toolchains, user_git::UserGit},
     trees,
 };
 use crate::{
@@ -95,6 +95,9 @@ impl PlanDraft {
         guard::keep_work_trees(context, &mut view, &guarded);
         outward_links::note(context, &view, &mut grants);
         let masked = dotenv::mask_all(context, &mut view, &mut grants, &guarded.trees);
+        let can_mount = request.namespaces.has_namespaces;
+        let private_git =
+            git_repository::make_private(context, &mut view, &grants, &guarded, can_mount);
         let scan = &guarded.scan;
         let additions = [git::for_masked(context, &git_dir, &masked)];
         let mut files = git::configure(context, &mut view, &mut grants, scan, user_git, &additions);
@@ -131,6 +134,7 @@ impl PlanDraft {
             filter: policy.filter.value,
             command: Command { arguments, environment, directory },
             guarded,
+            private_git,
             copies,
             warnings: grants.warnings,
             advice: grants.advice.into_iter().collect(),

@@ -21,7 +21,10 @@ use crate::{
         events::Events,
         signals::{self, Mask, Received, Signals},
     },
-    workspace::guard::{Guard, watch::Watcher},
+    workspace::{
+        guard::{Guard, watch::Watcher},
+        private_git::{PrivateGit, watch::Watch},
+    },
 };
 
 /// How long a jail that is told to end may take over it.
@@ -37,6 +40,8 @@ enum Event {
     Network,
     /// A directory that the guard watches has changed.
     Project,
+    /// git's settings or hooks have changed, outside or in the jail's copy.
+    Git,
     Request(RawFd),
 }
 
@@ -44,6 +49,7 @@ enum Event {
 pub struct Services<'a, 'r> {
     pub network: &'a mut NetworkService,
     pub guard: &'a mut Guard<'r>,
+    pub private_git: &'a mut PrivateGit<'r>,
     pub requests: RequestServer<'a>,
     pub record: &'a Record,
 }
@@ -53,6 +59,7 @@ pub struct EventLoop<'a, 'r> {
     terminal: Option<Terminal>,
     services: Services<'a, 'r>,
     watcher: Watcher,
+    git_watch: Watch,
     signals: Signals,
     /// Whether we passed on a stop signal, and so must stop too when the command has.
     is_stopping: bool,
@@ -79,6 +86,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         Ok(Self {
             jail,
             terminal,
+            git_watch: services.private_git.watch(),
             services,
             watcher,
             signals: Signals::watch(Mask::ALL)?,
@@ -106,7 +114,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             // A save from outside may have knocked a mount off before the watch began.
             self.order(ToInit::Restore);
         }
-        if let Some(inotify) = self.watcher.fd() {
+        for inotify in self.watcher.fd().into_iter().chain(self.git_watch.fd()) {
             self.jail.channel().send(&ToInit::Hold, Some(inotify)).ok();
         }
         self.order(ToInit::Proceed);
@@ -132,6 +140,9 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         if let Some(inotify) = self.watcher.fd() {
             events.on_readable(inotify, Event::Project);
         }
+        if let Some(inotify) = self.git_watch.fd() {
+            events.on_readable(inotify, Event::Git);
+        }
         for socket in self.services.requests.fds() {
             events.on_readable(socket, Event::Request(socket.as_raw_fd()));
         }
@@ -139,6 +150,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             terminal.register(&mut events, Event::Terminal);
         }
         events.wake_at(self.deadline);
+        events.wake_at(self.git_watch.due());
         events.wake_after(self.watcher.timeout());
         events.wait()
     }
@@ -156,6 +168,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         if self.services.guard.limit_reached() {
             return Ok(Some(KILLED));
         }
+        self.services.private_git.step(&mut self.git_watch, events.contains(&Event::Git));
         if events.contains(&Event::Network) {
             self.services.network.start()?;
         }

@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     os::fd::RawFd,
+    path::Path,
     sync::Arc,
     time::{Instant, SystemTime},
 };
@@ -32,9 +33,13 @@ use crate::{
         event::Event,
         store::{MAX_AGE, Store},
     },
-    sys::signals::Inherited,
+    sys::{dir::Dir, signals::Inherited},
     text::{defer_messages, escaped, say},
-    workspace::{guard::Guard, tree::Tree},
+    workspace::{
+        guard::Guard,
+        private_git::{PrivateGit, addresses::Places, store::Stores},
+        tree::Tree,
+    },
 };
 
 /// What the launch has opened for the supervisor.
@@ -83,18 +88,30 @@ impl Run<'_> {
         let outcome = prepared.map_err(Into::into).and_then(|(_held, notices)| {
             summary::at_start(self, &state, &notices);
             self.plan.guarded.trees.iter().for_each(Tree::save);
+            let is_writable = |dir: &Path| self.taint.writable_root(dir).is_some();
+            let mut private_git = self.start_private_git(&state, &is_writable)?;
             let start_time = SystemTime::now();
             let mut guard = Guard::start(self.plan.guard_inputs(), &state, &record, self.id);
             let time_limit =
                 self.plan.limits.timeout.and_then(|time| Instant::now().checked_add(time));
             let is_attended = io::stdin().is_terminal();
             let requests = RequestServer::new(self, &record, control);
-            let outcome = self.run_command(started, &record, &mut guard, requests, &mut remains);
+            let outcome = self.run_command(
+                started,
+                &record,
+                (&mut guard, &mut private_git),
+                requests,
+                &mut remains,
+            );
+            private_git.adopt_new_hooks();
             guard.finish(self.policy, |paths| {
                 is_attended
                     && remains
                         .output
                         .ask(|| confirms_by(&summary::guard_question(paths), time_limit))
+            });
+            private_git.finish(&mut |question| {
+                is_attended && remains.output.ask(|| confirms_by(question, time_limit))
             });
             summary::left_in_home(self, &state, start_time);
             outcome
@@ -120,11 +137,24 @@ impl Run<'_> {
         outcome
     }
 
-    fn run_command(
+    fn start_private_git<'r>(
+        &'r self,
+        state: &'r Dir,
+        is_writable: &'r dyn Fn(&Path) -> bool,
+    ) -> Result<PrivateGit<'r>, StepError> {
+        let Self { host, plan, .. } = self;
+        let works_for = plan.identity.works_for();
+        let stores =
+            Stores { state, state_dir: &plan.state_dir, storage: &plan.storage, works_for };
+        PrivateGit::start(&plan.private_git, stores, Places { home: &host.home, is_writable })
+            .step("copy git's settings and hooks")
+    }
+
+    fn run_command<'r>(
         &self,
         Started { jail, network, terminal }: Started,
         record: &Arc<Record>,
-        guard: &mut Guard,
+        (guard, private_git): (&mut Guard<'r>, &mut PrivateGit<'r>),
         requests: RequestServer,
         remains: &mut Remains,
     ) -> Result<End, RunError> {
@@ -140,7 +170,7 @@ impl Run<'_> {
         let mut event_loop = EventLoop::new(
             &jail,
             terminal,
-            Services { network: &mut network, guard, requests, record },
+            Services { network: &mut network, guard, private_git, requests, record },
             self.plan.limits.timeout,
         )
         .step("watch for signals")?;

@@ -64,6 +64,11 @@ impl Dir {
         self.open_at(path, OFlags::PATH)
     }
 
+    /// Opens a handle on a link itself.
+    pub fn link_handle(&self, path: &Path) -> io::Result<OwnedFd> {
+        self.in_parent(path, |parent, name| fs::openat(parent, name, HANDLE, Mode::empty()))
+    }
+
     pub fn dir(&self, path: &Path) -> io::Result<Self> {
         Ok(Self { fd: self.open_at(path, OFlags::PATH | OFlags::DIRECTORY)?, owner: self.owner })
     }

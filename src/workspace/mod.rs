@@ -3,6 +3,7 @@
 pub mod guard;
 #[allow(dead_code, unused_imports)]
 pub mod objects;
+pub mod private_git;
 pub mod tree;
 
 use std::path::{Path, PathBuf};

@@ -43,7 +43,7 @@ pub fn clone(world: &World) {
 const DAILY_WORK: &str = "
     git switch -qc mine; echo 2 >own; git add own; git commit -qm mine
     git fetch -q; git switch -q topic; echo 3 >other; git add other; git stash -q; git stash pop -q
-    git commit -qm topic; git push -q; git switch -q mine; git rebase -q topic; git push -q
+    git commit -qm topic; git push -q; git switch -q mine; git rebase -q topic; git push -qu origin mine
     git status --porcelain";
 
 fn assert_daily_work(world: &World, directory: &str) {
@@ -75,8 +75,8 @@ fn daily_work_in_a_linked_work_tree(world: &mut World) {
         "--project-dir /mnt/linked",
         &[
             ("write /mnt/project/.git/description", "ok"),
-            ("write /mnt/project/.git/config", "EROFS"),
-            ("write /mnt/project/.git/hooks/pre-commit", "EROFS"),
+            ("write /mnt/project/.git/config", "ok"),
+            ("write /mnt/project/.git/hooks/pre-commit", "ok"),
             ("write /mnt/project/.git/worktrees/linked/commondir", "EROFS"),
             ("write /mnt/linked/.git", "EROFS"),
             ("read /mnt/project/sub/file", "ENOENT"),
@@ -94,8 +94,8 @@ fn daily_work_with_and_in_a_submodule(world: &mut World) {
         &[
             ("write lib/part/new", "ok"),
             ("write lib/part/.git", "EROFS"),
-            ("write .git/modules/lib/part/config", "EROFS"),
-            ("write .git/modules/lib/part/hooks/pre-commit", "EROFS"),
+            ("write .git/modules/lib/part/config", "ok"),
+            ("write .git/modules/lib/part/hooks/pre-commit", "ok"),
         ],
     );
 }

@@ -326,7 +326,7 @@ fn a_jail_that_stops_itself_is_still_watched(world: &mut World) {
 
 fn a_mount_is_put_back_while_the_run_is_stopped(world: &mut World) {
     clone(world);
-    let check = "while [ -w .git/config ]; do sleep 0.01; done; touch covered";
+    let check = "until [ -L .git/config ]; do sleep 0.01; done; touch covered";
     let mut terminal = stopped(world, "", check);
     as_owner(world, "git config user.name Other; touch go");
     wait_until("the mount is back", || world.exists("project/covered"));
@@ -347,7 +347,8 @@ fn a_hooks_path_from_the_home_is_guarded(world: &mut World) {
     as_owner(world, "mkdir own; touch team; git config core.hooksPath '~/../project/own'");
     as_owner(world, "git config include.path '~/../project/team'");
     let script = "probe write own/pre-commit; probe write team; probe write other";
-    assert_eq!(world.output("", script), "EROFS\nEROFS\nok");
+    assert_eq!(world.output("", script), "ok\nEROFS\nok");
+    assert!(!world.exists("project/own/pre-commit"));
 }
 
 fn the_next_run_finishes_the_check_of_a_killed_one(world: &mut World) {
@@ -386,7 +387,7 @@ fn a_repository_that_was_staged_between_two_runs_is_guarded(world: &mut World) {
     clone(world);
     world.output("", "true");
     as_owner(world, &format!("{TOOLS} nest inner; git -C inner config core.pager less"));
-    world.probes("", &[("write inner/.git/config", "EROFS"), ("write inner/file", "ok")]);
+    world.probes("", &[("remove inner/.git/config", "EBUSY"), ("write inner/file", "ok")]);
     assert_mentions(&world.read("project/inner/.git/config"), &["pager"]);
 }
 
@@ -467,8 +468,8 @@ fn a_mount_is_put_back_after_a_save_from_outside(world: &mut World) {
             ask("grep -c -e project/.env -e .git/config /proc/self/mountinfo || true") == "2\n"
         });
         assert_eq!(
-            ask("probe write .git/config; cat .env"),
-            "EROFS\nAPI_KEY=secret-hidden-by-agent-sandbox\n"
+            ask("probe remove .git/config; cat .env"),
+            "EBUSY\nAPI_KEY=secret-hidden-by-agent-sandbox\n"
         );
     }
 }

@@ -12,6 +12,7 @@ mod configuration;
 mod credentials;
 mod environment;
 mod git;
+mod git_settings;
 mod grants;
 mod guard;
 mod harness;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
             credentials::CASES,
             environment::CASES,
             git::CASES,
+            git_settings::CASES,
             grants::CASES,
             guard::CASES,
             harness::CASES,

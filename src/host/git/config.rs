@@ -1,8 +1,7 @@
 //! Git's configuration format.
 
 use std::{
-    fmt::Write,
-    iter::Peekable,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -46,30 +45,78 @@ pub fn read(path: &Path) -> Option<Vec<Setting>> {
 }
 
 pub fn parse(text: &str) -> Option<Vec<Setting>> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let mut rest = Some(text.chars().peekable()).filter(|_| !text.contains('\0'))?;
-    let (mut section, mut settings, mut room) = (String::new(), Vec::new(), MAX_KEY_BYTES);
-    while let Some(&next) = rest.peek() {
-        match next {
-            ' ' | '\t' | '\n' | '\r' => drop(rest.next()),
-            '#' | ';' => drop(rest.find(|&c| c == '\n')),
-            '[' => section = header(rest.by_ref().skip(1))?,
-            _ if next.is_ascii_alphabetic() => {
-                let name: String =
-                    std::iter::from_fn(|| rest.next_if(|&c| c.is_ascii_alphanumeric() || c == '-'))
-                        .collect();
-                let value = match rest.find(|&c| c != ' ' && c != '\t') {
-                    None | Some('\n') => "true".into(),
-                    Some('=') => value(&mut rest)?,
-                    Some(_) => return None,
-                };
-                room = room.checked_sub(section.len())?;
-                settings.push(Setting { key: format!("{section}.{}", name.to_lowercase()), value });
-            }
-            _ => return None,
-        }
+    let settings = items(text)?.into_iter().filter_map(|(_, item)| match item {
+        Item::Setting(setting) => Some(setting),
+        Item::Header(_) => None,
+    });
+    Some(settings.collect())
+}
+
+/// A part of a file that is neither white space nor a comment.
+pub enum Item {
+    /// Holds the section, as keys spell it.
+    Header(String),
+    Setting(Setting),
+}
+
+/// Each item with its place in `text`. That of a setting runs to the end of its line.
+pub fn items(text: &str) -> Option<Vec<(Range<usize>, Item)>> {
+    let mut rest = Characters(text.trim_start_matches('\u{feff}'));
+    if text.contains('\0') {
+        return None;
     }
-    Some(settings)
+    let (mut section, mut items, mut room) = (String::new(), Vec::new(), MAX_KEY_BYTES);
+    loop {
+        let start = text.len() - rest.0.len();
+        let item = match rest.clone().next() {
+            None => return Some(items),
+            Some(' ' | '\t' | '\n' | '\r') => {
+                rest.next();
+                continue;
+            }
+            Some('#' | ';') => {
+                rest.find(|&c| c == '\n');
+                continue;
+            }
+            Some('[') => {
+                section = header(rest.by_ref().skip(1))?;
+                Item::Header(section.clone())
+            }
+            Some(first) if first.is_ascii_alphabetic() => {
+                room = room.checked_sub(section.len())?;
+                Item::Setting(setting(&section, &mut rest)?)
+            }
+            Some(_) => return None,
+        };
+        items.push((start..text.len() - rest.0.len(), item));
+    }
+}
+
+/// The text that is still to be read. As in git, CR LF counts as LF.
+#[derive(Clone)]
+struct Characters<'a>(&'a str);
+
+impl Iterator for Characters<'_> {
+    type Item = char;
+
+    fn next(&mut self) -> Option<char> {
+        let mut characters = self.0[usize::from(self.0.starts_with("\r\n"))..].chars();
+        let next = characters.next();
+        self.0 = characters.as_str();
+        next
+    }
+}
+
+fn setting(section: &str, rest: &mut Characters) -> Option<Setting> {
+    let length = rest.0.find(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+    let name;
+    (name, rest.0) = rest.0.split_at(length.unwrap_or(rest.0.len()));
+    let value = match rest.find(|&c| c != ' ' && c != '\t') {
+        None | Some('\n') => "true".into(),
+        Some('=') => value(rest)?,
+        Some(_) => return None,
+    };
+    Some(Setting { key: format!("{section}.{}", name.to_lowercase()), value })
 }
 
 fn header(mut rest: impl Iterator<Item = char>) -> Option<String> {
@@ -95,7 +142,7 @@ fn header(mut rest: impl Iterator<Item = char>) -> Option<String> {
     }
 }
 
-fn value(rest: &mut Peekable<impl Iterator<Item = char>>) -> Option<String> {
+fn value(rest: &mut Characters) -> Option<String> {
     let (mut value, mut is_quoted, mut kept) = (String::new(), false, 0);
     while let Some(next) = rest.next().filter(|&c| c != '\n') {
         match next {
@@ -125,21 +172,33 @@ fn value(rest: &mut Peekable<impl Iterator<Item = char>>) -> Option<String> {
 }
 
 pub fn write<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> String {
-    let quoted = |text: &str| {
-        format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
-    };
     let (mut text, mut open) = (String::new(), "");
     for Setting { key, value } in settings {
         let Some((section, name)) = key.rsplit_once('.') else { continue };
-        match section.split_once('.') {
-            _ if std::mem::replace(&mut open, section) == section => Ok(()),
-            Some((section, sub)) => writeln!(text, "[{section} {}]", quoted(sub)),
-            None => writeln!(text, "[{section}]"),
+        if section != open {
+            text += &match section.split_once('.') {
+                Some((section, sub)) => format!("[{section} {}]\n", in_quotes(sub)),
+                None => format!("[{section}]\n"),
+            };
+            open = section;
         }
-        .and_then(|()| writeln!(text, "\t{name} = {}", quoted(value)))
-        .ok();
+        text += &line(name, value);
     }
     text
+}
+
+/// One setting's line. Like git, it quotes only where it must, as some tools read no quotes.
+pub fn line(name: &str, value: &str) -> String {
+    let is_special = |c: char| c.is_control() || "\"\\#;".contains(c);
+    if value.is_empty() || value.trim() != value || value.contains(is_special) {
+        format!("\t{name} = {}\n", in_quotes(value))
+    } else {
+        format!("\t{name} = {value}\n")
+    }
+}
+
+fn in_quotes(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
 #[cfg(test)]

@@ -44,6 +44,9 @@ pub enum Node {
     /// A file that cannot be opened.
     Unreadable,
     Link(#[serde(with = "raw_path")] PathBuf),
+    /// A link that is mounted over a file of the host. git follows it when it locks and replaces
+    /// the file, which a mounted file would not allow.
+    MountedLink(#[serde(with = "raw_path")] PathBuf),
     /// What is there already, made read-only.
     Sealed,
     Proc,
@@ -135,6 +138,19 @@ impl View {
         self.put(path, Node::Generated(content));
     }
 
+    /// Covers a file of the host with a link to `target`.
+    pub fn cover_with_link(&mut self, path: &Path, target: &Path) {
+        self.put(Self::spare(path), Node::Link(target.into()));
+        self.put(path, Node::MountedLink(target.into()));
+    }
+
+    /// Covers a directory of the host with a writable one of ours.
+    pub fn cover_with_dir(&mut self, path: &Path, source: &Path) {
+        self.put(Self::spare(path), Node::Private { source: source.into() });
+        self.put(path, Node::Private { source: source.into() });
+    }
+
+    /// Where the jail has a second copy of what covers `path`.
     pub fn spare(path: &Path) -> PathBuf {
         let digest = Sha256::digest(path.as_os_str().as_encoded_bytes());
         Path::new(OWN_DIR).join("covers").join(hex(&digest[..12]))

@@ -5,12 +5,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use crate::{
-    host::{
-        git::{
-            self,
-            config::{self, Setting},
-        },
-        packages::without_logins,
+    host::git::{
+        self,
+        config::{self, Setting},
     },
     jail::spec::view::{Node, OWN_DIR, View},
     plan::{
@@ -21,21 +18,11 @@ use crate::{
     },
     policy::{
         files::{Access, FileRule},
-        secrets::is_secret_value,
         source::Source,
     },
     text::{escaped, quoted},
     workspace::guard::scan::{Kind, Scan},
 };
-
-include!(concat!(env!("OUT_DIR"), "/git.rs"));
-
-/// With these settings git has no reason to write `.git/config`, which is read-only.
-const UNTRACKED: [(&str, &str); 3] = [
-    ("branch.autosetupmerge", "false"),
-    ("push.default", "current"),
-    ("push.autosetupremote", "false"),
-];
 
 /// Grants the repository of a linked work tree or a submodule, if that names this project in turn.
 /// Returns the project's git directory.
@@ -99,8 +86,7 @@ pub fn for_masked(context: &Context, git_dir: &Path, masked: &[PathBuf]) -> Addi
             format!("/{} filter=agent-sandbox\n", escaped(path).to_string().replace(' ', "?"))
         })
         .collect();
-    let mut settings: Vec<_> =
-        UNTRACKED.iter().map(|(key, value)| Setting::new(key, value)).collect();
+    let mut settings = Vec::new();
     if !masked.is_empty() {
         settings.push(Setting::new(
             "filter.agent-sandbox.clean",
@@ -125,14 +111,7 @@ pub fn configure(
     for found in
         scan.found.iter().filter(|found| found.kind == Kind::GitConfig && is_protected(&found.path))
     {
-        let own = config::read(&found.path).unwrap_or_default();
-        signs |= own.iter().any(is_signing);
-        let clean = without_secrets(
-            own.iter().filter(|setting| !is_signing(setting) && !setting.is_among(DROPPED)),
-        );
-        if clean != own {
-            view.cover(&found.path, config::write(&clean).into());
-        }
+        signs |= config::read(&found.path).unwrap_or_default().iter().any(is_signing);
     }
     let has_repository = !scan.git_dirs.is_empty();
     if has_repository {
@@ -186,15 +165,4 @@ fn put_additions(view: &mut View, user: &UserGit, additions: &[Addition]) {
         }
     }
     view.put(format!("{OWN_DIR}/gitconfig"), Node::Generated(config::write(&includes).into()));
-}
-
-fn without_secrets<'a>(settings: impl Iterator<Item = &'a Setting>) -> Vec<Setting> {
-    let cleaned = settings
-        .map(|setting| Setting { key: setting.key.clone(), value: without_logins(&setting.value) });
-    let is_clean = |Setting { key, value }: &Setting| {
-        *key == without_logins(key)
-            && !is_secret_value(key.as_bytes())
-            && !is_secret_value(value.as_bytes())
-    };
-    cleaned.filter(is_clean).collect()
 }

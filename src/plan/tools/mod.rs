@@ -2,6 +2,7 @@
 
 pub mod devices;
 pub mod git;
+pub mod git_repository;
 pub mod hard_links;
 pub mod packages;
 pub mod ssh;

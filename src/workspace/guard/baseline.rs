@@ -179,8 +179,9 @@ impl Baseline {
             Kind::Redirect => {
                 dir.parent().is_some_and(|dir| dir.ends_with("worktrees")) && stays_inside("")
             }
-            Kind::GitConfig => config::read(path)
-                .is_some_and(|settings| self.scope.is_harmless(paths, dir, &settings)),
+            Kind::GitConfig => {
+                config::read(path).is_some_and(|settings| self.scope.is_harmless(dir, &settings))
+            }
             Kind::Hooks => return hooks_in(path).unwrap_or_else(|| vec![path.clone()]),
         };
         Vec::from_iter((!is_harmless).then(|| path.clone()))

@@ -9,8 +9,6 @@ use crate::{policy::wildcard::glob_matches, sys::read::paths_in};
 
 include!(concat!(env!("OUT_DIR"), "/guard.rs"));
 
-pub const HARMLESS: &[&str] = HARMLESS_GIT_KEYS;
-
 /// What package managers unpack here is not the project's, and no tool is started in it.
 const PACKAGE_DIRS: [&str; 2] = ["node_modules", "site-packages"];
 

@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::FileType;
 
-use super::names::{self, HARMLESS as HARMLESS_GIT_KEYS};
+use super::names;
 use crate::host::{
     git::{
         self,
@@ -18,6 +18,7 @@ use crate::host::{
     },
     paths::{Link, Resolved, Resolver},
 };
+use crate::workspace::private_git::{addresses::Places, keys::suit_new_repository};
 
 /// How deep includes, submodules and their names are followed.
 const MAX_DEPTH: usize = 16;
@@ -114,11 +115,9 @@ impl Scope {
     }
 
     /// Whether these settings, in this git directory, can make git run or overwrite nothing.
-    pub fn is_harmless(&self, paths: &Resolver, git_dir: &Path, settings: &[Setting]) -> bool {
-        settings.iter().all(|setting| match setting.key.as_str() {
-            "core.worktree" => self.holds(&paths.resolve(&git_dir.join(&setting.value)).path),
-            _ => setting.is_among(HARMLESS_GIT_KEYS) && !setting.value.contains("::"),
-        })
+    pub fn is_harmless(&self, git_dir: &Path, settings: &[Setting]) -> bool {
+        let places = Places { home: &self.home, is_writable: &|dir| self.holds(dir) };
+        suit_new_repository(settings, git_dir, &places)
     }
 }
 
@@ -265,9 +264,7 @@ impl Scanner<'_> {
         let settings = real.as_deref().and_then(config::read);
         self.scan.unreadable.extend(real.filter(|_| settings.is_none()));
         let mut settings = settings.unwrap_or_default();
-        settings.retain(|setting| {
-            is_obeyed || setting.is_among(HARMLESS_GIT_KEYS) || setting.key == "core.worktree"
-        });
+        settings.retain(|setting| is_obeyed || setting.key == "core.worktree");
         let includes: Vec<_> = settings
             .iter()
             .filter(|setting| setting.is_among(&["include.path", "includeif.*.path"]))

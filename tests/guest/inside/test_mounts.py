@@ -64,7 +64,7 @@ def test_a_home_and_a_project_on_nfs_work(remote):
             "read ~/data/file": "ok",
             "open-for-writing ~/data/file": "EROFS",
             "open-for-writing file": "ok",
-            "open-for-writing .git/config": "EROFS",
+            "open-for-writing .git/config": "ok",
         },
     )
     assert remote.doctor()["allowlist"]["status"] == "ok"
