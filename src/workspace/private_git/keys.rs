@@ -157,6 +157,13 @@ pub fn suit_new_repository(settings: &[Setting], git_dir: &Path, places: &Places
     })
 }
 
+/// Whether each of these settings could be carried back without a word to the user.
+pub fn are_all_carried(settings: &[Setting], git_dir: &Path, places: &Places) -> bool {
+    let table = table_of(settings);
+    let repository = Repository { git_dir, settings: &table, places };
+    table.iter().all(|(key, new)| repository.judge(key, new) == Verdict::Carried)
+}
+
 /// Whether git outside reads the `config.worktree` of this git directory. True if that cannot be told.
 pub fn reads_work_tree_settings(git_dir: &Path) -> bool {
     let linked_to =

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     addresses::Places,
     inputs::SETTINGS_NAME,
-    keys::{Repository, Verdict, WORK_TREE_SETTINGS, less_secrets, suit_new_repository},
+    keys::{Repository, Verdict, WORK_TREE_SETTINGS, are_all_carried, less_secrets},
     locked_file::{SettingsFile, lock_name},
     merge::{self, Outgoing},
     review::{Ask, is_accepted, say_list},
@@ -317,7 +317,7 @@ impl SettingsCopy {
         written
     }
 
-    /// Whether each `config.worktree` of this repository has only settings that run nothing.
+    /// Whether each `config.worktree` of this repository has only settings that would be carried back.
     fn has_plain_work_trees(&self, places: &Places) -> bool {
         let git_dir = self.git_dir_path();
         let linked = git_dir.join("worktrees");
@@ -325,7 +325,7 @@ impl SettingsCopy {
         let is_plain = |dir: PathBuf| match Dir::real(&dir)
             .and_then(|it| SettingsFile::read(&it, "config.worktree".as_ref()))
         {
-            Ok(file) => suit_new_repository(&file.settings, &dir, places),
+            Ok(file) => are_all_carried(&file.settings, &dir, places),
             Err(error) => is_missing(error),
         };
         linked.read_dir().map_or_else(is_missing, |_| true)
