@@ -14,7 +14,7 @@ const FEW_ROUNDS: usize = 20;
 const TRUE: &str = "/usr/bin/true";
 
 fn main() -> ExitCode {
-    let parts = [usual, peers, many_grants, large_repository, many_mounts];
+    let parts = [usual, peers, many_grants, many_mounts];
     conclude(User::new().and_then(|user| parts.iter().try_for_each(|part| part(&user))))
 }
 
@@ -106,22 +106,6 @@ fn many_grants(user: &User) -> Result<()> {
         "1,000 read grants",
         FEW_ROUNDS,
         [("bubblewrap", bubblewrap(user, &grants, &[TRUE])?), ("agent-sandbox", ours)],
-    )
-}
-
-fn large_repository(user: &User) -> Result<()> {
-    let large = user.home.join("large");
-    for directory in 0..300 {
-        fs::create_dir_all(large.join(directory.to_string()))?;
-        (0..1000).try_for_each(|file| fs::write(large.join(format!("{directory}/{file}")), ""))?;
-    }
-    output(user.command("sh").current_dir(&large).args(["-ec", "git init; git add .; sync"]))?;
-    let mut in_large = jail(user, &[]);
-    in_large.current_dir(large);
-    compare(
-        "The repository's size",
-        ROUNDS,
-        [("2 files", jail(user, &[])), ("300,000 files", in_large)],
     )
 }
 

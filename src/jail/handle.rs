@@ -118,6 +118,10 @@ impl Jail {
         rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both).ok();
     }
 
+    pub fn init_id(&self) -> u32 {
+        self.init.as_raw_pid().unsigned_abs()
+    }
+
     pub fn channel(&self) -> &Channel<ToInit, FromInit> {
         &self.channel
     }

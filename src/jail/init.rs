@@ -14,7 +14,7 @@ use super::{
     identity,
     init_config::InitConfig,
     init_loop::RunningCommand,
-    landlock, limit_watchdog,
+    landlock, late_cover, limit_watchdog,
     messages::{FromInit, ToInit, Usage},
     mounts,
     namespaces::enter,
@@ -149,7 +149,7 @@ impl Init<'_> {
         let mut kept = CapsHashSet::new();
         if config.namespaces.has_namespaces {
             kept.insert(Capability::CAP_NET_BIND_SERVICE);
-            if plan.view.covers().next().is_some() {
+            if plan.view.covers().next().is_some() || plan.view.takes_late_covers() {
                 kept.insert(Capability::CAP_SYS_ADMIN);
             }
         }
@@ -170,6 +170,7 @@ impl Init<'_> {
             match self.supervisor.receive()? {
                 (ToInit::Proceed, _) => return Ok(()),
                 (ToInit::Restore, _) => restore(plan)?,
+                (ToInit::Cover, Some(packed)) => late_cover::mount(packed)?,
                 (ToInit::Hold, fd) => held.extend(fd),
                 _ => {}
             }

@@ -12,7 +12,7 @@ use rustix::{
 };
 
 use super::{
-    limit_watchdog,
+    late_cover, limit_watchdog,
     messages::{FromInit, ToInit},
     network::{self, SocketServer},
     remount::restore,
@@ -74,6 +74,7 @@ impl RunningCommand {
                 match supervisor.receive()? {
                     // If that fails the jail ends, rather than go on with a file exposed.
                     (ToInit::Restore, _) => restore(plan)?,
+                    (ToInit::Cover, Some(packed)) => late_cover::mount(packed)?,
                     (order, _) => self.handle(order),
                 }
             }
@@ -134,6 +135,7 @@ impl RunningCommand {
                 | ToInit::Build
                 | ToInit::Proceed
                 | ToInit::Hold
+                | ToInit::Cover
                 | ToInit::Restore,
                 _,
             ) => {}

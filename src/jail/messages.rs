@@ -23,6 +23,8 @@ pub enum ToInit {
     Foreground(bool),
     /// Put back the mounts that have fallen off.
     Restore,
+    /// Carries a `LateCover` in memory: mount a mask over a file that was saved during the run.
+    Cover,
     /// Send SIGTERM to every process.
     Terminate,
 }

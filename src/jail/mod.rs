@@ -9,6 +9,7 @@ mod init;
 mod init_config;
 mod init_loop;
 mod landlock;
+pub mod late_cover;
 mod limit_watchdog;
 pub mod messages;
 mod mounts;

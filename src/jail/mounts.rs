@@ -7,6 +7,7 @@
 use std::{
     collections::VecDeque,
     ffi::{CStr, OsStr},
+    fs::File,
     io::{self, Write},
     os::fd::{AsFd, AsRawFd, OwnedFd},
     path::Path,
@@ -23,7 +24,7 @@ use super::{
     error::{Step, StepError, StepKind},
     spec::JailSpec,
     spec::view::{Node, Service, View},
-    tmpfs::{STAGE, Tmpfs},
+    tmpfs::{STAGE, Tmpfs, fill_blank},
 };
 use crate::{
     policy::files::Access,
@@ -45,7 +46,7 @@ pub fn open_sources(view: &View) -> Result<Sources, StepError> {
     let mut sources = VecDeque::new();
     for (path, node) in view.iter() {
         let (source, opened) = match node {
-            Node::Host { source, .. } | Node::Private { source } => {
+            Node::Host { source, .. } | Node::Private { source } | Node::Pin { source } => {
                 (source, root.handle(relative(source)))
             }
             Node::Extended { source, .. } => (source, root.file(relative(source)).map(Into::into)),
@@ -149,6 +150,11 @@ impl<'a> Builder<'a> {
                 let (dir, name) = self.parent(path)?;
                 return dir.create_new(name, 0o644)?.write_all(content);
             }
+            Node::Blank { size, is_executable } if above == Some(&Node::Skeleton) => {
+                let (dir, name) = self.parent(path)?;
+                return fill_blank(&dir.create_new(name, 0o600)?, *size, *is_executable);
+            }
+            Node::Pin { .. } => return self.pin(path, node),
             Node::Proc => self.mount_new(path, "proc", WRITABLE | MountFlags::NOEXEC, c"")?,
             Node::Terminals => {
                 let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
@@ -174,6 +180,18 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    /// Mounts the host's directory out of sight, and an empty one on it. A third mount covers both,
+    /// as the second falls off if the host loses track of its directory.
+    fn pin(&mut self, path: &Path, node: &Node) -> io::Result<()> {
+        let (source, inner) = (self.next_source()?, path.join("directory"));
+        self.bind(source, &inner, node)?;
+        for at in [&inner, path] {
+            let empty = self.tmpfs.directory(0o755)?;
+            self.bind(empty, at, node)?;
+        }
+        Ok(())
+    }
+
     fn source(&mut self, path: &Path, node: &Node) -> io::Result<OwnedFd> {
         match node {
             Node::Host { .. } | Node::Private { .. } => self.next_source(),
@@ -183,6 +201,10 @@ impl<'a> Builder<'a> {
                 self.tmpfs.file(Some(&original), addition.as_bytes(), 0o644)
             }
             Node::Generated(content) => self.tmpfs.file(None, content, 0o644),
+            Node::Blank { size, is_executable } => {
+                let file = File::from(self.tmpfs.file(None, &[], 0o600)?);
+                fill_blank(&file, *size, *is_executable).map(|()| file.into())
+            }
             Node::Unreadable => self.tmpfs.file(None, &[], 0),
             Node::Temporary(mode) => self.tmpfs.directory(*mode),
             _ => self.tmpfs.directory(0o755),
@@ -279,6 +301,8 @@ fn restrictions(node: &Node) -> Option<MountFlags> {
         Node::Host { access: Access::Device, .. } => Some(MountFlags::RDONLY | MountFlags::NOSUID),
         Node::Host { .. }
         | Node::Generated(_)
+        | Node::Blank { .. }
+        | Node::Pin { .. }
         | Node::Extended { .. }
         | Node::Unreadable
         | Node::Sealed

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::{CString, OsString},
+    fs::File,
     io::{self, Write},
     os::fd::OwnedFd,
     path::Path,
@@ -22,6 +23,19 @@ use crate::sys::dir::Dir;
 /// Where the jail is put together. Every kernel has this directory, and no grant lies in it.
 pub const STAGE: &str = "/proc/fs";
 
+/// A larger blank file holds NULs, which take no memory.
+const MAX_EMPTY_LINES: u32 = 4096;
+
+/// Gives a new file its size and mode. A small one holds empty lines, which most formats allow.
+pub fn fill_blank(mut file: &File, size: u32, is_executable: bool) -> io::Result<()> {
+    if size <= MAX_EMPTY_LINES {
+        file.write_all(&vec![b'\n'; size as usize])?;
+    } else {
+        file.set_len(size.into())?;
+    }
+    Ok(fs::fchmod(file, Mode::from_raw_mode(if is_executable { 0o755 } else { 0o644 }))?)
+}
+
 pub struct Tmpfs {
     /// No jail sees it.
     pub top: Dir,
@@ -35,6 +49,7 @@ impl Tmpfs {
         if let Some(size) = size {
             let own = view.iter().map(|(_, node)| match node {
                 Node::Generated(content) => content.len() as u64,
+                Node::Blank { size, .. } if *size <= MAX_EMPTY_LINES => u64::from(*size),
                 Node::Extended { source, addition } => {
                     source.metadata().map_or(0, |found| found.len()) + addition.len() as u64
                 }

@@ -21,6 +21,7 @@ use crate::{
     workspace::{
         Workspace,
         guard::inputs::{GuardInputs, GuardedFiles},
+        masking::{blocked_git::KeptPaths, env_files::EnvFile},
         private_git::inputs::PrivateFiles,
     },
 };
@@ -59,6 +60,10 @@ pub struct PlanDraft {
     pub command: Command,
     pub guarded: GuardedFiles,
     pub private_git: PrivateFiles,
+    /// The project's `.env` files, masked or not.
+    pub env_files: Vec<EnvFile>,
+    /// For each work tree, the paths that git cannot replace in the jail.
+    pub kept_paths: Vec<KeptPaths>,
     /// Files to keep up to date in the project's storage, relative to it.
     pub copies: SettingsFiles,
     /// What weakens the jail. These are printed even under `--quiet`.
@@ -98,6 +103,8 @@ impl Plan {
             command,
             guarded: GuardedFiles::default(),
             private_git: PrivateFiles::default(),
+            env_files: Vec::new(),
+            kept_paths: Vec::new(),
             copies: Vec::new(),
             warnings: Vec::new(),
             notices: Vec::new(),

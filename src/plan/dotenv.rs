@@ -1,69 +1,74 @@
 //! Masks the secrets in the project's `.env` files.
 
-use std::{
-    io::ErrorKind,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use super::{context::Context, grants::Grants};
 use crate::{
-    jail::spec::view::View,
-    policy::{Backend, dotenv, files::Access},
-    sys::read::read_real,
+    jail::spec::view::{Node, View},
+    policy::{Backend, dotenv},
     text::{escaped, quoted},
-    workspace::tree::Tree,
+    workspace::{
+        masking::env_files::{EnvFile, may_be_masked, unmask_committed},
+        objects::ObjectReader,
+        tree::Tree,
+    },
 };
 
-/// Returns the files that were masked.
+const MAX_NAMED: usize = 20;
+
+/// Returns each `.env` file that the jail sees, be it masked or not.
 pub(super) fn mask_all(
     context: &Context,
     view: &mut View,
     grants: &mut Grants,
     trees: &[Tree],
-) -> Vec<PathBuf> {
-    let top = &context.workspace.source;
-    let found = trees.iter().filter(|tree| tree.root == *top).flat_map(|tree| &tree.found);
-    let masked: Vec<_> = found
-        .filter(|found| found.path.file_name().is_some_and(dotenv::is_named))
-        .filter_map(|found| mask(context, view, grants, &top.join(&found.path)))
-        .collect();
-    // The Landlock backend mounts no mask, and warns of that instead.
-    if let Some(first) =
-        masked.first().filter(|_| context.policy.backend.value == Backend::Namespaces)
-    {
-        let names: Vec<_> = masked
-            .iter()
-            .map(|path| escaped(path.strip_prefix(top).unwrap_or(path)).to_string())
-            .collect();
-        let first = first.strip_prefix(&context.host.directory).unwrap_or(first);
-        grants.notices.push(format!(
-            "the secrets in {} are masked; --read {} would show them",
-            names.join(", "),
-            quoted(first)
-        ));
+    reader: &ObjectReader,
+) -> Vec<EnvFile> {
+    let mut files = read_all(context, grants, trees);
+    unmask_committed(&mut files, &grants.rules, reader);
+    let mut masked = Vec::new();
+    for EnvFile { path, mask, .. } in &files {
+        if let Some(mask) = mask {
+            view.cover(path, mask.clone());
+            masked.push(path);
+        }
     }
-    masked
+    // The Landlock backend mounts no mask, and warns of that instead.
+    if context.policy.backend.value == Backend::Namespaces {
+        view.put(View::late_cover_stage(), Node::Skeleton);
+        grants.notices.extend(notice(context, &masked));
+    }
+    files
 }
 
-fn mask(context: &Context, view: &mut View, grants: &Grants, spelled: &Path) -> Option<PathBuf> {
-    let path = context.host.paths.resolve(spelled).path;
-    let rule = grants.rules.decide(&path).filter(|rule| {
-        rule.access != Access::Hide && path.starts_with(&context.workspace.source)
-    })?;
-    if rule.path == path && !rule.access.restricts() {
-        return None;
-    }
-    let content = match read_real(&path, 1 << 20) {
-        // Mask an unreadable file whole: a jail can remove the read permission in one run and
-        // restore it in the next.
-        Err(error)
-            if matches!(error.kind(), ErrorKind::FileTooLarge | ErrorKind::PermissionDenied)
-                && context.host.paths.entry(&path).is_ok_and(|entry| entry.kind.is_file()) =>
+fn read_all(context: &Context, grants: &Grants, trees: &[Tree]) -> Vec<EnvFile> {
+    let top = &context.workspace.source;
+    let mut files = BTreeMap::<PathBuf, EnvFile>::new();
+    for found in trees.iter().filter(|tree| tree.root == *top).flat_map(|tree| &tree.found) {
+        let Some(name) = found.path.file_name().filter(|name| dotenv::is_named(name)) else {
+            continue;
+        };
+        // A link is judged by what it leads to. Of two names for a file, the stricter one counts.
+        let path = context.host.paths.resolve(&top.join(&found.path)).path;
+        if path.starts_with(top)
+            && may_be_masked(&grants.rules, &path)
+            && files.get(&path).is_none_or(|file| file.mask.is_none())
+            && let Some(file) = EnvFile::read(path.clone(), name)
         {
-            dotenv::masked_whole()
+            files.insert(path, file);
         }
-        read => dotenv::masked(spelled.file_name()?, &read.ok()?)?,
-    };
-    view.cover(&path, content);
-    Some(path)
+    }
+    files.into_values().collect()
+}
+
+fn notice(context: &Context, masked: &[&PathBuf]) -> Option<String> {
+    let first = masked.first()?;
+    let top = &context.workspace.source;
+    let names = masked.iter().take(MAX_NAMED).map(|path| path.strip_prefix(top).unwrap_or(path));
+    let mut names = Vec::from_iter(names.map(|name| escaped(name).to_string())).join(", ");
+    if let Some(more @ 1..) = masked.len().checked_sub(MAX_NAMED) {
+        names += &format!(" and {more} more");
+    }
+    let first = first.strip_prefix(&context.host.directory).unwrap_or(first);
+    Some(format!("the secrets in {names} are masked; --read {} would show them", quoted(first)))
 }

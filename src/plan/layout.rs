@@ -13,6 +13,7 @@ use crate::{
     host::{Host, paths::rebased},
     jail::spec::view::{Node, OWN_DIR, Shown, View},
     policy::{
+        dotenv,
         files::{Access, FileRule, FileRules},
         source::Source,
     },
@@ -53,6 +54,9 @@ impl View {
 
     /// Mounts each directory between a writable grant and a mount inside it on itself. Otherwise
     /// the jail could rename it, and make a new path of the same name that nothing covers.
+    ///
+    /// No file can be renamed across such a mount. A masked `.env` file lies among the sources, where
+    /// `git mv` must work, so its directories are pinned by a mount elsewhere.
     fn pin(&mut self) {
         let mut pins = Vec::new();
         for (path, _) in self.iter() {
@@ -60,12 +64,16 @@ impl View {
             else {
                 continue;
             };
+            let is_mask = path.file_name().is_some_and(dotenv::is_named)
+                && matches!(self.get(&View::spare(path)), Some(Node::Generated(_)));
             let between = path.ancestors().zip(shown.source.ancestors()).skip(1);
             for (path, source) in between.take_while(|(path, _)| *path != shown.mount) {
-                pins.push((
-                    path.to_owned(),
-                    Node::Host { source: source.into(), access: Access::Write },
-                ));
+                let source = source.to_owned();
+                pins.push(if is_mask {
+                    (View::spare(path).with_extension("pin"), Node::Pin { source })
+                } else {
+                    (path.to_owned(), Node::Host { source, access: Access::Write })
+                });
             }
         }
         pins.into_iter().for_each(|(path, node)| self.put(path, node));
@@ -149,6 +157,7 @@ impl Layout<'_> {
             let is_dir = match node {
                 Node::Host { source, .. } => kind(source) == Ok(FileType::Directory),
                 Node::Generated(_)
+                | Node::Blank { .. }
                 | Node::Extended { .. }
                 | Node::Unreadable
                 | Node::Link(_)

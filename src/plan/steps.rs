@@ -13,7 +13,9 @@ use super::{
     error::PlanError,
     grant_sources,
     grants::Grants,
-    guard, landlock_backend, outward_links,
+    guard,
+    kept_files::{self, Kept},
+    landlock_backend, outward_links,
     overrides::Overrides,
     pattern_rules,
     placeholders::Placeholders,
@@ -30,6 +32,7 @@ use crate::{
     workspace::{
         Workspace,
         guard::{inputs::GuardedFiles, names},
+        objects::ObjectReader,
     },
 };
 
@@ -94,12 +97,14 @@ impl PlanDraft {
         // The rules are complete, so a hidden file gets neither a mask nor a copy.
         guard::keep_work_trees(context, &mut view, &guarded);
         outward_links::note(context, &view, &mut grants);
-        let masked = dotenv::mask_all(context, &mut view, &mut grants, &guarded.trees);
         let can_mount = request.namespaces.has_namespaces;
         let private_git =
             git_repository::make_private(context, &mut view, &grants, &guarded, can_mount);
+        let reader = ObjectReader::new(host, policy, context.taint);
+        let env_files = dotenv::mask_all(context, &mut view, &mut grants, &guarded.trees, &reader);
+        let Kept { additions, for_exit: kept_paths } =
+            kept_files::keep(context, &mut view, &mut grants, &env_files, &reader);
         let scan = &guarded.scan;
-        let additions = [git::for_masked(context, &git_dir, &masked)];
         let mut files = git::configure(context, &mut view, &mut grants, scan, user_git, &additions);
         hard_links::advise(context, &mut grants);
         let mut environment = environment::inherit(context);
@@ -135,6 +140,8 @@ impl PlanDraft {
             command: Command { arguments, environment, directory },
             guarded,
             private_git,
+            env_files,
+            kept_paths,
             copies,
             warnings: grants.warnings,
             advice: grants.advice.into_iter().collect(),

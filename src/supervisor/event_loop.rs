@@ -23,6 +23,7 @@ use crate::{
     },
     workspace::{
         guard::{Guard, watch::Watcher},
+        masking::watch::MaskWatch,
         private_git::{PrivateGit, watch::Watch},
     },
 };
@@ -52,6 +53,7 @@ pub struct Services<'a, 'r> {
     pub private_git: &'a mut PrivateGit<'r>,
     pub requests: RequestServer<'a>,
     pub record: &'a Record,
+    pub masks: Option<&'a MaskWatch>,
 }
 
 pub struct EventLoop<'a, 'r> {
@@ -269,6 +271,8 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         }
         if signal == libc::SIGCONT {
             self.pending_stop = None;
+            // The user may have stopped the run in order to fill in a key.
+            self.services.masks.into_iter().for_each(MaskWatch::catch_up);
         }
         let stops = signals::stops(signal);
         self.is_stopping |= stops;

@@ -14,6 +14,7 @@ use super::{
     control,
     event_loop::{EventLoop, Services},
     final_output::FinalOutput,
+    masks,
     outcome::{End, RunError},
     report,
     requests::RequestServer,
@@ -167,10 +168,18 @@ impl Run<'_> {
             }
             attached => attached.step("listen in the jail")?,
         };
+        let masks = masks::watch(self.plan, &jail).step("watch for saved .env files")?;
         let mut event_loop = EventLoop::new(
             &jail,
             terminal,
-            Services { network: &mut network, guard, private_git, requests, record },
+            Services {
+                network: &mut network,
+                guard,
+                private_git,
+                requests,
+                record,
+                masks: masks.as_ref(),
+            },
             self.plan.limits.timeout,
         )
         .step("watch for signals")?;
@@ -187,6 +196,7 @@ impl Run<'_> {
         remains.output.unshown = terminal.and_then(Terminal::finish);
         network.finish().step("close the jail's connections")?;
         summary::at_end(self, &network.log);
+        masks::at_end(self, masks);
         self.conclude(report?, typed)
     }
 

@@ -8,6 +8,7 @@ mod diagnose;
 mod event_loop;
 mod final_output;
 mod lifecycle;
+mod masks;
 mod outcome;
 mod report;
 mod requests;

@@ -2,6 +2,7 @@
 
 pub mod guard;
 #[allow(dead_code, unused_imports)]
+pub mod masking;
 pub mod objects;
 pub mod private_git;
 pub mod tree;

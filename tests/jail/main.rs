@@ -19,6 +19,7 @@ mod harness;
 mod homes;
 mod identity;
 mod landlock;
+mod masking;
 mod network;
 mod objects;
 mod patterns;
@@ -54,6 +55,7 @@ fn main() -> std::process::ExitCode {
             homes::CASES,
             identity::CASES,
             landlock::CASES,
+            masking::CASES,
             network::CASES,
             objects::CASES,
             patterns::CASES,

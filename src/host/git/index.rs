@@ -15,7 +15,6 @@ const MAX_PATH: usize = 4096;
 const STAT_SIZE: usize = 40;
 const MAX_HASH_SIZE: usize = 32;
 
-#[allow(dead_code)]
 pub struct IndexEntry<'a> {
     pub path: &'a Path,
     /// The staged object's id.
@@ -23,6 +22,8 @@ pub struct IndexEntry<'a> {
     pub mode: u32,
     /// The size that git last saw in the work tree, less multiples of 4 GiB.
     pub size: u32,
+    /// The time of modification that git last saw, in seconds and nanoseconds.
+    pub modified: (u32, u32),
     pub is_repository: bool,
     /// Git does not look for it in the work tree, as in a sparse checkout.
     pub is_skipped: bool,
@@ -70,6 +71,7 @@ pub fn visit(
             id: &fixed[STAT_SIZE..],
             mode: number(fixed, 24)?,
             size: number(fixed, 36)?,
+            modified: (number(fixed, 8)?, number(fixed, 12)?),
             is_skipped: more_flags.is_some_and(|more| u16::from_be_bytes(more) & 0x4000 != 0),
             is_repository: number(fixed, 24)? & 0o170000 == GITLINK,
             is_unwritten: number(fixed, 8)? == 0,

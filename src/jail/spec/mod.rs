@@ -7,7 +7,7 @@ pub mod command;
 pub mod kernel;
 pub mod limits;
 pub mod namespaces;
-mod raw_path;
+pub(super) mod raw_path;
 pub mod view;
 
 use std::{

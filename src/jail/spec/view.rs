@@ -35,6 +35,17 @@ pub enum Node {
     Directory,
     /// A read-only file with this content.
     Generated(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// A read-only file of this size that says nothing. It stands for a hidden one that git tracks.
+    Blank {
+        size: u32,
+        is_executable: bool,
+    },
+    /// An empty directory, which keeps the jail from renaming this directory of the host. The
+    /// kernel refuses that for a mount point, wherever the mount is.
+    Pin {
+        #[serde(with = "raw_path")]
+        source: PathBuf,
+    },
     /// A read-only copy of a file of the host, with more at its end.
     Extended {
         #[serde(with = "raw_path")]
@@ -154,6 +165,15 @@ impl View {
     pub fn spare(path: &Path) -> PathBuf {
         let digest = Sha256::digest(path.as_os_str().as_encoded_bytes());
         Path::new(OWN_DIR).join("covers").join(hex(&digest[..12]))
+    }
+
+    /// Where init prepares a mask during the run.
+    pub fn late_cover_stage() -> PathBuf {
+        Path::new(OWN_DIR).join("stage")
+    }
+
+    pub fn takes_late_covers(&self) -> bool {
+        self.get(&Self::late_cover_stage()).is_some()
     }
 
     /// The mounts that lie on a writable grant, which fall off when the host replaces what is

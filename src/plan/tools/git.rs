@@ -78,24 +78,6 @@ pub struct Addition {
     pub settings: Vec<Setting>,
 }
 
-/// Keeps git from staging the masked copies of these files.
-pub fn for_masked(context: &Context, git_dir: &Path, masked: &[PathBuf]) -> Addition {
-    let relative = masked.iter().flat_map(|path| path.strip_prefix(&context.workspace.source));
-    let attributes = relative
-        .map(|path| {
-            format!("/{} filter=agent-sandbox\n", escaped(path).to_string().replace(' ', "?"))
-        })
-        .collect();
-    let mut settings = Vec::new();
-    if !masked.is_empty() {
-        settings.push(Setting::new(
-            "filter.agent-sandbox.clean",
-            "git cat-file blob :%f 2>/dev/null || cat",
-        ));
-    }
-    Addition { git_dir: git_dir.into(), attributes, settings, ..Addition::default() }
-}
-
 /// Returns the files for the jail's home.
 pub fn configure(
     context: &Context,

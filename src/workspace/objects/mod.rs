@@ -19,6 +19,6 @@ mod tips;
 pub use history::{Answer, Depth, FileKind, Version};
 pub use id::ObjectId;
 pub use reader::{ObjectReader, ObjectsJail, TIME_LIMIT};
-pub use repository::Repository;
+pub use repository::{Repository, Tracked};
 pub use store::{Commit, Objects, TreeEntry};
 pub use tips::Tips;

@@ -34,6 +34,16 @@ pub struct Repository {
     pub(super) hash: Hash,
 }
 
+/// A file's entry in the index. [`index::IndexEntry`] describes the fields.
+#[derive(Clone, Copy)]
+pub struct Tracked {
+    pub id: ObjectId,
+    pub mode: u32,
+    pub size: u32,
+    pub modified: (u32, u32),
+    pub is_skipped: bool,
+}
+
 impl Repository {
     /// The repository of the work tree at the real path `top`. A jail may have written its pointers,
     /// so they are followed only to paths for which `is_shown` says that the jail may read them.
@@ -71,6 +81,11 @@ impl Repository {
     /// The files that the index tracks at or below `paths`, with their staged blobs. All paths are
     /// relative to the work tree. A split index may give a file as it was when git last split it.
     pub fn staged(&self, paths: &[&Path]) -> io::Result<BTreeMap<PathBuf, ObjectId>> {
+        Ok(self.tracked(paths)?.into_iter().map(|(path, entry)| (path, entry.id)).collect())
+    }
+
+    /// The same, with more of each entry.
+    pub fn tracked(&self, paths: &[&Path]) -> io::Result<BTreeMap<PathBuf, Tracked>> {
         let wanted: HashSet<_> = paths.iter().map(|path| path.as_os_str().as_bytes()).collect();
         let is_wanted = |path: &[u8]| {
             let ends = (0..path.len()).filter(|&end| path[end] == b'/').chain([0, path.len()]);
@@ -85,7 +100,9 @@ impl Repository {
                     && is_wanted(entry.path.as_os_str().as_bytes())
                     && let Some(id) = ObjectId::from_bytes(entry.id)
                 {
-                    found.entry(entry.path.to_owned()).or_insert(id);
+                    let index::IndexEntry { path, mode, size, modified, is_skipped, .. } = entry;
+                    let tracked = Tracked { id, mode, size, modified, is_skipped };
+                    found.entry(path.to_owned()).or_insert(tracked);
                 }
             });
             extensions.filter(|_| found.len() < MAX_STAGED).ok_or_else(|| {

@@ -1,0 +1,127 @@
+//! Tells whether the jail can have written a file.
+//!
+//! The kernel tells an unprivileged watcher that a file was saved, and not by whom. It does count
+//! the bytes that each process writes. If the jail's count stood still, the save came from outside.
+
+use std::{
+    collections::VecDeque,
+    fs,
+    thread::sleep,
+    time::{Duration, SystemTime},
+};
+
+use crate::sys::read::paths_in;
+
+const MAX_SAMPLES: usize = 4096;
+/// A file's time lags behind ours by up to one tick of the kernel.
+const TICK: Duration = Duration::from_millis(10);
+
+/// What the jail's processes, living and reaped, have written so far.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Written {
+    /// To files, pipes, sockets and terminals.
+    bytes: u64,
+    /// In pages that were clean before.
+    to_disk: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    time: SystemTime,
+    written: Written,
+}
+
+/// A save whose author is in question.
+pub struct Save {
+    pub time: SystemTime,
+    /// Its author wrote at least so many bytes.
+    pub length: usize,
+    /// Whether it must have dirtied a page that the kernel counts.
+    pub reached_disk: bool,
+    /// A count from when the file was last read, before this save.
+    pub last_read: Option<Sample>,
+}
+
+pub struct JailWrites {
+    init: u32,
+    /// The oldest first. Each differs from the one before.
+    samples: VecDeque<Sample>,
+}
+
+impl JailWrites {
+    /// To be made before the command starts.
+    pub fn new(init: u32) -> Self {
+        Self { init, samples: VecDeque::new() }
+    }
+
+    /// `None` if a process cannot be read, as one that has made itself undumpable.
+    fn count(&self) -> Option<Sample> {
+        // A process that is starting or ending is unreadable for a moment.
+        for _ in 0..20 {
+            if let Some(written) = below(self.init) {
+                return Some(Sample { time: SystemTime::now(), written });
+            }
+            sleep(Duration::from_millis(2));
+        }
+        None
+    }
+
+    /// Counts, and keeps the result for later saves to be compared with.
+    pub fn sample(&mut self) -> Option<Sample> {
+        let sample = self.count()?;
+        if sample.written != self.latest() {
+            if self.samples.len() == MAX_SAMPLES {
+                self.samples.pop_front();
+            }
+            self.samples.push_back(sample);
+        }
+        Some(sample)
+    }
+
+    /// Takes a sample, and returns whether the count has moved since the last.
+    pub fn is_busy(&mut self) -> bool {
+        let before = self.latest();
+        self.sample().is_some_and(|sample| sample.written != before)
+    }
+
+    fn latest(&self) -> Written {
+        self.samples.back().map(|sample| sample.written).unwrap_or_default()
+    }
+
+    pub fn could_have_made(&self, save: &Save) -> bool {
+        let earlier = self.samples.iter().rfind(|sample| sample.time + TICK < save.time);
+        let before = earlier.into_iter().chain(&save.last_read).max_by_key(|sample| sample.time);
+        let before = before.map(|sample| sample.written).unwrap_or_default();
+        // The sum falls when init reaps an orphan, whose share is then lost to us.
+        self.count().is_none_or(|Sample { written: now, .. }| {
+            now.bytes.abs_diff(before.bytes) >= save.length as u64
+                && (now.to_disk != before.to_disk || !save.reached_disk)
+        })
+    }
+}
+
+/// The sum for all that descend from a process.
+fn below(pid: u32) -> Option<Written> {
+    let (mut processes, mut listed) = (vec![pid], 0);
+    while let Some(parent) = processes.get(listed) {
+        for task in paths_in(format!("/proc/{parent}/task").as_ref()) {
+            let children = fs::read_to_string(task.join("children")).unwrap_or_default();
+            processes.extend(children.split_whitespace().flat_map(str::parse::<u32>));
+        }
+        listed += 1;
+    }
+    // Children first: one that is reaped meanwhile has its count added to its parent's.
+    let mut sum = Written::default();
+    for process in processes[1..].iter().rev() {
+        let text = match fs::read_to_string(format!("/proc/{process}/io")) {
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return None,
+            text => text.unwrap_or_default(),
+        };
+        let field = |name: &str| {
+            text.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok()).unwrap_or(0)
+        };
+        sum.bytes += field("wchar: ");
+        sum.to_disk += field("write_bytes: ");
+    }
+    Some(sum)
+}
