@@ -23,7 +23,8 @@ def test_an_upstream_set_inside_is_there_outside(me):
 
 
 @pytest.mark.parametrize(
-    "options", ["", "--ref-format=reftable --object-format=sha256"]
+    ("git", "options"),
+    [("system-git", ""), ("new-git", "--ref-format=reftable --object-format=sha256")],
 )
 @twice
 def test_a_repository_is_started_inside(me, options):

@@ -109,15 +109,23 @@ def begin_with_lfs(me):
     me.prepare("git lfs install --skip-repo")
 
 
-@pytest.mark.parametrize("pusher", ["the same run", "a later run", "outside"])
+@pytest.mark.parametrize("runs", [1, 2])
 @twice
-def test_the_first_lfs_file_is_uploaded(me, pusher):
+def test_the_first_lfs_file_is_uploaded(me, runs):
     begin_with_lfs(me)
-    if pusher == "the same run":
-        me.inside(f"{FIRST_LFS_FILE}; git push >&2")
-    else:
-        me.inside(FIRST_LFS_FILE)
-        (me.outside if pusher == "outside" else me.inside)("git push >&2")
+    steps = [FIRST_LFS_FILE, "git push >&2"]
+    for script in steps if runs == 2 else ["; ".join(steps)]:
+        me.inside(script)
+    assert len(list(forge.LFS_STORE.iterdir())) == 1
+
+
+@twice
+def test_the_exit_says_how_to_push_a_first_lfs_file_from_outside(me):
+    begin_with_lfs(me)
+    # The hook that uploads stays in the jail, like any other.
+    said = me.inside(FIRST_LFS_FILE).stderr
+    assert ("git lfs install" in said) == me.is_jailed
+    me.outside("git lfs install; git push >&2")
     assert len(list(forge.LFS_STORE.iterdir())) == 1
 
 
