@@ -1,5 +1,7 @@
 """git can replace any file that it tracks, and a commit holds only what was meant."""
 
+import re
+
 import pytest
 from developer import twice
 
@@ -139,19 +141,37 @@ def test_a_commit_keeps_hidden_and_protected_files(me, rule):
     me.outside("echo changed >secrets/a; git commit -am Outside")
 
 
-@pytest.mark.parametrize("rule", ["--hide secrets/", "--protect secrets"])
-@pytest.mark.parametrize("move", ["pull origin feature", "checkout feature"])
-def test_a_commit_after_my_own_rule_blocked_git_reverts_nothing(me, rule, move):
+def run_into_my_own_rule(me, rule: str, script: str, changed="secrets/a") -> str:
+    """Returns what is said by a run in which git must write a file that the rule covers."""
     me.begin({"secrets/a": "one\n"})
-    me.publish(
-        {"secrets/a": "two\n", "secrets/b": "new\n", "README": "two\n"}, "feature"
-    )
-    me.prepare("git fetch -q")
-    script = f"git {move} || true; echo mine >mine; git add -A; git commit -m Mine"
-    said = me.sh(f"{me.options} {rule}", script).stderr
+    me.publish({changed: "two\n", "README": "two\n"})
+    return me.sh(f"{me.options} {rule} secrets/", f"git fetch -q; {script}").stderr
+
+
+BLOCKED = [
+    ("system-git", "--hide", "git pull"),
+    ("new-git", "--protect", "git pull"),
+    ("new-git", "--hide", "git checkout origin/main"),
+    ("system-git", "--protect", "git checkout origin/main"),
+]
+
+
+@pytest.mark.parametrize(("git", "rule", "move"), BLOCKED)
+@pytest.mark.parametrize("changed", ["secrets/a", "secrets/new"])
+def test_a_commit_after_my_own_rule_blocked_git_reverts_nothing(
+    me, rule, move, changed
+):
+    script = f"{move} || true; echo mine >mine; git add -A; git commit -m Mine"
+    run_into_my_own_rule(me, rule, script, changed)
     assert "secrets" not in me.prepare("git show --name-only")
     assert (me.project / "secrets/a").read_text() == "one\n"
-    assert "agent-sandbox: " in said and "git restore" in said
+
+
+@pytest.mark.parametrize(("git", "rule", "move"), BLOCKED)
+def test_the_exit_says_how_to_mend_what_my_own_rule_blocked(me, rule, move):
+    said = run_into_my_own_rule(me, rule, f"{move} || true")
+    me.prepare(re.findall("`(git .*?)`", said)[-1])
+    assert me.prepare("git status --short; git diff origin/main") == ""
 
 
 @twice
