@@ -15,15 +15,27 @@ use crate::{
 
 /// Brings `copies`, whose paths are relative to `dir`, up to date. `ledger` says what was copied
 /// last, so when nothing has changed only that is read. Returns what to tell the user.
-pub fn update(dir: &Dir, ledger: &Path, copies: &[(PathBuf, Vec<u8>)]) -> io::Result<Vec<String>> {
+/// The ledger's entries for which `is_anothers` holds are left as they are.
+pub fn update(
+    dir: &Dir,
+    ledger: &Path,
+    copies: &[(PathBuf, Vec<u8>)],
+    is_anothers: fn(&Path) -> bool,
+) -> io::Result<Vec<String>> {
     let digest = |content: &[u8]| PathBuf::from(hex(&Sha256::digest(content)[..8]));
-    let mut now = Fields::default();
-    for (path, content) in copies {
-        now.push(b'p', path);
-        now.push(b'd', digest(content));
-    }
+    let updated = |before: &Fields| {
+        let mut now = Fields::default();
+        let ours = copies.iter().map(|(path, content)| (path.as_path(), digest(content)));
+        let others = before.all(b'p').zip(before.all(b'd')).filter(|(path, _)| is_anothers(path));
+        for (path, digest) in ours.chain(others.map(|(path, digest)| (path, digest.into()))) {
+            now.push(b'p', path);
+            now.push(b'd', digest);
+        }
+        now
+    };
     let read = || dir.read(ledger, 1 << 20).map_or_else(|_| Fields::default(), Fields);
-    if read().0 == now.0 {
+    let before = read();
+    if updated(&before).0 == before.0 {
         return Ok(Vec::new());
     }
     // Without the lock, a second launch could replace a copy that the first is about to mount.
@@ -35,7 +47,7 @@ pub fn update(dir: &Dir, ledger: &Path, copies: &[(PathBuf, Vec<u8>)]) -> io::Re
     for &(path, copied) in
         last.iter().filter(|(path, _)| copies.iter().all(|(wanted, _)| wanted != path))
     {
-        if present(path).as_deref() == Some(copied) {
+        if !is_anothers(path) && present(path).as_deref() == Some(copied) {
             dir.remove(path)?;
         }
     }
@@ -59,6 +71,6 @@ pub fn update(dir: &Dir, ledger: &Path, copies: &[(PathBuf, Vec<u8>)]) -> io::Re
             _ => dir.write(path, content, 0o600)?,
         }
     }
-    dir.write(ledger, &now.0, 0o600)?;
+    dir.write(ledger, &updated(&before).0, 0o600)?;
     Ok(notices)
 }

@@ -13,7 +13,10 @@ use std::{
 use super::output::{Outcome, outside_only, print};
 use crate::{
     config,
-    host::{Host, node_name, project::Project},
+    host::{
+        Host, node_name,
+        project::{Project, main_work_tree},
+    },
     network::live_policy::Approval,
     plan::storage_for,
     policy::{hosts::parse_port, network::Published},
@@ -152,22 +155,21 @@ impl Jails {
             Self::Prune { older_than, project } => {
                 if let Some(path) = project {
                     let path = host.paths.resolve(&host.locate(path)).path;
-                    if store.running().any(|run| Path::new(&run.start.project) == path) {
+                    let is_here =
+                        |project: &Path| project == path || main_work_tree(&host, project) == path;
+                    if store.running().any(|run| is_here(run.start.project.as_ref())) {
                         return Err("a jail runs in that project; stop it first with `agent-sandbox jails stop`".into());
                     }
                     let owner = Project::find(&host, Some(&path))
                         .map_or(host.accounts.caller.id, |project| project.owner);
-                    remove_state(
-                        &policy.state_dir.join(
-                            storage_for(
-                                &host,
-                                &policy,
-                                &Project { path, owner, links: Vec::new() },
-                            )
-                            .project,
-                        ),
-                    )?;
-                    say("removed that project's private home, caches and agents' history");
+                    let project = Project { path, owner, links: Vec::new() };
+                    let storage = storage_for(&host, &policy, &project);
+                    remove_state(&policy.state_dir.join(&storage.project))?;
+                    say(if storage.shared == storage.project {
+                        "removed that project's private home, caches and agents' history"
+                    } else {
+                        "removed that work tree's agents' history; its home and caches go with the main work tree"
+                    });
                 }
                 say(format_args!("removed {} records", store.prune(older_than.unwrap_or(MAX_AGE))));
             }

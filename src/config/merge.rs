@@ -13,7 +13,7 @@ use super::{
     schema::{self, Layer},
 };
 use crate::{
-    host::{Host, packages::Packages, taint::Taint},
+    host::{Host, packages::Packages, project::main_work_tree, taint::Taint},
     policy::{
         Draft,
         agent::Agent,
@@ -125,6 +125,8 @@ impl<'a> Merger<'a> {
         }
         self.add_tables(document, &document.layer)?;
         let mut tables = Vec::new();
+        // A linked work tree also gets the tables of the main one.
+        let main = main_work_tree(self.host, self.project);
         for (written, table) in &document.layer.projects {
             let path = expand(written, &self.host.variables)
                 .map_err(|error| ConfigError::at(&document.source_of(table), error))?;
@@ -143,20 +145,22 @@ impl<'a> Merger<'a> {
                 )?;
             }
             // Only a name that could match is looked up: another project may lie on a stalled mount.
-            let is_likely = self.project.iter().any(|part| Some(part) == path.file_name())
-                || path.starts_with(&self.host.home)
-                || self
-                    .host
-                    .variable("PWD")
-                    .is_some_and(|spelled| Path::new(spelled).starts_with(&path));
+            let is_likely =
+                self.project.iter().chain(&main).any(|part| Some(part) == path.file_name())
+                    || path.starts_with(&self.host.home)
+                    || self
+                        .host
+                        .variable("PWD")
+                        .is_some_and(|spelled| Path::new(spelled).starts_with(&path));
             if is_likely
                 && let Ok(real) = Taint::new(self.host, &self.policy, self.project).follow(&path)
-                && self.project.starts_with(&real)
+                && (self.project.starts_with(&real) || main.starts_with(&real))
             {
                 tables.push((real.to_path_buf(), table.get_ref()));
             }
         }
-        tables.sort_by(|outer, inner| outer.0.cmp(&inner.0));
+        // The nearest table comes last, and so wins.
+        tables.sort_by_key(|(path, _)| (!main.starts_with(path), path.clone()));
         tables.into_iter().try_for_each(|(_, layer)| self.add_tables(document, layer))
     }
 

@@ -138,7 +138,9 @@ fn merge_layers<'a>(
         ),
         None => {}
     }
-    if let Some(file) = project.map(project::ProjectFile::read).transpose()?.flatten() {
+    if let Some(file) =
+        project.map(|dir| project::ProjectFile::read(host, dir)).transpose()?.flatten()
+    {
         merger.add_project_file(&file)?;
     }
     for path in &options.config {
@@ -198,8 +200,9 @@ pub fn check_all(
     load_settings(host)?;
     let catalogue = profiles::Catalogue::read(&user_dir(host))?;
     let user = Document::read_if_present(&user_file(host), Authority::User)?;
-    let own =
-        project::ProjectFile::read(project)?.map(|file| file.parse(Authority::User)).transpose()?;
+    let own = project::ProjectFile::read(host, project)?
+        .map(|file| file.parse(Authority::User))
+        .transpose()?;
     let named = files
         .iter()
         .map(|file| Document::read(&host.locate(file), Authority::User))

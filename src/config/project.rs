@@ -5,8 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sha2::{Digest, Sha256};
-
 use super::{
     document::Document,
     error::ConfigError,
@@ -14,22 +12,19 @@ use super::{
     path_rules::private_variable,
 };
 use crate::{
+    host::{Host, project::main_work_tree},
     policy::{
         Filter,
         files::{Access, Home},
         network::Effect,
         source::{Authority, Source, Sourced},
     },
-    state::project_id,
-    sys::{
-        dir::Dir,
-        read::{read_real, read_text},
-    },
-    text::{escaped, hex},
+    state::trust::TrustRecords,
+    sys::read::read_real,
+    text::escaped,
 };
 
 pub const NAME: &str = ".agent-sandbox.toml";
-const TRUST_VERSION: &str = "1";
 
 /// Keys that only tighten, but can name variables.
 const PATH_KEYS: [&str; 2] = ["files.hide", "files.protect"];
@@ -51,12 +46,11 @@ const TIGHT_VALUES: [&str; 10] = [
 pub struct ProjectFile {
     pub path: PathBuf,
     text: String,
-    /// Relative to the state directory.
-    trust_record: PathBuf,
+    trust: TrustRecords,
 }
 
 impl ProjectFile {
-    pub fn read(project: &Path) -> Result<Option<Self>, ConfigError> {
+    pub fn read(host: &Host, project: &Path) -> Result<Option<Self>, ConfigError> {
         let path = project.join(NAME);
         let text = match read_real(&path, 1 << 20) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -68,36 +62,20 @@ impl ProjectFile {
             }),
         };
         let text = text.map_err(|error| ConfigError::Unreadable(path.clone(), error))?;
-        Ok(Some(Self { path, text, trust_record: Path::new("trust").join(project_id(project)) }))
+        let trust = TrustRecords::new(project, &main_work_tree(host, project));
+        Ok(Some(Self { path, text, trust }))
     }
 
-    fn seal(&self) -> String {
-        format!("{TRUST_VERSION} {}\n", hex(&Sha256::digest(&self.text)))
-    }
-
-    /// Fails if there is a record of trust that cannot be understood. An empty one is revoked.
     fn is_trusted(&self, state_dir: &Path) -> io::Result<bool> {
-        let path = state_dir.join(&self.trust_record);
-        let record = match read_text(&path) {
-            Err(_) if path.symlink_metadata().is_err() => return Ok(false),
-            record => record?,
-        };
-        let digest = record.strip_prefix(TRUST_VERSION).and_then(|rest| rest.strip_prefix(' '));
-        let is_whole = digest.and_then(|rest| rest.strip_suffix('\n')).is_some_and(|digest| {
-            digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
-        });
-        if !is_whole && !record.is_empty() {
-            return Err(io::Error::other("it holds no digest that this version knows"));
-        }
-        Ok(record == self.seal())
+        self.trust.is_trusted(state_dir, &self.text)
     }
 
     pub fn set_trusted(&self, state_dir: &Path, is_trusted: bool) -> io::Result<()> {
-        Dir::create(state_dir)?.write(
-            &self.trust_record,
-            if is_trusted { self.seal() } else { String::new() }.as_bytes(),
-            0o600,
-        )
+        if is_trusted {
+            self.trust.trust(state_dir, &self.text)
+        } else {
+            self.trust.revoke(state_dir, &self.text)
+        }
     }
 
     pub fn parse(&self, authority: Authority) -> Result<Document, ConfigError> {
@@ -144,7 +122,7 @@ impl Merger<'_> {
             Ok(false) => {}
             Err(error) => self.policy.notices.push(format!(
                 "{NAME} counts as untrusted, as its trust record {} is damaged ({error}); run `agent-sandbox config trust` again",
-                escaped(&self.policy.state_dir.join(&file.trust_record))
+                escaped(&self.policy.state_dir.join(&file.trust.own))
             )),
         }
         let document = file.parse(Authority::Project)?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::{fs::FileType, io::Errno};
 
-use super::{Host, paths::Link};
+use super::{Host, git::pointed_to, paths::Link};
 use crate::{sys::dir::Owner, text::escaped};
 
 include!(concat!(env!("OUT_DIR"), "/places.rs"));
@@ -54,6 +54,31 @@ fn work_tree(host: &Host) -> &Path {
     top.filter(|top| owner(top) == caller.or_else(|| owner(&host.directory)))
         .filter(|top| too_wide(host, top).is_none())
         .unwrap_or(&host.directory)
+}
+
+/// The git directory that the linked work tree at the real path `top` shares with the others.
+///
+/// A jail can write any `.git` pointer in its own project. So the repository must point back, and it
+/// is the one that holds the work tree's entry, whatever the entry's `commondir` says.
+pub fn common_git_dir(host: &Host, top: &Path) -> Option<PathBuf> {
+    let marker = top.join(".git");
+    host.paths.entry(&marker).ok().filter(|entry| entry.kind == FileType::RegularFile)?;
+    let own = host.paths.resolve(&pointed_to(&marker, "gitdir: ")?).path;
+    let common = own.parent().filter(|dir| dir.ends_with("worktrees"))?.parent()?;
+    let points_back = host.paths.resolve(&pointed_to(&own.join("gitdir"), "")?).path == marker;
+    points_back.then(|| common.into())
+}
+
+/// The path under which a repository's work trees share their trust, grants and caches: the main
+/// work tree, or a bare repository. For any other project it is the real path `top` itself.
+pub fn main_work_tree(host: &Host, top: &Path) -> PathBuf {
+    let owner = |path: &Path| host.paths.entry(path).map(|entry| entry.uid).ok();
+    let common = common_git_dir(host, top).filter(|common| owner(common) == owner(top));
+    let main = common.map(|common| match common.parent() {
+        Some(main) if common.ends_with(".git") => main.into(),
+        _ => common,
+    });
+    main.filter(|main| too_wide(host, main).is_none()).unwrap_or_else(|| top.into())
 }
 
 /// Why a real path holds far more than one project or one program, if it does.

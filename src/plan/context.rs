@@ -4,7 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::placeholders::Placeholders;
 use crate::{
-    host::{Host, project::Project, taint::Taint},
+    host::{
+        Host,
+        project::{Project, main_work_tree},
+        taint::Taint,
+    },
     jail::spec::namespaces::Identity,
     policy::Policy,
     state::Storage,
@@ -34,5 +38,6 @@ impl Context<'_> {
 
 pub fn storage_for(host: &Host, policy: &Policy, project: &Project) -> Storage {
     let owner = Some(project.owner.uid).filter(|&uid| uid != 0 && host.accounts.caller.id.uid == 0);
-    Storage::new(&project.path, owner, policy)
+    let main = Storage::new(&main_work_tree(host, &project.path), owner, policy);
+    Storage::new(&project.path, owner, policy).sharing_with(main, &policy.state_dir)
 }

@@ -21,7 +21,7 @@ pub(super) fn place(
     files: SettingsFiles,
 ) -> SettingsFiles {
     let Context { host, home, taint, storage, .. } = context;
-    let own = taint.state_dir.join(&storage.project);
+    let own = taint.state_dir.join(&storage.shared);
     let mut copies = Vec::new();
     for (path, content) in files {
         let path = rebased(&path, &host.home, home).unwrap_or(path);

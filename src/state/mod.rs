@@ -4,11 +4,15 @@ pub mod advice;
 pub mod mount_points;
 pub mod path_list_format;
 pub mod scratch;
+pub mod trust;
 
 use std::path::{Path, PathBuf};
 
 pub use crate::host::paths::project_id;
-use crate::policy::{Backend, Policy, agent::StateScope};
+use crate::{
+    policy::{Backend, Policy, agent::StateScope},
+    sys::read::paths_in,
+};
 
 /// The version of the layout below the state directory.
 pub const LAYOUT: u32 = 1;
@@ -17,6 +21,8 @@ pub const LAYOUT: u32 = 1;
 #[derive(Clone, Debug)]
 pub struct Storage {
     pub project: PathBuf,
+    /// What holds the home and the caches. For a linked work tree it is the main one's `project`.
+    pub shared: PathBuf,
     /// What holds the agents' state: the project's directory, or the one that projects share.
     agents: PathBuf,
     home: &'static str,
@@ -33,16 +39,41 @@ impl Storage {
         };
         // The backends cannot share a home: one leaves mount points in it, and the other links.
         let home = if policy.backend.value == Backend::Landlock { "landlock-home" } else { "home" };
-        Self { project, agents, home }
+        Self { shared: project.clone(), project, agents, home }
+    }
+
+    /// Shares the home and the caches of the repository's main work tree. A work tree that has a
+    /// home of its own keeps it, since the user's files may be in it.
+    pub fn sharing_with(self, main: Self, state_dir: &Path) -> Self {
+        let has_own = || state_dir.join(self.home()).symlink_metadata().is_ok();
+        if main.project == self.project || has_own() {
+            return self;
+        }
+        Self { shared: main.project, ..self }
+    }
+
+    /// Has an entry for each linked work tree that uses the shared home, named as its storage is.
+    pub fn sharers(&self) -> PathBuf {
+        self.shared.join("work-trees")
+    }
+
+    /// Whether a run that uses the same home has yet to end.
+    pub fn is_home_in_use(&self, state_dir: &Path) -> bool {
+        let linked = paths_in(&state_dir.join(self.sharers()));
+        let linked =
+            linked.filter_map(|entry| Some(self.shared.with_file_name(entry.file_name()?)));
+        linked.chain([self.shared.clone()]).any(|project| {
+            paths_in(&state_dir.join(Self { project, ..self.clone() }.duties())).next().is_some()
+        })
     }
 
     pub fn home(&self) -> PathBuf {
-        self.project.join(self.home)
+        self.shared.join(self.home)
     }
 
     /// Stands in for a cache that lies outside the home.
     pub fn cache(&self, path: &Path) -> PathBuf {
-        self.project.join("caches").join(project_id(path))
+        self.shared.join("caches").join(project_id(path))
     }
 
     /// A file for each run whose exit check is still to be made.

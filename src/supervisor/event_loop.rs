@@ -8,7 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{requests::RequestServer, terminal::Terminal, watch_while_stopped};
+use super::{
+    requests::RequestServer, stray_work_trees::StrayWorkTrees, terminal::Terminal,
+    watch_while_stopped,
+};
 use crate::{
     jail::{
         Jail,
@@ -51,6 +54,7 @@ pub struct Services<'a, 'r> {
     pub network: &'a mut NetworkService,
     pub guard: &'a mut Guard<'r>,
     pub private_git: &'a mut PrivateGit<'r>,
+    pub work_trees: &'a mut StrayWorkTrees,
     pub requests: RequestServer<'a>,
     pub record: &'a Record,
     pub masks: Option<&'a MaskWatch>,
@@ -82,7 +86,9 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         timeout: Option<Duration>,
     ) -> io::Result<Self> {
         let (watcher, deadline) = (
-            Watcher::new(services.guard.watched()),
+            Watcher::new(
+                services.guard.watched().into_iter().chain(services.work_trees.watched()).collect(),
+            ),
             timeout.map(|timeout| Instant::now() + timeout),
         );
         Ok(Self {
@@ -154,6 +160,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         events.wake_at(self.deadline);
         events.wake_at(self.git_watch.due());
         events.wake_after(self.watcher.timeout());
+        events.wake_after(self.services.work_trees.timeout());
         events.wait()
     }
 
@@ -163,10 +170,13 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         if events.contains(&Event::InitHasRoom) {
             self.send_orders();
         }
+        let may_have_changed =
+            events.contains(&Event::Project) || self.watcher.timeout() == Some(Duration::ZERO);
         if self.watcher.step(events.contains(&Event::Project)) {
             self.services.guard.remove_redirects();
             self.order(ToInit::Restore);
         }
+        self.services.work_trees.step(may_have_changed);
         if self.services.guard.limit_reached() {
             return Ok(Some(KILLED));
         }

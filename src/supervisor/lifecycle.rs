@@ -18,7 +18,9 @@ use super::{
     outcome::{End, RunError},
     report,
     requests::RequestServer,
-    storage, summary,
+    storage,
+    stray_work_trees::StrayWorkTrees,
+    summary,
     terminal::Terminal,
 };
 use crate::{
@@ -169,6 +171,7 @@ impl Run<'_> {
             attached => attached.step("listen in the jail")?,
         };
         let masks = masks::watch(self.plan, &jail).step("watch for saved .env files")?;
+        let mut work_trees = StrayWorkTrees::new(self.plan);
         let mut event_loop = EventLoop::new(
             &jail,
             terminal,
@@ -176,6 +179,7 @@ impl Run<'_> {
                 network: &mut network,
                 guard,
                 private_git,
+                work_trees: &mut work_trees,
                 requests,
                 record,
                 masks: masks.as_ref(),
@@ -193,8 +197,10 @@ impl Run<'_> {
         // A cgroup can be removed only when init has left it.
         (remains.usage, remains.init) = jail.finish(self.cgroup.is_some());
         let typed = terminal.as_ref().is_some_and(Terminal::was_interrupted);
+        let has_terminal = terminal.is_some();
         remains.output.unshown = terminal.and_then(Terminal::finish);
         network.finish().step("close the jail's connections")?;
+        work_trees.finish(has_terminal);
         summary::at_end(self, &network.log);
         masks::at_end(self, masks);
         self.conclude(report?, typed)

@@ -13,6 +13,7 @@ mod outcome;
 mod report;
 mod requests;
 mod storage;
+mod stray_work_trees;
 mod summary;
 mod terminal;
 pub mod watch_while_stopped;

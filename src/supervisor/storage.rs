@@ -22,7 +22,7 @@ use crate::{
     plan::{Plan, storage_for},
     policy::{Policy, files::Access, source::Source},
     state::{LAYOUT, mount_points, scratch::Scratch},
-    sys::{dir::Dir, read::paths_in},
+    sys::dir::Dir,
     text::escaped,
     workspace::guard::finish_killed_runs,
 };
@@ -120,9 +120,12 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError>
             make(relative)?;
         }
     }
-    let _points = claim_points(plan, state, &own);
-    let mut notices = settings_sync::update(&own, "copied".as_ref(), &plan.copies)
-        .step("bring in your settings")?;
+    let shared = make(&plan.storage.shared)?;
+    if plan.storage.shared != plan.storage.project {
+        make(&plan.storage.sharers().join(plan.storage.project.file_name().unwrap_or_default()))?;
+    }
+    let _points = claim_points(plan, state, &shared);
+    let mut notices = update_copies(plan, &own, &shared).step("bring in your settings")?;
     for agent in policy.agents.iter().filter(|agent| !agent.seeds.is_empty()) {
         let (state, ledger) =
             (make(&plan.storage.agent(&agent.name))?, make(&plan.storage.ledger(&agent.name))?);
@@ -169,6 +172,21 @@ fn other_writable_roots<'a>(run: &'a Run) -> impl Iterator<Item = &'a PathBuf> {
     dirs.iter().filter(|dir| !dir.starts_with(&plan.workspace.source)).chain(files)
 }
 
+/// The copies of the project's files are its own. All others are in the home or a cache, which it
+/// may share with other work trees.
+fn update_copies(plan: &Plan, own: &Dir, shared: &Dir) -> io::Result<Vec<String>> {
+    let ledger = Path::new("copied");
+    if plan.storage.shared == plan.storage.project {
+        return settings_sync::update(own, ledger, &plan.copies, |_| false);
+    }
+    let is_of_project = |path: &Path| path.starts_with("copies");
+    let (of_project, others): (Vec<_>, Vec<_>) =
+        plan.copies.iter().cloned().partition(|(path, _)| is_of_project(path));
+    let mut notices = settings_sync::update(own, ledger, &of_project, |_| false)?;
+    notices.extend(settings_sync::update(shared, ledger, &others, is_of_project)?);
+    Ok(notices)
+}
+
 fn claim_points(plan: &Plan, state: &Dir, own: &Dir) -> Option<File> {
     let private = Node::Private { source: plan.state_dir.join(plan.storage.home()) };
     let (home, _) = plan.view.iter().find(|(_, node)| **node == private)?;
@@ -178,7 +196,7 @@ fn claim_points(plan: &Plan, state: &Dir, own: &Dir) -> Option<File> {
         .filter_map(|(path, _)| Some((path.strip_prefix(home).ok()?, path.parent()?)));
     let needed =
         below.filter(|(_, parent)| plan.view.holder(parent).0 == home).map(|(path, _)| path);
-    let is_alone = || paths_in(&plan.state_dir.join(plan.storage.duties())).next().is_none();
+    let is_alone = || !plan.storage.is_home_in_use(&plan.state_dir);
     mount_points::claim(own, &state.dir(&plan.storage.home()).ok()?, &needed.collect(), is_alone)
         .ok()
 }

@@ -465,7 +465,8 @@ fn a_mount_is_put_back_after_a_save_from_outside(world: &mut World) {
     for _ in 0..2 {
         as_owner(world, "echo API_KEY=hunter3 >new; mv new .env; git config core.abbrev 9");
         wait_until("both are back", || {
-            ask("grep -c -e project/.env -e project/.git/config /proc/self/mountinfo || true") == "2\n"
+            ask("grep -c -e project/.env -e project/.git/config /proc/self/mountinfo || true")
+                == "2\n"
         });
         assert_eq!(
             ask("probe remove .git/config; cat .env"),

@@ -37,6 +37,7 @@ mod terminal;
 mod usage;
 mod user_git;
 mod view;
+mod work_trees;
 
 use site::Site;
 
@@ -73,6 +74,7 @@ fn main() -> std::process::ExitCode {
             usage::CASES,
             user_git::CASES,
             view::CASES,
+            work_trees::CASES,
         ],
     )
 }

@@ -88,7 +88,7 @@ fn a_global_hook_runs_and_cannot_be_changed(world: &mut World) {
     add_settings(world, "[core]\nhooksPath = ~/hooks\n");
     let commit = |text| format!("echo {text} >new; git add new; git commit -qm {text}");
     assert_eq!(world.inside("", &commit("fine")).run().stderr, "");
-    assert_mentions(&world.inside("", &commit("leak")).run().refusal(1), &["+leak"]);
+    assert_eq!(world.output("", &(commit("leak") + " 2>&1 || echo refused")), "+leak\nrefused");
     assert_eq!(as_owner(world, "git log -1 --format=%s"), "fine");
     world.probes(
         "",
@@ -100,6 +100,7 @@ fn a_hook_with_a_secret_stays_outside_and_is_named(world: &mut World) {
     clone(world);
     world.script("~/hooks/pre-commit", "echo checked");
     world.script("~/hooks/post-commit", ": https://me:hunter2@chat.test/");
+    world.write("~/hooks/settings.sh", "export CHAT_TOKEN='hunter2-hunter2'\n");
     add_settings(world, "[core]\nhooksPath = ~/hooks\n");
     let outcome = world.inside("", "cat ~/hooks/*").run();
     assert!(outcome.success().contains("checked") && !outcome.stdout.contains("hunter2"));

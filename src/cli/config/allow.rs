@@ -19,7 +19,10 @@ use crate::{
     },
     config::{self, edit, options::Options},
     explain::Question,
-    host::{Host, project::Project},
+    host::{
+        Host,
+        project::{Project, main_work_tree},
+    },
     network::live_policy::Approval,
     policy::{Policy, hosts::HostPattern},
     records::store::Store,
@@ -99,7 +102,8 @@ impl Allow {
                 pattern => ("network", "allow", pattern.map_or(rule.clone(), String::from)),
             });
         }
-        let (file, scope) = (config::user_file(host), here.filter(|_| self.project));
+        let scope = here.filter(|_| self.project).map(|here| main_work_tree(host, &here));
+        let file = config::user_file(host);
         edit::add(&file, scope.as_deref().map(written).transpose()?.as_deref(), &additions)?;
         let whom = if self.project { "this project" } else { "all projects" };
         let saved: String = additions
@@ -116,7 +120,9 @@ impl Allow {
         let request = ControlRequest::Allow(Approval { hosts, host_ports, publish: Vec::new() });
         for run in store.running().filter(|run| {
             !rules.is_empty()
-                && scope.as_ref().is_none_or(|scope| Path::new(&run.start.project) == scope)
+                && scope
+                    .as_ref()
+                    .is_none_or(|scope| main_work_tree(host, run.start.project.as_ref()) == *scope)
         }) {
             say(jails::send(&store, &run, &request)
                 .map_or_else(|problem| problem, |()| format!("applied to {}", run.start.id)));

@@ -17,7 +17,7 @@ use crate::{
 pub fn trust(host: &Host, yes: bool, revoke: bool) -> Outcome {
     outside_only("config trust")?;
     let project = Project::find(host, None)?;
-    let file = ProjectFile::read(&project.path)?
+    let file = ProjectFile::read(host, &project.path)?
         .ok_or_else(|| format!("{} has no {NAME} to trust", escaped(&project.path)))?;
     let state_dir = config::load_settings(host)?.state_dir.clone();
     if !revoke {

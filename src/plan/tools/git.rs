@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use crate::{
-    host::git::{
-        self,
-        config::{self, Setting},
+    host::{
+        git::{
+            self,
+            config::{self, Setting},
+        },
+        project::common_git_dir,
     },
     jail::spec::view::{Node, OWN_DIR, View},
     plan::{
@@ -35,10 +38,7 @@ pub fn grant_repository(context: &Context, grants: &mut Grants) -> PathBuf {
     };
     let own = host.paths.resolve(&own).path;
     let leads_to = |path: PathBuf, expected: &Path| host.paths.resolve(&path).path == expected;
-    let as_work_tree = || {
-        let common = own.parent().filter(|dir| dir.ends_with("worktrees"))?.parent()?;
-        leads_to(git::pointed_to(&own.join("gitdir"), "")?, &marker).then_some(common)
-    };
+    let common = common_git_dir(host, &workspace.source);
     let as_submodule = || {
         let setting = config::read(&own.join("config"))?
             .into_iter()
@@ -47,7 +47,7 @@ pub fn grant_repository(context: &Context, grants: &mut Grants) -> PathBuf {
     };
     let is_repository =
         |dir: &&Path| ["HEAD", "objects"].iter().all(|name| host.paths.exists(&dir.join(name)));
-    match as_work_tree().or_else(as_submodule).filter(is_repository) {
+    match common.as_deref().or_else(as_submodule).filter(is_repository) {
         Some(dir) if grants.rules.decide(dir).is_none_or(|rule| rule.access == Access::Read) => {
             grants.offer(
                 context,

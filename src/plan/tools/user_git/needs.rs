@@ -15,7 +15,7 @@ use crate::{
     plan::{context::Context, grants::Grants, tools::toolchains},
     policy::{
         files::{Access, FileRule},
-        secrets::{is_secret_value, redact},
+        secrets::{is_secret_name, is_secret_value, redact},
         source::Source,
         wildcard::matches_any,
     },
@@ -93,7 +93,11 @@ impl<'a> Needs<'a> {
     }
 
     pub fn is_shown(&self, real: &Path) -> bool {
-        self.grants.rules.decide(real).is_some_and(|rule| rule.access != Access::Hide)
+        let home = &self.context.home;
+        self.grants.rules.decide(real).is_some_and(|rule| {
+            // The private home replaces what a grant above it would show there.
+            rule.access != Access::Hide && (rule.path.starts_with(home) || !real.starts_with(home))
+        })
     }
 
     fn is_writable(&self, path: &Path) -> bool {
@@ -106,7 +110,7 @@ impl<'a> Needs<'a> {
         let Context { host, taint, .. } = self.context;
         let real = host.paths.resolve(path);
         let is_hidden =
-            self.grants.rules.decide(&real.path).is_some() && !self.is_shown(&real.path);
+            self.grants.rules.decide(&real.path).is_some_and(|rule| rule.access == Access::Hide);
         let is_refused = is_hidden
             || self.context.is_hidden_by_user(path)
             || taint.untrusted_link(&real).is_some();
@@ -157,7 +161,11 @@ impl<'a> Needs<'a> {
             return None;
         }
         let was_shown = self.is_shown(&real);
-        let Some(files) = files_below(&real) else { return (!was_shown).then(|| path.into()) };
+        let is_hook = |file: &PathBuf| {
+            file.file_name().is_some_and(|name| matches_any(HOOK_NAMES, name.as_encoded_bytes()))
+        };
+        let files = files_below(&real).filter(|files| !is_tainted || files.iter().any(is_hook));
+        let Some(files) = files else { return (!was_shown).then(|| path.into()) };
         self.grants.offer(context, &FileRule::new(Access::Read, path, source));
         let mut lacking = (!self.is_shown(&real)).then(|| path.to_owned());
         for file in files {
@@ -236,7 +244,10 @@ impl<'a> Needs<'a> {
 fn files_below(top: &Path) -> Option<Vec<PathBuf>> {
     let (mut files, mut pending) = (Vec::new(), vec![top.to_owned()]);
     for _ in 0..MAX_ENTRIES {
-        let Some(path) = pending.pop() else { return Some(files) };
+        let Some(path) = pending.pop() else {
+            files.sort();
+            return Some(files);
+        };
         if path.symlink_metadata().is_ok_and(|it| it.is_dir()) && !path.ends_with(".git") {
             pending.extend(paths_in(&path).take(MAX_ENTRIES));
         } else {
@@ -246,12 +257,31 @@ fn files_below(top: &Path) -> Option<Vec<PathBuf>> {
     None
 }
 
+/// Whether a line of a script gives a secret's name a literal value.
+fn assigns_secret(line: &str) -> bool {
+    let Some((name, value)) = line.trim().trim_start_matches("export ").split_once('=') else {
+        return false;
+    };
+    let (name, value) = (name.trim(), value.trim().trim_matches(['"', '\'']));
+    let is_made_of = |text: &str, others: &str| {
+        text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+    };
+    is_made_of(name, "_")
+        && is_secret_name(name.as_bytes())
+        && value.len() >= 8
+        && !value.starts_with('/')
+        && is_made_of(
+            value,
+            if value.contains(|c: char| c.is_ascii_digit()) { "_-+/=." } else { "-" },
+        )
+}
+
 /// Whether a text holds a token, a password in an address, or a private key. A hook that searches
 /// for private keys names their header too, but not at the start of a line.
 fn has_secret(content: &[u8]) -> bool {
     let is_secret = |line: &[u8]| {
         let names_header = line.windows(11).skip(1).any(|part| part == b"-----BEGIN ");
-        !names_header && redact(line) != line
+        (!names_header && redact(line) != line) || assigns_secret(&String::from_utf8_lossy(line))
     };
     !content.contains(&0) && content.split(|&byte| byte == b'\n').any(is_secret)
 }
