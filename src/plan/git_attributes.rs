@@ -51,7 +51,11 @@ pub(super) fn outrank(
     let sources =
         dirs.into_iter().map(|dir| (dir, repository.top.join(dir).join(".gitattributes")));
     let mut sources = sources.chain([(Path::new(""), own.clone())]);
-    if files.is_empty() || !sources.any(|(dir, source)| names_filter(&source, dir, files)) {
+    let competes = |(dir, source): (&Path, PathBuf)| {
+        let below = files.keys().filter_map(|file| file.strip_prefix(dir).ok());
+        read_real(&source, MAX_FILE).is_ok_and(|text| names_filter(&text, below))
+    };
+    if files.is_empty() || !sources.any(competes) {
         return;
     }
     let is_open =
@@ -76,10 +80,12 @@ pub(super) fn outrank(
     view.put(own, Node::Generated([&earlier, &b"\n"[..], attributes.as_bytes()].concat()));
 }
 
-/// Whether a file of attributes that applies in `dir` may give one of `files` a filter.
-fn names_filter(source: &Path, dir: &Path, files: &BTreeMap<PathBuf, Tracked>) -> bool {
-    let text = read_real(source, MAX_FILE).unwrap_or_default();
-    let text = String::from_utf8_lossy(&text);
+/// Whether these attributes may give one of `files` a filter.
+pub(super) fn names_filter<'a>(
+    attributes: &[u8],
+    files: impl IntoIterator<Item = &'a Path>,
+) -> bool {
+    let text = String::from_utf8_lossy(attributes);
     let mut builder = GitignoreBuilder::new(".");
     for line in text.lines().filter(|line| line.contains("filter") && !line.starts_with('#')) {
         let pattern = line.split_whitespace().next().unwrap_or_default();
@@ -88,6 +94,6 @@ fn names_filter(source: &Path, dir: &Path, files: &BTreeMap<PathBuf, Tracked>) -
             return true;
         }
     }
-    let mut below = files.keys().filter_map(|file| file.strip_prefix(dir).ok());
-    builder.build().map_or(true, |matcher| below.any(|it| matcher.matched(it, false).is_ignore()))
+    let mut files = files.into_iter();
+    builder.build().map_or(true, |matcher| files.any(|it| matcher.matched(it, false).is_ignore()))
 }

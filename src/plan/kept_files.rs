@@ -15,7 +15,7 @@ use crate::{
     host::git::config::Setting,
     jail::spec::view::{Node, View},
     policy::{
-        Backend,
+        Backend, dotenv,
         files::{Access, FileRule, FileRules},
         guard::TrackedFiles,
     },
@@ -30,9 +30,12 @@ use crate::{
     },
 };
 
-/// A file that the jail can write passes unchanged. During a conflict, stage 2 is our side.
-const FILTER: &str = "if test -w %f; then cat; else \
-    git cat-file blob :0:%f 2>/dev/null || git cat-file blob :2:%f 2>/dev/null || cat; fi";
+/// Prints a file's staged version. During a conflict, stage 2 is our side.
+const STAGED: &str = "git cat-file blob :0:%f 2>/dev/null || git cat-file blob :2:%f 2>/dev/null";
+/// Lets a file pass unchanged if the jail can write it, or git does not track it.
+const FILTER: &str = "agent-sandbox";
+/// Takes the place of a filter of the repository's, and so fails for such a file instead.
+const STRICT_FILTER: &str = "agent-sandbox-strict";
 /// Each costs init a file, and git a process.
 const MAX_STAND_INS: usize = 20_000;
 const MAX_HASHED: u64 = 16 << 20;
@@ -58,6 +61,7 @@ pub(super) fn keep(
     grants: &mut Grants,
     env_files: &[EnvFile],
     reader: &ObjectReader,
+    users_attributes: &[u8],
 ) -> Kept {
     let mut kept = Kept::default();
     if context.policy.backend.value != Backend::Namespaces {
@@ -77,9 +81,15 @@ pub(super) fn keep(
             }
         };
         add_stand_ins(view, grants, &repository, state.tracked());
-        let addition = addition(&repository, &paths, state.tracked());
-        git_attributes::outrank(view, grants, &repository, state.tracked(), &addition.attributes);
-        kept.additions.push(addition);
+        let patterns = patterns(&repository, &paths, state.tracked());
+        let strict = with_filter(&patterns, STRICT_FILTER);
+        git_attributes::outrank(view, grants, &repository, state.tracked(), &strict);
+        kept.additions.push(Addition {
+            git_dir: repository.git_dir,
+            attributes: for_later_masks(&paths, users_attributes) + &with_filter(&patterns, FILTER),
+            ignored: ignored(&paths),
+            settings: filter_settings(),
+        });
         kept.for_exit.push(state);
     }
     kept
@@ -173,33 +183,59 @@ fn stand_in(path: &Path, entry: &Tracked) -> Option<Node> {
     }
 }
 
-fn addition(
+/// The patterns of the files that git is to see as they are staged.
+fn patterns(
     repository: &Repository,
     paths: &BTreeMap<PathBuf, Kind>,
     tracked: &BTreeMap<PathBuf, Tracked>,
-) -> Addition {
-    let (mut attributes, mut ignored) = (String::new(), String::new());
-    for (path, kind) in paths {
-        let pattern = git_attributes::pattern(path);
+) -> Vec<String> {
+    let mut patterns = Vec::new();
+    for (path, kind) in paths.iter().filter(|(_, kind)| **kind != Kind::Maskable) {
         let below = tracked.range(path.clone()..).take_while(|(file, _)| file.starts_with(path));
-        let is_edited = |(file, entry): &(&PathBuf, &Tracked)| is_edited(repository, file, entry);
         // The user's edit to a protected file is real, and is committed as it would be outside.
-        let patterns = if *kind == Kind::Protected && below.clone().any(|it| is_edited(&it)) {
-            let unedited = below.filter(|it| !is_edited(it));
-            unedited.map(|(file, _)| git_attributes::pattern(file)).collect()
+        let (edited, unedited): (Vec<_>, Vec<_>) = below
+            .filter(|_| *kind == Kind::Protected)
+            .partition(|(file, entry)| is_edited(repository, file, entry));
+        if !edited.is_empty() {
+            patterns.extend(unedited.iter().map(|(file, _)| git_attributes::pattern(file)));
         } else if repository.top.join(path).is_dir() {
-            vec![format!("{pattern}/**")]
+            patterns.push(git_attributes::pattern(path) + "/**");
         } else {
-            vec![pattern.clone()]
-        };
-        attributes.extend(patterns.iter().map(|it| format!("{it} filter=agent-sandbox\n")));
-        // So that `git add -A` does not add the copy of a file that git does not track.
-        if matches!(kind, Kind::Hidden | Kind::Masked) {
-            ignored.extend([&pattern, "\n"]);
+            patterns.push(git_attributes::pattern(path));
         }
     }
-    let settings = vec![Setting::new("filter.agent-sandbox.clean", FILTER)];
-    Addition { git_dir: repository.git_dir.clone(), attributes, ignored, settings }
+    patterns
+}
+
+fn with_filter(patterns: &[impl AsRef<str>], filter: &str) -> String {
+    patterns.iter().map(|pattern| format!("{} filter={filter}\n", pattern.as_ref())).collect()
+}
+
+/// The attributes for `.env` files that a save during the run may mask. They must not displace a
+/// filter of the user's, which may be what encrypts those files.
+fn for_later_masks(paths: &BTreeMap<PathBuf, Kind>, users_attributes: &[u8]) -> String {
+    let env_files = paths.iter().filter(|(_, kind)| matches!(kind, Kind::Masked | Kind::Maskable));
+    let env_files = Vec::from_iter(env_files.map(|(path, _)| path.as_path()));
+    if env_files.is_empty() || git_attributes::names_filter(users_attributes, env_files) {
+        return String::new();
+    }
+    with_filter(dotenv::NAMES, FILTER)
+}
+
+/// Ignore rules, so that `git add -A` does not add the copy of a file that git does not track.
+fn ignored(paths: &BTreeMap<PathBuf, Kind>) -> String {
+    let copies = paths.iter().filter(|(_, kind)| matches!(kind, Kind::Hidden | Kind::Masked));
+    copies.map(|(path, _)| git_attributes::pattern(path) + "\n").collect()
+}
+
+fn filter_settings() -> Vec<Setting> {
+    let setting = |filter, key, value: &str| Setting::new(&format!("filter.{filter}.{key}"), value);
+    vec![
+        setting(FILTER, "clean", &format!("if test -w %f; then cat; else {STAGED} || cat; fi")),
+        setting(STRICT_FILTER, "clean", &format!("test ! -w %f && {{ {STAGED}; }}")),
+        setting(STRICT_FILTER, "smudge", "cat"),
+        setting(STRICT_FILTER, "required", "true"),
+    ]
 }
 
 /// A file that git failed to write in an earlier run is stale, and not edited.

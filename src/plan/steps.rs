@@ -102,8 +102,14 @@ impl PlanDraft {
             git_repository::make_private(context, &mut view, &grants, &guarded, can_mount);
         let reader = ObjectReader::new(host, policy, context.taint);
         let env_files = dotenv::mask_all(context, &mut view, &mut grants, &guarded.trees, &reader);
-        let Kept { additions, for_exit: kept_paths } =
-            kept_files::keep(context, &mut view, &mut grants, &env_files, &reader);
+        let Kept { additions, for_exit: kept_paths } = kept_files::keep(
+            context,
+            &mut view,
+            &mut grants,
+            &env_files,
+            &reader,
+            &user_git.attributes,
+        );
         let scan = &guarded.scan;
         let mut files = git::configure(context, &mut view, &mut grants, scan, user_git, &additions);
         hard_links::advise(context, &mut grants);

@@ -16,6 +16,7 @@ crate::cases![
     a_file_that_equals_its_commit_is_left_to_git,
     a_key_that_is_saved_during_the_run_is_masked,
     what_the_jail_saves_stays_its_own,
+    a_mask_returns_when_its_directory_is_replaced,
     directories_that_have_no_watch_are_named_and_searched: [Need::Callers(&[Caller::Ordinary])],
     no_commit_deletes_or_empties_a_hidden_file,
     no_commit_holds_a_mask,
@@ -184,6 +185,13 @@ fn what_the_jail_saves_stays_its_own(world: &mut World) {
     wait_for_mask(&mut jail, ".env", "DB_PASSWORD=");
 }
 
+fn a_mask_returns_when_its_directory_is_replaced(world: &mut World) {
+    world.write("project/a/b/.env", "API_KEY=hunter2\n");
+    let mut jail = shell(world);
+    as_owner(world, "cp -r a copy; rm -r a; mv copy a");
+    wait_for_mask(&mut jail, "a/b/.env", "API_KEY=");
+}
+
 fn directories_that_have_no_watch_are_named_and_searched(world: &mut World) {
     as_owner(world, "seq 4200 | xargs mkdir; mkdir -p z/z");
     let mut jail = shell(world);
@@ -241,9 +249,12 @@ fn a_filter_of_the_repository_gets_no_stand_in(world: &mut World) {
     as_owner(
         world,
         "git config filter.turn.clean rev; git config filter.turn.smudge rev; mkdir secrets
-         echo 'secrets/** filter=turn' >.gitattributes; echo hunter2 >secrets/a; git add -A; git commit -qm secrets",
+         echo 'secrets/** filter=turn' >.gitattributes; echo hunter2 >secrets/a
+         echo '*.env filter=turn' >>.gitattributes; echo A=1 >plain.env; git add -A; git commit -qm secrets",
     );
     assert_eq!(world.output("--hide secrets/", COMMIT_ALL), "sub/file");
+    let edit = "echo A=2 >plain.env; git add -A; git cat-file blob :plain.env";
+    assert_eq!(world.output("--hide secrets/", edit), "2=A");
 }
 
 fn no_commit_reverts_a_protected_file(world: &mut World) {

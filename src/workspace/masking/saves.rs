@@ -25,6 +25,8 @@ use crate::{
 const MAX_COVERS: usize = 1000;
 /// Bounds the memory that a jail can make us use.
 const MAX_SEEN_BYTES: usize = 16 << 20;
+/// From this many on, the files that are gone are forgotten.
+pub(super) const MAX_FILES: usize = 10_000;
 const MAX_NAMED: usize = 10;
 /// ext4, XFS and Btrfs count each page that a process dirties.
 const COUNTING_FILE_SYSTEMS: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
@@ -102,13 +104,11 @@ impl Saves {
         saves
     }
 
-    /// For a file that a search has found, and that need not have been saved.
-    pub fn check_if_changed(&mut self, path: &Path) {
+    /// Whether the file is new, or has changed since it was last judged.
+    pub fn has_changed(&self, path: &Path) -> bool {
         let stat = self.tree.dir().stat(path).ok();
         let version = stat.map(|stat| (stat.st_ino, stat.st_ctime, stat.st_ctime_nsec as i64));
-        if self.known.get(path).is_none_or(|known| known.version != version) {
-            self.check(path);
-        }
+        self.known.get(path).is_none_or(|known| known.version != version)
     }
 
     /// `path` is relative to the project.
@@ -118,6 +118,10 @@ impl Saves {
         let Some(stat) = stat.filter(|stat| stat.st_mode & libc::S_IFMT == libc::S_IFREG) else {
             return;
         };
+        if self.known.len() >= MAX_FILES && !self.known.contains_key(path) {
+            self.known.retain(|path, known| known.is_masked || self.tree.dir().stat(path).is_ok());
+            self.left.retain(|path| self.known.contains_key(path));
+        }
         let mut known = self.known.remove(path).unwrap_or_default();
         known.version = Some((stat.st_ino, stat.st_ctime, stat.st_ctime_nsec as i64));
         let mut save = Save {

@@ -13,6 +13,7 @@ use std::{
     },
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    thread::sleep,
     time::{Duration, Instant},
 };
 
@@ -23,7 +24,7 @@ use rustix::{
 
 use super::{
     env_files::EnvFile,
-    saves::{Cover, Report, Saves},
+    saves::{Cover, MAX_FILES, Report, Saves},
 };
 use crate::{
     policy::{dotenv, files::FileRules},
@@ -50,12 +51,14 @@ const SEARCH_REST: u32 = 20;
 const BUSY_INTERVAL: Duration = Duration::from_millis(250);
 const IDLE_INTERVAL: Duration = Duration::from_secs(8);
 
+const CATCH_UP_TIME: Duration = Duration::from_millis(500);
+
 pub struct MaskWatch {
     /// `None` if the user has no inotify instance left.
     inotify: Option<Arc<OwnedFd>>,
     state: Arc<Mutex<State>>,
     /// Closing it ends the thread.
-    _stop: PipeWriter,
+    stop: PipeWriter,
 }
 
 struct State {
@@ -65,6 +68,8 @@ struct State {
     watched: HashMap<i32, PathBuf>,
     /// The first directory that has no watch.
     unwatched: Option<PathBuf>,
+    /// The files that were saved, and are yet to be judged.
+    pending: BTreeSet<PathBuf>,
     needs_search: bool,
     has_searched: bool,
 }
@@ -85,6 +90,7 @@ impl MaskWatch {
             saves: Saves::new(tree.clone(), rules.clone(), files, init, cover),
             watched: HashMap::new(),
             unwatched: None,
+            pending: BTreeSet::new(),
             needs_search: true,
             has_searched: false,
         };
@@ -92,19 +98,28 @@ impl MaskWatch {
         let (state, (stopped, stop)) = (Arc::new(Mutex::new(state)), io::pipe()?);
         let (shared, tree) = (state.clone(), tree.clone());
         std::thread::Builder::new().spawn(move || keep_watch(&shared, tree, &stopped))?;
-        Ok(Self { inotify, state, _stop: stop })
+        Ok(Self { inotify, state, stop })
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.inotify.as_deref().map(AsFd::as_fd)
     }
 
-    /// Deals with the saves so far, as before a stopped command goes on.
+    /// Gives the thread a moment to deal with the saves so far, as before a stopped command goes on.
     pub fn catch_up(&self) {
-        lock(&self.state).read_events();
+        let has_events = |fd| wait_readable([fd], Some(Duration::ZERO)).is_ok_and(|[any]| any);
+        let is_idle = || {
+            let state = self.state.try_lock();
+            state.is_ok_and(|state| state.pending.is_empty() && !self.fd().is_some_and(has_events))
+        };
+        let deadline = Instant::now() + CATCH_UP_TIME;
+        while !is_idle() && Instant::now() < deadline {
+            sleep(Duration::from_millis(1));
+        }
     }
 
     pub fn finish(self) -> Report {
+        drop(self.stop);
         let state = lock(&self.state);
         let mut report = state.saves.report();
         report.notices.extend(state.unwatched.iter().filter(|_| state.has_searched).map(|dir| {
@@ -124,11 +139,13 @@ fn keep_watch(state: &Mutex<State>, mut tree: Tree, stopped: &PipeReader) {
     let (mut search_at, mut rest) = (Some(Instant::now() + SEARCH_DELAY), SEARCH_DELAY);
     let (mut count_at, mut interval) = (Instant::now() + BUSY_INTERVAL, BUSY_INTERVAL);
     loop {
-        let timeout = time_until(search_at.map_or(count_at, |at| at.min(count_at)));
+        let next = search_at.map_or(count_at, |at| at.min(count_at));
+        let timeout =
+            if lock(state).pending.is_empty() { time_until(next) } else { Duration::ZERO };
         if wait_readable([stopped.as_fd(), events], Some(timeout)).is_ok_and(|[stop, _]| stop) {
             return;
         }
-        lock(state).read_events();
+        lock(state).judge_next();
         if count_at <= Instant::now() {
             let is_busy = lock(state).saves.writes.is_busy();
             interval = if is_busy { BUSY_INTERVAL } else { IDLE_INTERVAL.min(interval * 2) };
@@ -157,7 +174,8 @@ fn search(state: &Mutex<State>, tree: &Tree) -> Tree {
         tree = tree.again();
     }
     let mut state = lock(state);
-    env_files(&tree).for_each(|path| state.saves.check_if_changed(path));
+    let changed = Vec::from_iter(env_files(&tree).filter(|path| state.saves.has_changed(path)));
+    state.pending.extend(changed.into_iter().map(PathBuf::from));
     state.has_searched = true;
     drop(state);
     tree
@@ -205,24 +223,32 @@ impl State {
         has_new
     }
 
+    /// One file at a time, so that no number of them delays the end of the run.
+    fn judge_next(&mut self) {
+        self.read_events();
+        if let Some(path) = self.pending.pop_first() {
+            self.saves.check(&path);
+        }
+    }
+
     fn read_events(&mut self) {
         let Some(inotify) = &self.inotify else { return };
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
-        let (mut events, mut saved) = (inotify::Reader::new(inotify, &mut buffer), BTreeSet::new());
+        let mut events = inotify::Reader::new(inotify, &mut buffer);
         // As many as the kernel queues, so that a jail cannot keep us here.
         for _ in 0..16_384 {
             let Ok(event) = events.next() else { break };
             let (kind, name) = (event.events(), event.file_name());
             let name = name.map(|name| OsStr::from_bytes(name.to_bytes()));
-            if kind.intersects(ReadFlags::ISDIR | ReadFlags::QUEUE_OVERFLOW) {
+            let is_full = self.pending.len() >= MAX_FILES;
+            if is_full || kind.intersects(ReadFlags::ISDIR | ReadFlags::QUEUE_OVERFLOW) {
                 self.needs_search = true;
             } else if let Some(name) = name.filter(|name| dotenv::is_named(name))
                 && !kind.contains(ReadFlags::CREATE)
                 && let Some(dir) = self.watched.get(&event.wd())
             {
-                saved.insert(dir.join(name));
+                self.pending.insert(dir.join(name));
             }
         }
-        saved.iter().for_each(|path| self.saves.check(path));
     }
 }
