@@ -23,6 +23,7 @@ crate::cases![
     a_filter_of_the_repository_gets_no_stand_in: [Need::Callers(&[Caller::Ordinary])],
     no_commit_reverts_a_protected_file,
     a_pull_that_a_rule_blocks_is_explained,
+    a_commit_that_deletes_what_a_checkout_could_not_add_is_named,
 ];
 
 const MARKER: &str = "secret-hidden-by-agent-sandbox";
@@ -285,4 +286,18 @@ fn a_pull_that_a_rule_blocks_is_explained(world: &mut World) {
     let mend = "git stash -qu && git pull -q; git status --porcelain; cat Makefile new";
     assert_eq!(as_owner(world, mend), "2\n2");
     assert_eq!(world.inside(options, "git pull -q origin main").run().stderr, "");
+}
+
+fn a_commit_that_deletes_what_a_checkout_could_not_add_is_named(world: &mut World) {
+    clone(world);
+    as_owner(
+        world,
+        "mkdir secrets; echo 1 >secrets/old; git add -A; git commit -qm old; git switch -qc theirs
+         echo 2 >secrets/new; git add -A; git commit -qm new; git switch -q main",
+    );
+    let work = "git switch -q theirs || true; echo 2 >sub/file; git commit -qam mine";
+    let said = world.inside("--hide secrets/", work).run().stderr;
+    assert_mentions(&said, &["DELETES /mnt/project/secrets/new"]);
+    as_owner(world, said.rsplit('`').nth(1).unwrap());
+    assert_eq!(as_owner(world, "git status --porcelain; git show HEAD:secrets/new"), "2");
 }

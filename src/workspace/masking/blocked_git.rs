@@ -4,17 +4,19 @@ use std::{
     collections::{BTreeMap, HashSet, VecDeque},
     io,
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 use crate::{
     sys::read::read_real,
     text::{escaped, quoted},
-    workspace::objects::{ObjectId, ObjectReader, Objects, Repository, Tracked},
+    workspace::objects::{ObjectId, ObjectReader, Objects, Repository, Tips, Tracked},
 };
 
 const MAX_NAMED: usize = 10;
+const MAX_MISSING: usize = 10_000;
 const MAX_FILE: u64 = 64 << 20;
-/// How far back the fetched commit is looked for.
+/// How far back the history is read.
 const MAX_COMMITS: usize = 500;
 
 /// The paths of one work tree that a jail cannot write, and the repository's state at the start.
@@ -25,6 +27,9 @@ pub struct KeptPaths {
     tracked: BTreeMap<PathBuf, Tracked>,
     /// Those of `index` and `FETCH_HEAD`.
     stamps: [Option<(u64, i64, i64)>; 2],
+    head: Tips,
+    /// In seconds since 1970, as a commit has its time.
+    started: i64,
     reader: ObjectReader,
 }
 
@@ -35,7 +40,9 @@ impl KeptPaths {
         reader: ObjectReader,
     ) -> io::Result<Self> {
         let (stamps, tracked) = (stamps(&repository), tracked(&repository, &paths)?);
-        Ok(Self { repository, paths, tracked, stamps, reader })
+        let (head, started) = (repository.head(), UNIX_EPOCH.elapsed().unwrap_or_default());
+        let started = started.as_secs() as i64;
+        Ok(Self { repository, paths, tracked, stamps, head, started, reader })
     }
 
     /// The index's entries at and below the paths, as they were at the start.
@@ -48,6 +55,7 @@ impl KeptPaths {
         let now = stamps(&self.repository);
         let [is_staged, has_fetched] = [0, 1].map(|at| now[at] != self.stamps[at]);
         let mut messages = if is_staged { self.stale_files() } else { Vec::new() };
+        messages.extend(self.deletions().unwrap_or_default());
         if has_fetched && let Ok(Some(path)) = self.blocks_pull() {
             messages.push(format!(
                 "the fetched commit changes {}, which the jail cannot write, so a pull inside stops halfway\n\
@@ -88,6 +96,41 @@ impl KeptPaths {
             )
         });
         unwritten.chain(dropped).collect()
+    }
+
+    /// The files that a checkout could not add to a directory, and a commit of this run then deleted.
+    fn deletions(&self) -> io::Result<Vec<String>> {
+        let top = &self.repository.top;
+        let dirs = Vec::from_iter(self.paths.iter().filter(|path| top.join(path).is_dir()));
+        let (head, mut messages) = (self.repository.head(), Vec::new());
+        let Some(&tip) = head.0.first().filter(|_| head != self.head && !dirs.is_empty()) else {
+            return Ok(messages);
+        };
+        let mut objects = self.reader.open(&self.repository)?;
+        let mut id = tip;
+        for _ in 0..MAX_COMMITS {
+            let commit = objects.commit(id)?.filter(|commit| commit.time >= self.started);
+            let Some(parent) = commit.and_then(|it| it.parents.first().copied()) else { break };
+            let mut deleted = Vec::new();
+            for dir in &dirs {
+                let before = id_at(&mut objects, parent, dir)?;
+                let after = id_at(&mut objects, id, dir)?;
+                deleted.extend(missing_files(&mut objects, dir, before, after));
+            }
+            // One that git had written before the run was deleted on purpose, or is still there.
+            deleted.retain(|path| self.tracked.get(path).is_none_or(|it| it.modified == (0, 0)));
+            for path in deleted.iter().take(MAX_NAMED - messages.len()) {
+                if id_at(&mut objects, tip, path)?.is_none() {
+                    messages.push(format!(
+                        "commit {id} DELETES {0}, which git could not write in the jail\n\
+                         undo that outside with `git checkout {parent} -- {0} && git commit -m Restore {0}`",
+                        quoted(&top.join(path))
+                    ));
+                }
+            }
+            id = parent;
+        }
+        Ok(messages)
     }
 
     /// A path that differs in the fetched commit, if a merge of that began and `HEAD` stayed.
@@ -133,6 +176,32 @@ fn id_at(objects: &mut Objects, commit: ObjectId, path: &Path) -> io::Result<Opt
         (id, is_tree) = (entry.id, entry.is_tree());
     }
     Ok(Some(id))
+}
+
+/// The files that the tree `before` has, and `after` lacks. Both stand for the directory `dir`.
+fn missing_files(
+    objects: &mut Objects,
+    dir: &Path,
+    before: Option<ObjectId>,
+    after: Option<ObjectId>,
+) -> Vec<PathBuf> {
+    let (mut pending, mut missing) = (vec![(dir.to_owned(), before, after)], Vec::new());
+    while let Some((dir, before, after)) = pending.pop().filter(|_| missing.len() < MAX_MISSING) {
+        let Some(before) = before.filter(|before| Some(*before) != after) else { continue };
+        // A submodule's id is no tree, and has no files here.
+        let mut entries = |id| objects.tree(id).unwrap_or_default();
+        let kept = after.map(&mut entries).unwrap_or_default();
+        let kept = BTreeMap::from_iter(kept.into_iter().map(|entry| (entry.name, entry.id)));
+        for entry in entries(before) {
+            let (path, now) = (dir.join(&entry.name), kept.get(&entry.name).copied());
+            if entry.is_tree() {
+                pending.push((path, Some(entry.id), now));
+            } else if now.is_none() {
+                missing.push(path);
+            }
+        }
+    }
+    missing
 }
 
 fn descends(objects: &mut Objects, from: ObjectId, ancestor: ObjectId) -> io::Result<bool> {
