@@ -17,4 +17,3 @@ mod tests;
 
 pub use ignore_rules::NewRules;
 pub use search::{Request, Tree};
-pub use walk::Found;
