@@ -7,7 +7,7 @@ use super::{
 use crate::{
     jail::spec::view::Node,
     network::lost_ports,
-    policy::{environment::Verdict, network::Mode},
+    policy::{environment::Verdict, guard::TrackedFiles, network::Mode},
     secrets::disclosure,
     text::{escaped, quoted},
 };
@@ -114,7 +114,10 @@ impl Explainer<'_> {
             let subject = format!("{} (missing; moved aside if it appears)", escaped(&rule.path));
             Rule::new("protect", subject, &rule.source)
         });
-        nodes.chain(hiding).chain(patterns).chain(missing).collect()
+        let tracked = &policy.guard_tracked;
+        let strict = (tracked.value == TrackedFiles::ReadOnly)
+            .then(|| Rule::new("protect", "the guarded files that git tracks", &tracked.source));
+        nodes.chain(hiding).chain(patterns).chain(missing).chain(strict).collect()
     }
 
     fn network(&self) -> Vec<Rule> {

@@ -103,7 +103,14 @@ impl Explainer<'_> {
                     .unless_tied(is_own)
             }
             Node::Host { access, .. } if !is_hidden || mount == path => {
-                let effect = if *access == Access::Write { "writable" } else { access.word() };
+                let judged = &plan.guarded.work_files.judged;
+                let effect = match access {
+                    Access::Write if on_host.ancestors().any(|above| judged.contains(above)) => {
+                        "writable, and judged by the guard at exit"
+                    }
+                    Access::Write => "writable",
+                    _ => access.word(),
+                };
                 Verdict::new(true, by(effect, "a grant")).changed_by(
                     None,
                     "hide",

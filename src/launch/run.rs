@@ -40,7 +40,8 @@ pub fn run(
 
     let host = &host;
     let taint = &Taint::new(host, policy, &project.path);
-    supervisor::before_planning(host, policy, project, taint)?;
+    let (owner, is_job) = (namespaces.identity.outside, request.job_dir.is_some());
+    let presence = &supervisor::before_planning(host, policy, project, taint, owner, is_job)?;
     let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
     let id = &request.id.clone().map_or_else(records::new_id, Ok)?;
     let is_preview = false;
@@ -54,6 +55,7 @@ pub fn run(
         policy,
         plan: &plan,
         taint,
+        presence,
         broker: broker.into(),
         id,
         command: request.command,

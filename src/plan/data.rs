@@ -134,6 +134,7 @@ impl Plan {
             workspace: &self.workspace,
             state_dir: &self.state_dir,
             storage: &self.storage,
+            owner: self.identity.outside,
             works_for: self.identity.works_for(),
             mounted: self.view.covers().map(|(.., on_host)| on_host).collect(),
             fixed: fixed.map(|(.., on_host)| on_host).collect(),

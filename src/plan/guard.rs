@@ -1,4 +1,4 @@
-//! The guard's part in a plan: it makes the files that would run outside read-only.
+//! The guard's part in a plan: it decides which of the files that would run outside are read-only.
 
 use std::path::{Path, PathBuf};
 
@@ -14,13 +14,18 @@ use crate::{
     },
     sys::read::read_real,
     text::{escaped, quoted},
-    workspace::guard::{git_index::Indexes, inputs::GuardedFiles, scan::Scope},
+    workspace::guard::{
+        deeper, git_index::Indexes, inputs::GuardedFiles, place::Place,
+        redirects::removable_pointers, scan::Scope, start::OtherRuns, tracked::WorkFiles,
+    },
+    workspace::tree::Tree,
 };
 
 pub(super) fn guard(
     context: &Context,
     grants: &mut Grants,
-    hooks_path: Option<PathBuf>,
+    trees: &[Tree],
+    hooks_paths: Vec<PathBuf>,
 ) -> GuardedFiles {
     let host = context.host;
     let writable = || {
@@ -35,15 +40,28 @@ pub(super) fn guard(
         host.paths.entry(path).is_ok_and(|entry| entry.kind == FileType::Directory)
     };
     let scope =
-        Scope { roots: writable().filter(is_dir).collect(), hooks_path, home: host.home.clone() };
-    let exempt =
+        Scope { roots: writable().filter(is_dir).collect(), hooks_paths, home: host.home.clone() };
+    let exempt: Vec<_> =
         writable().filter(|path| path.parent().is_some_and(|parent| scope.holds(parent))).collect();
     let mut indexes = Indexes::default();
-    let scan =
-        scope.scan(&host.paths, &|_| true, &mut |git_dir, top| indexes.nested(git_dir, top, &[]));
-    let exposed = scan.found.iter().filter(|found| found.is_exposed).map(|found| &found.path);
+    let scan = scope.scan(&host.paths, &deeper::entries(trees), &|_| true, &mut |dir, top| {
+        indexes.nested(dir, top, &[])
+    });
+
+    let (state_dir, roots) = (&context.taint.state_dir, scope.root_list());
+    let others = OtherRuns::read(state_dir, context.storage, &context.workspace.source);
+    let mode = &context.policy.guard_tracked;
+    let work_files =
+        WorkFiles::sort(&scan, &roots, &exempt, mode.value, &|path| others.earlier(path));
+    let places =
+        Vec::from_iter(scan.work_trees.union(&scope.roots).map(|it| Place::at(it, &roots)));
+    grants.warnings.extend(others.reminders(state_dir, &places));
+
+    let pointers = removable_pointers(&scope, &scan);
+    let of_git = scan.found.iter().filter(|it| it.is_exposed && !scan.is_in_work_tree(it));
+    let of_git = of_git.filter(|found| !pointers.contains_key(&found.path));
     let source = Source::built_in("the guard, as it runs outside");
-    for path in exposed {
+    for path in of_git.map(|found| &found.path).chain(&work_files.read_only) {
         grants.rules.add(FileRule::new(Access::Protect, path, source.clone()));
     }
     // Drain the list, so that the exit check does not blame the jail for these files.
@@ -53,7 +71,16 @@ pub(super) fn guard(
             escaped(&file)
         ));
     }
-    GuardedFiles { scope, scan, indexes, exempt, ..GuardedFiles::default() }
+    GuardedFiles {
+        scope,
+        scan,
+        indexes,
+        work_files,
+        pointers,
+        places,
+        exempt,
+        ..GuardedFiles::default()
+    }
 }
 
 /// Refuses to go on where a directory's mode may have hidden something that needs a mask or a rule.

@@ -92,7 +92,7 @@ impl PlanDraft {
         let user_git = UserGit::carry_over(context, &mut grants, &git_dir);
 
         // Nothing more is granted from here on, so the searches see every writable tree.
-        let guarded = restrict(context, &mut grants, user_git.hooks_paths().last().cloned())?;
+        let guarded = restrict(context, &mut grants, user_git.hooks_paths().into())?;
 
         // The rules are complete, so a hidden file gets neither a mask nor a copy.
         guard::keep_work_trees(context, &mut view, &guarded);
@@ -179,12 +179,12 @@ fn system_view(
 fn restrict(
     context: &Context,
     grants: &mut Grants,
-    hooks_path: Option<PathBuf>,
+    hooks_paths: Vec<PathBuf>,
 ) -> Result<GuardedFiles, PlanError> {
     let aliases = grants.aliases()?;
     let followed = pattern_rules::add_matches(context, grants, &aliases)?;
     let trees = trees::search(context, grants, &names::first_parts());
-    let guarded = guard::guard(context, grants, hooks_path);
+    let guarded = guard::guard(context, grants, &trees, hooks_paths);
     // After both, so that what they found is restricted under its other names too.
     grants.restrict_aliases(context, &aliases);
     let (restrictions, missing) =

@@ -87,11 +87,30 @@ pub struct Refused {
     pub quiet: bool,
 }
 
-/// A file appeared that would act outside.
+/// A file appeared or changed that would act outside.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct GuardEvent {
     pub path: String,
     pub moved_to: Option<String>,
+    /// A record of release 0.1.0 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<GuardOutcome>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GuardOutcome {
+    /// It was moved aside, and any earlier version is back.
+    Held,
+    /// It stays, and is named until the user accepts it.
+    Unreviewed,
+    /// A later run decides.
+    Left,
+    /// It could not be moved.
+    Failed,
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -17,23 +17,28 @@ use crate::{
     text::say,
 };
 
-/// False unless somebody types yes. A signal counts as no.
-pub fn confirms(question: &str) -> bool {
-    confirms_by(question, None)
+/// Whether stderr is a terminal, and we are in its foreground.
+pub fn has_terminal() -> bool {
+    foreground_terminal().is_some()
 }
 
-/// The same, with no answer by `deadline` counting as no.
-pub fn confirms_by(question: &str, deadline: Option<Instant>) -> bool {
+fn foreground_terminal() -> Option<File> {
+    let terminal = io::stderr().is_terminal().then(|| File::open("/dev/tty"))?.ok()?;
+    (termios::tcgetpgrp(&terminal) == Ok(rustix::process::getpgrp())).then_some(terminal)
+}
+
+/// False unless somebody types yes. A signal counts as no.
+pub fn confirms(question: &str) -> bool {
+    answer_by(question, None) == Some(true)
+}
+
+/// `None` unless somebody types yes or no before `deadline`.
+pub fn answer_by(question: &str, deadline: Option<Instant>) -> Option<bool> {
     if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-        return false;
+        return None;
     }
-    let answer = || -> io::Result<bool> {
-        let mut terminal = File::open("/dev/tty")?;
-        if !io::stderr().is_terminal()
-            || termios::tcgetpgrp(&terminal)? != rustix::process::getpgrp()
-        {
-            return Ok(false);
-        }
+    let mut terminal = foreground_terminal()?;
+    let mut answer = || -> io::Result<Option<bool>> {
         // The jail can make the terminal send a reply to an escape sequence, which must not count as an answer.
         termios::tcflush(&terminal, termios::QueueSelector::IFlush)?;
         say(question);
@@ -41,17 +46,21 @@ pub fn confirms_by(question: &str, deadline: Option<Instant>) -> bool {
         loop {
             let fds = [terminal.as_fd(), signals.as_fd()];
             if wait_readable(fds, deadline.map(time_until))? == [false; 2] {
-                return Ok(false);
+                return Ok(None);
             }
             match signals.next().map(|received| received.signal) {
                 Some(libc::SIGCHLD | libc::SIGWINCH | libc::SIGCONT) => {}
-                Some(_) => return Ok(false),
+                Some(_) => return Ok(None),
                 None => break,
             }
         }
         let mut line = [0; 256];
         let length = terminal.read(&mut line)?;
-        Ok(matches!(&line[..length].trim_ascii().to_ascii_lowercase()[..], b"y" | b"yes"))
+        Ok(match &line[..length].trim_ascii().to_ascii_lowercase()[..] {
+            b"y" | b"yes" => Some(true),
+            b"n" | b"no" => Some(false),
+            _ => None,
+        })
     };
-    answer().unwrap_or(false)
+    answer().ok().flatten()
 }

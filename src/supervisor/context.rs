@@ -8,6 +8,7 @@ use crate::{
     plan::Plan,
     policy::Policy,
     secrets::Broker,
+    workspace::guard::presence::Presence,
 };
 
 /// How much is said beside errors.
@@ -26,6 +27,8 @@ pub struct Run<'a> {
     pub policy: &'a Policy,
     pub plan: &'a Plan,
     pub taint: &'a Taint<'a>,
+    /// Marks the run as live in its project.
+    pub presence: &'a Presence,
     pub id: &'a str,
     pub command: &'a [OsString],
     pub keep_fds: &'a [RawFd],

@@ -33,10 +33,10 @@ pub struct FinalOutput {
 }
 
 impl FinalOutput {
-    /// Runs `ask` with the messages so far on the screen. False if the terminal has stalled.
-    pub fn ask(&self, ask: impl FnOnce() -> bool) -> bool {
+    /// Runs `ask` with the messages so far on the screen. The default if the terminal has stalled.
+    pub fn ask<T: Default>(&self, ask: impl FnOnce() -> T) -> T {
         if self.unshown.is_some() {
-            return false;
+            return T::default();
         }
         io::stderr().write_all(&take_deferred()).ok();
         let answer = ask();

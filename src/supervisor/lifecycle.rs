@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    confirm::confirms_by,
+    confirm::{answer_by, has_terminal},
     context::Run,
     control,
     event_loop::{EventLoop, Services},
@@ -39,7 +39,8 @@ use crate::{
     sys::{dir::Dir, signals::Inherited},
     text::{defer_messages, escaped, say},
     workspace::{
-        guard::Guard,
+        guard::{Ask, Exit, Guard},
+        objects::ObjectReader,
         private_git::{PrivateGit, addresses::Places, store::Stores},
         tree::Tree,
     },
@@ -94,10 +95,11 @@ impl Run<'_> {
             let is_writable = |dir: &Path| self.taint.writable_root(dir).is_some();
             let mut private_git = self.start_private_git(&state, &is_writable)?;
             let start_time = SystemTime::now();
-            let mut guard = Guard::start(self.plan.guard_inputs(), &state, &record, self.id);
+            let (inputs, is_job) = (self.plan.guard_inputs(), self.job_dir.is_some());
+            let mut guard = Guard::start(inputs, &state, &record, self.id, is_job);
             let time_limit =
                 self.plan.limits.timeout.and_then(|time| Instant::now().checked_add(time));
-            let is_attended = io::stdin().is_terminal();
+            let is_attended = !is_job && io::stdin().is_terminal();
             let requests = RequestServer::new(self, &record, control);
             let outcome = self.run_command(
                 started,
@@ -107,15 +109,15 @@ impl Run<'_> {
                 &mut remains,
             );
             private_git.adopt_new_hooks();
-            guard.finish(self.policy, |paths| {
-                is_attended
-                    && remains
-                        .output
-                        .ask(|| confirms_by(&summary::guard_question(paths), time_limit))
+            let ask: Ask = &|question| remains.output.ask(|| answer_by(question, time_limit));
+            guard.finish(Exit {
+                policy: self.policy,
+                reader: &ObjectReader::new(self.host, self.policy, self.taint),
+                presence: self.presence,
+                ask: (is_attended && has_terminal() && remains.output.unshown.is_none())
+                    .then_some(ask),
             });
-            private_git.finish(&mut |question| {
-                is_attended && remains.output.ask(|| confirms_by(question, time_limit))
-            });
+            private_git.finish(&mut |question| is_attended && ask(question) == Some(true));
             summary::left_in_home(self, &state, start_time);
             outcome
         });

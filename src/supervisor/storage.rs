@@ -2,14 +2,17 @@
 
 use std::{
     fs::{self, File, Permissions},
-    io,
+    io::{self, IsTerminal},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use rustix::fs::FileType;
 
-use super::context::Run;
+use super::{
+    confirm::{answer_by, has_terminal},
+    context::Run,
+};
 use crate::{
     agents::{import::Seeding, settings_sync},
     config::profiles::BuiltIn,
@@ -22,9 +25,12 @@ use crate::{
     plan::{Plan, storage_for},
     policy::{Policy, files::Access, source::Source},
     state::{LAYOUT, mount_points, scratch::Scratch},
-    sys::dir::Dir,
+    sys::dir::{Dir, Owner},
     text::escaped,
-    workspace::guard::finish_killed_runs,
+    workspace::{
+        guard::{Ask, presence::Presence, start::Arrival},
+        objects::ObjectReader,
+    },
 };
 
 /// Makes the changes to the host that the plan must already see.
@@ -33,9 +39,22 @@ pub fn before_planning(
     policy: &Policy,
     project: &Project,
     taint: &Taint,
-) -> Result<(), StepError> {
-    finish_killed_runs(&policy.state_dir, &storage_for(host, policy, project));
-    create_own_dirs(host, policy, taint)
+    owner: Owner,
+    is_job: bool,
+) -> Result<Presence, StepError> {
+    create_own_dirs(host, policy, taint)?;
+    let is_attended = !is_job && io::stdin().is_terminal() && has_terminal();
+    let ask: Ask = &|question| answer_by(question, None);
+    let arrival = Arrival {
+        state_dir: &taint.state_dir,
+        storage: &storage_for(host, policy, project),
+        project: &project.path,
+        reader: &ObjectReader::new(host, policy, taint),
+        ask: is_attended.then_some(ask),
+        is_job,
+        owner,
+    };
+    Ok(arrival.enter())
 }
 
 /// Creates our own directories where a jail could otherwise create them, because a mount can

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeSet,
     io::{self, IsTerminal},
-    path::PathBuf,
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -76,13 +75,6 @@ pub fn at_end(run: &Run, log: &EventLog) {
     if run.policy.network.learn && run.plan.network == Mode::Allowlist {
         say(log.learned_rules());
     }
-}
-
-pub fn guard_question(paths: &[PathBuf]) -> String {
-    let lines: String = paths.iter().map(|path| format!("\n{}", escaped(path))).collect();
-    format!(
-        "these appeared during the run, and are protected or would act outside the jail:{lines}\nkeep them? Otherwise they are moved aside. [y/N]"
-    )
 }
 
 /// Names the ordinary files that the run left in the home, as they are not in the real one.

@@ -31,13 +31,14 @@ use crate::{
         helper::{Helper, end_with},
         signals,
     },
-    workspace::guard::{Guard, watch::Watcher},
+    workspace::guard::{Guard, git_index::change_stamp, watch::Watcher},
 };
 
 #[derive(Deserialize, Serialize)]
 struct WatcherConfig {
     watched: Vec<OsString>,
-    redirects: Vec<OsString>,
+    /// Each with the change stamp of what may stay there.
+    redirects: Vec<(OsString, Option<OsString>)>,
     time_left: Option<Duration>,
     has_control_socket: bool,
 }
@@ -56,7 +57,7 @@ pub(super) fn spawn(
 ) -> io::Result<Helper> {
     let config = WatcherConfig {
         watched: guard.watched().into_iter().map(Into::into).collect(),
-        redirects: guard.redirects().map(Into::into).collect(),
+        redirects: guard.redirect_stamps(),
         time_left: deadline.map(time_until),
         has_control_socket: control.is_some(),
     };
@@ -107,7 +108,10 @@ fn watch() -> io::Result<()> {
         }
         if watcher.step(events.contains(&Event::Project)) {
             init.send_now(&ToInit::Restore)?;
-            if redirects.iter().any(|path| Path::new(path).symlink_metadata().is_ok()) {
+            let has_changed = |(path, stamp): &(OsString, Option<OsString>)| {
+                change_stamp(Path::new(path)).is_some_and(|now| Some(now) != *stamp)
+            };
+            if redirects.iter().any(has_changed) {
                 return Ok(());
             }
         }

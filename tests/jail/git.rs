@@ -159,6 +159,7 @@ fn repositories_made_inside_behave_as_usual(world: &mut World) {
 }
 
 fn a_checkout_that_changes_a_guarded_file_says_how_to_finish(world: &mut World) {
+    world.config("guard.tracked = 'read-only'");
     clone(world);
     as_owner(
         world,

@@ -143,6 +143,8 @@ const TRAPS: &[(&str, &str)] = &[
     ("git submodule -q add /mnt/remote part", "arm .git/modules/part/config"),
     ("git submodule -q add /mnt/remote part; git commit -qm x; git submodule -q deinit part",
      "git -C part init -q; git -C part commit -q --allow-empty -m x; arm part/.git/config"),
+    ("git submodule -q add /mnt/remote part", "cp -r .git/modules/part .git/other; git config -f .git/other/config core.worktree ../../part
+      arm .git/other/config; echo 'gitdir: ../.git/other' >part/.git"),
     ("rm -rf .git", "git init -q; arm .git/config"),
     ("rm -rf .git", "git init -q; hook .git/hooks"),
 ];
@@ -417,7 +419,8 @@ fn guarded_links_and_their_targets_cannot_be_changed(world: &mut World) {
     world.probes("", &[("write .envrc", "EROFS")]);
     assert!(world.exists("project/.envrc"));
     world.output("", "echo trap >own; ln -sf own .envrc; ln -s /mnt/elsewhere .vscode");
-    assert!(!world.exists("project/.envrc") && !world.exists("project/.vscode"));
+    assert_eq!(as_owner(world, "readlink .envrc"), "shared/envrc");
+    assert!(world.exists("project/own") && !world.exists("project/.vscode"));
     assert!(world.exists("elsewhere/tasks.json"));
 }
 
@@ -441,7 +444,10 @@ fn secrets_in_env_files_are_masked(world: &mut World) {
     world.write("project/.env", "PORT=80\nAPI_KEY=hunter2\n");
     world.write("project/sub/.env.local", "DB=pg://me:hunter2@db/\n");
     world.write("project/.env.test", "PORT=81\n");
-    as_owner(world, "git add .env; git commit -qm env");
+    as_owner(
+        world,
+        "mv .env real; echo API_KEY= >.env; git add .env; git commit -qm env; mv real .env",
+    );
     let outcome = world
         .inside("", "cat .env sub/.env.local; echo >>.env.test; git add .env; git diff --cached")
         .run();

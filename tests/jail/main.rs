@@ -15,6 +15,7 @@ mod git;
 mod git_settings;
 mod grants;
 mod guard;
+mod guard_content;
 mod harness;
 mod homes;
 mod identity;
@@ -52,6 +53,7 @@ fn main() -> std::process::ExitCode {
             git_settings::CASES,
             grants::CASES,
             guard::CASES,
+            guard_content::CASES,
             harness::CASES,
             homes::CASES,
             identity::CASES,

@@ -20,6 +20,7 @@ crate::cases![
     a_moved_file_is_still_where_its_record_says: [OWNER],
     a_killed_runs_check_is_made: [OWNER],
     an_installed_kernel_is_listed_started_and_removed: [OWNER],
+    a_job_leaves_guarded_files_to_a_run_on_a_terminal: [USER],
     a_queued_job_runs_under_its_policy: [USER],
     a_step_runs_under_its_policy: [USER],
     a_payload_that_is_not_understood_is_refused: [USER],
@@ -203,6 +204,26 @@ fn a_queued_job_runs_under_its_policy(world: &mut World) {
     world.write("project/work", WORK);
     start_job(world, JOB).success();
     assert_eq!(world.read("project/out").trim_end(), WORK_SHOWS);
+}
+
+fn a_job_leaves_guarded_files_to_a_run_on_a_terminal(world: &mut World) {
+    restore(world);
+    world.config("");
+    world.output("", "true");
+    world.write("project/work", "echo from-the-job >.mcp.json");
+    let outcome = start_job(world, JOB);
+    let log = outcome.stderr + &world.read("project/out");
+    assert_mentions(&log, &[".mcp.json appeared during a job"]);
+    assert_mentions(&world.launch("true").run().stderr, &[".mcp.json appeared during a job"]);
+    assert!(world.exists("project/.mcp.json"));
+
+    let mut terminal = crate::common::Terminal::open(world);
+    terminal.enter("cd /mnt/project; HOME=/mnt/home agent-sandbox true");
+    terminal.expect("+from-the-job");
+    terminal.expect("[y/N]");
+    terminal.press("\r");
+    terminal.prompt();
+    assert!(!world.exists("project/.mcp.json"));
 }
 
 fn a_step_runs_under_its_policy(world: &mut World) {

@@ -409,7 +409,8 @@ def test_each_job_runs_the_guards_check_and_calls_are_recorded(user):
     ] == [True, False]
     user.native(f"scontrol release {job}")
     user.await_end(job)
-    assert not (user.project / ".envrc").exists() and "moved aside" in user.read("out")
+    assert (user.project / ".envrc").exists()
+    assert ".envrc appeared during a job" in user.read("out")
 
 
 def test_slurm_is_off_without_a_network(user):

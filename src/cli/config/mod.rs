@@ -1,5 +1,6 @@
 //! `config`: the configuration files.
 
+mod accept;
 mod allow;
 mod import;
 mod init;
@@ -40,6 +41,8 @@ pub enum Config {
         #[arg(long)]
         revoke: bool,
     },
+    /// Show the guarded files that a jailed run has changed, and accept them
+    Accept(accept::Accept),
     /// Save a host or a path in your configuration, and open the host for running jails
     Allow(allow::Allow),
     /// Convert the settings of another sandbox
@@ -55,6 +58,7 @@ impl Config {
             Self::Init { yes } => init(&host, *yes)?,
             Self::Validate { files } => validate(&host, files)?,
             Self::Trust { yes, revoke } => return trust(&host, *yes, *revoke),
+            Self::Accept(accept) => return accept.run(&host),
             Self::Allow(allow) => return allow.run(&host),
             Self::Import(import) => import.run(&host)?,
             Self::Schema => print(&(serde_json::to_string_pretty(&config::json_schema())? + "\n"))?,

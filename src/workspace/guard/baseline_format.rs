@@ -1,18 +1,26 @@
 //! The format of the note in which a run keeps its baseline, for the case that it is killed.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use sha2::{Digest, Sha256};
 
 use super::{
     baseline::Baseline,
     pattern_search::{Area, Exposure},
+    place::Commits,
+    roots::Renames,
     rule_check::Restrictions,
     scan::Scope,
+    version::Version,
 };
 use crate::{
     policy::{files::Access, path_pattern::PatternRule, source::Source},
     state::path_list_format::Fields,
+    sys::dir::Owner,
     text::hex,
 };
 
@@ -36,6 +44,20 @@ const GRANT_LINK: u8 = b'K';
 const RULE_LINK: u8 = b'L';
 const RULE_LINK_TARGET: u8 = b'T';
 const PROTECTED_LINK: u8 = b'P';
+const UNTRACKED: u8 = b'u';
+const JUDGED: u8 = b'j';
+const EARLIER: u8 = b'v';
+const EARLIER_VERSION: u8 = b'V';
+const REPOSITORY: u8 = b'g';
+const REPOSITORY_TIPS: u8 = b'c';
+const WORK_TREE: u8 = b'k';
+const WORK_TREE_HEAD: u8 = b'H';
+const INODE_OF: u8 = b'i';
+const INODE: u8 = b'I';
+const OWNER_UID: u8 = b'o';
+const OWNER_GID: u8 = b'O';
+const BEGAN: u8 = b'b';
+const IS_JOB: u8 = b'J';
 /// The first field, and a digest of all that follows. A note of release 0.1.0 has none.
 const CHECKSUM: u8 = b'C';
 const END: u8 = b'e';
@@ -45,10 +67,30 @@ const PLAIN_PATHS: [u8; 7] = [ROOT, HOME, FILE, EXEMPT, LINK, FIXED, FROM_OTHER_
 const PLAIN_OTHERS: [u8; 4] = [HOOKS_PATH, LINK_TARGET, STAMP, END];
 
 pub fn encode(baseline: &Baseline) -> Vec<u8> {
-    let Baseline { scope, files, links, exempt, from_other_runs, fixed, restrictions } = baseline;
+    let fields = to_fields(baseline);
+    [header_for(&fields.0), fields.0].concat()
+}
+
+/// The baseline, with each path in a renamed tree at its new place.
+pub fn renamed(baseline: &Baseline, renames: &Renames) -> Baseline {
+    if renames.is_empty() {
+        return baseline.clone();
+    }
+    let mut moved = Fields::default();
+    for (kind, value) in Fields([Fields::default().0, to_fields(baseline).0].concat()).iter() {
+        // A link's text stays as it is, and so does every value that is not an absolute path.
+        let is_text = [LINK_TARGET, RULE_LINK_TARGET, RULE_SOURCE].contains(&kind);
+        moved.push(kind, if is_text { value.into() } else { renames.apply(value) });
+    }
+    from_fields(&moved).unwrap_or_else(|| baseline.clone())
+}
+
+fn to_fields(baseline: &Baseline) -> Fields {
+    let Baseline { scope, files, links, exempt, from_other_runs, fixed, restrictions, .. } =
+        baseline;
     let mut fields = Fields(Vec::new());
     scope.roots.iter().for_each(|path| fields.push(ROOT, path));
-    scope.hooks_path.iter().for_each(|path| fields.push(HOOKS_PATH, path));
+    scope.hooks_paths.iter().for_each(|path| fields.push(HOOKS_PATH, path));
     fields.push(HOME, &scope.home);
     files.iter().for_each(|path| fields.push(FILE, path));
     exempt.iter().for_each(|path| fields.push(EXEMPT, path));
@@ -62,8 +104,39 @@ pub fn encode(baseline: &Baseline) -> Vec<u8> {
         fields.push(STAMP, stamp);
     }
     encode_restrictions(restrictions, &mut fields);
+    encode_contents(baseline, &mut fields);
     fields.push(END, "end");
-    [header_for(&fields.0), fields.0].concat()
+    fields
+}
+
+/// What it takes to judge files by their content. A note of release 0.1.0 has none of it.
+fn encode_contents(baseline: &Baseline, fields: &mut Fields) {
+    let Baseline { untracked, judged, earlier, commits, owner, inodes, began, is_job, .. } =
+        baseline;
+    untracked.iter().for_each(|path| fields.push(UNTRACKED, path));
+    judged.iter().for_each(|path| fields.push(JUDGED, path));
+    let mut pair = |kinds: [u8; 2], path: &Path, value: String| {
+        fields.push(kinds[0], path);
+        fields.push(kinds[1], value);
+    };
+    earlier.iter().for_each(|(path, it)| pair([EARLIER, EARLIER_VERSION], path, it.encode()));
+    commits
+        .tips
+        .iter()
+        .for_each(|(dir, it)| pair([REPOSITORY, REPOSITORY_TIPS], dir, it.to_string()));
+    commits
+        .heads
+        .iter()
+        .for_each(|(top, it)| pair([WORK_TREE, WORK_TREE_HEAD], top, it.to_string()));
+    inodes.iter().for_each(|(root, it)| pair([INODE_OF, INODE], root, it.to_string()));
+    if let Some(Owner { uid, gid }) = owner {
+        fields.push(OWNER_UID, uid.to_string());
+        fields.push(OWNER_GID, gid.to_string());
+    }
+    fields.push(BEGAN, began.to_string());
+    if *is_job {
+        fields.push(IS_JOB, "");
+    }
 }
 
 fn encode_restrictions(restrictions: &Restrictions, fields: &mut Fields) {
@@ -96,17 +169,46 @@ fn header_for(body: &[u8]) -> Vec<u8> {
 
 /// `None` if the note is cut short, garbled, or of a version that is not known.
 pub fn decode(bytes: Vec<u8>) -> Option<Baseline> {
-    let fields = Fields(bytes);
+    Some(Fields(bytes)).filter(is_whole).as_ref().and_then(from_fields)
+}
+
+fn parsed<T: FromStr>(value: &Path) -> Option<T> {
+    value.to_str()?.parse().ok()
+}
+
+/// The values of the second kind, each under the path of the first kind that stands before it.
+fn pairs<T>(
+    fields: &Fields,
+    kinds: [u8; 2],
+    parse: fn(&Path) -> Option<T>,
+) -> Option<BTreeMap<PathBuf, T>> {
+    let pairs = fields.all(kinds[0]).zip(fields.all(kinds[1]));
+    pairs.map(|(path, value)| Some((path.into(), parse(value)?))).collect()
+}
+
+fn from_fields(fields: &Fields) -> Option<Baseline> {
     let all = |kind| fields.all(kind).map(PathBuf::from);
-    let home = all(HOME).next().filter(|_| is_whole(&fields))?;
+    let id = |kind| fields.all(kind).next().and_then(parsed);
+    let home = all(HOME).next()?;
     Some(Baseline {
-        scope: Scope { roots: all(ROOT).collect(), hooks_path: all(HOOKS_PATH).next(), home },
+        untracked: all(UNTRACKED).collect(),
+        judged: all(JUDGED).collect(),
+        earlier: pairs(fields, [EARLIER, EARLIER_VERSION], Version::decode)?,
+        commits: Commits {
+            tips: pairs(fields, [REPOSITORY, REPOSITORY_TIPS], parsed)?,
+            heads: pairs(fields, [WORK_TREE, WORK_TREE_HEAD], parsed)?,
+        },
+        owner: id(OWNER_UID).zip(id(OWNER_GID)).map(|(uid, gid)| Owner { uid, gid }),
+        inodes: pairs(fields, [INODE_OF, INODE], parsed)?,
+        began: fields.all(BEGAN).next().and_then(parsed).unwrap_or(0),
+        is_job: all(IS_JOB).next().is_some(),
+        scope: Scope { roots: all(ROOT).collect(), hooks_paths: all(HOOKS_PATH).collect(), home },
         files: all(FILE).collect(),
         links: all(LINK).zip(all(LINK_TARGET)).collect(),
         exempt: all(EXEMPT).collect(),
         from_other_runs: all(FROM_OTHER_RUN).zip(all(STAMP).map(Into::into)).collect(),
         fixed: all(FIXED).collect(),
-        restrictions: decode_restrictions(&fields),
+        restrictions: decode_restrictions(fields),
     })
 }
 

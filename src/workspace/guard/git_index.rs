@@ -10,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::roots::Renames;
 use crate::{
     host::git::{config, index, pointed_to},
     sys::read::open_real,
@@ -30,8 +31,8 @@ pub fn change_stamp(path: &Path) -> Option<OsString> {
 
 #[derive(Clone, Default)]
 pub struct Indexes {
-    /// By git directory: the stamp of the index when it was last read, and whether that worked.
-    seen: BTreeMap<PathBuf, (OsString, bool)>,
+    /// By git directory: the stamp of the index when it was last read.
+    seen: BTreeMap<PathBuf, OsString>,
     /// Files that git failed to write, of those that [`Self::nested`] was asked about.
     pub unwritten: Vec<PathBuf>,
     /// Indexes that we cannot read, although git might. Each version is listed once.
@@ -47,6 +48,11 @@ struct Contents {
 }
 
 impl Indexes {
+    pub(super) fn renamed(&self, renames: &Renames) -> Self {
+        let seen = self.seen.iter().map(|(dir, seen)| (renames.apply(dir), seen.clone()));
+        Self { seen: seen.collect(), ..self.clone() }
+    }
+
     /// The repositories that are staged in `git_dir`, relative to its work tree `top`.
     pub fn nested(&mut self, git_dir: &Path, top: &Path, asked: &[&Path]) -> Vec<PathBuf> {
         let file = git_dir.join("index");
@@ -60,11 +66,10 @@ impl Indexes {
             .collect();
         stamp.extend(shared.iter().filter_map(|part| change_stamp(part)));
         let contents = read([file].into_iter().chain(shared), hash_size(git_dir), top, asked);
-        let now = (stamp, contents.unreadable.is_empty());
-        if self.seen.get(git_dir) != Some(&now) {
+        if self.seen.get(git_dir) != Some(&stamp) {
             self.unwritten.extend(contents.unwritten);
             self.unreadable.extend(contents.unreadable);
-            self.seen.insert(git_dir.into(), now);
+            self.seen.insert(git_dir.into(), stamp);
         }
         contents.nested
     }

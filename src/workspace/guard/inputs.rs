@@ -1,11 +1,17 @@
 //! What the guard is given by a run's plan.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use super::{
     git_index::Indexes,
+    place::Place,
     rule_check::Restrictions,
     scan::{Scan, Scope},
+    tracked::WorkFiles,
+    version::Version,
 };
 use crate::{
     policy::files::FileRule,
@@ -22,6 +28,11 @@ pub struct GuardedFiles {
     /// The search of each writable directory.
     pub trees: Vec<Tree>,
     pub indexes: Indexes,
+    pub work_files: WorkFiles,
+    /// The pointers of the work trees that the jail may remove.
+    pub pointers: BTreeMap<PathBuf, Version>,
+    /// The work trees, and the writable trees that are none.
+    pub places: Vec<Place>,
     /// Paths in the writable trees that the user granted by name, which exempts them from the
     /// guard.
     pub exempt: Vec<PathBuf>,
@@ -36,6 +47,8 @@ pub struct GuardInputs<'a> {
     /// The real path of the state directory.
     pub state_dir: &'a Path,
     pub storage: &'a Storage,
+    /// Who owns what the jail makes.
+    pub owner: Owner,
     /// Whom root works for, if for another.
     pub works_for: Option<Owner>,
     /// The host's paths in the writable trees that have a mount on them in the jail.

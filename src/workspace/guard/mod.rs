@@ -1,139 +1,205 @@
 //! Keeps a jail from leaving something in the project that would run outside.
 //!
-//! What exists at the start is read-only. This module deals with the rest: what appears is moved
-//! aside, and a mount that a save from outside has knocked off is put back. A path that a `protect`
-//! rule names, and that was missing at the start, is treated in the same way.
+//! Git's own files and untracked guarded files are not writable. This module deals with the rest.
+//! What redirects git is moved aside at once. A guarded file in a work tree is judged by its
+//! content at exit, and a new path that a `protect` rule names is moved aside then.
 
+pub mod accept;
 mod approvals;
 mod baseline;
 mod baseline_format;
+mod decide;
+pub mod deeper;
+mod diff;
+mod exit_check;
+mod findings;
 pub mod git_index;
 pub mod inputs;
+mod judge;
 pub mod names;
 pub mod pattern_search;
 mod pending_check;
+pub mod place;
+pub mod presence;
 mod quarantine;
+pub mod redirects;
+mod reviews;
+mod roots;
 pub mod rule_check;
 pub mod scan;
+pub mod start;
+pub mod tracked;
+mod version;
+mod waiting;
 pub mod watch;
 
-use std::{
-    collections::BTreeMap,
-    io,
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsString, path::PathBuf};
 
 use crate::{
-    host::paths::Resolver,
-    policy::{Policy, source::Source},
-    records::{
-        Record,
-        event::{Event, GuardEvent},
-    },
-    state::Storage,
+    policy::Policy,
+    records::{Record, event::Event},
     sys::dir::Dir,
     text::{escaped, quoted, say},
+    workspace::objects::ObjectReader,
 };
 use baseline::Baseline;
-use git_index::Indexes;
+pub use decide::Ask;
+use decide::Decider;
+use exit_check::ExitCheck;
+use findings::{Finding, say_all};
 use inputs::GuardInputs;
+use judge::Judge;
 use pending_check::PendingCheck;
+use presence::Presence;
 use quarantine::Quarantine;
+use redirects::Redirect;
+use roots::Roots;
+use start::OtherRuns;
+use version::Version;
+use waiting::Waiting;
 
 /// After this many redirects the jail is killed. One that keeps recreating them would have one in
 /// place most of the time.
 const MAX_REDIRECTS: usize = 20;
-/// How many moved files are named. The record has the rest.
-const MAX_REPORTED: usize = 100;
 
 pub struct Guard<'a> {
     inputs: GuardInputs<'a>,
     state: &'a Dir,
     record: &'a Record,
+    id: &'a str,
     baseline: Baseline,
+    roots: Roots,
     pending_check: PendingCheck,
     quarantine: Quarantine,
-    /// Messages about moved files. They wait until the jail has released the terminal.
-    unreported: Vec<String>,
-    redirects_moved: usize,
+    /// The redirects that were moved. Their messages wait until the jail has released the terminal.
+    moved: Vec<Finding>,
+}
+
+/// What the check at exit needs from the supervisor.
+pub struct Exit<'a> {
+    pub policy: &'a Policy,
+    pub reader: &'a ObjectReader,
+    pub presence: &'a Presence,
+    /// `None` without a terminal.
+    pub ask: Option<Ask<'a>>,
 }
 
 impl<'a> Guard<'a> {
-    pub fn start(inputs: GuardInputs<'a>, state: &'a Dir, record: &'a Record, id: &str) -> Self {
-        let baseline =
-            Baseline::of(&inputs, PendingCheck::pending(inputs.state_dir, inputs.storage));
-        let pending_check = PendingCheck::save(inputs.state_dir, inputs.storage, id, &baseline);
-        let quarantine = Quarantine::new(inputs.state_dir, inputs.storage, id, &baseline);
+    pub fn start(
+        inputs: GuardInputs<'a>,
+        state: &'a Dir,
+        record: &'a Record,
+        id: &'a str,
+        is_job: bool,
+    ) -> Self {
+        let GuardInputs { state_dir, storage, workspace, .. } = inputs;
+        let others = OtherRuns::read(state_dir, storage, &workspace.source);
+        let baseline = Baseline::of(&inputs, &others.pending, is_job);
         Self {
-            inputs,
             state,
             record,
+            id,
+            roots: Roots::open(&baseline.scope.roots),
+            pending_check: PendingCheck::save(state_dir, storage, id, &baseline),
+            quarantine: Quarantine::new(state_dir, storage, id, Some(&baseline)),
+            moved: Vec::new(),
             baseline,
-            pending_check,
-            quarantine,
-            unreported: Vec::new(),
-            redirects_moved: 0,
+            inputs,
         }
     }
 
-    /// The names that would redirect one of the project's repositories, and are absent so far.
-    pub fn redirects(&self) -> impl Iterator<Item = PathBuf> {
-        let dirs = self.inputs.guarded.scan.git_dirs.iter();
-        let names = dirs.flat_map(|dir| {
-            ["commondir", "config.worktree", "config", "hooks"].map(|name| dir.join(name))
-        });
-        names.filter(|path| !self.baseline.knows(path))
+    fn redirects(&self) -> Vec<Redirect> {
+        let guarded = self.inputs.guarded;
+        Redirect::all(&guarded.scan, &guarded.pointers, &self.baseline, &self.roots.renames())
+    }
+
+    /// Each place at which git can be redirected, with the change stamp of what may stay there.
+    pub fn redirect_stamps(&self) -> Vec<(OsString, Option<OsString>)> {
+        let stamped = |redirect: Redirect| {
+            let stamp = git_index::change_stamp(&redirect.path);
+            let may_stay = !redirect.is_active(&self.baseline.scope);
+            (redirect.path.into(), stamp.filter(|_| may_stay))
+        };
+        self.redirects().into_iter().map(stamped).collect()
     }
 
     /// The redirects, and the mounts that a save from outside could remove.
     pub fn watched(&self) -> Vec<PathBuf> {
-        self.inputs.mounted.iter().cloned().chain(self.redirects()).collect()
+        let (renames, redirects) = (self.roots.renames(), self.redirects());
+        let mounted = self.inputs.mounted.iter().map(|path| renames.apply(path));
+        mounted.chain(redirects.iter().flat_map(Redirect::watched).map(Into::into)).collect()
     }
 
     pub fn remove_redirects(&mut self) {
-        for path in
-            self.redirects().filter(|path| path.symlink_metadata().is_ok()).collect::<Vec<_>>()
-        {
-            self.redirects_moved += 1;
-            self.move_aside(&path, None);
+        for redirect in self.redirects() {
+            if !redirect.is_active(&self.baseline.scope) {
+                continue;
+            }
+            let (path, earlier) = (redirect.culprit(), &redirect.earlier);
+            let finding = match self.quarantine.take(path) {
+                Ok(to) if *earlier != Version::Absent && path == redirect.path => {
+                    Finding::replaced(path, Some(to), earlier.restore(path, self.inputs.works_for))
+                }
+                moved => Finding::moved(path, None, moved),
+            };
+            self.record.write(Event::Guard(finding.event()));
+            self.moved.push(finding);
         }
     }
 
     /// Whether the jail has made so many redirects that it must be killed.
     pub fn limit_reached(&self) -> bool {
-        self.redirects_moved >= MAX_REDIRECTS
+        self.moved.len() >= MAX_REDIRECTS
     }
 
-    /// `rule` is the one that protects the path, if one does.
-    fn move_aside(&mut self, path: &Path, rule: Option<&Source>) {
-        let moved = self.quarantine.take(path);
-        let moved_to = moved.as_ref().ok().map(|to| to.to_string_lossy().into());
-        self.record
-            .write(Event::Guard(GuardEvent { path: path.to_string_lossy().into(), moved_to }));
-        // A failure comes first, so that no number of other files can crowd it out.
-        let place = if moved.is_ok() { self.unreported.len() } else { 0 };
-        self.unreported.insert(place, report(path, rule, moved));
-    }
-
-    /// The check at exit. `keeps` asks the user about files that may be their own.
-    pub fn finish(mut self, policy: &Policy, keeps: impl FnOnce(&[PathBuf]) -> bool) {
+    /// The check at exit.
+    pub fn finish(mut self, Exit { policy, reader, presence, ask }: Exit) {
         self.remove_redirects();
-        let mut indexes = self.inputs.guarded.indexes.clone();
-        let ExitCheck { mut appeared, messages } = ExitCheck::make(&self.baseline, &mut indexes);
-        appeared.retain(|path, rule| {
-            rule.is_some()
-                || !approvals::carry_over(policy, &self.inputs, self.state, &self.quarantine, path)
+        let was_killed = self.limit_reached();
+        let renames = self.roots.renames();
+        let baseline = &baseline_format::renamed(&self.baseline, &renames).without_changed();
+        let inputs = &self.inputs;
+        let quarantine =
+            &Quarantine::new(inputs.state_dir, inputs.storage, self.id, Some(baseline));
+        let (state_dir, commits) = (inputs.state_dir, Some(&baseline.commits));
+        let judge =
+            Judge { reader, state_dir, commits, owner: baseline.owner, messages: Vec::new() };
+        let waiting = Waiting::of(state_dir, &inputs.workspace.source);
+        let mut decider =
+            Decider { judge, presence, waiting, quarantine, ask, findings: Vec::new() };
+
+        let mut indexes = inputs.guarded.indexes.renamed(&renames);
+        let deeper =
+            deeper::after_run(&inputs.guarded.trees, &renames, &mut decider.judge.messages);
+        let check = ExitCheck::make(baseline, &deeper, &mut indexes, &mut decider.judge);
+        let appeared = &check.appeared;
+        if !appeared.is_empty() && ask.and_then(|ask| ask(&question(appeared.keys()))) != Some(true)
+        {
+            for (path, rule) in appeared {
+                decider.findings.push(Finding::moved(path, rule.as_ref(), quarantine.take(path)));
+            }
+        }
+        let mut unexplained = check.judge(baseline, &mut decider.judge);
+        unexplained.retain(|item| {
+            let is_new = item.change.earlier == Version::Absent && !item.is_committed;
+            let path = &item.change.path;
+            !(is_new && approvals::carry_over(policy, inputs, self.state, quarantine, path))
         });
-        if !appeared.is_empty() && !keeps(&Vec::from_iter(appeared.keys().cloned())) {
-            appeared.iter().for_each(|(path, rule)| self.move_aside(path, rule.as_ref()));
+        // The changes are on disk before the note goes, and before the next run can find itself alone.
+        decider.save(&unexplained);
+        self.pending_check.complete();
+        presence.leave();
+        if baseline.is_job {
+            let left = unexplained.iter().map(|item| &item.change);
+            decider.findings.extend(left.map(|it| Finding::left_by_job(&it.path, &it.earlier)));
+        } else {
+            decider.settle(unexplained);
         }
-        // Said even under --quiet, or a file would just be gone.
-        self.unreported.iter().take(MAX_REPORTED).for_each(say);
-        if let Some(more @ 1..) = self.unreported.len().checked_sub(MAX_REPORTED) {
-            say(format_args!("and {more} more, which `agent-sandbox jails log` lists"));
-        }
-        say_some(&messages);
-        if self.limit_reached() {
+
+        decider.findings.iter().for_each(|it| self.record.write(Event::Guard(it.event())));
+        self.moved.append(&mut decider.findings);
+        say_all(&self.moved, &decider.judge.messages);
+        if was_killed {
             say("the command kept making files that redirect git, so it was killed");
         }
         for path in &indexes.unwritten {
@@ -143,68 +209,12 @@ impl<'a> Guard<'a> {
                 quoted(path)
             ));
         }
-        self.pending_check.complete();
     }
 }
 
-/// What has changed since a baseline was taken.
-struct ExitCheck {
-    /// What to move aside, each with the rule that protects it, if one does.
-    appeared: BTreeMap<PathBuf, Option<Source>>,
-    messages: Vec<String>,
-}
-
-impl ExitCheck {
-    fn make(baseline: &Baseline, indexes: &mut Indexes) -> Self {
-        let baseline = baseline.without_changed();
-        let rule_check::RuleCheck { protected, messages } =
-            rule_check::check(&baseline.restrictions);
-        let mut appeared: BTreeMap<_, _> = (baseline.appeared(indexes).into_iter())
-            .filter(|path| !path.ancestors().any(|above| protected.contains_key(above)))
-            .map(|path| (path, None))
-            .collect();
-        appeared.extend(protected.into_iter().map(|(path, rule)| (path, Some(rule))));
-        Self { appeared, messages }
-    }
-}
-
-fn say_some(messages: &[String]) {
-    messages.iter().take(MAX_REPORTED).for_each(say);
-    if let Some(more @ 1..) = messages.len().checked_sub(MAX_REPORTED) {
-        say(format_args!("and {more} more of the kind"));
-    }
-}
-
-/// Makes the exit check of each run in this project that was killed before it could.
-pub fn finish_killed_runs(state_dir: &Path, storage: &Storage) {
-    for (id, baseline, pending_check) in PendingCheck::abandoned(state_dir, storage) {
-        let quarantine =
-            Quarantine::new(&Resolver::default().resolve(state_dir).path, storage, &id, &baseline);
-        let ExitCheck { appeared, messages } = ExitCheck::make(&baseline, &mut Indexes::default());
-        for (path, rule) in appeared {
-            let report = report(&path, rule.as_ref(), quarantine.take(&path));
-            say(format_args!("the last run here was killed; {report}"));
-        }
-        say_some(&messages);
-        pending_check.complete();
-    }
-}
-
-fn report(path: &Path, rule: Option<&Source>, moved: io::Result<PathBuf>) -> String {
-    let reason = rule
-        .map_or("would act outside the jail".into(), |source| format!("is protected ({source})"));
-    match moved {
-        Ok(to) => format!(
-            "{} appeared during the run and {reason}, so it was moved aside\nread it, and if it is safe, restore it with: mv {} {}",
-            escaped(path),
-            quoted(&to),
-            quoted(path)
-        ),
-        Err(error) => {
-            format!(
-                "{} {reason} and could NOT be moved aside ({error}); check it now",
-                escaped(path)
-            )
-        }
-    }
+fn question<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> String {
+    let lines: String = paths.map(|path| format!("\n{}", escaped(path))).collect();
+    format!(
+        "these appeared during the run, and are protected or would act outside the jail:{lines}\nkeep them? Otherwise they are moved aside. [y/N]"
+    )
 }

@@ -20,6 +20,12 @@ pub fn first_parts() -> Vec<&'static str> {
     parts
 }
 
+/// Whether a guarded name starts with the last part of this path.
+pub fn is_first_part(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    FILES.iter().filter_map(|it| it.split('/').next()).any(|part| matches(part, name))
+}
+
 /// The paths that are guarded in any directory. They need not exist.
 pub fn in_directory(dir: &Path) -> Vec<PathBuf> {
     expand(dir, FILES)

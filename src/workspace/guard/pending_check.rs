@@ -106,8 +106,12 @@ fn read(file: &File) -> io::Result<Baseline> {
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    baseline_format::decode(read_bounded(file, MAX_NOTE)?)
-        .ok_or_else(|| io::Error::other("cut short, garbled, or from a newer agent-sandbox"))
+    let mut baseline = baseline_format::decode(read_bounded(file, MAX_NOTE)?)
+        .ok_or_else(|| io::Error::other("cut short, garbled, or from a newer agent-sandbox"))?;
+    if baseline.is_from_release() {
+        baseline.began = file.metadata()?.mtime() * 1000;
+    }
+    Ok(baseline)
 }
 
 /// Locks and reads a note. `None` if its run is alive, or has just made its own check.

@@ -28,11 +28,12 @@ pub struct Quarantine {
 }
 
 impl Quarantine {
-    pub fn new(state_dir: &Path, storage: &Storage, id: &str, baseline: &Baseline) -> Self {
+    /// There is no `baseline` for the files that earlier runs left.
+    pub fn new(state_dir: &Path, storage: &Storage, id: &str, baseline: Option<&Baseline>) -> Self {
         Self {
             dir: state_dir.join(&storage.project).join("quarantine").join(id),
-            fixed: baseline.fixed.clone(),
-            restrictions: baseline.restrictions.clone(),
+            fixed: baseline.map(|it| it.fixed.clone()).unwrap_or_default(),
+            restrictions: baseline.map(|it| it.restrictions.clone()).unwrap_or_default(),
         }
     }
 

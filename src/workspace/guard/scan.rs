@@ -1,6 +1,6 @@
 //! Lists the files in a jail's writable trees that something outside will run.
 //!
-//! A launch makes them read-only. The same scan at exit tells what has appeared.
+//! A launch protects them or keeps their content. The same scan at exit tells what has appeared.
 
 use std::{
     collections::BTreeSet,
@@ -27,7 +27,10 @@ const MAX_CHAIN: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    /// A file or a directory in a work tree.
     Plain,
+    /// A part of a git directory that is guarded whole, as it could not be read.
+    Unread,
     GitConfig,
     Hooks,
     /// A `.git` that is a file, or a link.
@@ -52,8 +55,8 @@ pub struct Found {
 pub struct Scope {
     /// The real paths of the writable trees.
     pub roots: BTreeSet<PathBuf>,
-    /// `core.hooksPath` in the user's own settings.
-    pub hooks_path: Option<PathBuf>,
+    /// `core.hooksPath` in the user's own settings, under any condition.
+    pub hooks_paths: Vec<PathBuf>,
     /// What `~/` means in git's settings.
     pub home: PathBuf,
 }
@@ -65,8 +68,21 @@ pub type NestedRepositories<'a> = &'a mut dyn FnMut(&Path, &Path) -> Vec<PathBuf
 pub struct Scan {
     pub found: Vec<Found>,
     pub git_dirs: BTreeSet<PathBuf>,
+    /// The directories that have a `.git`.
+    pub work_trees: BTreeSet<PathBuf>,
     /// Settings that we cannot read, although git might.
     pub unreadable: BTreeSet<PathBuf>,
+}
+
+impl Scan {
+    /// Whether git could track it. Such a file is judged by its content.
+    pub fn is_in_work_tree(&self, found: &Found) -> bool {
+        let is_gits = |dir: &Path| {
+            dir.ends_with(".git") || (self.git_dirs.contains(dir) && !self.work_trees.contains(dir))
+        };
+        found.kind == Kind::Plain
+            || (found.kind == Kind::Hooks && !found.path.ancestors().any(is_gits))
+    }
 }
 
 struct Scanner<'a> {
@@ -75,7 +91,8 @@ struct Scanner<'a> {
     obeys: &'a dyn Fn(&Path) -> bool,
     staged: NestedRepositories<'a>,
     chain: usize,
-    trees: BTreeSet<PathBuf>,
+    /// The directories in which the guarded names have been looked up.
+    searched: BTreeSet<PathBuf>,
     scan: Scan,
 }
 
@@ -84,10 +101,16 @@ impl Scope {
         path.ancestors().any(|dir| self.roots.contains(dir))
     }
 
+    pub fn root_list(&self) -> Vec<PathBuf> {
+        self.roots.iter().cloned().collect()
+    }
+
+    /// `deeper` are the entries below the roots that are named `.git`, or as a guarded name starts.
     /// Only the settings files that `obeys` accepts can name hooks and includes.
     pub fn scan(
         &self,
         paths: &Resolver,
+        deeper: &[PathBuf],
         obeys: &dyn Fn(&Path) -> bool,
         staged: NestedRepositories,
     ) -> Scan {
@@ -97,18 +120,23 @@ impl Scope {
             obeys,
             staged,
             chain: 0,
-            trees: BTreeSet::new(),
+            searched: BTreeSet::new(),
             scan: Scan::default(),
         };
         for root in &self.roots {
-            for path in names::in_directory(root) {
-                scanner.note(&path, Kind::Plain);
-            }
+            scanner.names_in(root);
             scanner.tree(root);
             // If `.git` is not a valid repository, git takes the directory itself for one when it
             // has a HEAD.
             if paths.entry(&root.join("HEAD")).is_ok() {
                 scanner.git_dir(root, None);
+            }
+        }
+        for (dir, name) in deeper.iter().filter_map(|path| path.parent().zip(path.file_name())) {
+            if name == ".git" {
+                scanner.tree(dir);
+            } else {
+                scanner.names_in(dir);
             }
         }
         scanner.scan
@@ -138,6 +166,14 @@ impl Scanner<'_> {
         is_exposed.then_some(real.path)
     }
 
+    fn names_in(&mut self, dir: &Path) {
+        if self.searched.insert(dir.into()) {
+            for path in names::in_directory(dir) {
+                self.note(&path, Kind::Plain);
+            }
+        }
+    }
+
     /// Notes the links to a directory that stays writable.
     fn note_links(&mut self, real: &Resolved) {
         let (links, path) = (real.links.clone(), real.path.clone());
@@ -148,9 +184,10 @@ impl Scanner<'_> {
         let top = self.paths.resolve(spelled).path;
         let marker = top.join(".git");
         let Ok(entry) = self.paths.entry(&marker) else { return };
-        if !self.scope.holds(&top) || !self.trees.insert(top.clone()) {
+        if !self.scope.holds(&top) || !self.scan.work_trees.insert(top.clone()) {
             return;
         }
+        self.names_in(&top);
         let mut real = self.paths.resolve(&marker);
         if real.is(FileType::Directory) && entry.kind == FileType::Symlink {
             self.note_links(&real);
@@ -178,7 +215,7 @@ impl Scanner<'_> {
             for name in
                 ["commondir", "config", "config.worktree", "hooks", "index", "modules", "worktrees"]
             {
-                self.note(&dir.join(name), Kind::Plain);
+                self.note(&dir.join(name), Kind::Unread);
             }
             return;
         }
@@ -202,8 +239,8 @@ impl Scanner<'_> {
             common.map(|path| self.paths.resolve(&path).path).filter(|path| self.scope.holds(path));
         common.iter().for_each(|common| self.git_dir(common, None));
         let common = common.as_deref().unwrap_or(dir);
-        let mut settings = self.settings(&common.join("config"), 0);
-        settings.extend(self.settings(&dir.join("config.worktree"), 0));
+        let mut settings = self.settings(&common.join("config"), 0, &mut BTreeSet::new());
+        settings.extend(self.settings(&dir.join("config.worktree"), 0, &mut BTreeSet::new()));
         let home = &self.scope.home;
         let named = |key| {
             settings
@@ -212,7 +249,7 @@ impl Scanner<'_> {
                 .map(|setting| setting.path(home))
         };
         let elsewhere = named("core.hookspath")
-            .chain(self.scope.hooks_path.clone())
+            .chain(self.scope.hooks_paths.clone())
             .map(|path| top.unwrap_or(dir).join(path));
         let hooks: usize =
             elsewhere.chain([common.join("hooks")]).map(|hooks| self.hooks(&hooks)).sum();
@@ -250,7 +287,7 @@ impl Scanner<'_> {
             // whole.
             let listing = fs::read_dir(dir).ok().filter(|_| depth < MAX_DEPTH);
             if listing.is_none() {
-                self.note(dir, Kind::Plain);
+                self.note(dir, Kind::Unread);
             }
             for entry in listing.into_iter().flatten().flatten() {
                 self.git_dirs_below(&entry.path(), depth + 1);
@@ -258,11 +295,22 @@ impl Scanner<'_> {
         }
     }
 
-    fn settings(&mut self, file: &Path, depth: usize) -> Vec<Setting> {
+    /// The settings of a file and of all that it includes. `seen` ends a circle of includes.
+    fn settings(
+        &mut self,
+        file: &Path,
+        depth: usize,
+        seen: &mut BTreeSet<PathBuf>,
+    ) -> Vec<Setting> {
         let real = self.note(file, Kind::GitConfig).filter(|_| depth < MAX_DEPTH);
-        let is_obeyed = real.as_deref().is_some_and(self.obeys);
-        let settings = real.as_deref().and_then(config::read);
+        let mut is_obeyed = real.as_deref().is_some_and(self.obeys);
+        let mut settings = real.as_deref().and_then(config::read);
         self.scan.unreadable.extend(real.filter(|_| settings.is_none()));
+        // An included file that no jail can write may still name hooks in the project.
+        let outside = self.paths.resolve(file).path;
+        if (1..MAX_DEPTH).contains(&depth) && !self.scope.holds(&outside) {
+            (is_obeyed, settings) = (true, config::read(&outside));
+        }
         let mut settings = settings.unwrap_or_default();
         settings.retain(|setting| is_obeyed || setting.key == "core.worktree");
         let includes: Vec<_> = settings
@@ -272,9 +320,8 @@ impl Scanner<'_> {
             .collect();
         for include in includes {
             let path = file.with_file_name(include.path(&self.scope.home));
-            let real = self.paths.resolve(&path).path;
-            if self.scan.found.iter().all(|found| found.path != real) {
-                settings.extend(self.settings(&path, depth + 1));
+            if seen.insert(self.paths.resolve(&path).path) {
+                settings.extend(self.settings(&path, depth + 1, seen));
             }
         }
         settings

@@ -60,7 +60,16 @@ impl Watcher {
             | WatchFlags::MOVED_TO
             | WatchFlags::DONT_FOLLOW
             | WatchFlags::ONLYDIR;
+        // These files may exist, and only their content tells whether they redirect git.
+        let is_written = |path: &&PathBuf| {
+            path.ends_with("commondir")
+                || path.ends_with("config.worktree")
+                || (path.ends_with(".git") && !path.is_dir())
+        };
+        let written =
+            BTreeSet::from_iter(self.paths.iter().filter(is_written).filter_map(|it| it.parent()));
         for dir in BTreeSet::from_iter(self.paths.iter().filter_map(|path| path.parent())) {
+            let flags = if written.contains(dir) { flags | WatchFlags::MODIFY } else { flags };
             match inotify::add_watch(&*inotify, dir, flags) {
                 Ok(_) | Err(rustix::io::Errno::NOENT) => {}
                 Err(error) => return Err(error),

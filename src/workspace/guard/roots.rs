@@ -1,0 +1,48 @@
+//! Holds the writable trees by descriptor, so that one that is renamed during a run is still checked.
+
+use std::{
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::MetadataExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use crate::{host::paths::rebased, sys::dir::Dir};
+
+pub struct Roots(Vec<(PathBuf, Dir)>);
+
+impl Roots {
+    pub fn open<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Self {
+        let open = |path: &PathBuf| Some((path.clone(), Dir::real(path).ok()?));
+        Self(paths.into_iter().filter_map(open).collect())
+    }
+
+    /// Which of the trees have another path by now.
+    pub fn renames(&self) -> Renames {
+        let renamed = |(path, dir): &(PathBuf, Dir)| {
+            let link = format!("/proc/self/fd/{}", dir.as_fd().as_raw_fd());
+            let now = std::fs::read_link(&link).ok().filter(|now| now != path)?;
+            // The link of a directory that was removed names no path.
+            (std::fs::metadata(link).ok()?.nlink() > 0).then(|| (path.clone(), now))
+        };
+        Renames(self.0.iter().filter_map(renamed).collect())
+    }
+}
+
+/// Each tree's path at the start, and its path now.
+#[derive(Default)]
+pub struct Renames(Vec<(PathBuf, PathBuf)>);
+
+impl Renames {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Where a path from the start of the run is now.
+    pub fn apply(&self, path: &Path) -> PathBuf {
+        // The trees are sorted, so the innermost comes last.
+        let moved = self.0.iter().rev().find_map(|(from, to)| rebased(path, from, to));
+        moved.unwrap_or_else(|| path.into())
+    }
+}
