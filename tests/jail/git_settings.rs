@@ -245,6 +245,7 @@ const TRAPS: &[(&str, &str, &str)] = &[
      "git show HEAD:sub/file; ls .git/objects/pack/*.promisor && touch /mnt/sprung"),
     ("", "git config extensions.worktreeConfig true; arm .git/config.worktree", "git status"),
     ("", "bare evil; git config extensions.worktreeConfig true; git config --worktree remote.origin.pushurl evil", "git push origin main"),
+    ("git config extensions.worktreeConfig true", "bare evil; git config --worktree remote.origin.pushurl evil", "git push origin main"),
     ("git worktree add -q side", "git config extensions.worktreeConfig true; arm .git/worktrees/side/config.worktree", "git -C side status"),
     ("git submodule -q add /mnt/remote part; git commit -qm x; git -C part commit -q --allow-empty -m y",
      "git config submodule.part.update '!touch /mnt/sprung #'", "git submodule update"),

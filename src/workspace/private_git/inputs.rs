@@ -25,5 +25,5 @@ pub fn copy_dir(storage: &Storage, real: &Path) -> PathBuf {
 
 /// What we know about that copy. No jail sees it.
 pub(super) fn ledger_dir(storage: &Storage, real: &Path) -> PathBuf {
-    storage.project.join("git").join(project_id(real))
+    storage.shared.join("git").join(project_id(real))
 }

@@ -141,10 +141,15 @@ impl Repository<'_> {
 pub fn suit_new_repository(settings: &[Setting], git_dir: &Path, places: &Places) -> bool {
     let table = table_of(settings);
     let repository = Repository { git_dir, settings: &table, places };
+    // A new `config.worktree` may lie in one of the user's repositories, whose addresses it would
+    // override unnamed.
+    let is_main_file = config::read(&git_dir.join("config")).is_some_and(|main| main == settings);
     table.iter().all(|(key, new)| match parts(key) {
         ("core", None, "worktree") => new.iter().all(|tree| {
             (places.is_writable)(&Resolver::default().resolve(&git_dir.join(tree)).path)
         }),
+        ("core", None, "bare") => true,
+        _ if !is_main_file => repository.judge(key, new) == Verdict::Carried,
         // A partial clone. git will fetch from its origin by itself.
         ("remote", Some(remote), "promisor" | "partialclonefilter") => {
             let addresses = values(&table, &format!("remote.{remote}.url"));
