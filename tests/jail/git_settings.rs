@@ -57,7 +57,7 @@ fn commands_that_write_settings_leave_what_they_do_outside(world: &mut World) {
     clone(&plain);
     as_owner(&plain, script);
     clone(world);
-    let outcome = world.inside("-q -w /mnt/remote", script).run();
+    let outcome = world.inside("-w /mnt/remote", script).run();
     outcome.success();
     assert_eq!(as_owner(world, settings), as_owner(&plain, settings));
     assert_mentions(&outcome.stderr, &["remote.new.url is now git@example.org:a/b.git"]);
