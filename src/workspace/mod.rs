@@ -1,7 +1,6 @@
 //! The project's files, as the host holds them and as a jail sees them.
 
 pub mod guard;
-#[allow(dead_code, unused_imports)]
 pub mod masking;
 pub mod objects;
 pub mod private_git;

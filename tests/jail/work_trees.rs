@@ -25,12 +25,14 @@ fn one_in_the_project_is_added_used_and_removed(world: &mut World) {
     for script in [
         "git worktree add -q trees/a; git worktree add -q trees/b; git worktree remove trees/b",
         "cd trees/a; echo 2 >sub/file; git commit -qam work",
-        "git worktree move trees/a trees/c; git merge -q a",
-        "git worktree remove trees/c; git branch -qd a",
+        "git merge -q a; git worktree remove trees/a; git branch -qd a; git worktree add -q trees/c",
     ] {
         let outcome = world.inside("", script).run();
         assert_eq!((outcome.success().as_str(), outcome.stderr.as_str()), ("", ""), "{script}");
     }
+    world.output("", "git worktree move trees/c trees/d");
+    assert_eq!(world.read("project/trees/d/.vscode/settings.json"), "{}\n");
+    world.output("", "git worktree remove trees/d");
     let state =
         "git worktree list | wc -l; git status --porcelain; git log -1 --format=%s; ls trees";
     assert_eq!(as_owner(world, state), "1\nwork");

@@ -20,5 +20,5 @@ pub use history::{Answer, Depth, FileKind, Version};
 pub use id::ObjectId;
 pub use reader::{ObjectReader, ObjectsJail, TIME_LIMIT};
 pub use repository::{Repository, Tracked};
-pub use store::{Commit, Objects, TreeEntry};
+pub use store::Objects;
 pub use tips::Tips;

@@ -2,10 +2,7 @@
 
 use crate::{
     host::{git::config::Setting, packages::without_logins},
-    policy::{
-        secrets::{is_secret_name, is_secret_value},
-        wildcard::matches_any,
-    },
+    policy::secrets::{is_secret_name, is_secret_value},
 };
 
 include!(concat!(env!("OUT_DIR"), "/git_settings.rs"));
