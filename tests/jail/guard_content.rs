@@ -363,6 +363,7 @@ fn names_and_repositories_are_guarded_at_any_depth(world: &mut World) {
         }
         jail.wait();
         said(world, "true");
+        as_owner(world, "chmod 755 x/y");
         for path in traps.iter().chain(&["a/b/repo/.git/hooks/pre-push"]) {
             assert!(!world.exists(&format!("project/{path}")), "{end}: {path}");
         }

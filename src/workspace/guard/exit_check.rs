@@ -53,14 +53,6 @@ impl ExitCheck {
         new_parts.retain(|path| is_free(path) && !judge.is_anothers(path));
         let mut changes = changes(baseline, &scan);
         changes.retain(|change| is_free(&change.path) && !new_parts.contains(&change.path));
-        let (older, changes): (Vec<_>, _) =
-            changes.into_iter().partition(|change| was_out_of_sight(baseline, change));
-        judge.messages.extend(older.iter().filter(|_| !baseline.is_from_release()).map(|change| {
-            format!(
-                "{} would act outside the jail; it stays, as it is older than the run, but its directory was renamed or is no longer ignored",
-                escaped(&change.path)
-            )
-        }));
         let mut appeared = BTreeMap::from_iter(new_parts.into_iter().map(|path| (path, None)));
         appeared.extend(protected.into_iter().map(|(path, rule)| (path, Some(rule))));
         let roots = baseline.scope.root_list();
@@ -71,7 +63,17 @@ impl ExitCheck {
     /// Judges the files in the work trees, and notes what the run has done to indexes and refs.
     pub fn judge(self, baseline: &Baseline, judge: &mut Judge) -> Vec<Unexplained> {
         // First, so that an old version is known as one before a new commit is found to hold it.
-        let unexplained = judge.unexplained(self.changes);
+        let older = self.changes.iter().filter(|change| was_out_of_sight(baseline, change));
+        let older = BTreeSet::from_iter(older.map(|change| change.path.clone()));
+        let unexplained = judge.unexplained(self.changes).into_iter();
+        let (older, unexplained): (Vec<_>, _) =
+            unexplained.partition(|item| older.contains(&item.change.path));
+        judge.messages.extend(older.iter().filter(|_| !baseline.is_from_release()).map(|item| {
+            format!(
+                "{} would act outside the jail; it stays, as it is older than the run, but its directory was renamed or is no longer ignored",
+                escaped(&item.change.path)
+            )
+        }));
         judge.note_new_commits(baseline, &self.places);
         judge.note_newly_tracked(baseline);
         unexplained
