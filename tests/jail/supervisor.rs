@@ -127,7 +127,8 @@ fn the_guard_watches_before_the_command_starts(world: &mut World) {
         "git init -q && strace -f -o ~/calls -e trace=execve,inotify_add_watch $JAIL /bin/true";
     world.outside(trace).run().success();
     let calls = world.read("~/calls");
-    let (before, _) = calls.split_once("execve(\"/bin/true\"").unwrap();
+    // The last `execve` is the command's. Its process is undumpable, so strace cannot show the path.
+    let (before, _) = calls.rsplit_once("execve(").unwrap();
     assert_mentions(before, &["inotify_add_watch(", "/mnt/project/.git\""]);
 }
 
