@@ -124,11 +124,11 @@ fn a_suspended_jail_can_be_changed_and_stopped(world: &mut World) {
 
 fn the_guard_watches_before_the_command_starts(world: &mut World) {
     let trace =
-        "git init -q && strace -f -o ~/calls -e trace=execve,inotify_add_watch $JAIL /bin/true";
+        "git init -q && strace -f -o ~/calls -e trace=setpgid,inotify_add_watch $JAIL /bin/true";
     world.outside(trace).run().success();
     let calls = world.read("~/calls");
-    // The last `execve` is the command's. Its process is undumpable, so strace cannot show the path.
-    let (before, _) = calls.rsplit_once("execve(").unwrap();
+    // That is the first call of the process that becomes the command.
+    let (before, _) = calls.split_once("setpgid(").unwrap();
     assert_mentions(before, &["inotify_add_watch(", "/mnt/project/.git\""]);
 }
 
