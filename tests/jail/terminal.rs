@@ -90,7 +90,7 @@ fn a_raw_program_gets_control_keys_as_bytes(world: &mut World) {
 }
 
 fn ctrl_z_stops_the_command_and_fg_resumes_it(world: &mut World) {
-    world.script("project/wait", "echo ready; read word; echo got $word; exit 7");
+    world.script("project/wait", "echo ready; while read word; do echo got $word; done; exit 7");
     let mut terminal = started(world, "./wait");
     for _ in 0..2 {
         terminal.press("\x1a");
@@ -98,9 +98,12 @@ fn ctrl_z_stops_the_command_and_fg_resumes_it(world: &mut World) {
         assert_eq!(terminal.run("echo $?"), "148");
         terminal.enter("fg");
         terminal.expect_foreground_job();
+        // The shell sends SIGCONT after it hands over the terminal, which would undo an early Ctrl-Z.
+        terminal.press("on\r");
+        terminal.expect("got on");
     }
-    terminal.press("on\r");
-    assert_mentions(&terminal.prompt(), &["got on"]);
+    terminal.press("\x04");
+    terminal.prompt();
     assert_eq!(terminal.run("echo $?"), "7");
 }
 
