@@ -26,8 +26,6 @@ pub struct Version<'a> {
 pub enum FileKind {
     /// Matches a committed file of either mode.
     File,
-    /// Matches only a file that was committed as executable.
-    Executable,
     Link,
     /// Matches a commit that has nothing at the path.
     Absent,
@@ -146,11 +144,10 @@ impl Sought<'_> {
                 None => return Ok(self.version.kind == FileKind::Absent),
             }
         }
-        let is_same_kind = match (self.version.kind, entry.mode & libc::S_IFMT) {
-            (FileKind::File, libc::S_IFREG) | (FileKind::Link, libc::S_IFLNK) => true,
-            (FileKind::Executable, libc::S_IFREG) => entry.mode & 0o100 != 0,
-            _ => false,
-        };
+        let is_same_kind = matches!(
+            (self.version.kind, entry.mode & libc::S_IFMT),
+            (FileKind::File, libc::S_IFREG) | (FileKind::Link, libc::S_IFLNK)
+        );
         Ok(is_same_kind && self.blobs.contains(&entry.id))
     }
 }

@@ -129,7 +129,6 @@ fn a_version_counts_only_at_its_path_in_its_kind_and_behind_the_tips() {
             (History, "dir/file", "a\nb\n", File, Yes),
             (History, "dir/file", "a\r\nb\r\n", File, Yes),
             (History, "dir/file", "a\r\nb\n", File, No),
-            (History, "dir/file", "a\nb\n", Executable, No),
             (History, "dir/file", "other\n", File, No),
             (History, "dir/file", "later\n", File, No),
             (History, "link", "target", Link, Yes),
