@@ -194,7 +194,8 @@ mod tests {
         assert!(pointers.iter().any(|pointer| pointer == "/pin/policy/files/0/source"));
         for known in [&released_json(), &current] {
             parse(known).unwrap();
-            for pointer in &pointers {
+            // The released version lacks the structs that were added since.
+            for pointer in pointers.iter().filter(|pointer| known.pointer(pointer).is_some()) {
                 let mut json = known.clone();
                 json.pointer_mut(pointer).unwrap()["stricter"] = true.into();
                 let Err(PayloadError::UnknownSetting(cause)) = parse(&json) else {
