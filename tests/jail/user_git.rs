@@ -12,6 +12,8 @@ crate::cases![
     system_and_xdg_settings_carry_over_less_their_secrets,
     a_global_hook_runs_and_cannot_be_changed,
     a_hook_with_a_secret_stays_outside_and_is_named,
+    credentials_among_hooks_and_in_commands_stay_outside,
+    a_program_brings_its_neighbours_only_in_an_installation,
     a_required_filter_and_the_files_that_settings_name_work,
     a_template_fills_a_new_repository,
     what_cannot_work_is_said_once,
@@ -106,6 +108,59 @@ fn a_hook_with_a_secret_stays_outside_and_is_named(world: &mut World) {
     assert!(outcome.success().contains("checked") && !outcome.stdout.contains("hunter2"));
     assert_mentions(&outcome.stderr, &["--read /mnt/home/hooks/post-commit"]);
     assert_mentions(&world.output("--read ~/hooks/post-commit", "cat ~/hooks/*"), &["hunter2"]);
+}
+
+fn credentials_among_hooks_and_in_commands_stay_outside(world: &mut World) {
+    clone(world);
+    for (name, text) in [
+        (".netrc", "machine chat.test\nlogin me\npassword hunter\n"),
+        (".env", "JIRA_PASSWORD=hunter!pw123\n"),
+        ("chat.json", "{\"api_token\": \"hunter\"}\n"),
+        ("chat.ini", "password = hunter\n"),
+    ] {
+        world.write(&format!("~/hooks/{name}"), text);
+    }
+    let secret = [
+        "API_TOKEN=hunter # ci",
+        "readonly API_TOKEN=hunter",
+        "A=1 PASSWORD='hunter!' tool",
+        ": ${API_TOKEN:-hunter}",
+        "curl -H 'X-Api-Key: hunter'",
+        "curl -H 'Authorization: Bearer hunter'",
+        "curl -d '{\"api_token\":\"hunter\"}'",
+        "curl -u me:hunter",
+        "curl -sSu \"$USER:hunter\"",
+        "curl --user=me:hunter",
+        "tool --password hunter",
+    ];
+    for (number, line) in secret.iter().enumerate() {
+        world.script(&format!("~/hooks/secret-{number}"), line);
+    }
+    let harmless = r#"exit 0
+        git diff --cached | grep 'API_KEY=' && echo "Found a secret: remove it"
+        grep -e "API_KEY=" -e 'password=.*' file
+        SECRET_PATTERN='AKIA[0-9A-Z]{16}' SECRETS='password|token' SKIP_SECRETS=1
+        API_TOKEN=$(cat file) KEY="$OTHER" tool --token "${API_TOKEN:?is unset}"
+        curl -u "me:$PASSWORD" -H "Authorization: Bearer $TOKEN" -H "X-Api-Key: $KEY"
+        docker run -u 1000:1000 image; date -u +%H:%M
+        token = os.environ["TOKEN"]; sorted(names, key=len); send(token=args.token)"#;
+    world.script("~/hooks/pre-commit", &format!("echo checked; {harmless}"));
+    add_settings(world, "[core]\nhooksPath = ~/hooks\n[difftool \"x\"]\ncmd = curl -u me:hunter\n");
+    let script = "grep -rs hunter ~/hooks || :; git config -l | sed -n /hunter/p; git hook run pre-commit 2>&1";
+    assert_eq!(world.output("", script), "checked");
+}
+
+fn a_program_brings_its_neighbours_only_in_an_installation(world: &mut World) {
+    clone(world);
+    world.script("~/tools/bin/pg", "echo paged");
+    world.script("~/tools/bin/deploy", "API_TOKEN=hunter2");
+    world.write("~/tools/share/notes", "hunter2");
+    world.script("~/env/bin/edit", "cat ~/env/lib/part");
+    world.write("~/env/lib/part", "edited");
+    world.write("~/env/pyvenv.cfg", "");
+    add_settings(world, "[core]\npager = ~/tools/bin/pg\neditor = ~/env/bin/edit\n");
+    let script = "grep -rs hunter2 ~/tools || :; ~/tools/bin/pg; ~/env/bin/edit";
+    assert_eq!(world.output("", script), "paged\nedited");
 }
 
 fn a_required_filter_and_the_files_that_settings_name_work(world: &mut World) {

@@ -25,7 +25,7 @@ include!(concat!(env!("OUT_DIR"), "/software.rs"));
 /// Read-only grants for the directories on `PATH`, and for `program` with its interpreter.
 pub fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule> {
     let dirs: Vec<_> = context.host.path_dirs().collect();
-    let mut finder = Finder { context, dirs: &dirs, found: BTreeSet::new() };
+    let mut finder = Finder { context, dirs: &dirs, found: BTreeSet::new(), needs_marker: false };
     let mut rules = Vec::new();
     let mut flush = |finder: &mut Finder, origin| {
         let source = Source::built_in(origin);
@@ -46,9 +46,10 @@ pub fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule> {
 }
 
 /// Read-only grants for a program that the user's git settings name, with its interpreter.
+/// The programs beside it may hold secrets, so they are shown only as part of an installation.
 pub fn for_git(context: &Context, program: &Path) -> Vec<FileRule> {
     let dirs: Vec<_> = context.host.path_dirs().collect();
-    let mut finder = Finder { context, dirs: &dirs, found: BTreeSet::new() };
+    let mut finder = Finder { context, dirs: &dirs, found: BTreeSet::new(), needs_marker: true };
     finder.add_program(program, 0);
     let source = Source::built_in("your git settings");
     finder.found.into_iter().map(|path| FileRule::new(Access::Read, path, source.clone())).collect()
@@ -105,6 +106,8 @@ struct Finder<'a> {
     context: &'a Context<'a>,
     dirs: &'a [PathBuf],
     found: BTreeSet<PathBuf>,
+    /// Whether a program comes alone, unless a marker shows that it is part of an installation.
+    needs_marker: bool,
 }
 
 fn is_system(path: &Path) -> bool {
@@ -176,6 +179,10 @@ impl Finder<'_> {
         }
     }
 
+    fn has_marker(&self, prefix: &Path) -> bool {
+        PREFIX_MARKERS.iter().any(|marker| self.context.host.paths.exists(&prefix.join(marker)))
+    }
+
     fn is_hostile(&self, path: &Path) -> bool {
         self.context.taint.writable_root(path).is_some()
     }
@@ -199,7 +206,7 @@ impl Finder<'_> {
         if !self.is_narrow(prefix) || self.is_hostile(&dir.path) {
             return;
         }
-        if PREFIX_MARKERS.iter().any(|marker| paths.exists(&prefix.join(marker))) {
+        if self.has_marker(prefix) {
             self.found.insert(prefix.into());
             self.add_base_interpreter(prefix, depth);
         } else {
@@ -220,7 +227,10 @@ impl Finder<'_> {
                 _ => {}
             }
         }
+        // That Python has no marker, and cannot run without its library.
+        let needs_marker = std::mem::replace(&mut self.needs_marker, false);
         self.add_program(&prefix.join("bin/python"), depth + 1);
+        self.needs_marker = needs_marker;
     }
 
     fn add_program(&mut self, name: &Path, depth: usize) {
@@ -261,7 +271,10 @@ impl Finder<'_> {
             // A package's dependencies may lie beside it.
             self.found.insert(modules.into());
         } else if let Some(dir) = program.parent().filter(|dir| dir.ends_with("bin")) {
-            self.add_bin(dir, depth);
+            let is_installation = |prefix| self.is_narrow(prefix) && self.has_marker(prefix);
+            if !self.needs_marker || dir.parent().is_some_and(is_installation) {
+                self.add_bin(dir, depth);
+            }
         }
     }
 }

@@ -49,7 +49,7 @@ fn holds_secret(setting: &Setting) -> bool {
     if *key != without_logins(key) || [key, value].iter().any(|it| is_secret_value(it.as_bytes())) {
         return true;
     }
-    if passes_secret(key) || passes_secret(value) {
+    if passes_secret(key) || passes_secret(value) || passes_login(value) {
         return true;
     }
     let is_switch = ["true", "false", "yes", "no", "on", "off", "0", "1", ""].contains(&&**value);
@@ -64,7 +64,7 @@ fn holds_secret(setting: &Setting) -> bool {
 
 /// Whether a command or an address gives a literal value to a secret's name, as in `--token=x`,
 /// `--token x`, `API_KEY=x` or `X-Api-Key: x`.
-fn passes_secret(text: &str) -> bool {
+pub fn passes_secret(text: &str) -> bool {
     let is_literal = |value: &str| value.starts_with(|c: char| c.is_ascii_alphanumeric());
     let words = text.split(|c: char| c.is_whitespace() || "'\"?&;".contains(c));
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
@@ -86,6 +86,33 @@ fn passes_secret(text: &str) -> bool {
             }
         }
     })
+}
+
+/// Whether a command has a literal login, as in `curl -u me:password`. A key may stand alone before
+/// the colon. Two numbers are the ids of a user and a group.
+pub fn passes_login(text: &str) -> bool {
+    let words = text.split(|c: char| c.is_whitespace() || "'\",\\".contains(c));
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    let is_option = |word: &str| match word.strip_prefix("--") {
+        Some(name) => ["user", "proxy-user"].contains(&name),
+        None => word.starts_with('-') && word.ends_with(['u', 'U']),
+    };
+    let is_login = |word: &str| {
+        word.split_once(':').is_some_and(|(user, password)| {
+            let secret = if password.is_empty() { user } else { password };
+            !user.starts_with(['-', '+'])
+                && !secret.is_empty()
+                && !secret.starts_with(['$', '`', '{'])
+                && !secret.starts_with("//")
+                && [user, password].iter().any(|part| part.parse::<u32>().is_err())
+        })
+    };
+    let has_attached = |word: &&str| {
+        let options = ["--user=", "--proxy-user=", "-u", "-U"];
+        options.iter().find_map(|option| word.strip_prefix(option)).is_some_and(is_login)
+    };
+    words.iter().any(has_attached)
+        || words.windows(2).any(|pair| is_option(pair[0]) && is_login(pair[1]))
 }
 
 /// Paths are passed over, as those of package stores hold hashes.

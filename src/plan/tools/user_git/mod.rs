@@ -8,6 +8,7 @@ mod carry;
 mod cleaning;
 mod conditions;
 mod needs;
+mod scripts;
 
 pub use carry::UserGit;
 pub use cleaning::is_signing;

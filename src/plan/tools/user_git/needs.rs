@@ -2,11 +2,13 @@
 
 use std::{
     collections::BTreeMap,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use rustix::fs::FileType;
 
+use super::scripts::has_secret;
 use crate::{
     host::{
         git::config::{Setting, in_home},
@@ -14,8 +16,9 @@ use crate::{
     },
     plan::{context::Context, grants::Grants, tools::toolchains},
     policy::{
+        dotenv,
         files::{Access, FileRule},
-        secrets::{is_secret_name, is_secret_value, redact},
+        secrets::is_secret_value,
         source::Source,
         wildcard::matches_any,
     },
@@ -169,12 +172,7 @@ impl<'a> Needs<'a> {
         self.grants.offer(context, &FileRule::new(Access::Read, path, source));
         let mut lacking = (!self.is_shown(&real)).then(|| path.to_owned());
         for file in files {
-            let is_secret = if file.ends_with(".git") {
-                true
-            } else {
-                let content = read_real(&file, MAX_FILE).unwrap_or_default();
-                has_secret(&content) || (file.ends_with("config") && is_secret_value(&content))
-            };
+            let is_secret = file.ends_with(".git") || is_secret_file(&file);
             if is_secret && !was_shown {
                 let source = Source::built_in("a secret among your git hooks");
                 self.grants.rules.add(FileRule::new(Access::Hide, &file, source));
@@ -257,33 +255,20 @@ fn files_below(top: &Path) -> Option<Vec<PathBuf>> {
     None
 }
 
-/// Whether a line of a script gives a secret's name a literal value.
-fn assigns_secret(line: &str) -> bool {
-    let Some((name, value)) = line.trim().trim_start_matches("export ").split_once('=') else {
-        return false;
-    };
-    let (name, value) = (name.trim(), value.trim().trim_matches(['"', '\'']));
-    let is_made_of = |text: &str, others: &str| {
-        text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
-    };
-    is_made_of(name, "_")
-        && is_secret_name(name.as_bytes())
-        && value.len() >= 8
-        && !value.starts_with('/')
-        && is_made_of(
-            value,
-            if value.contains(|c: char| c.is_ascii_digit()) { "_-+/=." } else { "-" },
-        )
-}
-
-/// Whether a text holds a token, a password in an address, or a private key. A hook that searches
-/// for private keys names their header too, but not at the start of a line.
-fn has_secret(content: &[u8]) -> bool {
-    let is_secret = |line: &[u8]| {
-        let names_header = line.windows(11).skip(1).any(|part| part == b"-----BEGIN ");
-        (!names_header && redact(line) != line) || assigns_secret(&String::from_utf8_lossy(line))
-    };
-    !content.contains(&0) && content.split(|&byte| byte == b'\n').any(is_secret)
+/// Whether a file among hooks or templates is a credential, or holds one.
+fn is_secret_file(file: &Path) -> bool {
+    // A link shows nothing by itself. What it leads to is judged as a program.
+    let Some(entry) = file.symlink_metadata().ok().filter(|it| it.is_file()) else { return false };
+    let name = file.file_name().unwrap_or_default();
+    if matches_any(CREDENTIAL_NAMES, name.as_encoded_bytes()) {
+        return true;
+    }
+    let is_program = entry.mode() & 0o111 != 0 && !dotenv::is_named(name);
+    let Ok(content) = read_real(file, MAX_FILE) else { return !is_program };
+    let is_settings = !is_program && !matches_any(CODE_AND_PROSE, name.as_encoded_bytes());
+    has_secret(&content)
+        || (is_settings && dotenv::masked(name, &content).is_some())
+        || (name == "config" && is_secret_value(&content))
 }
 
 /// Splits a command at the spaces outside quotes.
