@@ -93,11 +93,16 @@ fn daily_work_with_and_in_a_submodule(world: &mut World) {
         "",
         &[
             ("write lib/part/new", "ok"),
-            ("write lib/part/.git", "EROFS"),
             ("write .git/modules/lib/part/config", "ok"),
             ("write .git/modules/lib/part/hooks/pre-commit", "ok"),
         ],
     );
+    // The pointer is watched and not mounted over, so that git can remove or move the submodule.
+    let pointer = world.read("project/lib/part/.git");
+    let script = "echo 'gitdir: /tmp' >lib/part/.git
+        until grep -qs modules lib/part/.git; do sleep 0.01; done";
+    assert_mentions(&world.inside("", script).run().stderr, &["lib/part/.git"]);
+    assert_eq!(world.read("project/lib/part/.git"), pointer);
 }
 
 fn a_pointer_earns_no_grant_without_its_back_link(world: &mut World) {

@@ -15,6 +15,9 @@ crate::cases![
     an_address_is_named_after_a_killed_run,
     jails_at_once_lose_no_setting,
     submodules_and_work_trees_have_private_settings,
+    a_submodules_remote_is_removed_in_jails_only,
+    only_so_many_removed_remotes_are_carried_back,
+    no_remote_stays_removed_among_too_many_work_trees,
     a_sparse_checkout_holds_outside,
     a_partial_clone_made_inside_keeps_its_settings,
     a_rule_of_the_users_keeps_settings_and_hooks_read_only,
@@ -62,7 +65,8 @@ fn commands_that_write_settings_leave_what_they_do_outside(world: &mut World) {
     assert_eq!(as_owner(world, settings), as_owner(&plain, settings));
     assert_mentions(&outcome.stderr, &["remote.new.url is now git@example.org:a/b.git"]);
     assert!(!outcome.stderr.contains("jails only"), "{outcome:?}");
-    assert_eq!(world.launch("true").run().stderr, "");
+    // Without `-q`, the new remote brings advice if the system's settings name a credential helper.
+    assert_eq!(world.launch("-q true").run().stderr, "");
 }
 
 fn carrying_back_keeps_comments_and_secrets(world: &mut World) {
@@ -196,6 +200,37 @@ fn submodules_and_work_trees_have_private_settings(world: &mut World) {
          git -C side config core.pager || true; cd part; git config --get-regexp 'pull|token|pager'; {COMMIT}"
     );
     assert_eq!(as_owner(world, &check), "/mnt/remote\none\n8\nmy.token hunter2\npull.ff only");
+}
+
+fn a_submodules_remote_is_removed_in_jails_only(world: &mut World) {
+    clone(world);
+    as_owner(world, "git submodule -q add /mnt/remote part; git commit -qm x");
+    let outcome = world.launch("git -C part config --unset remote.origin.url").run();
+    world.output("", &format!("{TRAP_TOOLS} cd part; bare origin"));
+    as_owner(world, "git -C part push -q origin HEAD:refs/heads/new");
+    assert!(!world.exists("sprung"));
+    assert_eq!(as_owner(world, "git -C /mnt/remote log --format=%s new"), "one");
+    assert_mentions(&outcome.stderr, &["jails only", "--unset-all remote.origin.url"]);
+}
+
+fn only_so_many_removed_remotes_are_carried_back(world: &mut World) {
+    clone(world);
+    as_owner(world, "for n in $(seq 103); do git config remote.r$n.url /mnt/remote; done");
+    let script = "for n in $(seq 103); do git config --unset remote.r$n.url; done";
+    let outcome = world.inside("", script).run();
+    assert_eq!(as_owner(world, "git remote | grep -c ^r || true"), "3");
+    assert_mentions(&outcome.stderr, &["jails only"]);
+}
+
+fn no_remote_stays_removed_among_too_many_work_trees(world: &mut World) {
+    clone(world);
+    as_owner(world, "git remote add fork /mnt/remote");
+    world.output("", "git remote remove fork");
+    assert_eq!(as_owner(world, "git remote"), "origin");
+    as_owner(world, "mkdir .git/worktrees; cd .git/worktrees; mkdir $(seq 51)");
+    let outcome = world.launch("git remote remove origin").run();
+    assert_eq!(as_owner(world, "git remote"), "fork\norigin");
+    assert_mentions(&outcome.stderr, &["remote.fork.url is back", "jails only"]);
 }
 
 fn a_sparse_checkout_holds_outside(world: &mut World) {

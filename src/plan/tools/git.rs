@@ -108,7 +108,8 @@ pub fn configure(
     if user.global.is_empty() && !has_repository {
         return user.files;
     }
-    put_additions(view, &user, additions);
+    let for_owner = owner_additions(context, scan);
+    put_additions(view, &user, additions.iter().chain(&for_owner).collect());
     // The jail may edit its copy, so what differs between runs is kept out of it.
     let ours = Setting::new("include.path", &format!("{OWN_DIR}/gitconfig"));
     let global = config::write(user.global.iter().chain([&ours]));
@@ -117,10 +118,25 @@ pub fn configure(
     files
 }
 
+/// git's index records each file's owner. Where the jail sees another uid, as root's does, commands
+/// such as `sparse-checkout` would take every file for changed.
+fn owner_additions(context: &Context, scan: &Scan) -> Vec<Addition> {
+    if context.identity.inside.id.uid == context.identity.outside.uid {
+        return Vec::new();
+    }
+    let is_outermost =
+        |dir: &&PathBuf| !dir.ancestors().skip(1).any(|above| scan.git_dirs.contains(above));
+    let addition = |dir: &PathBuf| Addition {
+        git_dir: dir.clone(),
+        settings: vec![Setting::new("core.checkstat", "minimal")],
+        ..Addition::default()
+    };
+    scan.git_dirs.iter().filter(is_outermost).map(addition).collect()
+}
+
 /// Each addition holds for its repository only. Others that the jail makes, as in a test suite,
 /// behave as usual.
-fn put_additions(view: &mut View, user: &UserGit, additions: &[Addition]) {
-    let mut additions = Vec::from_iter(additions);
+fn put_additions(view: &mut View, user: &UserGit, mut additions: Vec<&Addition>) {
     // A submodule's comes after that of the repository around it, and so wins.
     additions.sort_by_key(|addition| &addition.git_dir);
     let mut includes = Vec::new();

@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, path::Path};
 use super::{
     addresses::Places,
     keys::{Repository, Verdict, parts},
+    stand_ins::StandIns,
     table::{Table, apply, changes, values},
 };
-use crate::host::{git::pointed_to, packages::without_logins};
+use crate::host::packages::without_logins;
 
 /// What the user's changes mean for the copy.
 #[derive(Default)]
@@ -51,12 +52,15 @@ pub(super) struct Outgoing {
 }
 
 /// `real` is the real file with its secrets, and `shown` is the same without them.
+/// No more than `max_removals` remotes are removed.
 pub(super) fn outgoing(
     git_dir: &Path,
     places: &Places,
     real: &Table,
     shown: &Table,
     copy: &Table,
+    stand_ins: &StandIns,
+    max_removals: usize,
 ) -> Outgoing {
     let mut wanted = changes(shown, copy);
     wanted.retain(|key, new| values(real, key) != new);
@@ -64,12 +68,16 @@ pub(super) fn outgoing(
     let (remotes, others): (Table, Table) =
         wanted.into_iter().partition(|(key, _)| remote_of(key).is_some());
     let (mut outgoing, mut settings) = (Outgoing::default(), real.clone());
+    let mut removals = 0;
     for group in [remotes, others] {
         let repository = Repository { git_dir, settings: &settings, places };
         for (key, new) in group {
             let has_secret = real.get(&key) != shown.get(&key);
             let is_replaceable = new.is_empty()
-                && remote_of(&key).is_some_and(|remote| has_stand_in(git_dir, remote));
+                && remote_of(&key).is_some_and(|remote| {
+                    removals += 1;
+                    removals > max_removals || stand_ins.has_one_for(remote)
+                });
             let verdict = repository.judge(&key, &new);
             if verdict == Verdict::Private || has_secret || is_replaceable {
                 outgoing.private.insert(key, new);
@@ -102,20 +110,4 @@ fn with_logins(real: &Table, addresses: Vec<String>) -> Vec<String> {
         known.clone().find(|it| without_logins(it) == address).cloned().unwrap_or(address)
     };
     addresses.into_iter().map(original).collect()
-}
-
-/// Whether something would stand in for this remote if it had no address. `git push NAME` then
-/// reads files of that name in the git directory, and at last takes the name for a path.
-pub(super) fn has_stand_in(git_dir: &Path, remote: &str) -> bool {
-    let exists = |path: &Path| path.symlink_metadata().is_ok();
-    let linked = crate::sys::read::paths_in(&git_dir.join("worktrees"))
-        .filter_map(|dir| pointed_to(&dir.join("gitdir"), ""));
-    let mut markers = linked.chain([git_dir.into()]);
-    ["remotes", "branches"].iter().any(|dir| exists(&git_dir.join(dir).join(remote)))
-        || markers.any(|marker| {
-            let path = marker.with_file_name(remote);
-            path.symlink_metadata().is_ok_and(|found| !found.is_dir())
-                || ["HEAD", ".git"].iter().any(|name| exists(&path.join(name)))
-                || exists(&marker.with_file_name(format!("{remote}.git")))
-        })
 }

@@ -13,6 +13,7 @@ pub mod locked_file;
 mod merge;
 mod review;
 mod settings;
+mod stand_ins;
 pub mod store;
 mod table;
 pub mod watch;

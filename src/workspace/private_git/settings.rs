@@ -18,6 +18,7 @@ use super::{
     locked_file::{SettingsFile, lock_name},
     merge::{self, Outgoing},
     review::{Ask, is_accepted, say_list},
+    stand_ins::{MAX_REMOVED, StandIns},
     store::{Store, Stores},
     table::{self, Table, changes, table_of, values},
 };
@@ -225,11 +226,14 @@ impl SettingsCopy {
         let (mut ledger, real) = (self.ledger()?, self.read_real()?);
         let (settings, shown) = (table_of(&real.settings), less_secrets(&real.settings));
         let copy = self.bring_in(&mut ledger, &shown)?;
-        if self.put_back_remotes(&mut ledger, &real)? {
+        let git_dir = self.git_dir_path().to_owned();
+        let stand_ins = StandIns::new(&git_dir, &settings);
+        if self.put_back_remotes(&mut ledger, &real, &stand_ins)? {
             return self.merge(places);
         }
+        let room = MAX_REMOVED.saturating_sub(ledger.removed.len());
         let Outgoing { carried, addresses, private } =
-            merge::outgoing(self.git_dir_path(), places, &settings, &ledger.base, &copy);
+            merge::outgoing(&git_dir, places, &settings, &ledger.base, &copy, &stand_ins, room);
         if carried.is_empty() || self.has_failed {
             return Ok(private);
         } else if ledger.unsaid.len() + addresses.len() > MAX_UNNAMED {
@@ -283,11 +287,16 @@ impl SettingsCopy {
         Ok(copy)
     }
 
-    /// Restores each remote that a jail removed, if something else would now answer to its name.
+    /// Restores each remote that a jail removed, if something else might now answer to its name.
     /// Returns whether there was one.
-    fn put_back_remotes(&mut self, ledger: &mut Ledger, real: &SettingsFile) -> io::Result<bool> {
+    fn put_back_remotes(
+        &mut self,
+        ledger: &mut Ledger,
+        real: &SettingsFile,
+        stand_ins: &StandIns,
+    ) -> io::Result<bool> {
         let is_replaced = |key: &String, _: &mut _| {
-            merge::remote_of(key).is_some_and(|name| merge::has_stand_in(self.git_dir_path(), name))
+            merge::remote_of(key).is_some_and(|name| stand_ins.has_one_for(name))
                 && real.settings.iter().all(|setting| setting.key != *key)
         };
         let restored = Table::from_iter(ledger.removed.extract_if(.., is_replaced));
@@ -298,7 +307,7 @@ impl SettingsCopy {
         self.write_real(real, &restored)?;
         for key in restored.into_keys() {
             let note = format!(
-                "{} is back, as git would take a file of that name for the remote",
+                "{} is back, as git might take a file of that name for the remote",
                 quoted(&key)
             );
             ledger.unsaid.insert(key, note);
