@@ -13,6 +13,10 @@ crate::cases![
     a_removed_file_returns,
     only_the_tracked_files_of_a_directory_are_writable,
     a_jails_commit_never_counts_as_old,
+    a_work_tree_in_a_guarded_directory_makes_nothing_old,
+    an_old_version_of_a_tracked_hook_passes_in_silence,
+    a_version_that_returns_from_a_jails_commit_is_named,
+    an_overfull_directory_gives_the_users_files_back,
     a_forged_object_does_not_make_a_version_old,
     staging_an_untracked_file_is_named,
     a_committed_link_moves_none_of_the_users_files,
@@ -187,6 +191,70 @@ fn a_jails_commit_never_counts_as_old(world: &mut World) {
     said(world, &format!("{plant}; git switch -q main; {object}; mv $o kept"));
     said(world, &format!("{object}; mv kept $o; git show hidden:{TASKS} >{TASKS}"));
     assert_eq!(tasks(world), "one");
+}
+
+fn a_work_tree_in_a_guarded_directory_makes_nothing_old(world: &mut World) {
+    clone(world);
+    as_owner(world, "git config core.hooksPath hooks");
+    let plant = "git switch -qc side; echo trap | tee tasks.json >pre-push; git add .
+        git commit -qm side; git switch -q main";
+    said(world, plant);
+    for (dir, name, runs) in [(".vscode", "tasks.json", 2), ("hooks", "pre-push", 1)] {
+        let path = format!("{dir}/{name}");
+        let script = format!(
+            "mkdir -p {dir}; test -e {dir}/.git || echo 'gitdir: ../.git' >{dir}/.git; echo trap >{path}"
+        );
+        // A second run finds the work tree there at its start.
+        for _ in 0..runs {
+            assert_mentions(&said(world, &script), &[&path, "moved aside"]);
+            assert!(!world.exists(&format!("project/{path}")), "{path}");
+        }
+    }
+}
+
+fn an_old_version_of_a_tracked_hook_passes_in_silence(world: &mut World) {
+    clone(world);
+    as_owner(
+        world,
+        "mkdir hooks; echo one >hooks/pre-push; git add .; git commit -qm one; git branch old
+         echo two >hooks/pre-push; git commit -qam two; git config core.hooksPath hooks",
+    );
+    assert_eq!(said(world, "git switch -q old; git worktree add -q in main"), "");
+}
+
+fn a_version_that_returns_from_a_jails_commit_is_named(world: &mut World) {
+    clone(world);
+    let script = r"echo trap >.envrc; git add .envrc; git commit -qm trap; echo other >.envrc
+        git cat-file commit HEAD | sed '/^parent /s/[0-9a-f]\{8\}$/00000000/' |
+            git hash-object -w -t commit --stdin >.git/refs/heads/new.lock
+        mv .git/refs/heads/new.lock .git/refs/heads/broken";
+    let accept = "config accept /mnt/project/.envrc";
+    assert_mentions(&said(world, script), &["moved aside", accept]);
+    assert_eq!(world.read("project/.envrc"), "trap\n");
+    assert_mentions(&said(world, "true"), &[accept]);
+}
+
+fn an_overfull_directory_gives_the_users_files_back(world: &mut World) {
+    clone(world);
+    as_owner(
+        world,
+        "mkdir -p .devcontainer/a; cd .devcontainer; echo one | tee devcontainer.json >a/b
+         git add .; git commit -qm one; echo mine >devcontainer.json",
+    );
+    let fill = "cd .devcontainer; seq 5100 | xargs touch";
+    let assert_restored = |stderr: &str| {
+        assert_mentions(stderr, &[".devcontainer", "moved aside"]);
+        let found = as_owner(world, "cd .devcontainer; ls; cat devcontainer.json a/b");
+        assert_eq!(found, "a\ndevcontainer.json\nmine\none");
+        assert_eq!(said(world, "true"), "");
+    };
+    assert_restored(&said(world, fill));
+    assert_restored(&said(world, &format!("{fill}; echo trap >a/b; git commit -qm trap a/b")));
+
+    // The same holds when another run decides.
+    let last = ready(&mut world.inside("-q", "echo ready; cat"));
+    said(world, fill);
+    assert_restored(&last.finish().stderr);
 }
 
 fn a_forged_object_does_not_make_a_version_old(world: &mut World) {

@@ -1,6 +1,9 @@
 //! Deals with the changes that need a decision: each is kept, held, named, or left for later.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use super::{
     diff::diff,
@@ -11,7 +14,7 @@ use super::{
     quarantine::Quarantine,
     reviews::Reviews,
     version::Version,
-    waiting::Waiting,
+    waiting::{Change, Waiting},
 };
 use crate::{
     sys::dir::Dir,
@@ -37,7 +40,8 @@ pub struct Decider<'a> {
 impl Decider<'_> {
     /// Puts a run's changes on disk, so that they are decided even if this process is killed.
     pub fn save(&mut self, changes: &[Unexplained]) {
-        for Unexplained { change, .. } in changes {
+        let below = changes.iter().flat_map(|item| &item.below);
+        for change in changes.iter().map(|item| &item.change).chain(below) {
             if let Err(error) = self.waiting.add(change) {
                 let path = escaped(&change.path);
                 self.judge.messages.push(format!("no later run will know of {path}: {error}"));
@@ -47,7 +51,9 @@ impl Decider<'_> {
 
     /// Decides on this run's changes, and then on those that earlier runs left.
     pub fn settle(&mut self, own: Vec<Unexplained>) {
-        let own_paths = BTreeSet::from_iter(own.iter().map(|item| item.change.path.clone()));
+        let own_paths = BTreeSet::from_iter(
+            own.iter().flat_map(Unexplained::changes).map(|it| it.path.clone()),
+        );
         self.decide_own(own);
         let mut others = self.waiting.list();
         others.retain(|change| {
@@ -57,7 +63,9 @@ impl Decider<'_> {
             return;
         }
         let open = self.judge.unexplained(others.clone());
-        others.retain(|change| open.iter().all(|item| item.change.path != change.path));
+        others.retain(|change| {
+            open.iter().flat_map(Unexplained::changes).all(|it| it.path != change.path)
+        });
         others.iter().for_each(|change| self.waiting.remove(change));
         self.decide(open, false);
     }
@@ -69,9 +77,12 @@ impl Decider<'_> {
     fn decide(&mut self, mut items: Vec<Unexplained>, are_own: bool) {
         // A link comes before what it leads to, and a directory before what is in it.
         items.sort_by_key(|item| (item.change.through.is_some(), item.change.path.clone()));
+        let mut restored = BTreeSet::new();
         for (index, item) in items.iter().enumerate() {
             let (change, path) = (&item.change, &item.change.path);
-            if change.through.as_ref().is_some_and(|link| !link.is_symlink()) {
+            if restored.contains(path)
+                || change.through.as_ref().is_some_and(|link| !link.is_symlink())
+            {
                 self.waiting.remove(change);
                 continue;
             }
@@ -86,7 +97,8 @@ impl Decider<'_> {
                     self.findings.push(Finding::unreviewed(path, &item.now));
                 }
                 // No lock is held during a question, so a run may have started meanwhile.
-                _ if is_alone && self.presence.alone(|| self.hold(item)).is_some() => {}
+                _ if is_alone
+                    && self.presence.alone(|| self.hold(item, &mut restored)).is_some() => {}
                 _ => {
                     let left = are_own.then(|| Finding::left_to_other_run(path, &change.earlier));
                     self.findings.extend(left);
@@ -94,6 +106,8 @@ impl Decider<'_> {
                 }
             }
             self.waiting.remove(change);
+            let is_settled = |it: &&Change| items.iter().all(|item| item.change.path != it.path);
+            item.below.iter().filter(is_settled).for_each(|it| self.waiting.remove(it));
         }
     }
 
@@ -103,8 +117,9 @@ impl Decider<'_> {
         self.judge.messages.extend(reviews.save().err());
     }
 
-    /// Moves the new version aside, and puts the earlier one back.
-    fn hold(&mut self, item: &Unexplained) {
+    /// Moves the new version aside, and puts the earlier one back. `returned` gets the files that
+    /// are put back into a directory.
+    fn hold(&mut self, item: &Unexplained, returned: &mut BTreeSet<PathBuf>) {
         let (path, earlier) = (&item.change.path, &item.change.earlier);
         let now = Version::read(path);
         // Another run that ended at the same time may have done it.
@@ -112,14 +127,22 @@ impl Decider<'_> {
             return;
         }
         let moved = (now != Version::Absent).then(|| self.quarantine.take(path));
+        let owner = self.judge.owner.filter(|_| rustix::process::geteuid().is_root());
         match moved {
             Some(Err(error)) => self.findings.push(Finding::moved(path, None, Err(error))),
+            Some(Ok(to)) if !item.below.is_empty() => {
+                self.findings.push(Finding::moved_directory(path, to));
+                for Change { path, earlier, .. } in &item.below {
+                    returned.insert(path.clone());
+                    let failure = earlier.restore(path, owner).err();
+                    self.findings.extend(failure.map(|error| Finding::not_restored(path, &error)));
+                }
+            }
             Some(moved) if *earlier == Version::Absent => {
                 remove_empty_guarded_dirs(path);
                 self.findings.push(Finding::moved(path, None, moved));
             }
             moved => {
-                let owner = self.judge.owner.filter(|_| rustix::process::geteuid().is_root());
                 let restored = earlier.restore(path, owner);
                 self.findings.push(Finding::replaced(path, moved.and_then(Result::ok), restored));
                 // It is what `HEAD` has, if the run made a commit and then a further change.

@@ -62,6 +62,20 @@ impl Finding {
         Self::restorable(path, to, &format!("{what}; {earlier}"))
     }
 
+    /// For a directory whose earlier files are put back.
+    pub fn moved_directory(path: &Path, to: PathBuf) -> Self {
+        let message = format!(
+            "is too full to be checked, or cannot be listed, so it was moved aside; the earlier versions of its tracked files return\nall that it held, with any untracked files of yours, is in {}",
+            quoted(&to)
+        );
+        Self { moved_to: Some(to), ..Self::new(path, GuardOutcome::Held, message) }
+    }
+
+    pub fn not_restored(path: &Path, error: &io::Error) -> Self {
+        let message = format!("went with its directory, and could NOT be put back ({error})");
+        Self::new(path, GuardOutcome::Failed, message)
+    }
+
     fn restorable(path: &Path, to: PathBuf, what: &str) -> Self {
         let missing = path.parent().filter(|dir| !dir.exists());
         let make = missing.map(|dir| format!("mkdir -p {} && ", quoted(dir))).unwrap_or_default();

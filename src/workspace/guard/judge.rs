@@ -32,13 +32,26 @@ pub struct Unexplained {
     /// Whether `HEAD` has this version.
     pub is_committed: bool,
     pub place: Place,
+    /// For a directory: the files that were in it before, which return if it is moved aside.
+    pub below: Vec<Change>,
+}
+
+impl Unexplained {
+    fn new(change: Change, now: Version, place: &Place) -> Self {
+        Self { change, now, is_committed: false, place: place.clone(), below: Vec::new() }
+    }
+
+    /// This change and those below it.
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        [&self.change].into_iter().chain(&self.below)
+    }
 }
 
 pub struct Judge<'a> {
     pub reader: &'a ObjectReader,
     pub state_dir: &'a Path,
-    /// The commits from before the run. Without them, those that the repositories have now.
-    pub commits: Option<&'a Commits>,
+    /// The start of the run. Without it, the commits that the repositories have now count as old.
+    pub baseline: Option<&'a Baseline>,
     /// Who owns what the jail makes.
     pub owner: Option<Owner>,
     /// What the user should hear although nothing is moved.
@@ -49,15 +62,24 @@ impl Judge<'_> {
     pub fn unexplained(&mut self, changes: Vec<Change>) -> Vec<Unexplained> {
         let roots = BTreeSet::from_iter(changes.iter().flat_map(|it| &it.roots).cloned());
         let mut differing = Vec::new();
-        for change in changes {
+        for change in &changes {
             let now = Version::read(&change.path);
             let has_lost_link = change.through.as_ref().is_some_and(|link| !link.is_symlink());
             if !now.is_same(&change.earlier) && !has_lost_link && !self.is_anothers(&change.path) {
-                differing.push((change, now));
+                differing.push((change.clone(), now));
             }
         }
         let groups = Place::group(differing, &Vec::from_iter(roots), |(change, _)| &change.path);
-        groups.into_iter().flat_map(|(place, changes)| self.in_place(place, changes)).collect()
+        let open = groups.into_iter().flat_map(|(place, changes)| self.in_place(place, changes));
+        let mut open = Vec::from_iter(open);
+        for item in open.iter_mut().filter(|item| matches!(item.now, Version::Other(_))) {
+            let dir = &item.change.path;
+            let was_inside = |it: &&Change| {
+                it.earlier != Version::Absent && it.path != *dir && it.path.starts_with(dir)
+            };
+            item.below = changes.iter().filter(was_inside).cloned().collect();
+        }
+        open
     }
 
     /// Whether another user owns the file. One that the jail could write all the same is named.
@@ -79,25 +101,30 @@ impl Judge<'_> {
         for (change, now) in changes {
             let is_gone_with_more = now == Version::Absent && is_left_out(&place, &change.path);
             if !is_gone_with_more && !reviews.is_accepted(&change.path, &now) {
-                open.push(Unexplained { change, now, is_committed: false, place: place.clone() });
+                open.push(Unexplained::new(change, now, &place));
             }
         }
         let Some(repository) = &place.repository else { return open };
         let current;
-        let commits = match self.commits {
-            Some(commits) => commits,
+        let commits = match self.baseline {
+            Some(baseline) => &baseline.commits,
             None => {
                 current = Commits::read([&place]);
                 &current
             }
         };
         self.drop_old_versions(repository, commits, &mut reviews, &mut open);
-        if let Err(error) = self.compare_with_head(repository, commits, &mut open) {
+        let mut from_head = Vec::new();
+        if let Err(error) = self.compare_with_head(repository, commits, &mut open, &mut from_head) {
             self.messages.push(format!(
                 "the commits of {} cannot be read ({error}), so its changed guarded files count as not committed",
                 escaped(&place.top)
             ));
         }
+        // The jail may have written what returns from `HEAD`, even if no search of commits says so.
+        self.drop_old_versions(repository, commits, &mut reviews, &mut from_head);
+        from_head.iter().for_each(|item| reviews.add_unreviewed(&item.change.path, &item.now));
+        self.messages.extend(reviews.save().err());
         open
     }
 
@@ -114,7 +141,9 @@ impl Judge<'_> {
         // Nearly every file is absent from some old commit, so that counts only if git removed it.
         let absent = open.iter().filter(|item| item.now == Version::Absent);
         let expected = tracked(reviews.place, absent.map(|item| item.change.path.as_path()));
+        let is_remembered = remembered_paths(self.baseline, repository);
         let (asked, versions): (Vec<_>, Vec<_>) = (open.iter())
+            .filter(|item| is_remembered(item.place.relative(&item.change.path)))
             .filter(|item| !reviews.is_unreviewed(&item.change.path, &item.now))
             .filter(|item| !expected.contains(&item.change.path))
             .filter_map(|item| Some((item, as_object(item)?)))
@@ -132,11 +161,13 @@ impl Judge<'_> {
         self.messages.extend(reviews.save().err());
     }
 
+    /// `from_head` gets each file or link of `HEAD` that becomes an earlier version.
     fn compare_with_head(
         &self,
         repository: &Repository,
         commits: &Commits,
         open: &mut [Unexplained],
+        from_head: &mut Vec<Unexplained>,
     ) -> io::Result<()> {
         let head = repository.head();
         if open.is_empty() || head.0.is_empty() {
@@ -144,7 +175,7 @@ impl Judge<'_> {
         }
         let earlier_head = commits.heads.get(&repository.top).cloned().unwrap_or_default();
         let objects = &mut self.reader.open(repository)?;
-        for Unexplained { change, now, is_committed, place } in open {
+        for Unexplained { change, now, is_committed, place, .. } in open {
             let at_head = place.committed(objects, &head, &change.path)?;
             *is_committed = at_head.is_same(now);
             // After a checkout, the version from the start would undo what the checkout brought.
@@ -152,6 +183,9 @@ impl Judge<'_> {
                 && !at_head.is_same(&change.earlier)
                 && place.committed(objects, &earlier_head, &change.path)?.is_same(&change.earlier)
             {
+                if matches!(at_head, Version::File { .. } | Version::Link(_)) {
+                    from_head.push(Unexplained::new(change.clone(), at_head.clone(), place));
+                }
                 change.earlier = at_head;
             }
         }
@@ -169,8 +203,9 @@ impl Judge<'_> {
             }
             let old =
                 baseline.commits.tips.get(&repository.common_dir).cloned().unwrap_or_default();
+            let is_remembered = remembered_paths(Some(baseline), repository);
             let is_guarded = |relative: &Path| {
-                names::holder(relative).is_some() || baseline.guards(&place.top.join(relative))
+                is_remembered(relative) || baseline.guards(&place.top.join(relative))
             };
             let tips = repository.tips();
             new_repositories += usize::from(old.0.is_empty() && !tips.0.is_empty());
@@ -208,6 +243,29 @@ impl Judge<'_> {
                 )
             }));
         }
+    }
+}
+
+/// Tells at which paths in a repository's commits a jail's versions are sure to be remembered.
+///
+/// These are the guarded names, and the hooks and targets of links in the repository's own work
+/// tree. Other work trees do not count: a jail can put one anywhere, even in a guarded directory.
+fn remembered_paths(
+    baseline: Option<&Baseline>,
+    repository: &Repository,
+) -> impl Fn(&Path) -> bool {
+    let roots = baseline.map(|it| it.scope.root_list()).unwrap_or_default();
+    let main = repository.common_dir.parent().map(PathBuf::from);
+    let is_work_tree = |top: &PathBuf| {
+        Place::at(top, &roots).repository.is_some_and(|it| it.common_dir == repository.common_dir)
+    };
+    let tops = Vec::from_iter(roots.iter().cloned().chain(main).filter(is_work_tree));
+    move |relative| {
+        let is_hook_or_target = |path: PathBuf| {
+            names::holder(&path).is_none() && baseline.is_some_and(|it| it.guards(&path))
+        };
+        names::holder(relative).is_some()
+            || tops.iter().map(|top| top.join(relative)).any(is_hook_or_target)
     }
 }
 

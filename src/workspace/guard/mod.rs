@@ -161,9 +161,9 @@ impl<'a> Guard<'a> {
         let inputs = &self.inputs;
         let quarantine =
             &Quarantine::new(inputs.state_dir, inputs.storage, self.id, Some(baseline));
-        let (state_dir, commits) = (inputs.state_dir, Some(&baseline.commits));
+        let (state_dir, owner) = (inputs.state_dir, baseline.owner);
         let judge =
-            Judge { reader, state_dir, commits, owner: baseline.owner, messages: Vec::new() };
+            Judge { reader, state_dir, baseline: Some(baseline), owner, messages: Vec::new() };
         let waiting = Waiting::of(state_dir, &inputs.workspace.source);
         let mut decider =
             Decider { judge, presence, waiting, quarantine, ask, findings: Vec::new() };

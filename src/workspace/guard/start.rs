@@ -71,7 +71,7 @@ impl Arrival<'_> {
         let baseline = &baseline.without_changed();
         let quarantine = Quarantine::new(self.state_dir, self.storage, id, Some(baseline));
         let mut decider = self.decider(presence, &quarantine);
-        (decider.judge.commits, decider.judge.owner) = (Some(&baseline.commits), baseline.owner);
+        (decider.judge.baseline, decider.judge.owner) = (Some(baseline), baseline.owner);
         let at = (self.state_dir, self.storage, self.project);
         let deeper = deeper::after_killed_run(baseline, at, &mut decider.judge.messages);
         let check = ExitCheck::make(baseline, &deeper, &mut Indexes::default(), &mut decider.judge);
@@ -92,7 +92,7 @@ impl Arrival<'_> {
     fn decider<'a>(&'a self, presence: &'a Presence, quarantine: &'a Quarantine) -> Decider<'a> {
         let Self { state_dir, project, reader, ask, .. } = *self;
         let owner = Some(self.owner);
-        let judge = Judge { reader, state_dir, commits: None, owner, messages: Vec::new() };
+        let judge = Judge { reader, state_dir, baseline: None, owner, messages: Vec::new() };
         let waiting = Waiting::of(state_dir, project);
         Decider { judge, presence, waiting, quarantine, ask, findings: Vec::new() }
     }
