@@ -15,9 +15,13 @@ use super::{
 use crate::{
     config::options::Options,
     explain::{Answer, Explainer, Question},
-    host::{Host, paths::Resolver, project::Project},
+    host::{
+        Host,
+        paths::{Resolved, Resolver},
+        project::Project,
+    },
     ipc::channel::Channel,
-    jail::spec::view::Service,
+    jail::spec::view::{OWN_DIR, Service},
     launch::{self, RunRequest},
     policy::Policy,
 };
@@ -102,7 +106,13 @@ pub fn answer(
 
 fn ask_supervisor(socket: &Path, question: Question) -> Result<Answer, Box<dyn Error>> {
     let question = match question {
-        Question::Path(path) => Question::Path(Resolver::default().resolve(&path).path),
+        Question::Path(path) => {
+            let Resolved { path, links, .. } = Resolver::default().resolve(&path);
+            // In a jail `.git/config` is our link to its private copy. The question is about the link.
+            let copies = Path::new(OWN_DIR).join("git");
+            let own = links.into_iter().find(|link| link.target.starts_with(&copies));
+            Question::Path(own.map_or(path, |link| link.path))
+        }
         question => question,
     };
     let supervisor =

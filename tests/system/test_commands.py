@@ -280,7 +280,7 @@ def test_pruning_spares_history_and_running_jails(world):
 def test_a_full_disk_warns_and_the_run_goes_on(world):
     world.scratch(world.directory(STATE))
     world.jail("true")
-    system("mount", "-o", "remount,size=64k", STATE)
+    system("mount", "-o", "remount,size=1m", STATE)
     world.host("sh", "-c", f"cat /dev/zero >{STATE}/filler", check=False)
     result = world.sh("", "echo ran")
     assert result.stdout == "ran\n" and "not being recorded" in result.stderr
