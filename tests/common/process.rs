@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::old_kernel::without_notice;
 
-/// Only a failing test waits this long.
-const DEADLINE: Duration = Duration::from_secs(30);
+/// Only a failing test waits this long. An emulated guest beside the stress tests can need over 30 s.
+const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Whether `condition` came true before the deadline.
 pub(super) fn eventually(mut condition: impl FnMut() -> bool) -> bool {
