@@ -100,7 +100,7 @@ impl JailWrites {
     }
 }
 
-/// The sum for all that descend from a process.
+/// The sum for all that descend from a process. `None` if one cannot be read, or was reaped meanwhile.
 fn below(pid: u32) -> Option<Written> {
     let (mut processes, mut listed) = (vec![pid], 0);
     while let Some(parent) = processes.get(listed) {
@@ -110,9 +110,8 @@ fn below(pid: u32) -> Option<Written> {
         }
         listed += 1;
     }
-    // Children first: one that is reaped meanwhile has its count added to its parent's.
     let mut sum = Written::default();
-    for process in processes[1..].iter().rev() {
+    for process in &processes[1..] {
         let text = match fs::read_to_string(format!("/proc/{process}/io")) {
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return None,
             text => text.unwrap_or_default(),
@@ -123,5 +122,40 @@ fn below(pid: u32) -> Option<Written> {
         sum.bytes += field("wchar: ");
         sum.to_disk += field("write_bytes: ");
     }
-    Some(sum)
+    // A reaped process has its count added to its parent's, so it was counted twice or not at all.
+    processes[1..].iter().all(|process| is_unreaped(*process)).then_some(sum)
+}
+
+fn is_unreaped(pid: u32) -> bool {
+    let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    // The state follows the command's name, which is in brackets and may hold any byte.
+    let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
+    after_name.get(1).is_some_and(|state| *state != b'X')
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        os::fd::AsFd,
+        process::{Command, Stdio},
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_process_that_is_reaped_during_a_count_is_counted_once() {
+        // The shell with the loop stays until its input ends, so that the sum has no reason to fall.
+        let script = "(for _ in $(seq 1000); do /bin/echo x; done >/dev/null; echo; cat); true";
+        let (input, output) = (Stdio::piped(), Stdio::piped());
+        let mut shell =
+            Command::new("sh").args(["-c", script]).stdin(input).stdout(output).spawn().unwrap();
+        let mut sums = Vec::new();
+        let ended = shell.stdout.take().unwrap();
+        let has_ended = || crate::sys::events::wait_readable([ended.as_fd()], Some(Duration::ZERO));
+        while has_ended().unwrap() == [false] {
+            sums.extend(below(shell.id()).map(|written| written.bytes));
+        }
+        shell.wait().unwrap();
+        assert_eq!(sums.windows(2).find(|pair| pair[1] < pair[0]), None);
+    }
 }
