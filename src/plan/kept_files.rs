@@ -2,7 +2,8 @@
 //!
 //! A clean filter gives git the staged version of each such file. A hidden file that git tracks gets
 //! a blank stand-in of the same size, as git would otherwise take it for deleted or changed. The
-//! index, which the user shares, is not edited.
+//! index, which the user shares, is not edited. A smudge filter stops a checkout that must add a file
+//! where the jail cannot write: git would finish without it, and the next commit would delete it.
 
 use std::{
     collections::BTreeMap,
@@ -23,7 +24,7 @@ use crate::{
     text::{escaped, quoted},
     workspace::{
         masking::{
-            blocked_git::KeptPaths,
+            blocked_git::{KeptPaths, STOP_NOTE},
             env_files::{EnvFile, repository_of},
         },
         objects::{ObjectReader, Repository, Tracked},
@@ -36,6 +37,8 @@ const STAGED: &str = "git cat-file blob :0:%f 2>/dev/null || git cat-file blob :
 const FILTER: &str = "agent-sandbox";
 /// Takes the place of a filter of the repository's, and so fails for such a file instead.
 const STRICT_FILTER: &str = "agent-sandbox-strict";
+/// Only stops a checkout.
+const STOP_FILTER: &str = "agent-sandbox-stop";
 /// Each costs init a file, and git a process.
 const MAX_STAND_INS: usize = 20_000;
 const MAX_HASHED: u64 = 16 << 20;
@@ -85,6 +88,7 @@ pub(super) fn keep(
         let strict = with_filter(&patterns, STRICT_FILTER);
         git_attributes::outrank(view, grants, &repository, state.tracked(), &strict);
         kept.additions.push(Addition {
+            weak_attributes: with_filter(&directories(&repository, &paths), STOP_FILTER),
             git_dir: repository.git_dir,
             attributes: for_later_masks(&paths, users_attributes) + &with_filter(&patterns, FILTER),
             ignored: ignored(&paths),
@@ -207,6 +211,12 @@ fn patterns(
     patterns
 }
 
+/// The patterns of all that lies, or may come to lie, in a hidden or protected directory.
+fn directories(repository: &Repository, paths: &BTreeMap<PathBuf, Kind>) -> Vec<String> {
+    let dirs = paths.keys().filter(|path| repository.top.join(path).is_dir());
+    dirs.map(|path| git_attributes::pattern(path) + "/**").collect()
+}
+
 fn with_filter(patterns: &[impl AsRef<str>], filter: &str) -> String {
     patterns.iter().map(|pattern| format!("{} filter={filter}\n", pattern.as_ref())).collect()
 }
@@ -229,13 +239,22 @@ fn ignored(paths: &BTreeMap<PathBuf, Kind>) -> String {
 }
 
 fn filter_settings() -> Vec<Setting> {
-    let setting = |filter, key, value: &str| Setting::new(&format!("filter.{filter}.{key}"), value);
-    vec![
-        setting(FILTER, "clean", &format!("if test -w %f; then cat; else {STAGED} || cat; fi")),
-        setting(STRICT_FILTER, "clean", &format!("test ! -w %f && {{ {STAGED}; }}")),
-        setting(STRICT_FILTER, "smudge", "cat"),
-        setting(STRICT_FILTER, "required", "true"),
-    ]
+    // In a filter's command, `%f` is the file's quoted path, and `%%` is one `%`.
+    let smudge = format!(
+        "f=./%f; if test -e \"$f\" || test -w \"${{f%%/*}}\" || test ! -d \"${{f%%/*}}\"; then cat; \
+         else echo 'agent-sandbox: git stops, as it must add a file where the jail cannot write' >&2; \
+         printf %%s %f >\"$(git rev-parse --git-dir)/{STOP_NOTE}\"; false; fi"
+    );
+    let cleaners = [
+        (FILTER, format!("if test -w %f; then cat; else {STAGED} || cat; fi")),
+        (STRICT_FILTER, format!("test ! -w %f && {{ {STAGED}; }}")),
+        (STOP_FILTER, "cat".into()),
+    ];
+    let settings = cleaners.iter().flat_map(|(filter, clean)| {
+        [("clean", clean.as_str()), ("smudge", &smudge), ("required", "true")]
+            .map(|(key, value)| Setting::new(&format!("filter.{filter}.{key}"), value))
+    });
+    settings.collect()
 }
 
 /// A file that git failed to write in an earlier run is stale, and not edited.

@@ -159,11 +159,8 @@ BLOCKED = [
 @pytest.mark.parametrize(("git", "rule", "move"), BLOCKED)
 @pytest.mark.parametrize("changed", ["secrets/a", "secrets/new"])
 def test_a_commit_after_my_own_rule_blocked_git_reverts_nothing(
-    me, rule, move, changed, request
+    me, rule, move, changed
 ):
-    if changed == "secrets/new" and "checkout" in move:
-        reason = "a file that a checkout could not add is committed as deleted"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     script = f"{move} || true; echo mine >mine; git add -A; git commit -m Mine"
     run_into_my_own_rule(me, rule, script, changed)
     assert "secrets" not in me.prepare("git show --name-only")

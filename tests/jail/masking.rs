@@ -24,6 +24,7 @@ crate::cases![
     no_commit_reverts_a_protected_file,
     a_pull_that_a_rule_blocks_is_explained,
     a_commit_that_deletes_what_a_checkout_could_not_add_is_named,
+    a_checkout_that_cannot_add_a_file_stops,
 ];
 
 const MARKER: &str = "secret-hidden-by-agent-sandbox";
@@ -293,11 +294,35 @@ fn a_commit_that_deletes_what_a_checkout_could_not_add_is_named(world: &mut Worl
     as_owner(
         world,
         "mkdir secrets; echo 1 >secrets/old; git add -A; git commit -qm old; git switch -qc theirs
-         echo 2 >secrets/new; git add -A; git commit -qm new; git switch -q main",
+         ln -s old secrets/new; git add -A; git commit -qm new; git switch -q main",
     );
     let work = "git switch -q theirs || true; echo 2 >sub/file; git commit -qam mine";
     let said = world.inside("--hide secrets/", work).run().stderr;
     assert_mentions(&said, &["DELETES /mnt/project/secrets/new"]);
     as_owner(world, said.rsplit('`').nth(1).unwrap());
-    assert_eq!(as_owner(world, "git status --porcelain; git show HEAD:secrets/new"), "2");
+    assert_eq!(as_owner(world, "git status --porcelain; git show HEAD:secrets/new"), "old");
+}
+
+fn a_checkout_that_cannot_add_a_file_stops(world: &mut World) {
+    clone(world);
+    as_owner(
+        world,
+        "mkdir secrets; echo 1 >secrets/old; git add -A; git commit -qm old; git switch -qc theirs
+         echo 2 | tee early 'secrets/it%s $new'; git add -A; git commit -qm new; git switch -q main",
+    );
+    let work = "git archive HEAD >/dev/null; ! git switch -q theirs; git add -A; git diff --name-only HEAD";
+    for (options, edit, staged) in [
+        ("--hide secrets/", "", "early"),
+        ("--protect secrets", "", "early"),
+        ("--protect secrets", "echo mine >secrets/old", "early\nsecrets/old"),
+    ] {
+        as_owner(world, edit);
+        let outcome = world.inside(options, work).run();
+        assert_eq!(outcome.success(), staged);
+        assert_mentions(&outcome.stderr, &["had to add secrets/it%s $new", "`git stash -u`"]);
+        let mend =
+            "git stash -qu; git switch -q theirs; git status -s; git switch -q main; ls .git";
+        let left = as_owner(world, mend);
+        assert!(!left.contains("AGENT") && !left.contains("secrets"), "{left}");
+    }
 }

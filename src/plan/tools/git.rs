@@ -71,6 +71,8 @@ pub fn grant_repository(context: &Context, grants: &mut Grants) -> PathBuf {
 pub struct Addition {
     /// It applies to this git directory, and to those below it.
     pub git_dir: PathBuf,
+    /// Lines that come before the user's global attributes, and so give way to them.
+    pub weak_attributes: String,
     /// Lines that follow the user's global attributes.
     pub attributes: String,
     /// Lines that follow the user's global ignore rules.
@@ -147,12 +149,12 @@ fn put_additions(view: &mut View, user: &UserGit, mut additions: Vec<&Addition>)
             path
         };
         let mut settings = addition.settings.clone();
-        for (name, users, lines) in [
-            ("attributes", &user.attributes, &addition.attributes),
-            ("excludes", &user.ignored, &addition.ignored),
+        for (name, before, users, after) in [
+            ("attributes", &*addition.weak_attributes, &user.attributes, &addition.attributes),
+            ("excludes", "", &user.ignored, &addition.ignored),
         ] {
-            if !lines.is_empty() {
-                let file = put(name, [users, &b"\n"[..], lines.as_bytes()].concat());
+            if !before.is_empty() || !after.is_empty() {
+                let file = put(name, [before.as_bytes(), users, b"\n", after.as_bytes()].concat());
                 settings.push(Setting::new(&format!("core.{name}file"), &file));
             }
         }

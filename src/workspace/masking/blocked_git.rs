@@ -2,16 +2,21 @@
 
 use std::{
     collections::{BTreeMap, HashSet, VecDeque},
+    ffi::OsString,
     io,
+    os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
     time::UNIX_EPOCH,
 };
 
 use crate::{
-    sys::read::read_real,
+    sys::{dir::Dir, read::read_real},
     text::{escaped, quoted},
     workspace::objects::{ObjectId, ObjectReader, Objects, Repository, Tips, Tracked},
 };
+
+/// The file in the git directory in which the jail's filter names the path that stopped a checkout.
+pub const STOP_NOTE: &str = "AGENT_SANDBOX_STOPPED";
 
 const MAX_NAMED: usize = 10;
 const MAX_MISSING: usize = 10_000;
@@ -56,6 +61,7 @@ impl KeptPaths {
         let [is_staged, has_fetched] = [0, 1].map(|at| now[at] != self.stamps[at]);
         let mut messages = if is_staged { self.stale_files() } else { Vec::new() };
         messages.extend(self.deletions().unwrap_or_default());
+        let stopped_at = self.take_stop_note();
         if has_fetched && let Ok(Some(path)) = self.blocks_pull() {
             messages.push(format!(
                 "the fetched commit changes {}, which the jail cannot write, so a pull inside stops halfway\n\
@@ -63,8 +69,22 @@ impl KeptPaths {
                 escaped(path),
                 quoted(&self.repository.top)
             ));
+        } else if let Some(path) = stopped_at {
+            messages.push(format!(
+                "git stopped halfway, as it had to add {} where the jail cannot write; the files that it had updated by then show as your changes\n\
+                 outside, in {}, run `git stash -u` and then the same command; the stash keeps any work of yours that was not committed",
+                escaped(&path),
+                quoted(&self.repository.top)
+            ));
         }
         messages
+    }
+
+    fn take_stop_note(&self) -> Option<PathBuf> {
+        let dir = Dir::real(&self.repository.git_dir).ok()?;
+        let path = dir.read(STOP_NOTE.as_ref(), libc::PATH_MAX as u64).ok()?;
+        dir.remove(STOP_NOTE.as_ref()).ok()?;
+        Some(OsString::from_vec(path).into())
     }
 
     /// The files that the index has changed or dropped during the run, and the work tree has not.
@@ -99,6 +119,7 @@ impl KeptPaths {
     }
 
     /// The files that a checkout could not add to a directory, and a commit of this run then deleted.
+    /// The filter that stops such a checkout does not run for a link, or beside another filter.
     fn deletions(&self) -> io::Result<Vec<String>> {
         let top = &self.repository.top;
         let dirs = Vec::from_iter(self.paths.iter().filter(|path| top.join(path).is_dir()));
