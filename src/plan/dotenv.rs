@@ -27,10 +27,17 @@ pub(super) fn mask_all(
     let mut files = read_all(context, grants, trees);
     unmask_committed(&mut files, &grants.rules, reader);
     let mut masked = Vec::new();
-    for EnvFile { path, mask, .. } in &files {
+    for EnvFile { path, mask, is_staged, .. } in &files {
         if let Some(mask) = mask {
             view.cover(path, mask.clone());
             masked.push(path);
+            if *is_staged {
+                grants.warnings.push(format!(
+                    "{} is staged, so the jail can read its secrets from git; to take them out, run `git reset -q -- {} && git prune`",
+                    escaped(path),
+                    quoted(path)
+                ));
+            }
         }
     }
     // The Landlock backend mounts no mask, and warns of that instead.

@@ -24,8 +24,9 @@ use crate::{
     text::{escaped, quoted},
     workspace::{
         masking::{
-            blocked_git::{KeptPaths, STOP_NOTE},
+            blocked_git::KeptPaths,
             env_files::{EnvFile, repository_of},
+            halfway::STOP_NOTE,
         },
         objects::{ObjectReader, Repository, Tracked},
     },

@@ -102,7 +102,10 @@ impl StrayWorkTrees {
 fn message(top: &Path) -> String {
     // The jail chose the path, so granting it is suggested only if that would reveal nothing.
     let other_way = match top.symlink_metadata() {
-        Err(_) => format!(", or run `mkdir -p {0}` and start again with --write {0}", quoted(top)),
+        Err(_) => format!(
+            ", or run `git worktree prune; mkdir -p {0}` outside and start again with --write {0}",
+            quoted(top)
+        ),
         Ok(_) => String::new(),
     };
     format!(

@@ -170,7 +170,8 @@ def test_a_commit_after_my_own_rule_blocked_git_reverts_nothing(
 @pytest.mark.parametrize(("git", "rule", "move"), BLOCKED)
 def test_the_exit_says_how_to_mend_what_my_own_rule_blocked(me, rule, move):
     said = run_into_my_own_rule(me, rule, f"{move} || true")
-    me.prepare(re.findall("`(git .*?)`", said)[-1])
+    commands = re.findall("`(git .*?)`", said)
+    me.prepare(f"{commands[0]}; {move}" if "halfway" in said else commands[-1])
     assert me.prepare("git status --short; git diff origin/main") == ""
 
 

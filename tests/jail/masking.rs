@@ -25,6 +25,10 @@ crate::cases![
     a_pull_that_a_rule_blocks_is_explained,
     a_commit_that_deletes_what_a_checkout_could_not_add_is_named,
     a_checkout_that_cannot_add_a_file_stops,
+    work_that_stopped_halfway_is_finished_without_stashing_a_secret,
+    a_stale_file_is_named_though_git_has_looked_at_it_since,
+    a_rebase_that_cannot_stash_a_masked_file_is_explained,
+    a_staged_secret_is_warned_of,
 ];
 
 const MARKER: &str = "secret-hidden-by-agent-sandbox";
@@ -283,7 +287,7 @@ fn a_pull_that_a_rule_blocks_is_explained(world: &mut World) {
     );
     let options = "--read /mnt/remote --protect Makefile";
     let outcome = world.inside(options, "! git pull -q origin main").run();
-    assert_mentions(&outcome.stderr, &["changes Makefile", "`git stash -u && git pull`"]);
+    assert_mentions(&outcome.stderr, &["must write Makefile", "`git stash -u`"]);
     let mend = "git stash -qu && git pull -q; git status --porcelain; cat Makefile new";
     assert_eq!(as_owner(world, mend), "2\n2");
     assert_eq!(world.inside(options, "git pull -q origin main").run().stderr, "");
@@ -319,10 +323,76 @@ fn a_checkout_that_cannot_add_a_file_stops(world: &mut World) {
         as_owner(world, edit);
         let outcome = world.inside(options, work).run();
         assert_eq!(outcome.success(), staged);
-        assert_mentions(&outcome.stderr, &["had to add secrets/it%s $new", "`git stash -u`"]);
-        let mend =
-            "git stash -qu; git switch -q theirs; git status -s; git switch -q main; ls .git";
+        assert_mentions(&outcome.stderr, &["must write secrets/it%s $new"]);
+        as_owner(world, stash_in(&outcome.stderr));
+        let mend = "git checkout -q HEAD secrets; git switch -q theirs; git status -s; git switch -q main; ls .git";
         let left = as_owner(world, mend);
         assert!(!left.contains("AGENT") && !left.contains("secrets"), "{left}");
     }
+}
+
+fn stash_in(message: &str) -> &str {
+    message.split('`').find(|part| part.starts_with("git stash -u")).expect(message)
+}
+
+fn work_that_stopped_halfway_is_finished_without_stashing_a_secret(world: &mut World) {
+    clone(world);
+    as_owner(
+        world,
+        "echo 1 >Makefile; echo ignored.env >.gitignore; git add -A; git commit -qm make
+         git switch -qc theirs; echo 2 | tee Makefile sub/file new; git add -A; git commit -qm theirs
+         git switch -q main; echo 1 >mine; git add -A; git commit -qm mine; git tag start
+         echo API_KEY=hunter2 | tee ignored.env sub/untracked.env",
+    );
+    for command in ["git merge -q --no-edit theirs", "git rebase -q theirs"] {
+        let said =
+            world.inside("--hide Makefile", &format!("git status; ! {command}")).run().stderr;
+        assert_mentions(&said, &["stopped halfway", "must write Makefile"]);
+        as_owner(world, stash_in(&said));
+        let finished =
+            as_owner(world, &format!("{command} >&2; git status -s; cat Makefile *.env"));
+        assert_eq!(finished, "?? sub/untracked.env\n2\nAPI_KEY=hunter2");
+        as_owner(world, "git reset -q --hard start");
+    }
+    assert!(
+        !as_owner(world, "git cat-file --batch-all-objects --batch | tr -cd '[:print:]'")
+            .contains("hunter2")
+    );
+    let said = world.inside("--hide Makefile", "git checkout theirs -- new").run().stderr;
+    assert!(!said.contains("halfway"), "{said}");
+}
+
+/// A tracked `.env` with a key filled in, and a branch `other` that changes it.
+fn fill_in_a_tracked_file(world: &mut World) {
+    clone(world);
+    as_owner(
+        world,
+        "echo API_KEY= >.env; git add -A; git commit -qm env; git switch -qc other
+         echo PORT=1 >>.env; git commit -qam port; git switch -q main; echo API_KEY=hunter2 >.env",
+    );
+}
+
+fn a_stale_file_is_named_though_git_has_looked_at_it_since(world: &mut World) {
+    fill_in_a_tracked_file(world);
+    let said = world.inside("", "git add -u; git switch -q other || true; git add -u").run().stderr;
+    assert_mentions(&said, &["git could not update /mnt/project/.env"]);
+}
+
+fn a_rebase_that_cannot_stash_a_masked_file_is_explained(world: &mut World) {
+    fill_in_a_tracked_file(world);
+    let work = "echo mine >sub/file; ! git rebase -q --autostash -f HEAD~";
+    let said = world.inside("", work).run().stderr;
+    as_owner(world, said.rsplit('`').nth(1).unwrap());
+    let after = "test ! -e .git/rebase-merge; cat sub/file .env";
+    assert_eq!(as_owner(world, after), "mine\nAPI_KEY=hunter2");
+}
+
+fn a_staged_secret_is_warned_of(world: &mut World) {
+    fill_in_a_tracked_file(world);
+    as_owner(world, "git add .env");
+    let said = world.inside("-q", "true").run().stderr;
+    as_owner(world, said.rsplit('`').nth(1).expect(&said));
+    let outcome =
+        world.inside("-q", "! git cat-file --batch-all-objects --batch | grep hunter2").run();
+    assert_eq!((outcome.success(), outcome.stderr), Default::default());
 }

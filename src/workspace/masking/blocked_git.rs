@@ -1,22 +1,19 @@
 //! The check at exit for work that git could not finish, because the jail cannot replace a file.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
-    ffi::OsString,
+    collections::{BTreeMap, BTreeSet},
     io,
-    os::unix::ffi::OsStringExt,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::UNIX_EPOCH,
 };
 
+use super::halfway::{Search, take_stop_note};
 use crate::{
-    sys::{dir::Dir, read::read_real},
+    sys::read::read_real,
     text::{escaped, quoted},
     workspace::objects::{ObjectId, ObjectReader, Objects, Repository, Tips, Tracked},
 };
-
-/// The file in the git directory in which the jail's filter names the path that stopped a checkout.
-pub const STOP_NOTE: &str = "AGENT_SANDBOX_STOPPED";
 
 const MAX_NAMED: usize = 10;
 const MAX_MISSING: usize = 10_000;
@@ -30,8 +27,8 @@ pub struct KeptPaths {
     /// Relative to the work tree.
     paths: Vec<PathBuf>,
     tracked: BTreeMap<PathBuf, Tracked>,
-    /// Those of `index` and `FETCH_HEAD`.
-    stamps: [Option<(u64, i64, i64)>; 2],
+    /// Those of `index`, `FETCH_HEAD` and the git directory, in which git makes its locks.
+    stamps: [Option<(u64, i64, i64)>; 3],
     head: Tips,
     /// In seconds since 1970, as a commit has its time.
     started: i64,
@@ -58,52 +55,79 @@ impl KeptPaths {
     /// What to tell the user.
     pub fn check(&self) -> Vec<String> {
         let now = stamps(&self.repository);
-        let [is_staged, has_fetched] = [0, 1].map(|at| now[at] != self.stamps[at]);
+        let [is_staged, has_fetched, has_locked] = [0, 1, 2].map(|at| now[at] != self.stamps[at]);
         let mut messages = if is_staged { self.stale_files() } else { Vec::new() };
         messages.extend(self.deletions().unwrap_or_default());
-        let stopped_at = self.take_stop_note();
-        if has_fetched && let Ok(Some(path)) = self.blocks_pull() {
+        if let Some(path) = take_stop_note(&self.repository)
+            .or_else(|| has_locked.then(|| self.blocker(has_fetched))?)
+        {
             messages.push(format!(
-                "the fetched commit changes {}, which the jail cannot write, so a pull inside stops halfway\n\
-                 if one did, finish it outside, in {}, with `git stash -u && git pull`; the stash keeps any work of yours that was not committed",
-                escaped(path),
+                "a pull, merge, rebase or checkout seems to have stopped halfway, as it must write {}, which the jail cannot; files that it did update show as your changes\n\
+                 to finish it, run `{}` outside, in {}, and then the same command; the stash also takes any work of yours that was not committed, and `git stash pop` returns that",
+                escaped(&path),
+                self.stash_command(),
                 quoted(&self.repository.top)
             ));
-        } else if let Some(path) = stopped_at {
+        }
+        let is_there = |name| self.repository.git_dir.join(name).symlink_metadata().is_ok();
+        if has_locked && is_there("rebase-merge/autostash") && !is_there("rebase-merge/head-name") {
             messages.push(format!(
-                "git stopped halfway, as it had to add {} where the jail cannot write; the files that it had updated by then show as your changes\n\
-                 outside, in {}, run `git stash -u` and then the same command; the stash keeps any work of yours that was not committed",
-                escaped(&path),
+                "a rebase in {} could not put aside a file that the jail cannot write, and is stuck; run `git rebase --quit && git stash pop` there",
                 quoted(&self.repository.top)
             ));
         }
         messages
     }
 
-    fn take_stop_note(&self) -> Option<PathBuf> {
-        let dir = Dir::real(&self.repository.git_dir).ok()?;
-        let path = dir.read(STOP_NOTE.as_ref(), libc::PATH_MAX as u64).ok()?;
-        dir.remove(STOP_NOTE.as_ref()).ok()?;
-        Some(OsString::from_vec(path).into())
+    /// The path at which git stopped halfway, if it did.
+    fn blocker(&self, has_fetched: bool) -> Option<PathBuf> {
+        let Self { repository, paths, started, .. } = self;
+        let head = *repository.head().0.first()?;
+        let matters = has_fetched || !self.tracked.is_empty();
+        let objects = (matters && !paths.is_empty()).then(|| self.reader.open(repository))?.ok()?;
+        let mut search = Search { repository, paths, started: *started, objects };
+        let by_pull = has_fetched.then(|| search.blocks_pull(head).ok()?).flatten();
+        by_pull.or_else(|| search.blocks_update(head).ok()?).map(Into::into)
+    }
+
+    /// A jail can read a stash, so this leaves out each file that may hold what git does not.
+    fn stash_command(&self) -> String {
+        let is_staged =
+            |path: &Path| self.tracked.get(path).is_some_and(|it| self.holds(path, it.id));
+        // `git stash` fails if it is told to leave out an ignored file by its plain name.
+        let exclusions = self.paths.iter().filter(|path| !is_staged(path)).map(|path| {
+            let name = path.to_string_lossy().replace(['*', '[', '\\', '\u{fffd}'], "*");
+            let below = if self.repository.top.join(path).is_dir() { "/**" } else { "" };
+            quoted(&format!(":(exclude,glob)**/{name}{below}")).to_string()
+        });
+        match Vec::from_iter(BTreeSet::from_iter(exclusions)).join(" ") {
+            none if none.is_empty() => "git stash -u".into(),
+            exclusions => format!("git stash -u -- {exclusions}"),
+        }
+    }
+
+    fn holds(&self, path: &Path, id: ObjectId) -> bool {
+        let real = self.repository.top.join(path);
+        read_real(&real, MAX_FILE).is_ok_and(|content| id.is_blob_of(&content))
     }
 
     /// The files that the index has changed or dropped during the run, and the work tree has not.
     fn stale_files(&self) -> Vec<String> {
         let Ok(now) = tracked(&self.repository, &self.paths) else { return Vec::new() };
         let real = |path: &Path| self.repository.top.join(path);
-        let holds = |path: &Path, id: ObjectId| {
-            read_real(&real(path), MAX_FILE).is_ok_and(|content| id.is_blob_of(&content))
-        };
+        // A later command may have noted the file's times in the index, as if git had written it.
+        let is_untouched =
+            |path| real(path).symlink_metadata().is_ok_and(|it| it.ctime() <= self.started);
         let unwritten = now.iter().filter(|(path, entry)| {
             self.tracked.get(*path).is_none_or(|before| before.id != entry.id)
-                && entry.modified == (0, 0)
+                && (entry.modified == (0, 0) || is_untouched(path))
                 && !entry.is_skipped
                 && entry.mode & libc::S_IFMT == libc::S_IFREG
-                && !holds(path, entry.id)
+                && !self.holds(path, entry.id)
         });
         let unwritten = unwritten.take(MAX_NAMED).map(|(path, _)| {
             format!(
-                "git could not update {0}, which the jail cannot write; outside, see the change with `git diff -R {0}` and take it with `git restore {0}`",
+                "git could not update {0}, which the jail cannot write; outside, see the change with `git diff -R {0}` and take it, in place of any edit of yours, with `git restore {0}`",
                 quoted(&real(path))
             )
         });
@@ -134,14 +158,14 @@ impl KeptPaths {
             let Some(parent) = commit.and_then(|it| it.parents.first().copied()) else { break };
             let mut deleted = Vec::new();
             for dir in &dirs {
-                let before = id_at(&mut objects, parent, dir)?;
-                let after = id_at(&mut objects, id, dir)?;
+                let before = objects.id_at(parent, dir)?;
+                let after = objects.id_at(id, dir)?;
                 deleted.extend(missing_files(&mut objects, dir, before, after));
             }
             // One that git had written before the run was deleted on purpose, or is still there.
             deleted.retain(|path| self.tracked.get(path).is_none_or(|it| it.modified == (0, 0)));
             for path in deleted.iter().take(MAX_NAMED - messages.len()) {
-                if id_at(&mut objects, tip, path)?.is_none() {
+                if objects.id_at(tip, path)?.is_none() {
                     messages.push(format!(
                         "commit {id} DELETES {0}, which git could not write in the jail\n\
                          undo that outside with `git checkout {parent} -- {0} && git commit -m Restore {0}`",
@@ -153,50 +177,17 @@ impl KeptPaths {
         }
         Ok(messages)
     }
-
-    /// A path that differs in the fetched commit, if a merge of that began and `HEAD` stayed.
-    fn blocks_pull(&self) -> io::Result<Option<&Path>> {
-        let first_id = |name: &str| {
-            let text = read_real(&self.repository.git_dir.join(name), 16 << 20).ok()?;
-            ObjectId::from_hex(text.split(u8::is_ascii_whitespace).next()?)
-        };
-        let (Some(head), Some(fetched)) = (first_id("ORIG_HEAD"), first_id("FETCH_HEAD")) else {
-            return Ok(None);
-        };
-        if head == fetched || self.repository.head().0 != [head] {
-            return Ok(None);
-        }
-        let mut objects = self.reader.open(&self.repository)?;
-        for path in &self.paths {
-            if id_at(&mut objects, head, path)? != id_at(&mut objects, fetched, path)? {
-                return Ok((!descends(&mut objects, head, fetched)?).then_some(path));
-            }
-        }
-        Ok(None)
-    }
 }
 
 fn tracked(repository: &Repository, paths: &[PathBuf]) -> io::Result<BTreeMap<PathBuf, Tracked>> {
     repository.tracked(&Vec::from_iter(paths.iter().map(PathBuf::as_path)))
 }
 
-fn stamps(repository: &Repository) -> [Option<(u64, i64, i64)>; 2] {
-    ["index", "FETCH_HEAD"].map(|name| {
+fn stamps(repository: &Repository) -> [Option<(u64, i64, i64)>; 3] {
+    ["index", "FETCH_HEAD", "."].map(|name| {
         let stat = rustix::fs::lstat(repository.git_dir.join(name)).ok()?;
         Some((stat.st_ino, stat.st_ctime, stat.st_ctime_nsec as i64))
     })
-}
-
-/// The blob or tree that a commit has at a path.
-fn id_at(objects: &mut Objects, commit: ObjectId, path: &Path) -> io::Result<Option<ObjectId>> {
-    let Some(commit) = objects.commit(commit)? else { return Ok(None) };
-    let (mut id, mut is_tree) = (commit.tree, true);
-    for name in path {
-        let entries = if is_tree { objects.tree(id)? } else { Vec::new() };
-        let Some(entry) = entries.iter().find(|entry| entry.name == name) else { return Ok(None) };
-        (id, is_tree) = (entry.id, entry.is_tree());
-    }
-    Ok(Some(id))
 }
 
 /// The files that the tree `before` has, and `after` lacks. Both stand for the directory `dir`.
@@ -223,17 +214,4 @@ fn missing_files(
         }
     }
     missing
-}
-
-fn descends(objects: &mut Objects, from: ObjectId, ancestor: ObjectId) -> io::Result<bool> {
-    let (mut pending, mut seen) = (VecDeque::from([from]), HashSet::new());
-    while let Some(id) = pending.pop_front().filter(|_| seen.len() < MAX_COMMITS) {
-        if id == ancestor {
-            return Ok(true);
-        }
-        if seen.insert(id) {
-            pending.extend(objects.commit(id)?.into_iter().flat_map(|commit| commit.parents));
-        }
-    }
-    Ok(false)
 }

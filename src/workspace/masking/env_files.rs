@@ -27,6 +27,8 @@ pub struct EnvFile {
     pub content: Vec<u8>,
     /// What the jail sees in its place, if it is masked.
     pub mask: Option<Vec<u8>>,
+    /// Whether git's index has this very content. It is known only of a file with secrets.
+    pub is_staged: bool,
 }
 
 impl EnvFile {
@@ -40,10 +42,18 @@ impl EnvFile {
     /// A file that cannot be read is masked whole: a jail can remove the read permission in one run
     /// and restore it in the next.
     pub(super) fn judge(path: PathBuf, name: &OsStr, read: io::Result<Vec<u8>>) -> Option<Self> {
+        let is_staged = false;
         match read {
-            Ok(content) => Some(Self { path, mask: dotenv::masked(name, &content), content }),
+            Ok(content) => {
+                Some(Self { path, mask: dotenv::masked(name, &content), content, is_staged })
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => None,
-            Err(_) => Some(Self { path, content: Vec::new(), mask: Some(dotenv::masked_whole()) }),
+            Err(_) => Some(Self {
+                path,
+                content: Vec::new(),
+                mask: Some(dotenv::masked_whole()),
+                is_staged,
+            }),
         }
     }
 }
@@ -86,6 +96,7 @@ pub fn unmask_committed(files: &mut [EnvFile], rules: &FileRules, reader: &Objec
         }));
         let answers = reader.is_committed(&repository, &repository.head(), Depth::Tips, &versions);
         for (file, answer) in files.into_iter().zip(answers) {
+            file.is_staged = true;
             if matches!(answer, Answer::Yes) {
                 file.mask = None;
             }

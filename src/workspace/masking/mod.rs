@@ -3,6 +3,7 @@
 
 pub mod blocked_git;
 pub mod env_files;
+pub mod halfway;
 mod jail_writes;
 pub mod saves;
 pub mod watch;

@@ -4,6 +4,7 @@ use std::{
     ffi::{OsStr, OsString},
     io::{self, BufRead, BufReader, Read, Write},
     os::unix::{ffi::OsStrExt, net::UnixStream},
+    path::Path,
     process::{Child, Command},
     time::{Duration, Instant},
 };
@@ -98,6 +99,18 @@ impl Objects {
         let (kind, content) = self.read(id)?.ok_or_else(missing)?;
         let entries = tree_entries(&content, id.hash().size());
         entries.filter(|_| kind == "tree").ok_or_else(|| damaged(id))
+    }
+
+    /// The blob or tree that a commit has at a path.
+    pub fn id_at(&mut self, commit: ObjectId, path: &Path) -> io::Result<Option<ObjectId>> {
+        let Some(commit) = self.commit(commit)? else { return Ok(None) };
+        let (mut id, mut is_tree) = (commit.tree, true);
+        for name in path {
+            let entries = if is_tree { self.tree(id)? } else { Vec::new() };
+            let Some(entry) = entries.iter().find(|it| it.name == name) else { return Ok(None) };
+            (id, is_tree) = (entry.id, entry.is_tree());
+        }
+        Ok(Some(id))
     }
 
     pub fn blob(&mut self, id: ObjectId) -> io::Result<Option<Vec<u8>>> {
