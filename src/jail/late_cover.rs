@@ -39,9 +39,10 @@ pub(super) fn mount(packed: OwnedFd) -> io::Result<()> {
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
     mount::mount("tmpfs", name_of(&root.handle(relative(&stage))?), "tmpfs", flags, c"mode=0700")?;
     let staged = root.dir(relative(&stage))?;
-    let mut mask = staged.create_new("mask".as_ref(), 0o644)?;
-    mask.write_all(&content)?;
-    let bound = bind(&root, &mask.into(), relative(&path));
+    staged.create_new("mask".as_ref(), 0o644)?.write_all(&content)?;
+    // Before the bind, which inherits the flags, so that the jail never sees the mask writable.
+    restrict(&root.handle(relative(&stage))?, READ_ONLY, false)?;
+    let bound = bind(&root, &staged.handle("mask".as_ref())?, relative(&path));
     mount::unmount(name_of(&staged), UnmountFlags::DETACH)?;
     match bound {
         // The file was removed or replaced meanwhile. A new one is a new save, and is judged again.
@@ -55,8 +56,7 @@ fn bind(root: &Dir, mask: &OwnedFd, path: &Path) -> io::Result<()> {
     if FileType::from_raw_mode(fs::fstat(&target)?.st_mode) != FileType::RegularFile {
         return Ok(());
     }
-    mount::mount_bind(name_of(mask), name_of(&target))?;
-    restrict(&root.handle(path)?, READ_ONLY, false).map(drop)
+    Ok(mount::mount_bind(name_of(mask), name_of(&target))?)
 }
 
 fn is_raced(error: &io::Error) -> bool {

@@ -16,6 +16,8 @@ crate::cases![
     a_file_that_equals_its_commit_is_left_to_git,
     a_key_that_is_saved_during_the_run_is_masked,
     what_the_jail_saves_stays_its_own,
+    a_file_that_the_jail_moves_into_place_stays_its_own,
+    the_last_save_of_a_run_is_not_taken_for_the_users,
     a_mask_returns_when_its_directory_is_replaced,
     directories_that_have_no_watch_are_named_and_searched: [Need::Callers(&[Caller::Ordinary])],
     no_commit_deletes_or_empties_a_hidden_file,
@@ -189,6 +191,25 @@ fn what_the_jail_saves_stays_its_own(world: &mut World) {
     assert_eq!(read, "API_KEY=change-me\nJWT_SECRET=dev\nTOKEN=test\nremoved\n");
     save_outside(world, "echo DB_PASSWORD=$key >>.env");
     wait_for_mask(&mut jail, ".env", "DB_PASSWORD=");
+}
+
+fn a_file_that_the_jail_moves_into_place_stays_its_own(world: &mut World) {
+    world.write("project/.env", "PORT=1\n");
+    let mut jail = shell(world);
+    let secret = format!("API_KEY={}", "dev".repeat(50));
+    for (number, save) in
+        [&format!("echo {secret} >new; : >>.env"), "mv new .env"].iter().enumerate()
+    {
+        ask(&mut jail, save);
+        as_owner(world, &format!("echo KEY=ghp_012345678{number} >z{number}.env"));
+        wait_for_mask(&mut jail, &format!("z{number}.env"), "KEY=");
+    }
+    assert_eq!(ask(&mut jail, "cat .env").trim(), secret);
+}
+
+fn the_last_save_of_a_run_is_not_taken_for_the_users(world: &mut World) {
+    let said = world.inside("", "echo JWT_SECRET=dev >.env").run().stderr;
+    assert!(!said.contains("masked from then on"), "{said}");
 }
 
 fn a_mask_returns_when_its_directory_is_replaced(world: &mut World) {

@@ -92,8 +92,9 @@ impl JailWrites {
         let earlier = self.samples.iter().rfind(|sample| sample.time + TICK < save.time);
         let before = earlier.into_iter().chain(&save.last_read).max_by_key(|sample| sample.time);
         let before = before.map(|sample| sample.written).unwrap_or_default();
-        // The sum falls when init reaps an orphan, whose share is then lost to us.
-        self.count().is_none_or(|Sample { written: now, .. }| {
+        // The sum falls when init reaps a process, whose share is then lost to us.
+        let now = self.count().filter(|_| !children(self.init).is_empty());
+        now.is_none_or(|Sample { written: now, .. }| {
             now.bytes.abs_diff(before.bytes) >= save.length as u64
                 && (now.to_disk != before.to_disk || !save.reached_disk)
         })
@@ -104,10 +105,7 @@ impl JailWrites {
 fn below(pid: u32) -> Option<Written> {
     let (mut processes, mut listed) = (vec![pid], 0);
     while let Some(parent) = processes.get(listed) {
-        for task in paths_in(format!("/proc/{parent}/task").as_ref()) {
-            let children = fs::read_to_string(task.join("children")).unwrap_or_default();
-            processes.extend(children.split_whitespace().flat_map(str::parse::<u32>));
-        }
+        processes.extend(children(*parent));
         listed += 1;
     }
     let mut sum = Written::default();
@@ -124,6 +122,12 @@ fn below(pid: u32) -> Option<Written> {
     }
     // A reaped process has its count added to its parent's, so it was counted twice or not at all.
     processes[1..].iter().all(|process| is_unreaped(*process)).then_some(sum)
+}
+
+fn children(pid: u32) -> Vec<u32> {
+    let tasks = paths_in(format!("/proc/{pid}/task").as_ref());
+    let lists = String::from_iter(tasks.flat_map(|task| fs::read_to_string(task.join("children"))));
+    lists.split_whitespace().flat_map(str::parse).collect()
 }
 
 fn is_unreaped(pid: u32) -> bool {

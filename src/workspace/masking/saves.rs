@@ -123,7 +123,9 @@ impl Saves {
             self.left.retain(|path| self.known.contains_key(path));
         }
         let mut known = self.known.remove(path).unwrap_or_default();
-        known.version = Some((stat.st_ino, stat.st_ctime, stat.st_ctime_nsec as i64));
+        let before = known.version.replace((stat.st_ino, stat.st_ctime, stat.st_ctime_nsec as i64));
+        // A file that was moved into place may have been written before the last reading.
+        known.last_read.take_if(|_| before.is_none_or(|(inode, ..)| inode != stat.st_ino));
         let mut save = Save {
             time: self.started,
             length: 0,
