@@ -82,6 +82,7 @@ def test_settings_pass_both_ways_during_a_run(me):
         wait_until(
             lambda: "refs/heads/mine" in (me.project / ".git/config").read_text()
         )
+        wait_until(lambda: not (me.project / ".git/config.lock").exists())
         me.outside(f"git remote add other {LIBRARY}")
     me.inside("git remote; git status -sb")
 

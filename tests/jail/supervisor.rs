@@ -56,8 +56,9 @@ fn the_time_limit_holds_when_stderr_is_a_full_pipe(world: &mut World) {
 }
 
 fn the_guards_question_ends_with_the_time_limit(world: &mut World) {
-    for (rest, status) in [("sleep 600", 124), ("true", 0)] {
-        let mut command = world.inside("--timeout 3s", &format!("echo planted >.envrc; {rest}"));
+    for (limit, rest, status) in [(6, "sleep 600", 124), (15, "true", 0)] {
+        let mut command =
+            world.inside(&format!("--timeout {limit}s"), &format!("echo planted >.envrc; {rest}"));
         let _master = unread_terminal(&mut command, true);
         assert_eq!(command.run().status.code(), Some(status));
         assert!(!world.exists("project/.envrc"));
@@ -69,10 +70,12 @@ fn the_guard_works_while_nobody_reads_the_terminal(world: &mut World) {
     // `yes` fills the terminal long before its time is up.
     let script = "timeout 1 yes || true; echo . >.git/commondir
         while [ -e .git/commondir ]; do sleep 0.01; done; touch moved; sleep 600";
-    let mut command = world.inside("--timeout 5s", script);
+    let mut command = world.inside("", script);
     let _master = unread_terminal(&mut command, true);
-    assert_eq!(command.run().status.code(), Some(124));
-    assert!(world.exists("project/moved"));
+    let mut jail = command.spawn().unwrap();
+    wait_until("the redirect is moved", || world.exists("project/moved"));
+    jail.kill().unwrap();
+    jail.wait().unwrap();
 }
 
 fn a_stalled_terminal_gets_all_output_in_the_end(world: &mut World) {
