@@ -31,7 +31,14 @@ pub fn release_all_but(kept: &[RawFd]) -> io::Result<()> {
         let number = entry?.file_name().to_str().ok().and_then(|name| name.parse::<RawFd>().ok());
         if let Some(fd) = number.filter(|fd| !kept.contains(fd) && !own.contains(fd)) {
             // SAFETY: The number stays open, so its owner can still use it and close it.
-            checked(unsafe { libc::dup3(empty.as_raw_fd(), fd, libc::O_CLOEXEC) })?;
+            match checked(unsafe { libc::dup3(empty.as_raw_fd(), fd, libc::O_CLOEXEC) }) {
+                // SAFETY: The number is past the limit on open files, so it was inherited, and the
+                // kernel will not hand it out again.
+                Err(error) if error.raw_os_error() == Some(libc::EBADF) => {
+                    checked(unsafe { libc::close(fd) })?
+                }
+                result => result?,
+            };
         }
     }
     Ok(())

@@ -21,6 +21,7 @@ crate::cases![
     redirected_files_outside_the_view_work,
     only_standard_and_kept_descriptors_get_in,
     a_kept_descriptor_works,
+    a_descriptor_past_the_limit_on_open_files_stays_out,
     closed_standard_streams_lead_to_nothing_of_the_launchers,
 ];
 
@@ -121,4 +122,10 @@ fn a_kept_descriptor_works(world: &mut World) {
 fn closed_standard_streams_lead_to_nothing_of_the_launchers(world: &mut World) {
     let target = world.output("<&- 2>&-", "readlink /proc/$$/fd/0 /proc/$$/fd/2 || :; echo ran");
     assert_eq!(target.replace("/dev/null\n", ""), "ran");
+}
+
+fn a_descriptor_past_the_limit_on_open_files_stays_out(world: &mut World) {
+    let script =
+        "bash -c 'exec 1020</dev/null; ulimit -n 1000; exec \"$@\"' - $JAIL ls /proc/self/fd";
+    assert_eq!(world.outside(script).run().success(), "0\n1\n2\n3");
 }
