@@ -142,7 +142,9 @@ fn credentials_among_hooks_and_in_commands_stay_outside(world: &mut World) {
         SECRET_PATTERN='AKIA[0-9A-Z]{16}' SECRETS='password|token' SKIP_SECRETS=1
         API_TOKEN=$(cat file) KEY="$OTHER" tool --token "${API_TOKEN:?is unset}"
         curl -u "me:$PASSWORD" -H "Authorization: Bearer $TOKEN" -H "X-Api-Key: $KEY"
-        docker run -u 1000:1000 image; date -u +%H:%M
+        docker run -u 1000:1000 image; docker run -u root:root image; date -u +%H:%M
+        echo "detect-secrets: scanning"; echo "git-secrets: not installed" # first pass: re-format
+        key="user.email" JIRA_KEY="PROJ" TOKEN_FILE="token.txt"; sort --key 2
         token = os.environ["TOKEN"]; sorted(names, key=len); send(token=args.token)"#;
     world.script("~/hooks/pre-commit", &format!("echo checked; {harmless}"));
     add_settings(world, "[core]\nhooksPath = ~/hooks\n[difftool \"x\"]\ncmd = curl -u me:hunter\n");
@@ -161,6 +163,11 @@ fn a_program_brings_its_neighbours_only_in_an_installation(world: &mut World) {
     add_settings(world, "[core]\npager = ~/tools/bin/pg\neditor = ~/env/bin/edit\n");
     let script = "grep -rs hunter2 ~/tools || :; ~/tools/bin/pg; ~/env/bin/edit";
     assert_eq!(world.output("", script), "paged\nedited");
+
+    world.script("~/tools/bin/strip", ". \"$(dirname \"$0\")/../lib/strip.sh\"");
+    world.write("~/tools/lib/strip.sh", "cat");
+    add_settings(world, "[filter \"strip\"]\nclean = ~/tools/bin/strip\n");
+    assert_mentions(&world.inside("", "true").run().stderr, &["--read /mnt/home/tools/lib"]);
 }
 
 fn a_required_filter_and_the_files_that_settings_name_work(world: &mut World) {

@@ -89,7 +89,7 @@ pub fn passes_secret(text: &str) -> bool {
 }
 
 /// Whether a command has a literal login, as in `curl -u me:password`. A key may stand alone before
-/// the colon. Two numbers are the ids of a user and a group.
+/// the colon. Two numbers, or one name twice, are a user and a group.
 pub fn passes_login(text: &str) -> bool {
     let words = text.split(|c: char| c.is_whitespace() || "'\",\\".contains(c));
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
@@ -102,6 +102,7 @@ pub fn passes_login(text: &str) -> bool {
             let secret = if password.is_empty() { user } else { password };
             !user.starts_with(['-', '+'])
                 && !secret.is_empty()
+                && user != password
                 && !secret.starts_with(['$', '`', '{'])
                 && !secret.starts_with("//")
                 && [user, password].iter().any(|part| part.parse::<u32>().is_err())

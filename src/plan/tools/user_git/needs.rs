@@ -224,15 +224,18 @@ impl<'a> Needs<'a> {
         let Context { host, .. } = self.context;
         let real = |name: &Path| Some(host.paths.resolve(&host.programs(name).next()?).path);
         let program = real(name)?;
-        if self.is_shown(&program)
-            || !has_secret(&read_real(&program, MAX_FILE).unwrap_or_default())
-        {
+        let content = read_real(&program, MAX_FILE).unwrap_or_default();
+        if self.is_shown(&program) || !has_secret(&content) {
             for rule in toolchains::for_git(self.context, name) {
                 self.grants.offer(self.context, &rule);
             }
         }
         let interpreter = interpreters(&program).pop().and_then(|name| real(&name));
-        let lacking = [program].into_iter().chain(interpreter).find(|path| !self.is_shown(path));
+        let names_lib = content.windows(6).any(|part| part == b"../lib");
+        let lib = program.parent().map(|bin| bin.with_file_name("lib"));
+        let lib = lib.filter(|lib| names_lib && host.paths.exists(lib));
+        let mut parts = [program].into_iter().chain(interpreter).chain(lib);
+        let lacking = parts.find(|path| !self.is_shown(path));
         self.programs.insert(name.into(), lacking.clone());
         lacking
     }

@@ -4,6 +4,10 @@ use super::cleaning::{passes_login, passes_secret};
 use crate::policy::secrets::{is_plain_value, is_secret_name, redact};
 
 const QUOTES: [char; 2] = ['"', '\''];
+/// A shorter "key" is that of a sort or a table.
+const SHORTEST_KEY: usize = 8;
+/// A name that ends so says where a secret is, or what one looks like.
+const POINTING_ENDINGS: [&str; 6] = ["_FILE", "_PATH", "_DIR", "_PATTERN", "_PATTERNS", "_REGEX"];
 
 /// Whether a text holds a token, a password or a private key. A hook that searches for private keys
 /// names their header too, but not at the start of a line.
@@ -23,6 +27,7 @@ fn gives_secret(line: &str) -> bool {
         pair[0].starts_with("--")
             && !pair[0].contains('=')
             && !is_reference
+            && (pair[0] != "--key" || pair[1].len() >= SHORTEST_KEY)
             && passes_secret(&pair.join(" "))
     };
     let is_netrc = |part: &[&str]| part[0] == "login" && part[2] == "password";
@@ -37,7 +42,8 @@ fn assigns(left: &str, sign: &str, right: &str) -> bool {
     let named = left.trim_end().trim_end_matches(['"', '\'', '\\', ']']);
     let before = named.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c));
     let name = &named[before.len()..];
-    if !is_secret_name(name.as_bytes()) {
+    let upper = name.to_ascii_uppercase();
+    if !is_secret_name(name.as_bytes()) || POINTING_ENDINGS.iter().any(|it| upper.ends_with(it)) {
         return false;
     }
     // As in `${TOKEN:-value}`, `TOKEN := value` and `token => "value"`.
@@ -52,7 +58,16 @@ fn assigns(left: &str, sign: &str, right: &str) -> bool {
         c.is_whitespace() || QUOTES.contains(&c) || (quoted.is_none() && ";&,)}".contains(c))
     };
     let value = after_scheme.unwrap_or(rest).split(ends_value).next().unwrap_or_default();
-    if !is_literal(value) {
+    // As in `key="user.email"` and `JIRA_KEY=PROJ`.
+    let is_label = match name {
+        "key" => !value.contains(|c: char| c.is_ascii_digit()),
+        _ => {
+            upper.ends_with("_KEY")
+                && value.len() < SHORTEST_KEY
+                && value.chars().all(|c| c.is_ascii_uppercase())
+        }
+    };
+    if is_label || !is_literal(value) {
         return false;
     }
     if quoted.is_some() || default.is_some() || after_scheme.is_some() {
@@ -62,12 +77,17 @@ fn assigns(left: &str, sign: &str, right: &str) -> bool {
         return false;
     }
     // What is left may be prose, as in `Found a secret: remove it`, or code, as in `key=len`.
-    let could_be_word = !value.contains(|c: char| c.is_ascii_digit() || c == '-');
+    let most_hyphens = usize::from(sign == ":");
+    let could_be_word =
+        !value.contains(|c: char| c.is_ascii_digit()) && value.matches('-').count() <= most_hyphens;
+    // A message goes on after its first word, or starts with a tool's name, as in `git-secrets: ok`.
+    let is_last = rest[value.len()..].chars().next().is_none_or(|c| !c.is_whitespace());
+    let is_field = name.contains(['-', '_']) && !upper.ends_with("SECRETS");
     !could_be_word
         || match sign {
-            ":" => name.contains(['-', '_']) || (before.trim().is_empty() && rest == value),
+            ":" => (is_field && is_last) || (before.trim().is_empty() && rest == value),
             _ if is_spaced => value.len() >= 8 && value.chars().all(|c| c.is_ascii_alphabetic()),
-            _ => name != "key" && value.rsplit('.').next() != Some(name),
+            _ => value.rsplit('.').next() != Some(name),
         }
 }
 
