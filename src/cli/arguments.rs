@@ -4,10 +4,10 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
-use super::{api, config, doctor, explain, jails, kernels, profiles, run};
+use super::{api, changes, config, doctor, explain, jails, kernels, profiles, run};
 
 /// Words that are never run as a program, although they are no subcommand yet.
-const RESERVED: &[&str] = &["changes", "images"];
+const RESERVED: &[&str] = &["images"];
 
 /// Runs a command in a jail, where it can write only the project, sees no credential, and reaches
 /// only allowed hosts.
@@ -43,6 +43,8 @@ pub enum Action {
     /// Create, check, trust, extend and import configuration files
     #[command(subcommand)]
     Config(config::Config),
+    /// Show what runs changed in the project, undo it, or apply a draft
+    Changes(changes::Changes),
     /// List, follow, change and stop jails
     #[command(subcommand)]
     Jails(jails::Jails),

@@ -2,6 +2,7 @@
 
 mod api;
 mod arguments;
+mod changes;
 mod command_policy;
 mod config;
 mod doctor;
@@ -48,6 +49,7 @@ fn dispatch(words: Vec<OsString>) -> Outcome {
         Ok(Action::Explain(explain)) => explain.run(),
         Ok(Action::Doctor(doctor)) => doctor.run(),
         Ok(Action::Config(config)) => config.run(),
+        Ok(Action::Changes(changes)) => changes.run(),
         Ok(Action::Jails(jails)) => jails.run(),
         Ok(Action::Kernels(kernels)) => kernels.run(),
         Ok(Action::Api(api)) => api.run(),
