@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::changes::Changes;
 use crate::policy::{limits::Limit, network::Mode};
 
 pub const VERSION: u32 = 1;
@@ -43,6 +44,12 @@ pub enum Event {
         host: String,
     },
     Guard(GuardEvent),
+    /// The jail changed these hooks or settings in its private copy of `path`, and not outside.
+    GitCopy {
+        path: String,
+        names: Vec<String>,
+    },
+    Changes(Box<Changes>),
     Slurm {
         command: String,
         refusal: Option<String>,
@@ -152,6 +159,9 @@ pub struct RunSummary {
     pub secrets: BTreeSet<String>,
     pub guard: Vec<GuardEvent>,
     pub limits_hit: BTreeSet<Limit>,
+    /// Only a run with checkpoints has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Box<Changes>>,
 }
 
 impl RunSummary {
@@ -172,6 +182,7 @@ impl RunSummary {
             Event::Secret { name, .. } => drop(self.secrets.insert(name)),
             Event::Guard(guarded) if self.guard.len() < LISTED => self.guard.push(guarded),
             Event::Limit { limit } => drop(self.limits_hit.insert(limit)),
+            Event::Changes(changes) => self.changes = Some(changes),
             Event::End(end) => (self.state, self.end) = (State::Ended, end),
             _ => {}
         }

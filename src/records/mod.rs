@@ -1,5 +1,6 @@
 //! The audit trail: one JSON Lines file for each run, private to the user.
 
+pub mod changes;
 pub mod event;
 pub mod store;
 mod syslog;
@@ -25,7 +26,7 @@ use syslog::Syslog;
 const NETWORK_SIZE: usize = 8 << 20;
 /// Past this one it takes no refusal either.
 const REFUSALS_SIZE: usize = 9 << 20;
-/// Past this one it takes only the run's end.
+/// Past this one it takes only the run's changes and its end.
 const MAX_SIZE: usize = 10 << 20;
 
 const SYSLOG: &str = "/dev/log";
@@ -135,7 +136,7 @@ impl Open {
     fn takes(&mut self, event: &Event) -> bool {
         match event {
             _ if self.size < NETWORK_SIZE => true,
-            Event::End(_) => true,
+            Event::Changes(_) | Event::End(_) => true,
             Event::Refused(refused) if !refused.quiet && self.size < REFUSALS_SIZE => {
                 self.late_refusals.insert(refused.clone())
             }

@@ -117,7 +117,7 @@ impl Run<'_> {
                 ask: (is_attended && has_terminal() && remains.output.unshown.is_none())
                     .then_some(ask),
             });
-            private_git.finish(&mut |question| is_attended && ask(question) == Some(true));
+            private_git.finish(&record, &mut |question| is_attended && ask(question) == Some(true));
             summary::left_in_home(self, &state, start_time);
             outcome
         });

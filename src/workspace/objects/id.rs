@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
-use crate::text::hex;
+use crate::{host::git::config::Setting, text::hex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Hash {
@@ -13,6 +13,14 @@ pub enum Hash {
 }
 
 impl Hash {
+    /// The one that a repository with these settings uses.
+    pub fn named_in(settings: &[Setting]) -> Self {
+        match settings.iter().rfind(|setting| setting.key == "extensions.objectformat") {
+            Some(setting) if setting.value == "sha256" => Self::Sha256,
+            _ => Self::Sha1,
+        }
+    }
+
     pub fn size(self) -> usize {
         match self {
             Self::Sha1 => 20,
@@ -73,6 +81,11 @@ impl ObjectId {
         let digit = |byte: &u8| char::from(*byte).to_digit(16);
         let byte = |pair: &[u8]| Some((digit(pair.first()?)? * 16 + digit(pair.get(1)?)?) as u8);
         Self::from_bytes(&text.chunks(2).map(byte).collect::<Option<Vec<_>>>()?)
+    }
+
+    /// Whether it is the id that stands for no object.
+    pub fn is_null(self) -> bool {
+        self.bytes == [0; 32]
     }
 
     pub fn hash(self) -> Hash {

@@ -8,17 +8,24 @@
 mod additions;
 mod history;
 mod id;
+mod range;
 mod reader;
+mod reflog;
 mod reftable;
 mod repository;
+mod saved;
 mod store;
 #[cfg(test)]
 mod tests;
 mod tips;
 
 pub use history::{Answer, Depth, FileKind, Version};
-pub use id::ObjectId;
+pub use id::{Hash, ObjectId};
+pub use range::Range;
 pub use reader::{ObjectReader, ObjectsJail, TIME_LIMIT};
+pub use reflog::LogEntry;
+pub use reftable::Target;
 pub use repository::{Repository, Tracked};
-pub use store::Objects;
+pub use saved::{GitFiles, SavedRefs};
+pub use store::{Commit, Objects};
 pub use tips::Tips;

@@ -12,42 +12,86 @@ const MAX_TABLES: usize = 256;
 const MAX_NAME: usize = 1024;
 const MAX_REFS: usize = 200_000;
 
+#[derive(Clone, PartialEq, Eq)]
 pub enum Target {
     Object(ObjectId),
     /// The name of another ref.
     Ref(Vec<u8>),
 }
 
+impl Target {
+    /// Reads the file of a loose ref.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        match text.trim_ascii().strip_prefix(b"ref:") {
+            Some(other) => Some(Self::Ref(other.trim_ascii().into())),
+            None => ObjectId::from_hex(text.trim_ascii()).map(Self::Object),
+        }
+    }
+}
+
 pub type Refs = BTreeMap<Vec<u8>, Target>;
 
 /// The refs in a git directory's tables, as far as they can be read. Later tables win.
 pub fn read(git_dir: &Dir, hash: Hash) -> Refs {
-    let (mut refs, mut room) = (Refs::new(), MAX_BYTES);
-    let list = git_dir.read("reftable/tables.list".as_ref(), 64 << 10).unwrap_or_default();
+    refs_in(&tables(&|path, limit| git_dir.read(path, limit).ok()), hash)
+}
+
+/// The tables, the oldest first. `read` gives a file of the git directory, up to a size.
+pub fn tables(read: &dyn Fn(&Path, u64) -> Option<Vec<u8>>) -> Vec<Vec<u8>> {
+    let (mut tables, mut room) = (Vec::new(), MAX_BYTES);
+    let list = read("reftable/tables.list".as_ref(), 64 << 10).unwrap_or_default();
     for name in list.split(|&byte| byte == b'\n').filter(|name| !name.is_empty()).take(MAX_TABLES) {
         let path = Path::new("reftable").join(OsStr::from_bytes(name));
-        let Ok(table) = git_dir.read(&path, room) else { break };
+        let Some(table) = read(&path, room) else { break };
         room -= table.len() as u64;
-        read_table(&table, hash, &mut refs);
+        tables.push(table);
+    }
+    tables
+}
+
+pub fn refs_in(tables: &[Vec<u8>], hash: Hash) -> Refs {
+    let mut refs = Refs::new();
+    for table in tables {
+        read_table(table, hash, &mut refs);
     }
     refs
 }
 
+/// Reads a big-endian number.
+pub fn number(bytes: &[u8]) -> usize {
+    bytes.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte))
+}
+
+pub fn header_size(table: &[u8]) -> Option<usize> {
+    match table.strip_prefix(b"REFT")?.first()? {
+        1 => Some(24),
+        2 => Some(28),
+        _ => None,
+    }
+}
+
+/// A block's records, without the offsets that follow them.
+pub fn records_of(block: &[u8]) -> Option<&[u8]> {
+    let (block, restarts) = block.split_last_chunk::<2>()?;
+    block.get(..block.len().checked_sub(3 * number(restarts))?)
+}
+
+/// Updates `key` to the next record's, and returns that record's kind.
+pub fn read_key(rest: &mut &[u8], key: &mut Vec<u8>) -> Option<usize> {
+    key.truncate(varint(rest)?);
+    let length_and_kind = varint(rest)?;
+    key.extend(rest.split_off(..length_and_kind >> 3)?);
+    (key.len() <= MAX_NAME).then_some(length_and_kind & 7)
+}
+
 /// Stops at the first block that holds no refs, or is malformed.
 fn read_table(table: &[u8], hash: Hash, refs: &mut Refs) -> Option<()> {
-    let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
     // The first block includes the table's header.
-    let mut header_size = match table.strip_prefix(b"REFT")?.first()? {
-        1 => 24,
-        2 => 28,
-        _ => return None,
-    };
+    let mut header_size = header_size(table)?;
     let mut rest = table;
     loop {
         let length = number(rest.get(header_size..)?.strip_prefix(b"r")?.get(..3)?);
-        let block = rest.split_off(..length)?.get(header_size + 4..)?;
-        let (block, restarts) = block.split_last_chunk::<2>()?;
-        let mut records = block.get(..block.len().checked_sub(3 * number(restarts))?)?;
+        let mut records = records_of(rest.split_off(..length)?.get(header_size + 4..)?)?;
         let mut name = Vec::new();
         while !records.is_empty() && refs.len() < MAX_REFS {
             match read_record(&mut records, hash, &mut name)? {
@@ -62,11 +106,9 @@ fn read_table(table: &[u8], hash: Hash, refs: &mut Refs) -> Option<()> {
 
 /// Updates `name` to the record's. The inner `None` stands for a ref that was deleted.
 fn read_record(rest: &mut &[u8], hash: Hash, name: &mut Vec<u8>) -> Option<Option<Target>> {
-    name.truncate(varint(rest)?);
-    let length_and_kind = varint(rest)?;
-    name.extend(rest.split_off(..length_and_kind >> 3)?);
-    let _update_index = varint(rest).filter(|_| name.len() <= MAX_NAME)?;
-    match length_and_kind & 7 {
+    let kind = read_key(rest, name)?;
+    let _update_index = varint(rest)?;
+    match kind {
         0 => Some(None),
         // The second id is what a tag points to.
         ids @ (1 | 2) => {

@@ -55,23 +55,23 @@ impl Repository {
             Some(named) => follow(named)?,
             None => git_dir.clone(),
         };
-        let mut object_dirs = vec![follow(common_dir.join("objects"))?];
-        let mut listed = 0;
-        while let Some(dir) = object_dirs.get(listed).cloned() {
-            let list = read_real(&dir.join("info/alternates"), 64 << 10).unwrap_or_default();
-            let lines = list.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
-            for borrowed in lines.filter_map(|line| follow(dir.join(OsStr::from_bytes(line)))) {
-                if object_dirs.len() < MAX_OBJECT_DIRS && !object_dirs.contains(&borrowed) {
-                    object_dirs.push(borrowed);
-                }
-            }
-            listed += 1;
-        }
-        let settings = config::read(&common_dir.join("config")).unwrap_or_default();
-        let format = settings.iter().rfind(|setting| setting.key == "extensions.objectformat");
-        let is_sha256 = format.is_some_and(|setting| setting.value == "sha256");
-        let hash = if is_sha256 { Hash::Sha256 } else { Hash::Sha1 };
+        let object_dirs = with_borrowed(vec![follow(common_dir.join("objects"))?], &follow);
+        let hash = Hash::named_in(&config::read(&common_dir.join("config")).unwrap_or_default());
         Some(Self { top: top.into(), git_dir, common_dir, object_dirs, hash })
+    }
+
+    /// A repository that consists of these object directories, as far as they exist, and serves
+    /// only to read objects. `top` is any directory of their owner's.
+    pub fn of_objects(
+        top: &Path,
+        dirs: &[PathBuf],
+        hash: Hash,
+        is_shown: &dyn Fn(&Path) -> bool,
+    ) -> Option<Self> {
+        let follow = |path: PathBuf| path.canonicalize().ok().filter(|real| is_shown(real));
+        let object_dirs = with_borrowed(dirs.iter().cloned().filter_map(follow).collect(), &follow);
+        let git_dir = object_dirs.first()?.parent()?.to_owned();
+        Some(Self { top: top.into(), common_dir: git_dir.clone(), git_dir, object_dirs, hash })
     }
 
     pub fn blob_id(&self, content: &[u8]) -> ObjectId {
@@ -121,4 +121,23 @@ impl Repository {
         }
         Ok(found)
     }
+}
+
+/// Adds the object directories that these borrow from.
+fn with_borrowed(
+    mut dirs: Vec<PathBuf>,
+    follow: &dyn Fn(PathBuf) -> Option<PathBuf>,
+) -> Vec<PathBuf> {
+    let mut listed = 0;
+    while let Some(dir) = dirs.get(listed).cloned() {
+        let list = read_real(&dir.join("info/alternates"), 64 << 10).unwrap_or_default();
+        let lines = list.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+        for borrowed in lines.filter_map(|line| follow(dir.join(OsStr::from_bytes(line)))) {
+            if dirs.len() < MAX_OBJECT_DIRS && !dirs.contains(&borrowed) {
+                dirs.push(borrowed);
+            }
+        }
+        listed += 1;
+    }
+    dirs
 }

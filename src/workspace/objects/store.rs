@@ -14,6 +14,7 @@ use crate::{sys::events::time_until, text::escaped};
 const MAX_OBJECT: u64 = 64 << 20;
 /// How many tags may lead from one to the next.
 const MAX_TAGS: usize = 8;
+const MAX_SUBJECT: usize = 200;
 
 pub struct Commit {
     pub id: ObjectId,
@@ -21,6 +22,8 @@ pub struct Commit {
     pub parents: Vec<ObjectId>,
     /// When it was committed, in seconds since 1970.
     pub time: i64,
+    /// The start of its message.
+    pub subject: String,
 }
 
 #[derive(Clone)]
@@ -84,7 +87,8 @@ impl Objects {
                     let tree = first("tree ").ok_or_else(|| damaged(id))?;
                     let parents = fields(&content, "parent ").filter_map(ObjectId::from_hex);
                     let time = commit_time(&content).unwrap_or(0);
-                    return Ok(Some(Commit { id, tree, parents: parents.collect(), time }));
+                    let (parents, subject) = (parents.collect(), subject(&content));
+                    return Ok(Some(Commit { id, tree, parents, time, subject }));
                 }
                 _ => break,
             }
@@ -102,6 +106,10 @@ impl Objects {
 
     pub fn blob(&mut self, id: ObjectId) -> io::Result<Option<Vec<u8>>> {
         Ok(self.read(id)?.filter(|(kind, _)| kind == "blob").map(|(_, content)| content))
+    }
+
+    pub fn has(&mut self, id: ObjectId) -> io::Result<bool> {
+        Ok(self.read(id)?.is_some())
     }
 
     /// An object's kind and content. A jail can store anything under any id, so the hash is checked.
@@ -168,6 +176,12 @@ fn fields<'a>(content: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]
 fn commit_time(content: &[u8]) -> Option<i64> {
     let seconds = fields(content, "committer ").next()?.rsplit(|&byte| byte == b' ').nth(1)?;
     str::from_utf8(seconds).ok()?.parse().ok()
+}
+
+fn subject(content: &[u8]) -> String {
+    let mut lines = content.split(|&byte| byte == b'\n').skip_while(|line| !line.is_empty());
+    let line = lines.nth(1).unwrap_or_default();
+    String::from_utf8_lossy(&line[..line.len().min(MAX_SUBJECT)]).into()
 }
 
 fn tree_entries(mut rest: &[u8], hash_size: usize) -> Option<Vec<TreeEntry>> {

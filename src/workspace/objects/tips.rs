@@ -22,7 +22,7 @@ use crate::sys::dir::Dir;
 const MAX_TIPS: usize = 4096;
 const MAX_PACKED_BYTES: u64 = 16 << 20;
 /// How many refs git follows from one to the next.
-const MAX_SYMBOLIC_DEPTH: usize = 5;
+pub(super) const MAX_SYMBOLIC_DEPTH: usize = 5;
 
 /// The objects that some refs pointed to at one time. As text they are one line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -121,10 +121,7 @@ impl RefStore {
     }
 
     fn packed(&self) -> impl Iterator<Item = (Vec<u8>, ObjectId)> {
-        self.lines("packed-refs").filter_map(|line| {
-            let space = line.iter().position(|&byte| byte == b' ')?;
-            Some((line[space + 1..].to_vec(), ObjectId::from_hex(&line[..space])?))
-        })
+        self.lines("packed-refs").filter_map(|line| packed_ref(&line))
     }
 
     /// All but the newest stash are only in the log of their ref.
@@ -147,9 +144,11 @@ impl RefStore {
 }
 
 fn loose(dir: &Dir, name: &Path) -> Option<Target> {
-    let text = dir.read(name, 4096).ok()?;
-    match text.trim_ascii().strip_prefix(b"ref:") {
-        Some(other) => Some(Target::Ref(other.trim_ascii().into())),
-        None => ObjectId::from_hex(text.trim_ascii()).map(Target::Object),
-    }
+    Target::parse(&dir.read(name, 4096).ok()?)
+}
+
+/// The ref on a line of `packed-refs`.
+pub(super) fn packed_ref(line: &[u8]) -> Option<(Vec<u8>, ObjectId)> {
+    let space = line.iter().position(|&byte| byte == b' ')?;
+    Some((line[space + 1..].to_vec(), ObjectId::from_hex(&line[..space])?))
 }

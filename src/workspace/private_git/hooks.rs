@@ -137,8 +137,8 @@ impl HooksCopy {
         Ok((ledger, real))
     }
 
-    /// Offers the jail's new changes for review.
-    pub fn finish(&self, ask: Ask) -> io::Result<()> {
+    /// Offers the jail's new changes for review. Returns the names of those that stay in the copy.
+    pub fn finish(&self, ask: Ask) -> io::Result<Vec<String>> {
         let turn = self.store.lock()?;
         let ((mut ledger, real), copy) = (self.bring_in()?, self.read_copy()?);
         let mut changed = BTreeSet::from_iter(real.keys().chain(copy.keys()));
@@ -162,16 +162,23 @@ impl HooksCopy {
             &Vec::from_iter(removed.iter().map(|path| key(path))),
         );
         let written = Vec::from_iter(written.into_iter().map(|path| (path, &copy[path])));
-        if written.is_empty() { Ok(()) } else { self.offer(&written, ask) }
+        if written.is_empty() || self.offer(&written, ask)? {
+            return Ok(Vec::new());
+        }
+        Ok(written.iter().map(|(path, _)| key(path)).collect())
     }
 
-    fn offer(&self, hooks: &[(&PathBuf, &Hook)], ask: Ask) -> io::Result<()> {
+    /// Returns whether the user accepted them.
+    fn offer(&self, hooks: &[(&PathBuf, &Hook)], ask: Ask) -> io::Result<bool> {
         let subject = format!("the jail wrote these hooks in its copy of {}", escaped(&self.path));
         let shown: Option<String> = hooks.iter().map(|(path, hook)| in_full(path, hook)).collect();
         if shown.is_some_and(|shown| is_accepted(ask, &subject, &shown)) {
             // What was shown is written, whatever another jail has made of the copy since.
             let real = self.real_dir()?;
-            return hooks.iter().try_for_each(|(path, hook)| hook.write(&real, path));
+            return hooks
+                .iter()
+                .try_for_each(|(path, hook)| hook.write(&real, path))
+                .map(|()| true);
         }
         let names = Vec::from_iter(hooks.iter().take(30).map(|(path, _)| quoted(path)));
         say(format_args!(
@@ -186,7 +193,7 @@ impl HooksCopy {
                 "run `git lfs install` outside before you push from there, or no LFS file is uploaded",
             );
         }
-        Ok(())
+        Ok(false)
     }
 }
 

@@ -24,6 +24,7 @@ use std::{
 };
 
 use crate::{
+    records::{Record, event::Event},
     sys::read::read_real,
     text::{escaped, say},
 };
@@ -34,6 +35,9 @@ use review::Ask;
 use settings::SettingsCopy;
 use store::Stores;
 use watch::Watch;
+
+/// How many hooks or settings of one copy the record names.
+const MAX_RECORDED: usize = 100;
 
 pub struct PrivateGit<'a> {
     stores: Stores<'a>,
@@ -115,21 +119,30 @@ impl<'a> PrivateGit<'a> {
     }
 
     /// Call it after the guard's check, which would undo the hooks that the user accepts here.
-    pub fn finish(mut self, ask: Ask) {
+    pub fn finish(mut self, record: &Record, ask: Ask) {
+        let note = |path: &Path, names: Vec<String>| {
+            let names = names.iter().take(MAX_RECORDED).map(|name| format!("{name:.200}"));
+            let (path, names) = (path.to_string_lossy().into(), Vec::from_iter(names));
+            if !names.is_empty() {
+                record.write(Event::GitCopy { path, names });
+            }
+        };
         for copy in &mut self.settings {
-            if let Err(error) = copy.finish(&self.places, ask) {
-                say(format_args!(
+            match copy.finish(&self.places, ask) {
+                Ok(keys) => note(copy.path(), keys),
+                Err(error) => say(format_args!(
                     "{} may lack the jail's changes, which the next run tries again: {error}",
                     escaped(copy.path())
-                ));
+                )),
             }
         }
         for copy in &self.hooks {
-            if let Err(error) = copy.finish(ask) {
-                say(format_args!(
+            match copy.finish(ask) {
+                Ok(hooks) => note(copy.path(), hooks),
+                Err(error) => say(format_args!(
                     "cannot compare {} with the jail's copy: {error}",
                     escaped(copy.path())
-                ));
+                )),
             }
         }
     }

@@ -107,8 +107,9 @@ impl SettingsCopy {
         !real.is_ok_and(|real| real.get(key) == self.expected.get(key))
     }
 
-    /// The last merge of a run, and all that the user should hear of it.
-    pub fn finish(&mut self, places: &Places, ask: Ask) -> io::Result<()> {
+    /// The last merge of a run, and all that the user should hear of it. Returns the new keys that
+    /// stay in the copy.
+    pub fn finish(&mut self, places: &Places, ask: Ask) -> io::Result<Vec<String>> {
         let turn = self.store.lock()?;
         self.has_failed = false;
         let merged = self.repair().and_then(|()| self.merge_patiently(places));
@@ -131,10 +132,14 @@ impl SettingsCopy {
         }
         // Other runs must not wait for the user's answer.
         drop(turn);
-        if untold.is_empty() { Ok(()) } else { self.offer(&untold, ask) }
+        if untold.is_empty() || self.offer(&untold, ask)? {
+            return Ok(Vec::new());
+        }
+        Ok(untold.keys().map(|key| without_logins(key)).collect())
     }
 
-    fn offer(&mut self, private: &Table, ask: Ask) -> io::Result<()> {
+    /// Returns whether the user accepted them.
+    fn offer(&mut self, private: &Table, ask: Ask) -> io::Result<bool> {
         let subject =
             format!("the jail changed these settings in its copy of {}", escaped(&self.path));
         let lines = private.iter().flat_map(|(key, new)| {
@@ -142,7 +147,7 @@ impl SettingsCopy {
             set.chain(new.is_empty().then(|| format!("{} is removed\n", quoted(key))))
         });
         if is_accepted(ask, &subject, &String::from_iter(lines)) {
-            return self.write_real(&self.read_real()?, private);
+            return self.write_real(&self.read_real()?, private).map(|()| true);
         }
         let git = format!("git config --file {}", quoted(&self.path));
         let commands = private.iter().flat_map(|(key, new)| {
@@ -158,7 +163,7 @@ impl SettingsCopy {
             "these git settings hold in this project's jails only; if one is safe, set it outside too:",
             &Vec::from_iter(commands),
         );
-        Ok(())
+        Ok(false)
     }
 
     fn read_real(&self) -> io::Result<SettingsFile> {
