@@ -3,14 +3,17 @@
 use std::{fmt::Debug, os::unix::fs::MetadataExt, path::Path};
 
 use super::{
+    changes::sizes_of,
     document::Document,
     error::ConfigError,
     merge::{Merger, limits_of},
+    schema::ChangesTable,
 };
 use crate::{
     policy::{
         files::Access,
         hosts::RemoteHost,
+        limits::describe_size,
         network::{Effect, Mode, NetworkRefusal},
         slurm::JobNetwork,
         source::{Authority, Source, Sourced},
@@ -110,6 +113,7 @@ impl Merger<'_> {
             return Ok(());
         };
         self.enforce_places(site, enforce)?;
+        self.enforce_changes(site, &enforce.changes)?;
         let policy = &mut self.policy;
         // Denied hosts can be enforced only with the allowlist, so `deny` implies that mode.
         let implied = site.items(&enforce.deny).next().map(|(_, source)| (Mode::Allowlist, source));
@@ -182,6 +186,29 @@ impl Merger<'_> {
                     policy.limits.insert(limit, ceiling);
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn enforce_changes(
+        &mut self,
+        site: &Document,
+        bounds: &ChangesTable,
+    ) -> Result<(), ConfigError> {
+        let changes = &mut self.policy.changes;
+        if let Some((fewest, rule)) = site.value(&bounds.checkpoint) {
+            cap("changes.checkpoint", &mut changes.checkpoint, fewest, rule)?;
+        }
+        let settings = [("max_file", &mut changes.max_file), ("max_store", &mut changes.max_store)];
+        for ((key, setting), ceiling) in settings.into_iter().zip(sizes_of(site, bounds)?) {
+            let Some(ceiling) = ceiling.filter(|ceiling| ceiling.value < setting.value) else {
+                continue;
+            };
+            if !setting.source.is_built_in() {
+                let what = format!("changes.{key} above {}", describe_size(ceiling.value));
+                return Err(forbidden(&setting.source, what, &ceiling.source));
+            }
+            *setting = ceiling;
         }
         Ok(())
     }

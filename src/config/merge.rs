@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{
+    changes,
     document::Document,
     error::ConfigError,
     profiles::{BUILT_IN, BuiltIn, Catalogue},
@@ -261,6 +262,7 @@ impl<'a> Merger<'a> {
         self.add_slurm(document, &layer.slurm)?;
         document.set(&mut self.policy.nested, &layer.syscalls.nested);
         document.set(&mut self.policy.guard_tracked, &layer.guard.tracked);
+        changes::add(&mut self.policy.changes, document, &layer.changes)?;
         document.set(&mut self.policy.agent_state, &agent.state);
         self.policy.git.extend_from_slice(&layer.git.settings);
         self.add_files(document, layer)?;

@@ -1,5 +1,6 @@
 //! Reads the layers of configuration, in their order, into a [`Policy`].
 
+mod changes;
 pub mod docker_seccomp;
 mod document;
 pub mod edit;

@@ -9,6 +9,7 @@ use std::{
 use super::{error::ConfigError, merge::Merger};
 use crate::policy::{
     Backend,
+    changes::Checkpoints,
     files::Access,
     hosts::parse_port,
     limits::Limit,
@@ -46,6 +47,13 @@ pub struct Options {
     /// Let the command use a character device, such as /dev/kvm
     #[arg(long, value_name = "PATH", help_heading = "Files")]
     pub device: Vec<PathBuf>,
+
+    /// Take checkpoints, so that `agent-sandbox changes` can show and undo the run [default: for agents]
+    #[arg(long, overrides_with = "no_checkpoint", help_heading = "Changes")]
+    pub checkpoint: bool,
+    /// Take no checkpoints, even for an agent
+    #[arg(long, overrides_with = "checkpoint", help_heading = "Changes")]
+    pub no_checkpoint: bool,
 
     /// Pass a variable in, even if it looks secret; with =VALUE, set it
     #[arg(short, long, value_name = "NAME[=VALUE]", help_heading = "Environment")]
@@ -170,6 +178,11 @@ impl Options {
         }
         if let Some(backend) = self.backend {
             policy.backend = by("--backend", backend);
+        }
+        if self.checkpoint {
+            policy.changes.checkpoint = by("--checkpoint", Checkpoints::Always);
+        } else if self.no_checkpoint {
+            policy.changes.checkpoint = by("--no-checkpoint", Checkpoints::Never);
         }
         if self.nested {
             policy.nested = by("--nested", true);

@@ -30,7 +30,8 @@ pub const NAME: &str = ".agent-sandbox.toml";
 const PATH_KEYS: [&str; 2] = ["files.hide", "files.protect"];
 /// Keys that tighten whatever they hold, and values that do.
 const TIGHT_KEYS: [&str; 4] = ["version", "description", "env.block", "network.deny"];
-const TIGHT_VALUES: [&str; 10] = [
+const TIGHT_VALUES: [&str; 11] = [
+    "changes.checkpoint = \"always\"",
     "env.clean = true",
     "files.home = \"temporary\"",
     "guard.tracked = \"read-only\"",
@@ -163,6 +164,14 @@ impl Merger<'_> {
             tighten(&mut policy.slurm.scope, document.value(&layer.slurm.scope), |new, old| {
                 new <= old
             }),
+        );
+        lower(
+            "changes.checkpoint",
+            tighten(
+                &mut policy.changes.checkpoint,
+                document.value(&layer.changes.checkpoint),
+                |new, old| new <= old,
+            ),
         );
         lower(
             "guard.tracked",

@@ -10,6 +10,7 @@ use super::lenient::{OneOrMany, Scalar, TextOr};
 use crate::policy::{
     Backend, KernelLayer,
     agent::{Approvals, StateScope},
+    changes::Checkpoints,
     credentials::Login,
     files::Home,
     guard::TrackedFiles,
@@ -43,6 +44,8 @@ pub struct Layer {
     pub secrets: BTreeMap<String, Spanned<SecretTable>>,
     pub git: GitTable,
     pub guard: GuardTable,
+    /// Checkpoints, by which a run can be shown and undone.
+    pub changes: ChangesTable,
     pub syscalls: SyscallsTable,
     /// How much of the machine a jail may use.
     pub limits: LimitsTable,
@@ -163,6 +166,20 @@ pub struct GuardTable {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+pub struct ChangesTable {
+    /// Which runs get checkpoints.
+    #[schemars(with = "Checkpoints")]
+    pub checkpoint: Single<Checkpoints>,
+    /// A bigger file is not copied into the store.
+    #[schemars(with = "Scalar")]
+    pub max_file: Single<Scalar>,
+    /// The most that the store of one project holds.
+    #[schemars(with = "Scalar")]
+    pub max_store: Single<Scalar>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct SyscallsTable {
     /// "default", "strict", or a file in Docker's seccomp format.
     #[schemars(with = "String")]
@@ -263,6 +280,8 @@ pub struct EnforceTable {
     pub learn: Single<bool>,
     #[schemars(with = "Backend")]
     pub backend: Single<Backend>,
+    /// The fewest checkpoints, and the greatest sizes.
+    pub changes: ChangesTable,
     /// Ceilings, which are the defaults too.
     pub limits: LimitsTable,
     #[schemars(with = "OneOrMany<KernelLayer>")]

@@ -34,6 +34,8 @@ pub struct Summary {
     pub(super) network: Vec<Rule>,
     pub(super) environment: Vec<Rule>,
     pub(super) limits: Vec<Rule>,
+    #[serde(default)]
+    pub(super) changes: Vec<Rule>,
     pub(super) notes: Vec<String>,
     pub(super) refused: Vec<Refused>,
 }
@@ -115,6 +117,7 @@ impl fmt::Display for Summary {
             ("Network", &self.network),
             ("Environment (other variables are inherited)", &self.environment),
             ("Limits", &self.limits),
+            ("Checkpoints", &self.changes),
         ] {
             if !rules.is_empty() {
                 writeln!(out, "\n{title}")?;

@@ -7,7 +7,10 @@ use super::{
 use crate::{
     jail::spec::view::Node,
     network::lost_ports,
-    policy::{environment::Verdict, guard::TrackedFiles, network::Mode},
+    policy::{
+        changes::Changes, environment::Verdict, guard::TrackedFiles, limits::describe_size,
+        network::Mode,
+    },
     secrets::disclosure,
     text::{escaped, quoted},
 };
@@ -51,6 +54,7 @@ impl Explainer<'_> {
             network: self.network(),
             environment: self.environment(),
             limits: limits.collect(),
+            changes: self.changes(),
             notes: plan
                 .kernel
                 .weakness()
@@ -70,6 +74,18 @@ impl Explainer<'_> {
             *text = disclosure::text(broker, text);
         }
         summary
+    }
+
+    fn changes(&self) -> Vec<Rule> {
+        let Changes { checkpoint, max_file, max_store } = &self.policy.changes;
+        if !self.policy.takes_checkpoints() {
+            return vec![Rule::new("off", "--checkpoint takes them", &checkpoint.source)];
+        }
+        vec![
+            Rule::new("on", "before, during and after the run", &checkpoint.source),
+            Rule::new("max_file", describe_size(max_file.value), &max_file.source),
+            Rule::new("max_store", describe_size(max_store.value), &max_store.source),
+        ]
     }
 
     fn files(&self) -> Vec<Rule> {

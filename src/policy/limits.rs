@@ -25,23 +25,31 @@ pub type Limits = std::collections::BTreeMap<Limit, Sourced<u64>>;
 
 const UNITS: [&str; 5] = ["", "k", "m", "g", "t"];
 
+fn scaled(number: &str, scale: u64) -> Option<u64> {
+    let number =
+        f64::from_str(number.trim()).ok().filter(|_| !number.contains(char::is_alphabetic))?;
+    Some(number * scale as f64)
+        .filter(|amount| (0.0..1e18).contains(amount))
+        .map(|amount| amount as u64)
+}
+
+/// Reads a number of bytes, such as `512M` or `4 GiB`.
+pub fn parse_size(text: &str) -> Option<u64> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix(['b', 'i'])).unwrap_or(unit);
+    scaled(number, 1 << (10 * UNITS.iter().position(|known| *known == unit)?))
+}
+
+/// Writes a number of bytes exactly, in the largest unit that allows it.
+pub fn describe_size(bytes: u64) -> String {
+    let power = (bytes.trailing_zeros() as usize / 10).min(UNITS.len() - 1);
+    format!("{}{}", bytes >> (10 * power), UNITS[power].to_uppercase())
+}
+
 impl Limit {
     pub fn parse(self, text: &str) -> Result<u64, String> {
         let lower = text.trim().to_lowercase();
-        let scaled = |number: &str, scale: u64| {
-            let number = f64::from_str(number.trim())
-                .ok()
-                .filter(|_| !number.contains(char::is_alphabetic))?;
-            Some(number * scale as f64)
-                .filter(|amount| (0.0..1e18).contains(amount))
-                .map(|amount| amount as u64)
-        };
-        let size = || {
-            let (number, unit) =
-                lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
-            let unit = unit.strip_suffix("ib").or(unit.strip_suffix(['b', 'i'])).unwrap_or(unit);
-            scaled(number, 1 << (10 * UNITS.iter().position(|known| *known == unit)?))
-        };
         let time = || {
             let spelled = humantime::parse_duration(&lower)
                 .ok()
@@ -50,7 +58,7 @@ impl Limit {
         };
         let (amount, least, example) = match self {
             Self::Memory | Self::Tmp => {
-                (size(), 1 << 20, "a size of at least 1M, such as 512M or 4G")
+                (parse_size(text), 1 << 20, "a size of at least 1M, such as 512M or 4G")
             }
             Self::Cpus => (
                 scaled(&lower, 1000).filter(|&cpus| cpus < 1 << 30),
@@ -71,10 +79,7 @@ impl Limit {
 
     pub fn describe(self, amount: u64) -> String {
         match self {
-            Self::Memory | Self::Tmp => {
-                let power = (amount.trailing_zeros() as usize / 10).min(UNITS.len() - 1);
-                format!("{}{}", amount >> (10 * power), UNITS[power].to_uppercase())
-            }
+            Self::Memory | Self::Tmp => describe_size(amount),
             Self::Cpus => (amount as f64 / 1000.0).to_string(),
             Self::Processes => amount.to_string(),
             Self::Timeout => humantime::format_duration(Duration::from_millis(amount)).to_string(),

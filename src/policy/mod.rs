@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod agent;
+pub mod changes;
 pub mod credentials;
 pub mod dotenv;
 pub mod environment;
@@ -56,6 +57,7 @@ pub struct Draft {
     pub home: Sourced<files::Home>,
     pub gpus: Option<Sourced<bool>>,
     pub guard_tracked: Sourced<guard::TrackedFiles>,
+    pub changes: changes::Changes,
     pub env: environment::Environment,
     pub network: network::Network,
     pub secrets: Vec<credentials::SecretRule>,
@@ -85,6 +87,15 @@ impl Policy {
     /// A copy from which to make another policy.
     pub fn to_draft(&self) -> Draft {
         self.0.clone()
+    }
+
+    /// Whether a run with this policy gets checkpoints.
+    pub fn takes_checkpoints(&self) -> bool {
+        match self.changes.checkpoint.value {
+            changes::Checkpoints::Always => true,
+            changes::Checkpoints::Agents => !self.agents.is_empty(),
+            changes::Checkpoints::Never => false,
+        }
     }
 
     /// The source of each `hide` rule, built-in ones too, that covers an absolute path of the host

@@ -92,10 +92,15 @@ impl Storage {
     }
 }
 
+/// The store of a project's checkpoints. Nothing in it is ever mounted in a jail.
+pub fn changes_dir(state_dir: &Path, project: &Path) -> PathBuf {
+    state_dir.join("changes").join(project_id(project))
+}
+
 /// Removes all state of a project that was itself only temporary.
 pub fn forget(state_dir: &Path, project: &Path) {
     let real = project.canonicalize().unwrap_or(project.into());
-    for kind in ["projects", "guard"] {
+    for kind in ["projects", "guard", "changes"] {
         scratch::remove_tree(&state_dir.join(kind).join(project_id(&real))).ok();
     }
 }

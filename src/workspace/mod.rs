@@ -1,5 +1,6 @@
 //! The project's files, as the host holds them and as a jail sees them.
 
+pub mod changes;
 pub mod guard;
 pub mod masking;
 pub mod objects;

@@ -51,8 +51,9 @@ wire_struct! {
         agents: Vec<Agent>,
         agent_state: Sourced<StateScope>,
     }
-    // Slurm sets a job's limits, and the user has seen the notices at submission.
-    left_out { limits, notices }
+    // Slurm sets a job's limits, and the user has seen the notices at submission. A job takes
+    // no checkpoints.
+    left_out { limits, notices, changes }
 }
 
 wire_enum! { Filter for policy::Filter { Default = "default", Strict = "strict" } }

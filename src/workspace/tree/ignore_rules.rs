@@ -93,7 +93,7 @@ impl<'a> RulesInForce<'a> {
 }
 
 /// What cannot be compiled ignores nothing.
-fn compile<'a>(lines: impl Iterator<Item = &'a str>) -> Gitignore {
+pub fn compile<'a>(lines: impl Iterator<Item = &'a str>) -> Gitignore {
     let mut builder = GitignoreBuilder::new(".");
     for line in lines {
         // To git a brace is an ordinary character, and to this crate it starts a choice.

@@ -15,5 +15,6 @@ mod walk;
 #[cfg(test)]
 mod tests;
 
-pub use ignore_rules::NewRules;
+pub use ignore_rules::{NewRules, compile as compile_ignore_rules};
 pub use search::{Request, Tree};
+pub use stamp::FileSystem;

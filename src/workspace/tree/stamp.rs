@@ -32,6 +32,34 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 /// A server's clock may also be behind ours.
 const REMOTE_TICK: Duration = Duration::from_secs(120);
 
+/// How far a file system's times of change can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileSystem {
+    Local,
+    Remote,
+    Other,
+}
+
+impl FileSystem {
+    pub fn of(file: impl AsFd) -> Self {
+        match fstatfs(file).map(|found| found.f_type as u32) {
+            Ok(kind) if LOCAL.contains(&kind) => Self::Local,
+            Ok(kind) if REMOTE.contains(&kind) => Self::Remote,
+            _ => Self::Other,
+        }
+    }
+
+    /// How old a change must be, by this machine's clock, for the next to get another time.
+    pub fn tick(self, stat: &Stat) -> Option<Duration> {
+        match self {
+            Self::Local if stat.st_ctime_nsec == 0 => Some(COARSE_TICK),
+            Self::Local => Some(FINE_TICK),
+            Self::Remote => Some(REMOTE_TICK),
+            Self::Other => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Stamp {
     inode: u64,
@@ -46,14 +74,8 @@ impl Stamp {
     /// leave it the same.
     pub fn before_listing(dir: impl AsFd) -> Option<Self> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?;
-        let (stat, kind) = (fstat(&dir).ok()?, fstatfs(&dir).ok()?.f_type as u32);
-        let stamp = Self::of(&stat, REMOTE.contains(&kind));
-        let tick = match stamp {
-            Self { needs_open: true, .. } => REMOTE_TICK,
-            _ if !LOCAL.contains(&kind) => return None,
-            Self { nanoseconds: 0, .. } => COARSE_TICK,
-            _ => FINE_TICK,
-        };
+        let (stat, kind) = (fstat(&dir).ok()?, FileSystem::of(&dir));
+        let (stamp, tick) = (Self::of(&stat, kind == FileSystem::Remote), kind.tick(&stat)?);
         let changed = Duration::new(stamp.seconds.try_into().ok()?, stamp.nanoseconds);
         (changed + tick < now).then_some(stamp)
     }

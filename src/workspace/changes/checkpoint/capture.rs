@@ -1,0 +1,167 @@
+//! Takes a checkpoint: lists the tree, reads what has changed, saves the listing, trims the store.
+
+use std::{collections::HashSet, sync::atomic::Ordering::Relaxed, time::SystemTime};
+
+use super::{
+    clock::Clock,
+    compare::compare,
+    cover::IgnoreRules,
+    entry::{Entry, Version},
+    listing::{Checkpoint, references},
+    progress::Progress,
+    reading::{Reader, Unread, put_most_valuable_first, use_cache},
+    scan::{Listing, Roots, Scan},
+    source::Source,
+};
+use crate::workspace::changes::store::{
+    ContentId, Header, Lock, Reason, Run, RunInfo, RunKind, RunState, Store, StoreError, Writer,
+};
+
+/// About what an entry takes in a listing, beside its path.
+const ENTRY_SIZE: u64 = 80;
+
+pub struct Capture<'a> {
+    pub source: &'a Source,
+    pub reason: Reason,
+    pub run: Option<RunInfo>,
+    /// The checkpoint whose ignore rules and cover hold, so that a jail cannot change them.
+    pub like: Option<&'a Checkpoint>,
+    pub progress: Option<&'a Progress>,
+}
+
+impl<'a> Capture<'a> {
+    pub fn new(source: &'a Source, reason: Reason) -> Self {
+        Self { source, reason, run: None, like: None, progress: None }
+    }
+}
+
+/// Saves a checkpoint. A periodic one in which nothing has changed is not saved, and the last one
+/// is returned in its place.
+pub fn capture(store: &Store, request: &Capture) -> Result<Checkpoint, StoreError> {
+    let unwatched = Progress::default();
+    let progress = request.progress.unwrap_or(&unwatched);
+    let lock = store.lock(&|| {
+        progress.is_waiting.store(true, Relaxed);
+        progress.check().is_ok()
+    })?;
+    progress.is_waiting.store(false, Relaxed);
+    let taken = take(store, &lock, request, progress);
+    // Also after a failure, which may have been a full disk. If this fails, the next capture trims.
+    store.trim(&lock, references).ok();
+    taken
+}
+
+/// The last checkpoint of a run. If it has none, one is taken now.
+pub fn end_of(store: &Store, run: &Run, source: &Source) -> Result<Checkpoint, StoreError> {
+    if let Some(after) = run.after() {
+        return Checkpoint::load(store, after.id);
+    }
+    let before = run.before().map(|header| Checkpoint::load(store, header.id)).transpose()?;
+    let reason = if run.state == RunState::Live { Reason::Asked } else { Reason::Late };
+    let run = Some(run.info.clone());
+    capture(store, &Capture { run, like: before.as_ref(), ..Capture::new(source, reason) })
+}
+
+fn take(
+    store: &Store,
+    lock: &Lock,
+    request: &Capture,
+    progress: &Progress,
+) -> Result<Checkpoint, StoreError> {
+    let &Capture { source, reason, like, .. } = request;
+    let (time, limits) = (SystemTime::now(), store.limits());
+    let is_jail_at_work = reason.is_mid_run() && request.run.is_some();
+    let roots = Roots::open(source, !is_jail_at_work)?;
+    let rules = like.map_or_else(IgnoreRules::default, |like| like.rules.clone());
+    let scan = Scan { roots: &roots, like, rules: &rules, max_file: limits.max_file, progress };
+    let Listing { mut entries, gaps, absent } = scan.run()?;
+
+    let cache_id = cache_for(store, request)?.map(|header| header.id);
+    let like_as_cache = like.filter(|like| Some(like.header.id) == cache_id);
+    let loaded = cache_id
+        .filter(|_| like_as_cache.is_none())
+        .and_then(|id| Checkpoint::load(store, id).ok());
+    let cache = like_as_cache.or(loaded.as_ref());
+
+    // An undo is about to replace the files that it saves.
+    let kind = request.run.as_ref().map(|run| run.kind);
+    let writer = Writer::new(store, lock, reason == Reason::Before && kind != Some(RunKind::Jail))?;
+    let listing_size: u64 =
+        entries.iter().map(|it| it.path.as_os_str().len() as u64 + ENTRY_SIZE).sum();
+    let linked = like
+        .or(cache)
+        .into_iter()
+        .flat_map(|it| &it.entries)
+        .filter(|it| it.is_linked && !it.is_git());
+    let linked: u64 =
+        linked.filter(|it| is_listed(&entries, it)).filter_map(|it| Some(it.file()?.1)).sum();
+    let (mut unread, reused) =
+        use_cache(&mut entries, cache.map_or(&[], |it| &it.entries), &writer);
+    let to_read = unread.iter().map(Unread::size).fold(0, u64::saturating_add);
+    progress.to_read.store(to_read, Relaxed);
+    let wanted = to_read.saturating_add(listing_size + ENTRY_SIZE * unread.len() as u64);
+    let starts_run = reason == Reason::Before && kind == Some(RunKind::Jail);
+    let room = store.room(lock, (wanted, reused.into_iter()), starts_run, references)?;
+    if room.is_short() {
+        put_most_valuable_first(&mut unread, &rules);
+    }
+    writer.set_room(room);
+    writer.reserve(listing_size);
+    let reader = Reader {
+        roots: &roots,
+        writer: &writer,
+        clock: Clock::new(store)?,
+        limits,
+        link_allowance: limits.max_store.saturating_sub(linked).into(),
+        is_draft: reason == Reason::Base || like.is_some_and(|it| it.header.reason == Reason::Base),
+        progress,
+    };
+    let gone = HashSet::<_>::from_iter(reader.read_all(&mut unread)?);
+    if !gone.is_empty() {
+        entries.retain(|entry| !gone.contains(&entry.path));
+    }
+
+    let is_file =
+        |entry: &&Entry| !matches!(entry.version, Version::Directory { .. }) && !entry.is_git();
+    let header = Header {
+        id: store.next_id(lock)?,
+        time,
+        reason,
+        run: request.run.clone(),
+        root: source.root.clone(),
+        files: entries.iter().filter(is_file).count() as u64,
+        is_whole: false,
+        listing: Vec::new(),
+        details: ContentId::of(b""),
+    };
+    let mut checkpoint = Checkpoint { header, entries, gaps, absent, rules };
+    let is_whole = checkpoint.uncovered().all(|(_, why)| !why.is_failure());
+    checkpoint.header.is_whole = is_whole;
+    if let Some(last) = cache.filter(|_| reason == Reason::Periodic)
+        && compare(last, &checkpoint).is_empty()
+    {
+        return Checkpoint::load(store, last.header.id);
+    }
+    checkpoint.write(&writer)?;
+    writer.commit(&checkpoint.header)?;
+    Ok(checkpoint)
+}
+
+fn is_listed(entries: &[Entry], wanted: &Entry) -> bool {
+    entries.binary_search_by(|entry| entry.path.cmp(&wanted.path)).is_ok()
+}
+
+/// The checkpoint that serves as the stat cache: the last of the same directory.
+///
+/// A jail can write through a memory map without changing a file's times again. So what was read
+/// while one was at work is trusted only until its run ends.
+fn cache_for(store: &Store, request: &Capture) -> Result<Option<Header>, StoreError> {
+    let headers = store.headers()?;
+    let is_usable = |header: &Header| {
+        !header.reason.is_mid_run()
+            || (header.run.is_none()
+                && request.run.as_ref().is_none_or(|_| request.reason == Reason::Before))
+            || (request.reason.is_mid_run() && header.run == request.run)
+    };
+    Ok(headers.into_iter().rfind(|header| header.root == request.source.root && is_usable(header)))
+}

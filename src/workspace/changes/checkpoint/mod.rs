@@ -1,0 +1,26 @@
+//! A checkpoint lists a directory as it was at one moment, and refers to its files' contents in
+//! the store.
+//!
+//! The directory is hostile, and may change while it is read. No link in it is followed.
+
+mod capture;
+mod clock;
+mod compare;
+mod cover;
+mod entry;
+mod listing;
+mod progress;
+mod reading;
+mod scan;
+mod source;
+mod workers;
+
+#[cfg(test)]
+mod tests;
+
+pub use capture::{Capture, capture, end_of};
+pub use compare::{Change, compare};
+pub use entry::{Entry, Gap, Version, Why};
+pub use listing::Checkpoint;
+pub use progress::Progress;
+pub use source::Source;
