@@ -4,10 +4,10 @@ use std::{
     fs::{self, File, TryLockError},
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
-use super::event::{Line, RunSummary, State};
+use super::event::{Event, Line, RunStart, RunSummary, State};
 
 /// Records past these limits are pruned automatically.
 pub const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -54,6 +54,28 @@ impl Store {
     pub fn lines(&self, id: &str) -> io::Result<impl Iterator<Item = io::Result<Line>> + use<>> {
         let lines = BufReader::new(File::open(self.path(id))?).split(b'\n');
         Ok(lines.filter_map(|line| line.map(|line| serde_json::from_slice(&line).ok()).transpose()))
+    }
+
+    /// When and how a run began. Only its first line is read.
+    pub fn start(&self, id: &str) -> Option<(SystemTime, RunStart)> {
+        let Line { time, event: Event::Start(start), .. } = self.lines(id).ok()?.next()?.ok()?
+        else {
+            return None;
+        };
+        Some((humantime::parse_rfc3339(&time).ok()?, start))
+    }
+
+    /// A run's start, its end, and the events about its project and its jobs. None without a record.
+    pub fn outcomes(&self, id: &str) -> Vec<Event> {
+        use Event::{Changes, End, GitCopy, Guard, Slurm, Start};
+        let is_outcome = |event: &Event| {
+            matches!(
+                event,
+                Start(_) | Guard(_) | GitCopy { .. } | Slurm { .. } | Changes(_) | End(_)
+            )
+        };
+        let lines = self.lines(id).into_iter().flatten().map_while(Result::ok);
+        lines.map(|line| line.event).filter(is_outcome).collect()
     }
 
     pub fn summary(&self, id: &str) -> io::Result<RunSummary> {

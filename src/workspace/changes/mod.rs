@@ -1,5 +1,6 @@
 //! Checkpoints of a project, and what is done with them: the account of a run, undo, and drafts.
 
+pub mod account;
 pub mod checkpoint;
 pub mod closed;
 pub mod path_bytes;
