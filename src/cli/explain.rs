@@ -86,7 +86,8 @@ pub fn work_out(
     question: &Question,
 ) -> Result<Answer, Box<dyn Error>> {
     let (project, policy) = command_policy::load(host, options, command)?;
-    answer(host, &policy, &project, &RunRequest { command, ..RunRequest::default() }, question)
+    let request = RunRequest { command, draft: options.draft.as_ref(), ..RunRequest::default() };
+    answer(host, &policy, &project, &request, question)
 }
 
 /// Answers from the plan that a run would have.

@@ -162,7 +162,7 @@ impl Jails {
                     }
                     let owner = Project::find(&host, Some(&path))
                         .map_or(host.accounts.caller.id, |project| project.owner);
-                    let project = Project { path, owner, links: Vec::new() };
+                    let project = Project { path, owner, links: Vec::new(), draft: None };
                     let storage = storage_for(&host, &policy, &project);
                     remove_state(&policy.state_dir.join(&storage.project))?;
                     say(if storage.shared == storage.project {

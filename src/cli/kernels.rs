@@ -25,6 +25,7 @@ use crate::{
     },
     launch::{self, RunRequest},
     plan::Overrides,
+    policy::draft::DraftChoice,
     sys::dir::Dir,
     text::{command_line, escaped, say, suggestion},
 };
@@ -84,6 +85,12 @@ fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<d
         .into());
     } else if dir.exists() && !is_jailed(&dir) {
         return Err(format!("{} is another kernel; rename or remove it", escaped(&dir)).into());
+    }
+    if jail.options.draft == Some(DraftChoice::New) {
+        return Err(
+            "each start of the kernel would make another draft; name one, as in --draft=notebooks"
+                .into(),
+        );
     }
     // Load the options now, so that a mistake is an error here and not a kernel that dies later.
     let nowhere = Path::new(config::NO_PROJECT);
@@ -171,6 +178,7 @@ impl KernelLauncher {
         parent_watch::start(jupyter, connection.sockets.as_ref())?;
         let request = RunRequest {
             command: &command,
+            draft: options.draft.as_ref(),
             label: self.spec.file_name().map(|name| format!("kernel:{}", name.display())),
             overrides: Overrides {
                 // Its parent is init, which it would otherwise take for a sign that Jupyter has died.

@@ -77,7 +77,9 @@ impl Settings {
         };
         let keep_fds = &[&self.keep_fd, Jobserver::find(&host, policy).descriptors()].concat();
         let report = self.report.as_deref();
-        let request = &RunRequest { command, keep_fds, verbosity, report, ..RunRequest::default() };
+        let draft = self.options.draft.as_ref();
+        let request =
+            &RunRequest { command, keep_fds, verbosity, report, draft, ..RunRequest::default() };
         if self.dry_run {
             let summary = explain::answer(&host, policy, project, request, &Question::Summary)?;
             print(&summary.to_string())?;

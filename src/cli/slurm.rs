@@ -18,13 +18,17 @@ use crate::{
     jail::spec::view::OWN_DIR,
     launch::{self, RunRequest},
     plan::SLURM_COMMANDS,
+    policy::draft::DraftChoice,
     slurm::{
         client,
         node::{
             prepare::{observe, prepare},
             shim,
         },
-        payload::{Payload, context::JobContext},
+        payload::{
+            Payload,
+            context::{JobContext, JobDraft},
+        },
     },
     supervisor::{End, Verbosity},
     text::say,
@@ -81,7 +85,10 @@ fn launch_job(
         .map(Into::into)
         .collect();
     let job_dir = Some(context.job_dir.as_path());
+    let draft =
+        context.draft.clone().map(|JobDraft { name, id, .. }| DraftChoice::Same { name, id });
     let request = RunRequest {
+        draft: draft.as_ref(),
         command: &command,
         keep_fds,
         verbosity: Verbosity::Job,

@@ -10,6 +10,7 @@ use super::{error::ConfigError, merge::Merger};
 use crate::policy::{
     Backend,
     changes::Checkpoints,
+    draft::DraftChoice,
     files::Access,
     hosts::parse_port,
     limits::Limit,
@@ -29,6 +30,9 @@ pub struct Options {
     /// The project, which is writable [default: the enclosing git work tree, or the current directory]
     #[arg(long, value_name = "DIR", help_heading = "Files")]
     pub project_dir: Option<PathBuf>,
+    /// Work on a private copy of the project, which `changes apply` brings over; the same NAME resumes it
+    #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true, default_missing_value = "", help_heading = "Files")]
+    pub draft: Option<DraftChoice>,
     /// Let the command read a file or directory
     #[arg(short, long, value_name = "PATH", help_heading = "Files")]
     pub read: Vec<PathBuf>,

@@ -5,6 +5,7 @@ use super::{
     explainer::Explainer,
 };
 use crate::{
+    host::project::ProjectDraft,
     jail::spec::view::Node,
     network::lost_ports,
     policy::{
@@ -42,7 +43,7 @@ impl Explainer<'_> {
                 .take(100)
                 .map(shorten)
                 .collect(),
-            project: escaped(&plan.workspace.source).to_string(),
+            project: escaped(&plan.workspace.at).to_string(),
             profiles: ["base"]
                 .into_iter()
                 .chain(policy.profiles.iter().map(String::as_str))
@@ -60,6 +61,7 @@ impl Explainer<'_> {
                 .weakness()
                 .map(String::from)
                 .into_iter()
+                .chain(plan.draft.as_ref().map(|draft| self.draft_note(draft)))
                 .chain(plan.warnings.clone())
                 .chain(plan.notices.clone())
                 // Advice names files of the host that the jail cannot see.
@@ -86,6 +88,20 @@ impl Explainer<'_> {
             Rule::new("max_file", describe_size(max_file.value), &max_file.source),
             Rule::new("max_store", describe_size(max_store.value), &max_store.source),
         ]
+    }
+
+    fn draft_note(&self, draft: &ProjectDraft) -> String {
+        let name = &draft.name;
+        let how = match (&draft.id, &self.inside) {
+            (_, Some(_)) => format!("this is the draft `{name}`"),
+            (Some(_), _) => {
+                format!("a run resumes the draft `{name}`, whose own files are not looked at here")
+            }
+            (None, _) => format!("a run makes the draft `{name}`"),
+        };
+        format!(
+            "{how}: a private copy, from which nothing reaches the project until `agent-sandbox changes apply {name}`"
+        )
     }
 
     fn files(&self) -> Vec<Rule> {

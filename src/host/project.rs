@@ -4,7 +4,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::{fs::FileType, io::Errno};
 
-use super::{Host, git::pointed_to, paths::Link};
+use super::{
+    Host,
+    git::{config, pointed_to},
+    paths::Link,
+};
 use crate::{sys::dir::Owner, text::escaped};
 
 include!(concat!(env!("OUT_DIR"), "/places.rs"));
@@ -26,6 +30,24 @@ pub struct Project {
     pub owner: Owner,
     /// The links that were followed to reach it.
     pub links: Vec<Link>,
+    /// The draft that lies over it, once a launch has entered one.
+    pub draft: Option<ProjectDraft>,
+}
+
+/// What planning needs to know about a draft.
+#[derive(Clone, Debug, Default)]
+pub struct ProjectDraft {
+    pub name: String,
+    /// `None` if it is yet to be made.
+    pub id: Option<String>,
+    /// The real path of the copy.
+    pub files: PathBuf,
+    /// What is the project's own, and read-only. These are relative to the project.
+    pub borrowed: Vec<PathBuf>,
+    /// Where git's borrowed objects are, likewise.
+    pub object_mounts: Vec<PathBuf>,
+    /// That of the real project, since a draft has a repository of its own.
+    pub main_work_tree: PathBuf,
 }
 
 impl Project {
@@ -41,7 +63,7 @@ impl Project {
             return Err(ProjectError::TooWide(found.path, reason));
         }
         let owner = Owner { uid: entry.uid, gid: entry.gid };
-        Ok(Self { path: found.path, owner, links: found.links })
+        Ok(Self { path: found.path, owner, links: found.links, draft: None })
     }
 }
 
@@ -67,6 +89,14 @@ pub fn common_git_dir(host: &Host, top: &Path) -> Option<PathBuf> {
     let common = own.parent().filter(|dir| dir.ends_with("worktrees"))?.parent()?;
     let points_back = host.paths.resolve(&pointed_to(&own.join("gitdir"), "")?).path == marker;
     points_back.then(|| common.into())
+}
+
+/// The git directory of the submodule at the real path `top`, if that points back at it.
+pub fn submodule_git_dir(host: &Host, top: &Path) -> Option<PathBuf> {
+    let own = host.paths.resolve(&pointed_to(&top.join(".git"), "gitdir: ")?).path;
+    let settings = config::read(&own.join("config"))?;
+    let setting = settings.into_iter().rfind(|setting| setting.key == "core.worktree")?;
+    (host.paths.resolve(&own.join(setting.value)).path == top).then_some(own)
 }
 
 /// The path under which a repository's work trees share their trust, grants and caches: the main

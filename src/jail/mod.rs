@@ -15,6 +15,7 @@ pub mod messages;
 mod mounts;
 mod namespaces;
 pub mod network;
+pub mod outer_mounts;
 pub mod pty;
 mod remount;
 pub mod spec;

@@ -313,23 +313,33 @@ fn restrictions(node: &Node) -> Option<MountFlags> {
 
 /// Adds flags to a mount. Returns whether the kernel could do so for those below it too.
 pub(super) fn restrict(mounted: &OwnedFd, flags: MountFlags, recursive: bool) -> io::Result<bool> {
+    restrict_at(mounted, &name_of(mounted), flags, recursive)
+}
+
+/// The same, for a mount that `mount` finds by `name`.
+pub(super) fn restrict_at(
+    mounted: &OwnedFd,
+    name: &str,
+    flags: MountFlags,
+    recursive: bool,
+) -> io::Result<bool> {
     // These three flags have the same values in both calls.
     match restrict_mount(mounted, flags.bits().into(), recursive) {
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
-            remount(mounted, flags).map(|()| false)
+            remount(mounted, name, flags).map(|()| false)
         }
         result => result.map(|()| true),
     }
 }
 
 /// `MS_REMOUNT` replaces a mount's flags, and the kernel refuses to lose those that the host set.
-fn remount(mounted: &OwnedFd, flags: MountFlags) -> io::Result<()> {
+pub(super) fn remount(mounted: &OwnedFd, name: &str, flags: MountFlags) -> io::Result<()> {
     let kept = StatVfsMountFlags::RDONLY
         | StatVfsMountFlags::NOSUID
         | StatVfsMountFlags::NODEV
         | StatVfsMountFlags::NOEXEC;
     let present = MountFlags::from_bits_retain((fs::fstatvfs(mounted)?.f_flag & kept).bits() as _);
-    Ok(mount::mount_remount(name_of(mounted), MountFlags::BIND | present | flags, "")?)
+    Ok(mount::mount_remount(name, MountFlags::BIND | present | flags, "")?)
 }
 
 /// For Linux before 5.12: visits the host's mounts that came along below a grant.
@@ -340,7 +350,7 @@ fn restrict_each_mount(root: &Dir, view: &View) -> io::Result<()> {
         let path = Path::new("/").join(rest);
         let (holder, node) = view.holder(&path);
         let Some(flags) = restrictions(node).filter(|_| holder != path) else { continue };
-        match root.handle(rest).and_then(|mounted| remount(&mounted, flags)) {
+        match root.handle(rest).and_then(|mounted| remount(&mounted, &name_of(&mounted), flags)) {
             // Covered by another mount, or closed to us and so to the jail.
             Err(error)
                 if matches!(

@@ -1,6 +1,7 @@
 //! The only way to a jail. [`run`] puts a run together, and [`preview`] does the same for `explain`,
 //! up to the point where anything would change.
 
+mod draft;
 mod objects_jail;
 mod prepare;
 mod request;

@@ -4,7 +4,7 @@ use std::{error::Error, os::fd::RawFd};
 
 use rustix::fs::{FileType, fstat};
 
-use super::request::RunRequest;
+use super::{draft, request::RunRequest};
 use crate::{
     host::{Host, project::Project, taint::Taint},
     jail::spec::namespaces::NamespaceSpec,
@@ -56,6 +56,17 @@ pub fn preview(
     request: &RunRequest,
 ) -> Result<Prepared, Box<dyn Error>> {
     check_descriptors(request.keep_fds)?;
+    let in_draft = request.draft.map(|choice| draft::preview((host, policy, project), choice));
+    preview_in(host, policy, in_draft.transpose()?.as_ref().unwrap_or(project), request)
+}
+
+/// The same for the project as it is given, whichever draft the request asks for.
+pub(super) fn preview_in(
+    host: &Host,
+    policy: &Policy,
+    project: &Project,
+    request: &RunRequest,
+) -> Result<Prepared, Box<dyn Error>> {
     let taint = &Taint::new(host, policy, &project.path);
     let namespaces = &NamespaceSpec::new(host, policy, project)?;
     let in_cgroup = &cgroup::would_hold(host, taint, &policy.limits);

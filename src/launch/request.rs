@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, os::fd::RawFd, path::Path};
 
-use crate::{plan::Overrides, supervisor::Verbosity};
+use crate::{plan::Overrides, policy::draft::DraftChoice, supervisor::Verbosity};
 
 #[derive(Default)]
 pub struct RunRequest<'a> {
@@ -19,4 +19,5 @@ pub struct RunRequest<'a> {
     /// What a front end calls the run in its record.
     pub label: Option<String>,
     pub overrides: Overrides,
+    pub draft: Option<&'a DraftChoice>,
 }

@@ -5,7 +5,8 @@ use std::{error::Error, os::unix::ffi::OsStringExt};
 use secrecy::zeroize::Zeroize;
 
 use super::{
-    prepare::{Inputs, Prepared, check_descriptors, prepare},
+    draft::OpenDraft,
+    prepare::{Inputs, Prepared, check_descriptors, prepare, preview_in},
     request::RunRequest,
 };
 use crate::{
@@ -14,21 +15,49 @@ use crate::{
     network,
     policy::Policy,
     records,
-    supervisor::{self, End, Started, Terminal, cgroup::Cgroup},
+    supervisor::{self, Destination, End, Started, Terminal, Verbosity, cgroup::Cgroup},
 };
 
 /// Runs a command in a new jail, and returns when it has ended.
 pub fn run(
-    mut host: Host,
+    host: Host,
     policy: &Policy,
     project: &Project,
     request: &RunRequest,
 ) -> Result<End, Box<dyn Error>> {
     check_descriptors(request.keep_fds)?;
+    let Some(choice) = request.draft else { return run_in(host, policy, project, request, None) };
+    let check = || preview_in(&host, policy, project, request).map(drop);
+    let draft = OpenDraft::open((&host, policy, project), choice, check)?;
+    let end = run_in(host, policy, project, request, Some(&draft));
+    // Even under --quiet, the user must learn the name that we chose.
+    if matches!(request.verbosity, Verbosity::Usual | Verbosity::Verbose) || choice.name().is_none()
+    {
+        draft.say_next_steps(request.command);
+    }
+    end
+}
+
+fn run_in(
+    mut host: Host,
+    policy: &Policy,
+    project: &Project,
+    request: &RunRequest,
+    draft: Option<&OpenDraft>,
+) -> Result<End, Box<dyn Error>> {
     let namespaces = &NamespaceSpec::new(&host, policy, project)?;
     // Before the fork, while this is the only process that has to move into a systemd scope.
     let cgroup = Cgroup::make(&host, &Taint::new(&host, policy, &project.path), &policy.limits);
     let terminal = Terminal::find();
+
+    // The report is ours and not the jail's, so it goes to the real project.
+    let report = request.report.filter(|_| draft.is_some());
+    let report = report
+        .map(|path| Destination::open(&host, &Taint::new(&host, policy, &project.path), path));
+    let report = report.transpose()?;
+    // After the cgroup, which needs the host's user namespace, and before init, which inherits the mounts.
+    let in_draft = draft.map(|draft| draft.enter(&mut host, project)).transpose()?;
+    let project = in_draft.as_ref().unwrap_or(project);
 
     // Init is forked before any secret is fetched. It makes the namespaces while we plan.
     let mut config = InitConfig::new(namespaces)?;
@@ -66,7 +95,7 @@ pub fn run(
         job_dir: request.job_dir,
         label: request.label.as_deref(),
     };
-    Ok(run.supervise(Started { jail, network, terminal })?)
+    Ok(run.supervise(Started { jail, network, terminal, report })?)
 }
 
 /// Runs in init, whose copy of the caller's variables may hold keys.

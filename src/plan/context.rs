@@ -38,6 +38,12 @@ impl Context<'_> {
 
 pub fn storage_for(host: &Host, policy: &Policy, project: &Project) -> Storage {
     let owner = Some(project.owner.uid).filter(|&uid| uid != 0 && host.accounts.caller.id.uid == 0);
-    let main = Storage::new(&main_work_tree(host, &project.path), owner, policy);
-    Storage::new(&project.path, owner, policy).sharing_with(main, &policy.state_dir)
+    let sharing_with = |main: &Path| {
+        let main = Storage::new(main, owner, policy);
+        Storage::new(&project.path, owner, policy).sharing_with(main, &policy.state_dir)
+    };
+    match &project.draft {
+        Some(draft) => sharing_with(&draft.main_work_tree).for_draft(&draft.files),
+        None => sharing_with(&main_work_tree(host, &project.path)),
+    }
 }

@@ -4,6 +4,7 @@ use std::{borrow::Cow, collections::BTreeSet, ops::Deref, path::PathBuf};
 
 use super::{error::PlanError, settings_files::SettingsFiles};
 use crate::{
+    host::project::ProjectDraft,
     jail::spec::{
         JailSpec,
         command::Command,
@@ -40,6 +41,7 @@ impl Deref for Plan {
 /// The fields of a plan. Only planning can make a [`Plan`] of them.
 pub struct PlanDraft {
     pub workspace: Workspace,
+    pub draft: Option<ProjectDraft>,
     pub identity: Identity,
     pub view: View,
     /// The rules on real paths from which the view was made.
@@ -88,6 +90,7 @@ impl Plan {
         let (policy, limits) = (policy.finish(), LimitSpec::default());
         Ok(Self(PlanDraft {
             workspace: Workspace::in_place(&command.directory),
+            draft: None,
             identity: namespaces.identity.clone(),
             view,
             rules: FileRules::default(),

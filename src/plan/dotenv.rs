@@ -42,7 +42,7 @@ pub(super) fn mask_all(
 }
 
 fn read_all(context: &Context, grants: &Grants, trees: &[Tree]) -> Vec<EnvFile> {
-    let top = &context.workspace.source;
+    let top = &context.workspace.at;
     let mut files = BTreeMap::<PathBuf, EnvFile>::new();
     for found in trees.iter().filter(|tree| tree.root == *top).flat_map(|tree| &tree.found) {
         let Some(name) = found.path.file_name().filter(|name| dotenv::is_named(name)) else {
@@ -63,7 +63,7 @@ fn read_all(context: &Context, grants: &Grants, trees: &[Tree]) -> Vec<EnvFile> 
 
 fn notice(context: &Context, masked: &[&PathBuf]) -> Option<String> {
     let first = masked.first()?;
-    let top = &context.workspace.source;
+    let top = &context.workspace.at;
     let names = masked.iter().take(MAX_NAMED).map(|path| path.strip_prefix(top).unwrap_or(path));
     let mut names = Vec::from_iter(names.map(|name| escaped(name).to_string())).join(", ");
     if let Some(more @ 1..) = masked.len().checked_sub(MAX_NAMED) {

@@ -50,7 +50,7 @@ impl Grants {
             Err(Errno::NOENT)
                 if rule.access == Access::Write
                     && rule.at.is_none()
-                    && resolved.path.starts_with(&context.workspace.source) =>
+                    && resolved.path.starts_with(&context.workspace.at) =>
             {
                 self.rules.add(FileRule { path: resolved.path, ..rule.clone() });
                 return Ok(());
@@ -148,7 +148,7 @@ impl Grants {
     }
 
     pub(super) fn add_project(&mut self, context: &Context) -> Result<(), PlanError> {
-        let (taint, project) = (context.taint, &context.workspace.source);
+        let (taint, project) = (context.taint, &context.workspace.at);
         let source = Source::user("the project");
         let refuse = |problem: String| Err(PlanError::rule(&source, project, problem));
         let spelling = Resolved {
@@ -194,11 +194,15 @@ impl Grants {
     }
 
     /// The other names that the host's mounts give to what is granted.
-    pub(super) fn aliases(&self) -> Result<Vec<Alias>, PlanError> {
+    pub(super) fn aliases(&self, context: &Context) -> Result<Vec<Alias>, PlanError> {
         let table =
             self.mounts().map_err(|error| PlanError::Host("/proc/self/mountinfo".into(), error))?;
         let granted = self.rules.iter().chain(&self.moved).filter(|rule| !rule.access.restricts());
-        Ok(granted.flat_map(|rule| mounts::aliases(&table, &rule.path)).collect())
+        let aliases = granted.flat_map(|rule| mounts::aliases(&table, &rule.path));
+        // A draft is mounted from the state directory, whose rules are not meant for it.
+        let kept_in = context.project.draft.as_ref().and_then(|draft| draft.files.parent());
+        let is_drafts = |path: &Path| kept_in.is_some_and(|dir| path.starts_with(dir));
+        Ok(aliases.filter(|alias| !is_drafts(&alias.path) && !is_drafts(&alias.other)).collect())
     }
 
     /// Repeats each restriction under its other names.
@@ -212,7 +216,7 @@ impl Grants {
                 repeated.extend(path.map(|path| FileRule { path, ..rule.clone() }));
             }
             let over = self.rules.decide(&alias.other).filter(|rule| rule.access.restricts());
-            let is_project = context.workspace.source.starts_with(&alias.path);
+            let is_project = context.workspace.at.starts_with(&alias.path);
             let over = over.filter(|rule| !is_project || rule.source.binds());
             repeated.extend(over.map(|rule| FileRule { path: alias.path.clone(), ..rule.clone() }));
         }

@@ -55,7 +55,8 @@ pub(super) fn guard(
         WorkFiles::sort(&scan, &roots, &exempt, mode.value, &|path| others.earlier(path));
     let places =
         Vec::from_iter(scan.work_trees.union(&scope.roots).map(|it| Place::at(it, &roots)));
-    grants.warnings.extend(others.reminders(state_dir, &places));
+    let in_place = places.iter().filter(|place| !context.workspace.is_in_draft(&place.top));
+    grants.warnings.extend(others.reminders(state_dir, &in_place.cloned().collect::<Vec<_>>()));
 
     let pointers = removable_pointers(&scope, &scan);
     let of_git = scan.found.iter().filter(|it| it.is_exposed && !scan.is_in_work_tree(it));
@@ -110,12 +111,8 @@ pub(super) fn check_modes(
 /// Warns if an enclosing project has rules. A jail can create `.git` in a subdirectory, which makes
 /// that a separate project without them.
 pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
-    let outer = context
-        .workspace
-        .source
-        .ancestors()
-        .skip(1)
-        .filter(|dir| context.taint.was_writable_root(dir));
+    let outer =
+        context.workspace.at.ancestors().skip(1).filter(|dir| context.taint.was_writable_root(dir));
     let files = outer
         .map(|dir| dir.join(crate::config::project::NAME))
         .filter(|file| context.host.paths.entry(file).is_ok());
@@ -123,7 +120,7 @@ pub(super) fn note_outer_rules(context: &Context, grants: &mut Grants) {
         format!(
             "the rules in {} are NOT in force, as the project is {}; --project-dir chooses another",
             escaped(&file),
-            escaped(&context.workspace.source)
+            escaped(&context.workspace.at)
         )
     }));
 }
@@ -141,7 +138,7 @@ pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &Guar
     {
         let is_known = |tree: PathBuf| {
             guarded.scope.holds(&tree)
-                || context.host.paths.resolve(&tree).path == context.workspace.source.join(".git")
+                || context.host.paths.resolve(&tree).path == context.workspace.at.join(".git")
         };
         if pointed_to(&file, "").is_some_and(|tree| !is_known(tree)) {
             view.put(&stand_in, Node::Generated(Vec::new()));
@@ -154,7 +151,7 @@ pub(super) fn keep_work_trees(context: &Context, view: &mut View, guarded: &Guar
 pub(super) fn copy_approvals(context: &Context, view: &mut View, grants: &Grants) -> SettingsFiles {
     let mut copies = Vec::new();
     for approvals in context.policy.agents.iter().filter_map(|agent| agent.approvals.as_ref()) {
-        let path = context.workspace.source.join(&approvals.from);
+        let path = context.workspace.at.join(&approvals.from);
         if let Some(content) =
             grants.is_guarded(&path).then(|| read_real(&path, 1 << 20).ok()).flatten()
         {

@@ -5,6 +5,7 @@ mod agents;
 mod context;
 mod data;
 mod dotenv;
+mod draft;
 mod environment;
 mod error;
 mod git_attributes;
@@ -34,6 +35,7 @@ mod trees;
 
 pub use context::storage_for;
 pub use data::Plan;
+pub use draft::check_draft;
 pub use environment::MPI_INTERFACE;
 pub use overrides::Overrides;
 pub use placeholders::Placeholders;

@@ -13,7 +13,7 @@ const MAX_ENTRIES: usize = 512;
 const MAX_NAMED: usize = 5;
 
 pub(super) fn note(context: &Context, view: &View, grants: &mut Grants) {
-    let entries = std::fs::read_dir(&context.workspace.source).into_iter().flatten().flatten();
+    let entries = std::fs::read_dir(&context.workspace.at).into_iter().flatten().flatten();
     let links = entries
         .take(MAX_ENTRIES)
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));

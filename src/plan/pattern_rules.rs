@@ -51,7 +51,7 @@ pub(super) fn add_matches(
         for path in BTreeSet::from([&found.name, &found.target]) {
             grants.rules.add(FileRule::new(*access, path, source.clone()));
         }
-        let project = &context.workspace.source;
+        let project = &context.workspace.at;
         let is_hidden = || grants.rules.decide(project).is_some_and(|it| it.access == Access::Hide);
         if project.starts_with(&found.target) && is_hidden() {
             let problem = "matches, which hides the project; narrow the rule, or work elsewhere";

@@ -9,7 +9,7 @@ use super::{
     agents,
     context::{Context, storage_for},
     data::{Plan, PlanDraft},
-    dotenv, environment,
+    dotenv, draft, environment,
     error::PlanError,
     grant_sources,
     grants::Grants,
@@ -60,7 +60,7 @@ impl Plan {
             host,
             policy,
             project,
-            workspace: &Workspace::in_place(&project.path),
+            workspace: &Workspace::of(project),
             identity: &request.namespaces.identity,
             storage: &storage_for(host, policy, project),
             taint: request.taint,
@@ -86,6 +86,7 @@ impl PlanDraft {
 
         // What is granted comes first, as each later step asks the rules about its own paths.
         let mut grants = grant_sources::collect(context, request.command.first().map(Path::new))?;
+        draft::protect_borrowed(context, &mut grants);
         let mut view = system_view(context, &mut grants, request.namespaces)?;
         let slurm = slurm::add(context, &mut view)?;
         let git_dir = git::grant_repository(context, &mut grants);
@@ -95,6 +96,7 @@ impl PlanDraft {
         let guarded = restrict(context, &mut grants, user_git.hooks_paths().into())?;
 
         // The rules are complete, so a hidden file gets neither a mask nor a copy.
+        draft::finish_borrowed(context, &mut view, &mut grants);
         guard::keep_work_trees(context, &mut view, &guarded);
         outward_links::note(context, &view, &mut grants);
         let can_mount = request.namespaces.has_namespaces;
@@ -131,6 +133,7 @@ impl PlanDraft {
         }
         Ok(Self {
             workspace: context.workspace.clone(),
+            draft: context.project.draft.clone(),
             identity: identity.clone(),
             view,
             rules: grants.rules,
@@ -181,7 +184,7 @@ fn restrict(
     grants: &mut Grants,
     hooks_paths: Vec<PathBuf>,
 ) -> Result<GuardedFiles, PlanError> {
-    let aliases = grants.aliases()?;
+    let aliases = grants.aliases(context)?;
     let followed = pattern_rules::add_matches(context, grants, &aliases)?;
     let trees = trees::search(context, grants, &names::first_parts());
     let guarded = guard::guard(context, grants, &trees, hooks_paths);

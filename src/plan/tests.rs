@@ -100,7 +100,7 @@ fn only_the_project_is_shown_and_the_home_is_private() {
     let scene = Scene::with(&["project/file", "home/file", "data/file"]);
     assert_eq!(scene.access(["project/file", "home/file", "data/file"]), [WRITE, None, None]);
     let (plan, project) = (scene.plan().unwrap(), scene.path("project"));
-    assert_eq!(plan.workspace, Workspace { source: project.clone(), at: project.clone() });
+    assert_eq!(plan.workspace, Workspace::in_place(&project));
     assert_eq!(plan.command.directory, project);
     let source = scene.path("home/state").join(plan.storage.home());
     assert_eq!(plan.view.get(&scene.path("home")), Some(&Node::Private { source }));

@@ -48,8 +48,8 @@ fn roots(context: &Context, grants: &Grants) -> Vec<PathBuf> {
     roots.sort();
     roots.dedup_by(|inner, outer| inner.starts_with(outer));
     // The project is searched by itself, even where a wider grant's rules would ignore it.
-    if !roots.contains(&context.workspace.source) {
-        roots.push(context.workspace.source.clone());
+    if !roots.contains(&context.workspace.at) {
+        roots.push(context.workspace.at.clone());
     }
     roots
 }

@@ -5,6 +5,7 @@ pub mod agent;
 pub mod changes;
 pub mod credentials;
 pub mod dotenv;
+pub mod draft;
 pub mod environment;
 pub mod expand;
 pub mod files;

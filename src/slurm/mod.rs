@@ -14,6 +14,7 @@ pub mod client;
 mod fork;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+pub mod live_jobs;
 pub mod node;
 mod options;
 pub mod payload;

@@ -16,6 +16,7 @@ use crate::{
 
 /// The version of the layout below the state directory.
 pub const LAYOUT: u32 = 1;
+const JOBS: &str = "slurm";
 
 /// Where one project's private files are, relative to the state directory.
 #[derive(Clone, Debug)]
@@ -50,6 +51,31 @@ impl Storage {
             return self;
         }
         Self { shared: main.project, ..self }
+    }
+
+    /// The storage of the runs in a draft, whose copy is at `files`. They share the project's home,
+    /// caches and agents' state, and nothing that concerns its files.
+    pub fn for_draft(self, files: &Path) -> Self {
+        Self { project: storage_of_draft(files), ..self }
+    }
+
+    /// Holds the project's drafts.
+    pub fn drafts(&self) -> PathBuf {
+        self.project.join("drafts")
+    }
+
+    /// Has a directory for each jail that has submitted a Slurm job.
+    pub fn jobs(&self) -> PathBuf {
+        self.project.join(JOBS)
+    }
+
+    pub fn jobs_of_draft(files: &Path) -> PathBuf {
+        storage_of_draft(files).join(JOBS)
+    }
+
+    /// What the last search of a writable directory found.
+    pub fn search_cache(&self, root: &Path) -> PathBuf {
+        self.project.join("trees").join(project_id(root))
     }
 
     /// Has an entry for each linked work tree that uses the shared home, named as its storage is.
@@ -95,6 +121,21 @@ impl Storage {
 /// The store of a project's checkpoints. Nothing in it is ever mounted in a jail.
 pub fn changes_dir(state_dir: &Path, project: &Path) -> PathBuf {
     state_dir.join("changes").join(project_id(project))
+}
+
+fn storage_of_draft(files: &Path) -> PathBuf {
+    Path::new("projects").join(project_id(files))
+}
+
+/// Removes what the runs in a draft have stored. The logs of its jobs stay, since a job that is still
+/// queued says there why it fails.
+pub fn forget_draft(state_dir: &Path, files: &Path) {
+    let own = state_dir.join(storage_of_draft(files));
+    let guards = state_dir.join("guard").join(project_id(files));
+    for path in paths_in(&own).filter(|path| !path.ends_with(JOBS)).chain([guards]) {
+        std::fs::remove_file(&path).or_else(|_| scratch::remove_tree(&path)).ok();
+    }
+    std::fs::remove_dir(own).ok();
 }
 
 /// Removes all state of a project that was itself only temporary.

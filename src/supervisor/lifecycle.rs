@@ -52,6 +52,8 @@ pub struct Started {
     pub jail: Result<(Jail, SocketMaker), StepError>,
     pub network: network::PreparedNetwork,
     pub terminal: Option<Terminal>,
+    /// Where the report goes, if that had to be opened before a draft covered the project.
+    pub report: Option<report::Destination>,
 }
 
 /// What an ended jail leaves. It is dropped last, in this order.
@@ -65,13 +67,9 @@ struct Remains {
 
 impl Run<'_> {
     pub fn supervise(&self, mut started: Started) -> Result<End, RunError> {
-        let destination = self
-            .report
-            .map(|path| {
-                report::Destination::open(self, path)
-                    .step(format_args!("write the report to {}", escaped(path)))
-            })
-            .transpose()?;
+        let open = |path| report::Destination::open(self.host, self.taint, path);
+        let destination =
+            started.report.take().map(Ok).or_else(|| self.report.map(open)).transpose()?;
         let state = storage::open(self.plan)?;
         let (began, mut remains) = (Instant::now(), Remains::default());
         // Init builds the jail while the run is put on record.
@@ -157,7 +155,7 @@ impl Run<'_> {
 
     fn run_command<'r>(
         &self,
-        Started { jail, network, terminal }: Started,
+        Started { jail, network, terminal, .. }: Started,
         record: &Arc<Record>,
         (guard, private_git): (&mut Guard<'r>, &mut PrivateGit<'r>),
         requests: RequestServer,

@@ -23,7 +23,7 @@ use crate::{
 
 /// `None` if this jail cannot mount a mask. The command must not have started yet.
 pub(super) fn watch(plan: &Plan, jail: &Jail) -> io::Result<Option<MaskWatch>> {
-    let tree = plan.guarded.trees.iter().find(|tree| tree.root == plan.workspace.source);
+    let tree = plan.guarded.trees.iter().find(|tree| tree.root == plan.workspace.at);
     let Some(tree) = tree.filter(|_| plan.view.takes_late_covers()) else {
         return Ok(None);
     };

@@ -22,5 +22,6 @@ pub use confirm::confirms;
 pub use context::{Run, Verbosity};
 pub use lifecycle::Started;
 pub use outcome::{End, RunError};
+pub use report::Destination;
 pub use storage::before_planning;
 pub use terminal::Terminal;

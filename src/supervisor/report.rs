@@ -13,10 +13,12 @@ use super::{
     outcome::{End, RunError},
 };
 use crate::{
-    jail::messages::Usage,
+    host::{Host, taint::Taint},
+    jail::{Step, StepError, messages::Usage},
     records::event::{self, RunStart, RunSummary},
     secrets::disclosure,
     sys::dir::Dir,
+    text::escaped,
 };
 
 pub fn start(run: &Run) -> RunStart {
@@ -57,7 +59,7 @@ pub fn start(run: &Run) -> RunStart {
             .take(1000)
             .map(|word| format!("{word:.4096}"))
             .collect(),
-        project: plan.workspace.source.to_string_lossy().into(),
+        project: plan.workspace.at.to_string_lossy().into(),
         profiles: policy.profiles.clone(),
         network: plan.network,
         policy: rules,
@@ -92,8 +94,13 @@ pub enum Destination {
 }
 
 impl Destination {
-    pub fn open(run: &Run, spelled: &Path) -> io::Result<Self> {
-        let spelled = run.host.directory.join(spelled);
+    pub fn open(host: &Host, taint: &Taint, spelled: &Path) -> Result<Self, StepError> {
+        Self::find(host, taint, spelled)
+            .step(format_args!("write the report to {}", escaped(spelled)))
+    }
+
+    fn find(host: &Host, taint: &Taint, spelled: &Path) -> io::Result<Self> {
+        let spelled = host.directory.join(spelled);
         // `/dev/stderr` and the like are links to streams. With `..` the path could lead anywhere.
         let goes_up = spelled.components().any(|part| part == Component::ParentDir);
         if spelled.starts_with("/dev") && !spelled.starts_with("/dev/shm") && !goes_up {
@@ -101,7 +108,7 @@ impl Destination {
         }
         let (parent, name) =
             spelled.parent().zip(spelled.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-        let dir = Dir::real(&run.taint.follow(parent).map_err(io::Error::other)?)?;
+        let dir = Dir::real(&taint.follow(parent).map_err(io::Error::other)?)?;
         // An older report must not pass for this run's.
         dir.write(name.as_ref(), b"", 0o600)?;
         Ok(Self::Entry(dir, name.into()))

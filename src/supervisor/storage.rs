@@ -28,6 +28,7 @@ use crate::{
     sys::dir::{Dir, Owner},
     text::escaped,
     workspace::{
+        Workspace,
         guard::{Ask, presence::Presence, start::Arrival},
         objects::ObjectReader,
     },
@@ -48,7 +49,7 @@ pub fn before_planning(
     let arrival = Arrival {
         state_dir: &taint.state_dir,
         storage: &storage_for(host, policy, project),
-        project: &project.path,
+        workspace: &Workspace::of(project),
         reader: &ObjectReader::new(host, policy, taint),
         ask: is_attended.then_some(ask),
         is_job,
@@ -188,7 +189,7 @@ fn other_writable_roots<'a>(run: &'a Run) -> impl Iterator<Item = &'a PathBuf> {
         host.paths.entry(path).is_ok_and(|entry| entry.kind == FileType::RegularFile)
             && !dirs.iter().chain([&plan.state_dir]).any(|dir| path.starts_with(dir))
     });
-    dirs.iter().filter(|dir| !dir.starts_with(&plan.workspace.source)).chain(files)
+    dirs.iter().filter(|dir| !dir.starts_with(&plan.workspace.at)).chain(files)
 }
 
 /// The copies of the project's files are its own. All others are in the home or a cache, which it
@@ -265,12 +266,12 @@ fn seed(
     let spelled = host
         .variable("PWD")
         .map(Path::new)
-        .zip(host.directory.strip_prefix(&plan.workspace.source).ok());
+        .zip(host.directory.strip_prefix(&plan.workspace.at).ok());
     let spelled = spelled.and_then(|(pwd, below)| pwd.ancestors().nth(below.components().count()));
     let spelled = spelled.filter(|path| {
-        *path != plan.workspace.source && host.paths.resolve(path).path == plan.workspace.source
+        *path != plan.workspace.at && host.paths.resolve(path).path == plan.workspace.at
     });
-    let project: Vec<_> = [plan.workspace.source.as_path()].into_iter().chain(spelled).collect();
+    let project: Vec<_> = [plan.workspace.at.as_path()].into_iter().chain(spelled).collect();
     let seeding = Seeding {
         seeds,
         variables: &host.variables,

@@ -43,7 +43,7 @@ impl StrayWorkTrees {
             .iter()
             .filter(|(_, node)| matches!(node, Node::Host { access: Access::Write, .. }));
         let writable: Vec<_> = writable.map(|(path, _)| path.to_owned()).collect();
-        let repository = Repository::at(&plan.workspace.source, &|path| is_within(&writable, path));
+        let repository = Repository::at(&plan.workspace.at, &|path| is_within(&writable, path));
         let list = repository.map(|repository| repository.common_dir.join("worktrees"));
         let known = entries(list.as_deref());
         Self { writable, list, known, named: Vec::new(), due: None, retries: 0 }

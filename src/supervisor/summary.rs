@@ -43,7 +43,9 @@ pub fn at_start(run: &Run, state: &Dir, notices: &[String]) {
         };
         let profiles: String =
             policy.profiles.iter().map(|name| format!("{}, ", escaped(name))).collect();
-        say(format_args!("jailed in {} ({profiles}{network})", escaped(&plan.workspace.source)));
+        let draft = plan.workspace.draft.as_ref().map(|name| format!("the draft `{name}` of "));
+        let (draft, project) = (draft.unwrap_or_default(), escaped(&plan.workspace.at));
+        say(format_args!("jailed in {draft}{project} ({profiles}{network})"));
     }
     if run.verbosity == Verbosity::Verbose {
         say(format_args!("run {}, with {}", run.id, plan.kernel.layer_names().join(", ")));

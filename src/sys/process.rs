@@ -24,6 +24,17 @@ fn check_alone() -> io::Result<()> {
     }
 }
 
+/// Waits until threads that were joined are gone, so that this process can fork again. The kernel
+/// wakes whoever joins a thread a moment before it has removed that thread.
+pub fn await_threads() {
+    for _ in 0..2000 {
+        if check_alone().is_ok() {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
 /// Forks into new `namespaces`. The child runs `child` and exits with what that returns. Only
 /// without any may it start threads, as the C library does not learn of the other kind of fork.
 pub fn fork(namespaces: CloneFlags, child: impl FnOnce() -> u8) -> io::Result<Pid> {

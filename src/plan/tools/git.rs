@@ -10,7 +10,7 @@ use crate::{
             self,
             config::{self, Setting},
         },
-        project::common_git_dir,
+        project::{common_git_dir, submodule_git_dir},
     },
     jail::spec::view::{Node, OWN_DIR, View},
     plan::{
@@ -31,23 +31,17 @@ use crate::{
 /// Returns the project's git directory.
 pub fn grant_repository(context: &Context, grants: &mut Grants) -> PathBuf {
     let Context { host, workspace, .. } = context;
-    let marker = workspace.source.join(".git");
+    let marker = workspace.at.join(".git");
     let is_file = host.paths.entry(&marker).is_ok_and(|entry| entry.kind == FileType::RegularFile);
     let Some(own) = is_file.then(|| git::pointed_to(&marker, "gitdir: ")).flatten() else {
         return marker;
     };
     let own = host.paths.resolve(&own).path;
-    let leads_to = |path: PathBuf, expected: &Path| host.paths.resolve(&path).path == expected;
-    let common = common_git_dir(host, &workspace.source);
-    let as_submodule = || {
-        let setting = config::read(&own.join("config"))?
-            .into_iter()
-            .rfind(|setting| setting.key == "core.worktree")?;
-        leads_to(own.join(setting.value), &workspace.source).then_some(own.as_path())
-    };
+    let common =
+        common_git_dir(host, &workspace.at).or_else(|| submodule_git_dir(host, &workspace.at));
     let is_repository =
         |dir: &&Path| ["HEAD", "objects"].iter().all(|name| host.paths.exists(&dir.join(name)));
-    match common.as_deref().or_else(as_submodule).filter(is_repository) {
+    match common.as_deref().filter(is_repository) {
         Some(dir) if grants.rules.decide(dir).is_none_or(|rule| rule.access == Access::Read) => {
             grants.offer(
                 context,
@@ -101,7 +95,7 @@ pub fn configure(
         if signs {
             grants.advice.push(format!(
                 "commits made in the jail of {} are not signed, as your key stays outside",
-                escaped(&context.workspace.source)
+                escaped(&context.workspace.at)
             ));
         }
     }

@@ -122,7 +122,7 @@ impl Planner<'_> {
     /// husky's `_` directories, present or not. husky 8 writes there without naming it as the hooks path.
     fn husky_dirs(&self) -> BTreeSet<PathBuf> {
         let found = self.guarded.scan.found.iter().flat_map(|found| found.path.ancestors());
-        let at_top = self.context.workspace.source.join(".husky");
+        let at_top = self.context.workspace.at.join(".husky");
         let dirs = found.filter(|dir| dir.ends_with(".husky")).chain([at_top.as_path()]);
         dirs.filter(|dir| !self.guarded.exempt.iter().any(|exempt| exempt == dir))
             .map(|dir| dir.join("_"))

@@ -27,7 +27,7 @@ const MAX_ENTRIES: usize = 6;
 const ENOUGH: usize = 3;
 
 pub fn advise(context: &Context, grants: &mut Grants) {
-    let project = &context.workspace.source;
+    let project = &context.workspace.at;
     // pnpm keeps its store here when the project is all that it can reach.
     let has_own_store = || context.host.paths.entry(&project.join(".pnpm-store")).is_ok();
     for (name, below) in TREES {

@@ -30,7 +30,7 @@ pub fn settings(context: &Context, variables: &mut Variables) -> SettingsFiles {
         .variable("PNPM_HOME")
         .map_or_else(|| host.home.join(".local/share/pnpm"), PathBuf::from)
         .join("store");
-    if host.paths.exists(&context.workspace.source.join("package.json")) {
+    if host.paths.exists(&context.workspace.at.join("package.json")) {
         files.push((
             home.join(".config/pnpm/rc"),
             format!("store-dir={}\n", store.display()).into(),

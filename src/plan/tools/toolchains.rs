@@ -94,7 +94,7 @@ fn is_narrow(context: &Context, dir: &Path) -> bool {
     let Context { host, home, workspace, .. } = context;
     dir.components().count() > 2
         && too_wide(host, dir).is_none()
-        && !workspace.source.starts_with(dir)
+        && !workspace.at.starts_with(dir)
         && (dir.parent() != home.parent() || !dir.starts_with("/home"))
         && !dir.ends_with(&host.accounts.caller.name)
 }

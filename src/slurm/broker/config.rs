@@ -5,11 +5,14 @@ use std::{ffi::OsStr, path::Path};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    host::Host,
+    host::{Host, project::ProjectDraft},
     plan::Plan,
     policy::{Policy, secrets::is_secret_value},
     secrets::{Broker, disclosure},
-    slurm::{payload::context::JobContext, variables::OsBytes},
+    slurm::{
+        payload::context::{JobContext, JobDraft},
+        variables::OsBytes,
+    },
 };
 
 /// A shorter secret could be part of another value by chance.
@@ -49,15 +52,20 @@ impl BrokerConfig {
         let variables = disclosure::variables_for_node(host, policy, plan)
             .filter(|(_, value)| !holds_secret(&value.to_string_lossy()))
             .collect();
-        let own_job_dir = || plan.state_dir.join(&plan.storage.project).join("slurm").join(id);
+        let own_job_dir = || plan.state_dir.join(plan.storage.jobs()).join(id);
         config.passed_secrets.extend(in_git);
         config.withheld_settings = withheld_settings;
         config.context = JobContext {
             policy: job_policy,
-            project: plan.workspace.source.clone(),
+            project: plan.workspace.at.clone(),
             variables,
             clients: plan.slurm.clone().unwrap_or_default(),
             job_dir: job_dir.map_or_else(own_job_dir, Into::into),
+            draft: plan.draft.clone().map(|ProjectDraft { name, id, files, .. }| JobDraft {
+                name,
+                id: id.unwrap_or_default(),
+                files,
+            }),
         };
         config
     }

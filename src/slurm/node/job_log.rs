@@ -11,8 +11,13 @@ use std::{
 };
 
 use crate::{
-    slurm::{payload::Payload, stream_files::expand},
+    host::paths::rebased,
+    slurm::{
+        payload::{Payload, context::JobDraft},
+        stream_files::expand,
+    },
     sys::dir::Dir,
+    workspace::changes::drafts::Draft,
 };
 
 pub struct JobLog {
@@ -62,7 +67,13 @@ fn fallback(Payload { context, work, .. }: &Payload) -> Option<PathBuf> {
     let pattern = work.error.as_ref().or(work.output.as_ref())?;
     let path = Path::new(&work.directory).join(expand(pattern, |name| env::var(name).ok()));
     let is_log = ["out", "err", "log"].contains(&path.extension()?.to_str()?);
-    (is_log && path.parent()?.starts_with(&context.project)).then_some(path)
+    if !is_log || !path.parent()?.starts_with(&context.project) {
+        return None;
+    }
+    let Some(JobDraft { name, id, files }) = &context.draft else { return Some(path) };
+    // This process sees the real project, so the file goes to the copy, if that is still the job's.
+    Draft::open(files.ancestors().nth(2)?, name).ok()?.filter(|draft| draft.id == *id)?;
+    rebased(&path, &context.project, files)
 }
 
 /// Follows no link, and replaces no file.

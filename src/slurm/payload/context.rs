@@ -25,6 +25,19 @@ pub struct JobContext {
     /// belongs to this jail, and a job with a sibling of it belongs to this project.
     #[serde(rename = "mark")]
     pub job_dir: PathBuf,
+    /// A node that does not know this field refuses the job, so it is written only for a draft.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draft: Option<JobDraft>,
+}
+
+/// The draft that a job works in, in its project's place.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobDraft {
+    pub name: String,
+    pub id: String,
+    /// The real path of the copy.
+    pub files: PathBuf,
 }
 
 impl JobContext {

@@ -6,7 +6,7 @@
 //! | Version | Difference |
 //! |---|---|
 //! | 1 | Release 0.1.0. Its nodes skip unknown fields, but refuse every other version. |
-//! | 2 | Adds path patterns. Leaves out limits, ports and seeds, which no node used. |
+//! | 2 | Adds path patterns and drafts. Leaves out limits, ports and seeds, which no node used. |
 
 pub mod context;
 mod policy;

@@ -3,5 +3,6 @@
 pub mod account;
 pub mod checkpoint;
 pub mod closed;
+pub mod drafts;
 pub mod path_bytes;
 pub mod store;

@@ -22,7 +22,7 @@ pub fn carry_over(
 ) -> bool {
     policy.agents.iter().any(|agent| {
         let Some(approvals) = &agent.approvals else { return false };
-        if inputs.workspace.source.join(&approvals.from) != path {
+        if inputs.workspace.at.join(&approvals.from) != path {
             return false;
         }
         let private = state.dir(&inputs.storage.agent(&agent.name));

@@ -180,6 +180,8 @@ impl<'a> Guard<'a> {
             }
         }
         let mut unexplained = check.judge(baseline, &mut decider.judge);
+        // Applying a draft judges its files.
+        unexplained.retain(|item| !inputs.workspace.is_in_draft(&item.change.path));
         unexplained.retain(|item| {
             let is_new = item.change.earlier == Version::Absent && !item.is_committed;
             let path = &item.change.path;

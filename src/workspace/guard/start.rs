@@ -22,7 +22,7 @@ use crate::{
     state::Storage,
     sys::dir::Owner,
     text::{escaped, say},
-    workspace::objects::ObjectReader,
+    workspace::{Workspace, objects::ObjectReader},
 };
 
 /// How many unreviewed files are named at a start.
@@ -32,7 +32,7 @@ pub struct Arrival<'a> {
     /// The real path of the state directory.
     pub state_dir: &'a Path,
     pub storage: &'a Storage,
-    pub project: &'a Path,
+    pub workspace: &'a Workspace,
     pub reader: &'a ObjectReader,
     /// `None` without a terminal.
     pub ask: Option<Ask<'a>>,
@@ -45,7 +45,7 @@ impl Arrival<'_> {
     /// Makes the checks of killed runs, decides on what earlier runs left, and then counts this
     /// run as live.
     pub fn enter(&self) -> Presence {
-        let presence = Presence::open(self.state_dir, self.project);
+        let presence = Presence::open(self.state_dir, &self.workspace.source);
         for (id, baseline, pending_check) in PendingCheck::abandoned(self.state_dir, self.storage) {
             self.check_killed_run(&presence, &id, &baseline);
             pending_check.complete();
@@ -72,13 +72,14 @@ impl Arrival<'_> {
         let quarantine = Quarantine::new(self.state_dir, self.storage, id, Some(baseline));
         let mut decider = self.decider(presence, &quarantine);
         (decider.judge.baseline, decider.judge.owner) = (Some(baseline), baseline.owner);
-        let at = (self.state_dir, self.storage, self.project);
+        let at = (self.state_dir, self.storage, &*self.workspace.at);
         let deeper = deeper::after_killed_run(baseline, at, &mut decider.judge.messages);
         let check = ExitCheck::make(baseline, &deeper, &mut Indexes::default(), &mut decider.judge);
         for (path, rule) in &check.appeared {
             decider.findings.push(Finding::moved(path, rule.as_ref(), quarantine.take(path)));
         }
-        let unexplained = check.judge(baseline, &mut decider.judge);
+        let mut unexplained = check.judge(baseline, &mut decider.judge);
+        unexplained.retain(|item| !self.workspace.is_in_draft(&item.change.path));
         decider.save(&unexplained);
         if !unexplained.is_empty() || !decider.findings.is_empty() {
             say("the last run here was killed, so its check is made now");
@@ -90,10 +91,10 @@ impl Arrival<'_> {
     }
 
     fn decider<'a>(&'a self, presence: &'a Presence, quarantine: &'a Quarantine) -> Decider<'a> {
-        let Self { state_dir, project, reader, ask, .. } = *self;
+        let Self { state_dir, workspace, reader, ask, .. } = *self;
         let owner = Some(self.owner);
         let judge = Judge { reader, state_dir, baseline: None, owner, messages: Vec::new() };
-        let waiting = Waiting::of(state_dir, project);
+        let waiting = Waiting::of(state_dir, &workspace.source);
         Decider { judge, presence, waiting, quarantine, ask, findings: Vec::new() }
     }
 }

@@ -18,7 +18,7 @@ use super::{
     walk::{Found, Limits, Walk},
 };
 use crate::{
-    state::{Storage, project_id},
+    state::Storage,
     sys::dir::Dir,
     text::{escaped, quoted, say},
 };
@@ -81,7 +81,7 @@ impl Tree {
             is_in_repository: above.any(|dir| dir.join(".git").symlink_metadata().is_ok()),
             limits,
             state_dir: state_dir.into(),
-            cache_file: storage.project.join("trees").join(project_id(root)),
+            cache_file: storage.search_cache(root),
         };
         let mut cache = Cache::load(state_dir, &subject.cache_file).unwrap_or_default();
         if cache.names != subject.names.all {

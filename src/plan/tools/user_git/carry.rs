@@ -49,9 +49,9 @@ impl UserGit {
     pub fn carry_over(context: &Context, grants: &mut Grants, git_dir: &Path) -> Self {
         let host = context.host;
         let spelled = host.variable("PWD").and_then(|pwd| {
-            let below = host.directory.strip_prefix(&context.workspace.source).ok()?;
+            let below = host.directory.strip_prefix(&context.workspace.at).ok()?;
             let top = Path::new(pwd).ancestors().nth(below.components().count())?;
-            rebased(git_dir, &context.workspace.source, top)
+            rebased(git_dir, &context.workspace.at, top)
         });
         let mut copier = Copier {
             needs: Needs::new(context, grants),
