@@ -108,6 +108,12 @@ impl<Out, In> From<OwnedFd> for Channel<Out, In> {
     }
 }
 
+impl<Out, In> From<Channel<Out, In>> for OwnedFd {
+    fn from(channel: Channel<Out, In>) -> Self {
+        channel.0
+    }
+}
+
 /// A listener whose connections are channels.
 pub fn listen(address: &net::SocketAddrUnix) -> io::Result<OwnedFd> {
     let socket = net::socket_with(

@@ -22,7 +22,7 @@ pub fn has_terminal() -> bool {
     foreground_terminal().is_some()
 }
 
-fn foreground_terminal() -> Option<File> {
+pub(super) fn foreground_terminal() -> Option<File> {
     let terminal = io::stderr().is_terminal().then(|| File::open("/dev/tty"))?.ok()?;
     (termios::tcgetpgrp(&terminal) == Ok(rustix::process::getpgrp())).then_some(terminal)
 }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    checkpoints::Checkpoints,
     confirm::{answer_by, has_terminal},
     context::Run,
     control,
@@ -95,10 +96,11 @@ impl Run<'_> {
             let start_time = SystemTime::now();
             let (inputs, is_job) = (self.plan.guard_inputs(), self.job_dir.is_some());
             let mut guard = Guard::start(inputs, &state, &record, self.id, is_job);
+            let checkpoints = Checkpoints::start(self);
             let time_limit =
                 self.plan.limits.timeout.and_then(|time| Instant::now().checked_add(time));
             let is_attended = !is_job && io::stdin().is_terminal();
-            let requests = RequestServer::new(self, &record, control);
+            let requests = RequestServer::new(self, &record, control, &checkpoints);
             let outcome = self.run_command(
                 started,
                 &record,
@@ -116,6 +118,8 @@ impl Run<'_> {
                     .then_some(ask),
             });
             private_git.finish(&record, &mut |question| is_attended && ask(question) == Some(true));
+            // Last, since the guard may have put files back.
+            let _taken = checkpoints.finish();
             summary::left_in_home(self, &state, start_time);
             outcome
         });
@@ -163,6 +167,7 @@ impl Run<'_> {
     ) -> Result<End, RunError> {
         Inherited::take_over().step("block signals")?;
         let (jail, maker) = jail?;
+        requests.checkpoints().keep_taking();
         let_go_of_streams(self.keep_fds).step("hand over the standard streams")?;
         let mut network = match network.attach(maker, self.broker.clone(), record.clone()) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {

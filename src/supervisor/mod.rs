@@ -1,6 +1,8 @@
 //! Looks after one run. The supervisor stays outside the jail, and lives as long as the command.
 
 pub mod cgroup;
+mod checkpoint_progress;
+mod checkpoints;
 mod confirm;
 mod context;
 pub mod control;
@@ -18,10 +20,13 @@ mod summary;
 mod terminal;
 pub mod watch_while_stopped;
 
+pub use checkpoint_progress::with_progress;
+pub use checkpoints::CheckpointReply;
 pub use confirm::confirms;
 pub use context::{Run, Verbosity};
 pub use lifecycle::Started;
 pub use outcome::{End, RunError};
 pub use report::Destination;
+pub use requests::JailRequest;
 pub use storage::before_planning;
 pub use terminal::Terminal;

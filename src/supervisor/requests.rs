@@ -1,4 +1,5 @@
-//! Answers what a running supervisor is asked: `explain` from inside, and `jails` from outside.
+//! Answers what a running supervisor is asked: `explain` and `changes checkpoint` from inside, and
+//! `jails` from outside.
 
 use std::{
     collections::VecDeque,
@@ -7,8 +8,10 @@ use std::{
 };
 
 use rustix::net::{SocketFlags, accept_with};
+use serde::{Deserialize, Serialize};
 
 use super::{
+    checkpoints::Checkpoints,
     context::Run,
     control::{self, ControlRequest, Reply},
 };
@@ -32,7 +35,16 @@ enum Origin {
     Jail(Service),
 }
 
+/// What a command in the jail can ask.
+#[derive(Deserialize, Serialize)]
+pub enum JailRequest {
+    Checkpoint,
+    #[serde(untagged)]
+    Explain(Question),
+}
+
 pub struct RequestServer<'a> {
+    checkpoints: &'a Checkpoints<'a>,
     run: &'a Run<'a>,
     record: &'a Record,
     listeners: Vec<(Origin, OwnedFd)>,
@@ -41,9 +53,18 @@ pub struct RequestServer<'a> {
 }
 
 impl<'a> RequestServer<'a> {
-    pub fn new(run: &'a Run<'a>, record: &'a Record, control: Option<OwnedFd>) -> Self {
+    pub fn new(
+        run: &'a Run<'a>,
+        record: &'a Record,
+        control: Option<OwnedFd>,
+        checkpoints: &'a Checkpoints<'a>,
+    ) -> Self {
         let listeners = control.map(|fd| (Origin::User, fd)).into_iter().collect();
-        Self { run, record, listeners, waiting: VecDeque::new(), slurm_listener: None }
+        Self { checkpoints, run, record, listeners, waiting: VecDeque::new(), slurm_listener: None }
+    }
+
+    pub fn checkpoints(&self) -> &Checkpoints<'a> {
+        self.checkpoints
     }
 
     pub fn open(&mut self, service: Service, listener: OwnedFd) {
@@ -76,7 +97,7 @@ impl<'a> RequestServer<'a> {
             match caller {
                 _ if !is_ready(&caller.1) => self.waiting.push_back(caller),
                 (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), network),
-                (Origin::Jail(_), fd) => self.explain(&fd.into(), &network.policy),
+                (Origin::Jail(_), fd) => self.answer(fd.into(), &network.policy),
             }
         }
         for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
@@ -104,8 +125,12 @@ impl<'a> RequestServer<'a> {
         is_stopped
     }
 
-    fn explain(&self, caller: &Channel<Result<Answer, String>, Question>, network: &LivePolicy) {
-        let Ok((question, _)) = caller.receive() else { return };
+    fn answer(&self, caller: Channel<Result<Answer, String>, JailRequest>, network: &LivePolicy) {
+        let question = match caller.receive() {
+            Ok((JailRequest::Explain(question), _)) => question,
+            Ok((JailRequest::Checkpoint, _)) => return self.checkpoints.ask(caller.into()),
+            Err(_) => return,
+        };
         let Run { host, policy, plan, broker, .. } = self.run;
         let explainer = Explainer {
             host,

@@ -102,6 +102,21 @@ pub fn block(mask: Mask) -> io::Result<()> {
     mask.apply(libc::SIG_BLOCK).map(drop)
 }
 
+/// Blocks signals in this thread until it is dropped. One that came meanwhile then arrives.
+pub struct Blocked(Mask);
+
+impl Blocked {
+    pub fn new(mask: Mask) -> io::Result<Self> {
+        mask.apply(libc::SIG_BLOCK).map(Self)
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        self.0.apply(libc::SIG_SETMASK).ok();
+    }
+}
+
 pub fn unblock_all() -> io::Result<()> {
     Mask(0).apply(libc::SIG_SETMASK).map(drop)
 }

@@ -1,5 +1,6 @@
 //! `changes`: what runs did to the project, and taking it back.
 
+mod checkpoint;
 mod context;
 mod show;
 
@@ -24,6 +25,8 @@ pub struct Changes {
 enum Verb {
     /// Show what a run or a draft changed. This is the default
     Show(show::Show),
+    /// Take a checkpoint now, and print its id. It works inside a jail too
+    Checkpoint,
 }
 
 impl Changes {
@@ -36,6 +39,7 @@ impl Changes {
             return Err("put --json after the verb; `show` and `list` take it".into());
         }
         match verb {
+            Verb::Checkpoint => checkpoint::run(|| load("checkpoint")),
             Verb::Show(show) => show.run(&load("show")?),
         }
     }

@@ -33,6 +33,10 @@ impl<'a> Capture<'a> {
     pub fn new(source: &'a Source, reason: Reason) -> Self {
         Self { source, reason, run: None, like: None, progress: None }
     }
+
+    fn is_jail_at_work(&self) -> bool {
+        self.source.is_in_use || (self.reason.is_mid_run() && self.run.is_some())
+    }
 }
 
 /// Saves a checkpoint. A periodic one in which nothing has changed is not saved, and the last one
@@ -53,13 +57,26 @@ pub fn capture(store: &Store, request: &Capture) -> Result<Checkpoint, StoreErro
 
 /// The last checkpoint of a run. If it has none, one is taken now.
 pub fn end_of(store: &Store, run: &Run, source: &Source) -> Result<Checkpoint, StoreError> {
+    end_watched(store, run, source, None)
+}
+
+/// The same, with a way to follow it and to stop it.
+pub fn end_watched(
+    store: &Store,
+    run: &Run,
+    source: &Source,
+    progress: Option<&Progress>,
+) -> Result<Checkpoint, StoreError> {
     if let Some(after) = run.after() {
         return Checkpoint::load(store, after.id);
     }
     let before = run.before().map(|header| Checkpoint::load(store, header.id)).transpose()?;
     let reason = if run.state == RunState::Live { Reason::Asked } else { Reason::Late };
     let run = Some(run.info.clone());
-    capture(store, &Capture { run, like: before.as_ref(), ..Capture::new(source, reason) })
+    capture(
+        store,
+        &Capture { run, progress, like: before.as_ref(), ..Capture::new(source, reason) },
+    )
 }
 
 fn take(
@@ -70,8 +87,8 @@ fn take(
 ) -> Result<Checkpoint, StoreError> {
     let &Capture { source, reason, like, .. } = request;
     let (time, limits) = (SystemTime::now(), store.limits());
-    let is_jail_at_work = reason.is_mid_run() && request.run.is_some();
-    let roots = Roots::open(source, !is_jail_at_work)?;
+    let was_in_use = request.is_jail_at_work();
+    let roots = Roots::open(source, !was_in_use)?;
     let rules = like.map_or_else(IgnoreRules::default, |like| like.rules.clone());
     let scan = Scan { roots: &roots, like, rules: &rules, max_file: limits.max_file, progress };
     let Listing { mut entries, gaps, absent } = scan.run()?;
@@ -131,6 +148,7 @@ fn take(
         root: source.root.clone(),
         files: entries.iter().filter(is_file).count() as u64,
         is_whole: false,
+        was_in_use,
         listing: Vec::new(),
         details: ContentId::of(b""),
     };
@@ -158,10 +176,7 @@ fn is_listed(entries: &[Entry], wanted: &Entry) -> bool {
 fn cache_for(store: &Store, request: &Capture) -> Result<Option<Header>, StoreError> {
     let headers = store.headers()?;
     let is_usable = |header: &Header| {
-        !header.reason.is_mid_run()
-            || (header.run.is_none()
-                && request.run.as_ref().is_none_or(|_| request.reason == Reason::Before))
-            || (request.reason.is_mid_run() && header.run == request.run)
+        !header.was_in_use || (request.is_jail_at_work() && header.run == request.run)
     };
     Ok(headers.into_iter().rfind(|header| header.root == request.source.root && is_usable(header)))
 }

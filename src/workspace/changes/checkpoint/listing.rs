@@ -11,8 +11,9 @@ use super::{
     cover::IgnoreRules,
     entry::{Entry, Gap, Version, Why, order},
 };
-use crate::workspace::changes::store::{
-    CheckpointId, ContentId, Header, Store, StoreError, Writer,
+use crate::{
+    text::escaped,
+    workspace::changes::store::{CheckpointId, ContentId, Header, Store, StoreError, Writer},
 };
 
 /// A piece of a listing has about this many entries.
@@ -111,6 +112,21 @@ impl Checkpoint {
             _ => None,
         });
         self.gaps.iter().map(|gap| (gap.path.as_path(), gap.why)).chain(files)
+    }
+
+    /// For a partial checkpoint: what it lacks, and why.
+    pub fn shortfall(&self) -> Option<String> {
+        let mut failures = self.uncovered().filter(|(_, why)| why.is_failure());
+        let (path, why) = failures.next()?;
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let more = match failures.count() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        let has_no_room = self.uncovered().any(|(_, why)| why == Why::NoRoom);
+        let remedy =
+            if has_no_room { "; free some disk space, or raise changes.max_store" } else { "" };
+        Some(format!("it lacks {} ({why}){more}{remedy}", escaped(path)))
     }
 
     /// The files that are kept by a hard link, which survives their removal but not a write to them.

@@ -18,7 +18,7 @@ mod workers;
 #[cfg(test)]
 mod tests;
 
-pub use capture::{Capture, capture, end_of};
+pub use capture::{Capture, capture, end_of, end_watched};
 pub use compare::{Change, compare};
 pub use entry::{Entry, Gap, Version, Why};
 pub use listing::Checkpoint;

@@ -300,11 +300,15 @@ impl Reader<'_, '_> {
         if !self.is_draft
             && let Ok(pending) = writer.link_file(file)
         {
-            *stat = fstat(file)?;
-            self.clock.wait_until_past(stat);
-            entry.is_settled = self.clock.is_settled(file, stat);
             let id = content.hash()?;
             writer.name(pending, id, size)?;
+            // Each new name changes the time of change. A write still shows in the other time.
+            let now = fstat(file)?;
+            if (Stamp::of(&now).modified, now.st_mode) == (Stamp::of(stat).modified, stat.st_mode) {
+                *stat = now;
+                self.clock.wait_until_past(stat);
+                entry.is_settled = self.clock.is_settled(file, stat);
+            }
             return Ok(Outcome::Linked(id));
         }
         if is_history {

@@ -26,6 +26,8 @@ pub struct Source {
     /// Relative paths that no jail sees, and that are therefore not copied.
     pub hidden: Vec<PathBuf>,
     pub hidden_patterns: Vec<PatternRule>,
+    /// Whether a jail is at work in it.
+    pub is_in_use: bool,
 }
 
 impl Source {

@@ -1,7 +1,7 @@
 //! The store's directory: its layout, its lock, its headers, and the index of its contents.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::File,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -158,8 +158,18 @@ impl Store {
         for path in self.list(TEMPORARY)? {
             self.dir.remove(&path).ok();
         }
-        self.forget_index();
+        self.forget_outdated_index()?;
         Ok(lock)
+    }
+
+    pub(super) fn forget_outdated_index(&self) -> io::Result<()> {
+        let paths = HashSet::<_>::from_iter([self.list(PACKS)?, self.list(FILES)?].concat());
+        let is_current = |index: &Index| {
+            let files = index.files.values().flatten().map(|file| &file.path);
+            HashSet::from_iter(index.packs.iter().chain(files).cloned()) == paths
+        };
+        sys::lock(&self.index).take_if(|index| !is_current(index));
+        Ok(())
     }
 
     /// A new file's status, whose time of change is the present by the file system's own clock.

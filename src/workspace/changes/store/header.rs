@@ -70,6 +70,8 @@ pub struct Header {
     pub files: u64,
     /// False if something that it should cover could not be read or kept.
     pub is_whole: bool,
+    /// Whether a jail was at work while it was taken.
+    pub was_in_use: bool,
     /// The pieces of its listing. Checkpoints share those that are the same.
     pub listing: Vec<ContentId>,
     /// Its gaps and its ignore rules.

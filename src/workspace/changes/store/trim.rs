@@ -211,14 +211,12 @@ impl Store {
         headers: &mut Vec<Header>,
         safe: &BTreeSet<CheckpointId>,
     ) -> io::Result<()> {
-        let Some(run) = headers.last().and_then(|newest| newest.run.clone()) else { return Ok(()) };
-        if headers.last().is_some_and(|newest| newest.reason == Reason::Late) {
+        let Some(newest) = headers.last() else { return Ok(()) };
+        if let Some(run) = newest.run.as_ref().filter(|_| newest.reason == Reason::Late) {
             self.forget_mark(&run.id);
         }
-        let own = headers
-            .iter()
-            .rev()
-            .filter(|header| header.reason.is_mid_run() && header.run.as_ref() == Some(&run));
+        let own =
+            headers.iter().rev().filter(|header| header.was_in_use && header.run == newest.run);
         let surplus = own.skip(MAX_MID_RUN).map(|header| header.id);
         let surplus = BTreeSet::from_iter(surplus.filter(|id| !safe.contains(id)));
         headers.retain(|header| !surplus.contains(&header.id));

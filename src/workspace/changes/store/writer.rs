@@ -200,7 +200,7 @@ impl<'a> Writer<'a> {
     pub fn commit(self, header: &Header) -> Result<(), StoreError> {
         self.close_pack(&mut sys::lock(&self.state))?;
         let bytes = postcard::to_stdvec(header)?;
-        self.store.forget_index();
+        self.store.forget_outdated_index()?;
         Ok(self.store.write(&header_path(header.id), &bytes, self.is_durable)?)
     }
 }
