@@ -21,6 +21,7 @@ use super::{
 use crate::{
     config::{self, Adjustments, NO_PROJECT, options::Options},
     frontends::api::{
+        draft::DraftDiff,
         execution_spec::{self, ExecutionSpec},
         http::{self, HttpServer, token::Token},
         mcp,
@@ -34,11 +35,12 @@ use crate::{
     },
     ipc::memfd,
     launch::{self, RunRequest},
-    plan::Overrides,
-    policy::Policy,
+    plan::{Overrides, storage_for},
+    policy::{Policy, draft::DraftChoice},
     supervisor::Verbosity,
     sys::signals::unblock_all,
     text::{escaped, say},
+    workspace::changes::drafts::Draft,
 };
 
 /// The help of the shared options gives the defaults of an ordinary run.
@@ -252,7 +254,9 @@ impl Execute {
             ..Adjustments::default()
         };
         let policy = config::load_adjusted(&host, &project.path, None, &options, adjustments)?;
+        let draft = spec.draft.clone().map(DraftChoice::Named);
         let request = RunRequest {
+            draft: draft.as_ref(),
             command: &self.command,
             verbosity: Verbosity::Quiet,
             id: Some(spec.id),
@@ -264,6 +268,16 @@ impl Execute {
             },
             ..RunRequest::default()
         };
-        pass_on(launch::run(host, &policy, &project, &request)?)
+        // After the launch the project's path leads to the draft, whose storage is another.
+        let state_dir = host.paths.resolve(&policy.state_dir).path;
+        let drafts_dir = state_dir.join(storage_for(&host, &policy, &project).drafts());
+        let code_dir = host.directory.clone();
+        let end = launch::run(host, &policy, &project, &request)?;
+        if let Some(name) = spec.draft.filter(|_| spec.wants_diff)
+            && let Some(draft) = Draft::open(&drafts_dir, &name)?
+        {
+            DraftDiff::save(&Host::observe()?, &policy, &draft, &code_dir)?;
+        }
+        pass_on(end)
     }
 }

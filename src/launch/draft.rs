@@ -69,12 +69,17 @@ impl OpenDraft {
     }
 
     /// From here on, the project's path leads to the draft for this process and its children.
-    pub fn enter(&self, host: &mut Host, project: &Project) -> Result<Project, Box<dyn Error>> {
+    pub fn enter(
+        &self,
+        host: &mut Host,
+        policy: &Policy,
+        project: &Project,
+    ) -> Result<Project, Box<dyn Error>> {
         // Copying has used threads, and has changed the host.
         await_threads();
         host.paths.forget();
         let project = in_draft(host, project, describe(&self.draft));
-        let (mounts, warnings) = OuterMounts::for_draft(host, &self.draft)?;
+        let (mounts, warnings) = OuterMounts::for_draft(host, policy, &self.draft)?;
         outer_mounts::enter(&mounts).map_err(RunError::from)?;
         warnings.iter().for_each(say);
         host.paths.forget();

@@ -56,7 +56,7 @@ fn run_in(
         .map(|path| Destination::open(&host, &Taint::new(&host, policy, &project.path), path));
     let report = report.transpose()?;
     // After the cgroup, which needs the host's user namespace, and before init, which inherits the mounts.
-    let in_draft = draft.map(|draft| draft.enter(&mut host, project)).transpose()?;
+    let in_draft = draft.map(|draft| draft.enter(&mut host, policy, project)).transpose()?;
     let project = in_draft.as_ref().unwrap_or(project);
 
     // Init is forked before any secret is fetched. It makes the namespaces while we plan.

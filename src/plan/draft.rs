@@ -24,7 +24,10 @@ use crate::{
     sys::mount_table,
     text::{escaped, quoted},
     workspace::{
-        changes::drafts::{Draft, is_node_modules},
+        changes::{
+            account::hidden::Hidden,
+            drafts::{Draft, is_node_modules},
+        },
         objects::Repository,
     },
 };
@@ -50,16 +53,25 @@ pub fn check_draft(policy: &Policy, project: &Project, state_dir: &Path) -> Resu
 
 impl OuterMounts {
     /// Also returns warnings.
-    pub fn for_draft(host: &Host, draft: &Draft) -> Result<(Self, Vec<String>), PlanError> {
+    pub fn for_draft(
+        host: &Host,
+        policy: &Policy,
+        draft: &Draft,
+    ) -> Result<(Self, Vec<String>), PlanError> {
         let (project, files) = (&draft.project, draft.files());
         let read_only = |source, target| Bind { source, target, is_read_only: true };
         let mut binds =
             vec![Bind { source: files.clone(), target: project.clone(), is_read_only: false }];
         let (mut warnings, kind) = (Vec::new(), |path: PathBuf| real_kind(host, &path));
+        let hidden = Hidden::new(host, policy, project, &[]);
         for path in &draft.borrowed {
             let (real, own) = (project.join(path), files.join(path));
             let Some(is_dir) = kind(own.clone()).map(FileType::is_dir) else { continue };
-            if kind(real.clone()).is_some_and(|kind| kind.is_dir() == is_dir) {
+            let is_users = || policy.is_hidden_by_user(&real, |it| host.paths.resolve(it).path);
+            // A save from outside would take the cover off the real file, so that is not mounted at all.
+            if !is_dir && hidden.covers(path) && is_users() {
+                binds.push(read_only(own, real));
+            } else if kind(real.clone()).is_some_and(|kind| kind.is_dir() == is_dir) {
                 binds.push(read_only(real.clone(), real));
             } else {
                 warnings.push(format!(

@@ -56,7 +56,8 @@ pub(super) fn guard(
     let places =
         Vec::from_iter(scan.work_trees.union(&scope.roots).map(|it| Place::at(it, &roots)));
     let in_place = places.iter().filter(|place| !context.workspace.is_in_draft(&place.top));
-    grants.warnings.extend(others.reminders(state_dir, &in_place.cloned().collect::<Vec<_>>()));
+    let in_place = Vec::from_iter(in_place.cloned());
+    grants.warnings.extend(others.reminders(state_dir, &in_place));
 
     let pointers = removable_pointers(&scope, &scan);
     let of_git = scan.found.iter().filter(|it| it.is_exposed && !scan.is_in_work_tree(it));

@@ -81,6 +81,9 @@ pub struct RunStart {
     /// Set by a front end: `api:LANGUAGE` or `kernel:NAME`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+    /// The name of the draft that the run works in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub draft: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]

@@ -117,7 +117,9 @@ impl Run<'_> {
                 ask: (is_attended && has_terminal() && remains.output.unshown.is_none())
                     .then_some(ask),
             });
-            private_git.finish(&record, &mut |question| is_attended && ask(question) == Some(true));
+            // What is accepted in a draft would stay there, as its git settings are never applied.
+            let may_accept = is_attended && self.plan.draft.is_none();
+            private_git.finish(&record, &mut |question| may_accept && ask(question) == Some(true));
             // Last, since the guard may have put files back.
             let _taken = checkpoints.finish();
             summary::left_in_home(self, &state, start_time);

@@ -67,6 +67,7 @@ pub fn start(run: &Run) -> RunStart {
         node: crate::host::node_name(),
         pid: std::process::id(),
         label: run.label.map(Into::into),
+        draft: plan.workspace.draft.clone(),
     }
 }
 

@@ -10,6 +10,7 @@ mod site;
 
 mod configuration;
 mod credentials;
+mod drafts;
 mod environment;
 mod git;
 mod git_settings;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
         &[
             configuration::CASES,
             credentials::CASES,
+            drafts::CASES,
             environment::CASES,
             git::CASES,
             git_settings::CASES,

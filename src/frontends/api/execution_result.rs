@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{capture::Capture, history::Execution};
+use super::{capture::Capture, draft::DraftDiff, history::Execution};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename = "Outcome")]
@@ -17,12 +17,24 @@ pub struct ExecutionResult {
     output_truncated: bool,
     /// Whether `stderr` was cut at 1 MiB.
     stderr_truncated: bool,
+    /// The name of the draft that holds the work, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    draft: Option<String>,
+    #[serde(flatten)]
+    diff: DraftDiff,
 }
 
 impl ExecutionResult {
-    pub fn new(execution: Execution, [output, stderr]: [Capture; 2]) -> Self {
+    pub fn new(
+        execution: Execution,
+        [output, stderr]: [Capture; 2],
+        draft: Option<String>,
+        diff: DraftDiff,
+    ) -> Self {
         Self {
             execution,
+            draft,
+            diff,
             output_truncated: output.is_cut,
             stderr_truncated: stderr.is_cut,
             output: output.text,

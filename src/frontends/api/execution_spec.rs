@@ -27,6 +27,9 @@ pub struct ExecutionSpec {
     pub wants_network: bool,
     /// A real path.
     pub work_dir: Option<PathBuf>,
+    /// The name of the draft of `work_dir` to work in.
+    pub draft: Option<String>,
+    pub wants_diff: bool,
     pub variables: Vec<(String, String)>,
     /// The file to give the command as its input, relative to the directory of the code.
     pub input: Option<PathBuf>,

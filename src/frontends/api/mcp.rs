@@ -22,7 +22,7 @@ const REVISIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11
 
 const DESCRIPTION: &str = "Runs a program in a fresh Linux jail, and returns its output and exit \
     code. The jail has no credentials, and no network unless `allow_network` is set and the server \
-    permits it. Nothing is kept between calls, except in a `work_dir`.";
+    permits it. Nothing is kept between calls, except in a `work_dir` or its `draft`.";
 
 // JSON-RPC's errors.
 const PARSE_ERROR: i32 = -32700;

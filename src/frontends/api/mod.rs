@@ -4,6 +4,7 @@
 //! [`runner::Runner`] runs in a jail of its own.
 
 mod capture;
+pub mod draft;
 mod error;
 mod execution_result;
 pub mod execution_spec;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::error::{ApiError, ErrorCode};
-use crate::policy::limits::Limit;
+use crate::policy::{draft::DraftChoice, limits::Limit};
 
 pub const MAX_CODE: usize = 1 << 20;
 /// JSON can spell a byte of code with six.
@@ -33,6 +33,17 @@ pub struct ExecuteRequest {
     permissions: Option<Permissions>,
     /// A directory to work in, below one that the operator named. Changes there are kept.
     pub work_dir: Option<PathBuf>,
+    /// Work on a private copy of `work_dir`, which stays as it is. True makes a new draft. A name resumes that draft, or makes it.
+    draft: Option<Draft>,
+    /// Whether the result carries the draft's diff.
+    diff: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "`draft` takes true, false or a name")]
+enum Draft {
+    IsWanted(bool),
+    Named(String),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -104,6 +115,43 @@ impl ExecuteRequest {
             )),
             (one, other) => Ok(one.or(other).unwrap_or(false)),
         }
+    }
+
+    /// The draft to work in, and whether the result has its diff. `forced` is the operator's `--draft`.
+    pub fn draft(
+        &self,
+        forced: Option<&DraftChoice>,
+    ) -> Result<(Option<DraftChoice>, bool), ApiError> {
+        let invalid = |problem: &str| Err(ErrorCode::Invalid.because(problem));
+        let asked = match &self.draft {
+            Some(Draft::Named(name)) if name.is_empty() => {
+                return invalid("`draft` is empty; send a name, or true");
+            }
+            Some(Draft::Named(name)) => {
+                Some(name.parse().map_err(|problem: String| ErrorCode::Invalid.because(problem))?)
+            }
+            Some(Draft::IsWanted(true)) => Some(DraftChoice::New),
+            Some(Draft::IsWanted(false)) | None => None,
+        };
+        if asked.is_some() && self.work_dir.is_none() {
+            return invalid("`draft` is a copy of a `work_dir`; send one");
+        }
+        let choice = match (forced.filter(|_| self.work_dir.is_some()), asked) {
+            (Some(_), None) if self.draft.is_some() => {
+                let problem = "this server keeps all work in drafts; leave `draft` out";
+                return Err(ErrorCode::Forbidden.because(problem));
+            }
+            (Some(own @ DraftChoice::Named(_)), Some(asked)) if *own != asked => {
+                let problem = "this server's operator has chosen the draft; leave `draft` out";
+                return Err(ErrorCode::Forbidden.because(problem));
+            }
+            (forced, asked) => asked.or(forced.cloned()),
+        };
+        let wants_diff = self.diff == Some(true);
+        if wants_diff && choice.is_none() {
+            return invalid("`diff` is that of a draft; send `work_dir` and `draft` too");
+        }
+        Ok((choice, wants_diff))
     }
 
     /// The limits that were asked for, each with the name of its field.

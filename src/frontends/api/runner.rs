@@ -17,6 +17,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::{
     capture::Capture,
+    draft::DraftDiff,
     error::{ApiError, ErrorCode},
     execution_result::ExecutionResult,
     execution_spec::LABEL,
@@ -46,6 +47,8 @@ use crate::{
 
 /// How long a launcher gets beyond its time limit, or after a request to stop, before it is killed.
 const GRACE: Duration = Duration::from_secs(20);
+/// How much more it gets for making a draft and its diff.
+const DRAFT_GRACE: Duration = Duration::from_secs(600);
 /// How soon a launcher that did not yet listen is asked to stop again.
 const RETRY: Duration = Duration::from_millis(10);
 
@@ -216,7 +219,8 @@ impl Runner {
         }
         let execution =
             Execution::of(&run).ok_or_else(|| internal("its record is another run's"))?;
-        Ok(ExecutionResult::new(execution, printed))
+        let diff = if job.spec.wants_diff { DraftDiff::load(dir) } else { DraftDiff::default() };
+        Ok(ExecutionResult::new(execution, printed, job.spec.draft.clone(), diff))
     }
 
     fn launch(&self, job: &Job, dir: &Path) -> io::Result<Child> {
@@ -256,7 +260,8 @@ impl Runner {
         let mut pipes = pipes.map(|pipe| pipe.map(File::from));
         let (mut printed, mut buffer) = (<[Capture; 2]>::default(), vec![0; 1 << 16]);
         let limit = job.spec.limits.get(&Limit::Timeout).copied().unwrap_or_default();
-        let mut deadline = Instant::now() + Duration::from_millis(limit) + GRACE;
+        let copying = if job.spec.draft.is_some() { DRAFT_GRACE } else { Duration::ZERO };
+        let mut deadline = Instant::now() + Duration::from_millis(limit) + GRACE + copying;
         let (mut is_stopping, mut stop_was_accepted) = (false, false);
         while pipes.iter().any(Option::is_some) {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {

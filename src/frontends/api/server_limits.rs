@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::options::Options,
-    policy::{Policy, limits::Limit, network::Mode},
+    policy::{Policy, draft::DraftChoice, limits::Limit, network::Mode},
     text::{escaped, suggestion},
 };
 
@@ -80,6 +80,8 @@ pub struct ServerLimits {
     network: Option<Mode>,
     /// Real paths.
     roots: Vec<PathBuf>,
+    /// With this, no request works in a `work_dir` itself.
+    draft: Option<DraftChoice>,
 }
 
 impl ServerLimits {
@@ -104,7 +106,7 @@ impl ServerLimits {
         languages.values_mut().try_for_each(|language| language.set_ceilings(policy))?;
         let names_hosts = !options.allow.is_empty() || !options.host_port.is_empty();
         let network = options.network.or(names_hosts.then_some(Mode::Allowlist));
-        Ok(Self { languages, network, roots })
+        Ok(Self { languages, network, roots, draft: options.draft.clone() })
     }
 
     /// The proper name of a language that is offered.
@@ -160,8 +162,12 @@ impl ServerLimits {
             }
             (false, _) => Mode::None,
         };
+        let id = crate::records::new_id().map_err(|error| ErrorCode::Internal.because(error))?;
+        let (draft, wants_diff) = request.draft(self.draft.as_ref())?;
         let spec = ExecutionSpec {
-            id: crate::records::new_id().map_err(|error| ErrorCode::Internal.because(error))?,
+            draft: draft.map(|it| it.name().map_or_else(|| format!("api-{id}"), String::from)),
+            wants_diff,
+            id,
             server: std::process::id(),
             language: name.clone(),
             agent: language.agent.clone(),

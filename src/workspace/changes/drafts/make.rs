@@ -28,6 +28,7 @@ use crate::{
     },
     text::{escaped, hex, quoted, say},
     workspace::changes::{
+        account::hidden::Hidden,
         checkpoint::{Capture, Source, capture},
         store::{Reason, Store},
     },
@@ -100,21 +101,11 @@ impl Maker<'_> {
 
     /// `start` is the whole project, or a directory that was borrowed.
     fn survey(&self, root: &Dir, start: &Path, leaves_out_git: bool) -> Result<Survey, DraftError> {
-        let source = Source::project(self.host, &self.project.path).hiding(self.host, self.policy);
-        let matchers =
-            Vec::from_iter(source.hidden_patterns.iter().map(|it| (&it.base, it.matcher())));
+        let source = Source::project(self.host, &self.project.path);
+        let hidden = Hidden::new(self.host, self.policy, &self.project.path, &[]);
         let wanted = &self.wanted();
-        let is_matched = |path: &Path| {
-            let real = self.project.path.join(path);
-            matchers
-                .iter()
-                .any(|(base, it)| real.strip_prefix(base).is_ok_and(|rest| it.covers(rest)))
-        };
-        let is_hidden = &|path: &Path| {
-            (source.hidden.iter().any(|it| it == path)
-                || (!matchers.is_empty() && is_matched(path)))
-                && !wanted.iter().any(|it| it.starts_with(path) || path.starts_with(it))
-        };
+        let is_hidden =
+            &|path: &Path| hidden.covers(path) && !wanted.iter().any(|it| it.starts_with(path));
         let surveyor = Surveyor {
             is_hidden,
             root,
