@@ -14,6 +14,8 @@ use crate::{
 };
 
 const NOTE: &str = include_str!("../../agent-profiles/note.md");
+const IN_DRAFT: &str = "You work on a draft, a private copy of the project that the user applies later. \
+    Big ignored directories, such as installed packages, are read-only in it until the user restarts you with `--write PATH`.";
 
 /// Adds each agent's state, files and variables. Returns `command` with its agent's arguments.
 pub(super) fn add(
@@ -98,5 +100,6 @@ fn note(context: &Context) -> String {
         Mode::Host => "The network is open.",
     };
     let project = escaped(&context.workspace.at).to_string();
-    NOTE.trim_end().replace("{network}", network).replace("{project}", &project)
+    let note = NOTE.trim_end().replace("{network}", network).replace("{project}", &project);
+    if context.workspace.draft.is_some() { format!("{note} {IN_DRAFT}") } else { note }
 }

@@ -152,8 +152,9 @@ fn borrowed_objects_cannot_be_written_and_outlast_a_gc(world: &mut World) {
         "git gc -q; git switch -qc gone; echo 2 >sub/file; git commit -qam two; git switch -q main",
     );
     let script = "test -z \"$(find .git/objects -type f ! -name alternates)\"
-        for file in $(find .git/borrowed-objects -type f); do probe write $file; done | sort -u";
-    assert_eq!(world.output("--draft=a -w .git -w .git/objects", script), "EROFS");
+        for file in $(find .git/borrowed-objects -type f); do chmod u+w $file 2>&1 || true; done |
+        sed 's/.*: //' | sort -u";
+    assert_eq!(world.output("--draft=a -w .git -w .git/objects", script), "Read-only file system");
     let linked = format!("find {}/files -type f -links +1", draft_dirs(world)[0]);
     assert_eq!(world.host_sh(&linked).run().success(), "");
     as_owner(
