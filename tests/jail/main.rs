@@ -8,6 +8,7 @@
 mod common;
 mod site;
 
+mod changes;
 mod configuration;
 mod credentials;
 mod drafts;
@@ -47,6 +48,7 @@ fn main() -> std::process::ExitCode {
     common::run_prepared_cases(
         |world| world.settle(&[]),
         &[
+            changes::CASES,
             configuration::CASES,
             credentials::CASES,
             drafts::CASES,

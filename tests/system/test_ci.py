@@ -215,6 +215,26 @@ def test_the_action_runs_a_step_and_sums_up(world, internet, runner, action):
     assert not (HOME / "ran").exists()
 
 
+def test_the_actions_summary_has_the_changes_and_no_content(world, runner, action):
+    world.write("project/old", "text")
+    script = """
+        rm old; echo API_KEY=hunter2 >.env; touch Makefile '`|<img>'
+        git add Makefile; git -c user.name=A -c user.email=a@b commit -qm 'Add a Makefile'
+    """
+    assert action(run=script, options="--checkpoint").returncode == 0
+
+    summary = (runner / "STEP_SUMMARY").read_text()
+    wanted = [
+        "`4 files changed, 1 commit, 1 file deleted",
+        "| Would run outside | Why |\n|---|---|\n| `Makefile` |",
+        "| `old` | `deleted` |",
+        "| `???img?` | `added` |",
+        "| `Add a Makefile` |",
+    ]
+    assert re.search(".*".join(map(re.escape, wanted)), summary, re.DOTALL), summary
+    assert "hunter2" not in summary
+
+
 def test_the_action_checks_what_it_downloads(internet, action):
     binary, address = LAUNCHER.read_bytes(), "https://releases.example/agent-sandbox"
     internet.route("GET releases.example/.*", lambda _: Reply(binary))

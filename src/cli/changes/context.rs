@@ -13,7 +13,10 @@ use crate::{
     policy::Policy,
     state::Storage,
     text::escaped,
-    workspace::objects::ObjectReader,
+    workspace::{
+        changes::store::{Store, StoreError},
+        objects::ObjectReader,
+    },
 };
 
 pub struct Context {
@@ -28,15 +31,35 @@ impl Context {
     pub fn load(verb: &str, project_dir: Option<&Path>) -> Result<Self, Box<dyn Error>> {
         outside_only(&format!("changes {verb}"))?;
         let host = Host::observe()?;
-        let project = Project::find(&host, project_dir)?;
+        let mut project = Project::find(&host, project_dir)?;
+        if project_dir.is_none() && project.path.join(".git").symlink_metadata().is_err() {
+            project = with_checkpoints(&host, &project.path)?.unwrap_or(project);
+        }
         let policy = config::load(&host, &project.path, None, &Options::default())?;
         let storage = storage_for(&host, &policy, &project);
         Ok(Self { host, project, policy, storage })
     }
 
+    /// `None` if no checkpoint was ever taken here.
+    pub fn store(&self) -> Result<Option<Store>, StoreError> {
+        Store::existing(&self.policy.state_dir, &self.project.path, self.policy.changes.limits())
+    }
+
+    pub fn drafts_dir(&self) -> PathBuf {
+        self.host.paths.resolve(&self.policy.state_dir).path.join(self.storage.drafts())
+    }
+
+    pub fn taint(&self) -> Taint<'_> {
+        Taint::new(&self.host, &self.policy, &self.project.path)
+    }
+
     pub fn reader(&self) -> ObjectReader {
-        let taint = Taint::new(&self.host, &self.policy, &self.project.path);
-        ObjectReader::new(&self.host, &self.policy, &taint)
+        ObjectReader::new(&self.host, &self.policy, &self.taint())
+    }
+
+    /// Whether the user's rules hide a real path.
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        self.policy.is_hidden_by_user(path, |path| self.host.paths.resolve(path).path)
     }
 
     /// Makes the user's paths relative to the project. They need not exist, and no link in the
@@ -61,4 +84,16 @@ impl Context {
         };
         paths.iter().map(relative).collect()
     }
+}
+
+/// The nearest project at or above `dir` that has checkpoints. Without a `.git`, which the run may
+/// have deleted, nothing else tells where a project starts.
+fn with_checkpoints(host: &Host, dir: &Path) -> Result<Option<Project>, Box<dyn Error>> {
+    let settings = config::load_settings(host)?;
+    for top in dir.ancestors() {
+        if Store::existing(&settings.state_dir, top, settings.changes.limits())?.is_some() {
+            return Ok(Project::find(host, Some(top)).ok());
+        }
+    }
+    Ok(None)
 }

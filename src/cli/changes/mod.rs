@@ -2,7 +2,11 @@
 
 mod checkpoint;
 mod context;
+mod diff;
+mod list;
+mod pager;
 mod show;
+mod subject;
 
 use std::path::PathBuf;
 
@@ -13,9 +17,8 @@ use context::Context;
 pub struct Changes {
     #[command(subcommand)]
     verb: Option<Verb>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    format: show::Format,
     /// The project [default: the enclosing work tree, or else this directory]
     #[arg(long, value_name = "DIR", global = true)]
     project_dir: Option<PathBuf>,
@@ -25,6 +28,10 @@ pub struct Changes {
 enum Verb {
     /// Show what a run or a draft changed. This is the default
     Show(show::Show),
+    /// List this project's runs, checkpoints and drafts
+    List(list::List),
+    /// Print what a run or a draft changed as a diff, which `git apply` takes
+    Diff(diff::Diff),
     /// Take a checkpoint now, and print its id. It works inside a jail too
     Checkpoint,
 }
@@ -33,14 +40,18 @@ impl Changes {
     pub fn run(&self) -> Outcome {
         let load = |verb| Context::load(verb, self.project_dir.as_deref());
         let Some(verb) = &self.verb else {
-            return show::Show { id: None, json: self.json }.run(&load("show")?);
+            return show::Show::latest(self.format).run(&load("show")?);
         };
-        if self.json {
-            return Err("put --json after the verb; `show` and `list` take it".into());
+        if self.format != show::Format::default() {
+            return Err(
+                "put --json and --all after the verb; see agent-sandbox changes --help".into()
+            );
         }
         match verb {
             Verb::Checkpoint => checkpoint::run(|| load("checkpoint")),
             Verb::Show(show) => show.run(&load("show")?),
+            Verb::List(list) => list.run(&load("list")?),
+            Verb::Diff(diff) => diff.run(&load("diff")?),
         }
     }
 }

@@ -49,8 +49,6 @@ pub fn account(
     let hidden_dir = |dir| FileChange { path: directory_name(dir), change: FileVerb::Modified };
     account.files.extend(hidden_dirs.into_iter().map(hidden_dir));
 
-    let mut named = BTreeSet::new();
-    account.runs_outside.retain(|remark| named.insert(remark.path.clone()));
     count(&mut account);
     Changes { summary: words::summary(&account), ..account }
 }
@@ -155,6 +153,8 @@ fn add_files(account: &mut Changes, sides: Sides, changes: &[Change]) {
     }
     // Many executables must not crowd out the rest.
     runnable.sort_by_key(|(why, _)| *why);
+    let guarded = BTreeSet::from_iter(account.runs_outside.iter().map(|it| it.path.clone()));
+    runnable.retain(|(_, change)| !guarded.contains(&*change.path.to_string_lossy()));
     account
         .runs_outside
         .extend(runnable.into_iter().map(|(why, change)| remark(change, why.text())));

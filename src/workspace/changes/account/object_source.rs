@@ -34,6 +34,8 @@ impl ObjectSource<'_> {
         let root = &self.sides.after.header.root;
         let mut present = vec![root.join(&objects), self.access.project.join(&objects)];
         present.dedup();
+        let borrowed = self.access.borrowed.iter().filter(|(at, _)| at.starts_with(self.git_dir));
+        present.extend(borrowed.map(|(_, dir)| dir.clone()));
         match self.ask_in(&present, None, &question) {
             Err(error) if error.kind() != io::ErrorKind::TimedOut => {}
             answer => return answer,

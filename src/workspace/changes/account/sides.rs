@@ -1,6 +1,6 @@
 //! The two checkpoints that an account or a diff compares, and what is needed to read git's objects.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::workspace::{
     changes::{
@@ -29,8 +29,10 @@ impl Sides<'_> {
 
 pub struct GitAccess<'a> {
     pub reader: &'a ObjectReader,
-    /// The real project, whose objects a draft borrows.
+    /// The project's own path.
     pub project: &'a Path,
+    /// For a draft: where in it objects are borrowed, and the directory that holds them.
+    pub borrowed: &'a [(PathBuf, PathBuf)],
     /// Whether a jail may read a real path. No other objects are read.
     pub is_shown: &'a dyn Fn(&Path) -> bool,
 }

@@ -1,0 +1,50 @@
+//! Puts what a run changed into its record, and says it in one line.
+
+use std::{io::IsTerminal, path::Path};
+
+use super::{
+    checkpoints::Taken,
+    context::{Run, Verbosity},
+};
+use crate::{
+    policy::files::Access,
+    records::{Record, event::Event, store::Store as Records},
+    secrets::disclosure,
+    text::say,
+    workspace::{
+        changes::account::{
+            gather,
+            hidden::Hidden,
+            sides::{GitAccess, Sides},
+        },
+        objects::ObjectReader,
+    },
+};
+
+pub fn at_end(run: &Run, record: &Record, Taken { store, before, after }: &Taken) {
+    let Run { host, policy, plan, .. } = run;
+    let (reader, project) = (&ObjectReader::new(host, policy, run.taint), &plan.workspace.at);
+    let is_shown = &|path: &Path| {
+        plan.rules.decide(path).is_some_and(|rule| rule.access != Access::Hide)
+    };
+    // The file also has what the Slurm brokers wrote.
+    let events = Records::new(&plan.state_dir).outcomes(run.id);
+    let account = gather::account(
+        Sides { store, before, after },
+        &GitAccess { reader, project, borrowed: &[], is_shown },
+        &Hidden::new(host, policy, project, &[]),
+        events,
+    );
+    let is_wanted = match run.verbosity {
+        Verbosity::Quiet => false,
+        Verbosity::Verbose => true,
+        Verbosity::Job => account.has_losses(),
+        Verbosity::Usual => std::io::stderr().is_terminal() || account.has_losses(),
+    };
+    // A draft has lines of its own, which tell of all its runs.
+    if is_wanted && plan.workspace.draft.is_none() {
+        say(format_args!("{}; agent-sandbox changes", account.summary));
+    }
+    let clean = |text: &str| disclosure::text(&run.broker, text);
+    record.write(Event::Changes(Box::new(account.for_record(&clean))));
+}
