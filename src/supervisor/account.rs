@@ -24,9 +24,8 @@ use crate::{
 pub fn at_end(run: &Run, record: &Record, Taken { store, before, after }: &Taken) {
     let Run { host, policy, plan, .. } = run;
     let (reader, project) = (&ObjectReader::new(host, policy, run.taint), &plan.workspace.at);
-    let is_shown = &|path: &Path| {
-        plan.rules.decide(path).is_some_and(|rule| rule.access != Access::Hide)
-    };
+    let is_shown =
+        &|path: &Path| plan.rules.decide(path).is_some_and(|rule| rule.access != Access::Hide);
     // The file also has what the Slurm brokers wrote.
     let events = Records::new(&plan.state_dir).outcomes(run.id);
     let account = gather::account(
@@ -41,8 +40,7 @@ pub fn at_end(run: &Run, record: &Record, Taken { store, before, after }: &Taken
         Verbosity::Job => account.has_losses(),
         Verbosity::Usual => std::io::stderr().is_terminal() || account.has_losses(),
     };
-    // A draft has lines of its own, which tell of all its runs.
-    if is_wanted && plan.workspace.draft.is_none() {
+    if is_wanted {
         say(format_args!("{}; agent-sandbox changes", account.summary));
     }
     let clean = |text: &str| disclosure::text(&run.broker, text);

@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    account,
     checkpoints::Checkpoints,
     confirm::{answer_by, has_terminal},
     context::Run,
@@ -121,8 +122,11 @@ impl Run<'_> {
             let may_accept = is_attended && self.plan.draft.is_none();
             private_git.finish(&record, &mut |question| may_accept && ask(question) == Some(true));
             // Last, since the guard may have put files back.
-            let _taken = checkpoints.finish();
+            let taken = checkpoints.finish();
             summary::left_in_home(self, &state, start_time);
+            if let Some(taken) = taken {
+                account::at_end(self, &record, &taken);
+            }
             outcome
         });
         self.cgroup

@@ -1,5 +1,6 @@
 //! Looks after one run. The supervisor stays outside the jail, and lives as long as the command.
 
+mod account;
 pub mod cgroup;
 mod checkpoint_progress;
 mod checkpoints;

@@ -56,6 +56,7 @@ const SAME: &str = r#"
 "#;
 
 fn git_applies_the_diff_forwards_and_in_reverse(world: &mut World) {
+    world.chmod("", 0o1777);
     as_owner(
         world,
         r#"seq 100 >long; seq 5 >gone; : >empty-gone; : >filled; echo x >emptied; echo x >mode; echo x >both
@@ -134,6 +135,7 @@ fn a_terminal_gets_one_line_and_an_escaped_paged_diff(world: &mut World) {
 }
 
 fn no_diff_or_report_shows_a_hidden_file_or_a_secret(world: &mut World) {
+    world.chmod("", 0o1777);
     world.write("project/.agent-sandbox.toml", "files.hide = ['notes', '*.pem']");
     let files = ["notes/one", "key.pem", "by-option", ".env", "settings"];
     let save = |value: &str| {
@@ -186,7 +188,7 @@ fn what_would_run_outside_comes_first(world: &mut World) {
     assert_eq!(account["held"], json!([".envrc"]));
     assert_eq!(lines(&account["not_covered"], &["path"]), ["node_modules/"]);
     let text = changes(world, "");
-    assert!(text.find("tool: it is").unwrap() < text.find("a-note").unwrap(), "{text}");
+    assert!(text.find("tool: it is").unwrap() < text.find("added     a-note").unwrap(), "{text}");
 
     let report: Value = serde_json::from_str(&world.read("report")).unwrap();
     for (name, value) in report["changes"].as_object().unwrap() {

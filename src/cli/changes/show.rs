@@ -139,7 +139,7 @@ fn heading(subject: &Subject) -> String {
         line += &format!(" in the draft {draft}");
     }
     if !command.is_empty() {
-        line += &format!(": {command:.200}");
+        line += &format!(": {command:.120}");
     }
     let notes = subject.notes.iter().map(|note| format!("note: {note}"));
     [line].into_iter().chain(notes).map(|line| format!("{}\n", escaped(&line))).collect()

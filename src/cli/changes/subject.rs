@@ -103,10 +103,7 @@ impl<'a> Finder<'a> {
         let since = run.as_ref().map_or(UNIX_EPOCH, |run| run.checkpoints[0].time);
         let is_other = |start: &RunStart| run.as_ref().is_none_or(|run| run.info.id != start.id);
         let later = self.starts_since(since).find(|(_, start)| is_other(start));
-        let name = match &later {
-            Some((_, start)) => start.draft.as_ref(),
-            None => run.as_ref().and_then(|run| run.info.draft.as_ref()),
-        };
+        let name = later.as_ref().and_then(|(_, start)| start.draft.as_ref());
         if let Some(draft) = name.map(|name| self.draft(name)).transpose()?.flatten() {
             return self.of_draft(&draft);
         }
@@ -174,13 +171,6 @@ impl<'a> Finder<'a> {
 
     fn of_run(&self, run: &Run) -> Lookup<Subject> {
         let store = self.store()?;
-        if run.after().is_none()
-            && let Some(name) = &run.info.draft
-        {
-            let gone =
-                || format!("that run's draft, `{}`, was applied or discarded", escaped(name));
-            return self.of_draft(&self.draft(name)?.ok_or_else(gone)?);
-        }
         let before = run.before().map(|header| Checkpoint::load(store, header.id)).transpose()?;
         let after = before.is_some().then(|| end_of(store, run, &self.source())).transpose()?;
         let note = match run.state {

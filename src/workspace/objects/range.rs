@@ -1,7 +1,7 @@
 //! Lists the commits that lie behind some tips and not behind others.
 
 use std::{
-    collections::{BinaryHeap, HashMap, HashSet},
+    collections::{BinaryHeap, HashMap, HashSet, VecDeque},
     io,
 };
 
@@ -19,11 +19,13 @@ pub struct Range<'a> {
     pub max: usize,
     /// Whether a missing old commit is an error. Otherwise it makes the list longer.
     pub needs_old: bool,
+    /// How many further old commits are read, in case one is dated before its parents.
+    pub slack: usize,
 }
 
 impl<'a> Range<'a> {
     pub fn new(new: &'a [ObjectId], old: &'a [ObjectId]) -> Self {
-        Self { new, old, shallow: &[], max: usize::MAX, needs_old: false }
+        Self { new, old, shallow: &[], max: usize::MAX, needs_old: false, slack: 0 }
     }
 
     /// Walks both histories from the newest commit back, until only old commits are left. Commits
@@ -49,7 +51,35 @@ impl<'a> Range<'a> {
                 commits.push(commit);
             }
         }
+        let mut listed = HashSet::from_iter(commits.iter().map(|commit| commit.id));
+        let unwalked = walk.queued.into_keys().filter(|(age, _)| *age == Age::Old);
+        self.strike_old(objects, unwalked.map(|(_, id)| id).collect(), &mut listed)?;
+        commits.retain(|commit| listed.contains(&commit.id));
         Ok(commits)
+    }
+
+    /// Takes out of `listed` what lies close behind the `pending` commits, whatever their dates.
+    fn strike_old(
+        &self,
+        objects: &mut Objects,
+        mut pending: VecDeque<ObjectId>,
+        listed: &mut HashSet<ObjectId>,
+    ) -> io::Result<()> {
+        let (mut slack, mut seen) = (self.slack, HashSet::new());
+        while slack > 0
+            && !listed.is_empty()
+            && let Some(id) = pending.pop_front()
+        {
+            slack -= usize::from(!listed.remove(&id));
+            let parents = objects.commit(id)?.into_iter().flat_map(|commit| commit.parents);
+            for parent in parents.filter(|&parent| seen.insert(parent)) {
+                match listed.contains(&parent) {
+                    true => pending.push_front(parent),
+                    false => pending.push_back(parent),
+                }
+            }
+        }
+        Ok(())
     }
 }
 

@@ -21,6 +21,8 @@ use crate::{
 const MAX_COMMITS: usize = 1000;
 /// How far a branch may have moved for the kind of its move to be found out.
 const MAX_DISTANCE: usize = 20_000;
+/// Wrong dates must not raise a false alarm about dropped commits.
+const SLACK: usize = 2000;
 /// What an operation leaves in the git directory until it is finished.
 const OPERATIONS: [(&str, &str); 6] = [
     ("rebase-merge", "rebase"),
@@ -130,11 +132,11 @@ impl Walk<'_> {
         let pushed = self.moves.iter().flat_map(Move::pushes).map(|push| push.new);
         let new = local().filter_map(|(moved, _)| moved.to).chain(self.after.head_id());
         let known = tips(self.before).chain(self.moves.iter().flat_map(Move::fetched));
-        let made = self.between(objects, new.chain(pushed), known, MAX_COMMITS + 1)?;
+        let made = self.between(objects, new.chain(pushed), known, MAX_COMMITS + 1, 0)?;
 
         let left = local().filter(|(_, verb)| **verb != RefVerb::Advanced);
         let left = left.filter_map(|(moved, _)| moved.from).chain(self.before.detached_head());
-        let dropped = self.between(objects, left, tips(self.after), MAX_COMMITS + 1)?;
+        let dropped = self.between(objects, left, tips(self.after), MAX_COMMITS + 1, SLACK)?;
         Ok(Answer { verbs, made, dropped })
     }
 
@@ -160,7 +162,7 @@ impl Walk<'_> {
         old: ObjectId,
         new: ObjectId,
     ) -> io::Result<Option<bool>> {
-        let commits = self.between(objects, [new], [old], MAX_DISTANCE)?;
+        let commits = self.between(objects, [new], [old], MAX_DISTANCE, 0)?;
         let is_reached = old == new || commits.iter().any(|commit| commit.parents.contains(&old));
         Ok((is_reached || commits.len() < MAX_DISTANCE).then_some(is_reached))
     }
@@ -171,6 +173,7 @@ impl Walk<'_> {
         new: impl IntoIterator<Item = ObjectId>,
         old: impl IntoIterator<Item = ObjectId>,
         max: usize,
+        slack: usize,
     ) -> io::Result<Vec<Commit>> {
         let old = BTreeSet::from_iter(old);
         let new = Vec::from_iter(BTreeSet::from_iter(new).difference(&old).copied());
@@ -178,7 +181,7 @@ impl Walk<'_> {
             return Ok(Vec::new());
         }
         let (old, shallow) = (&Vec::from_iter(old), &self.shallow);
-        Range { new: &new, old, shallow, max, needs_old: true }.commits(objects)
+        Range { new: &new, old, shallow, max, needs_old: true, slack }.commits(objects)
     }
 }
 
