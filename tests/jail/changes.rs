@@ -85,7 +85,10 @@ n' | head -30001 >repeated
         &format!(
             "{SAME} $JAIL changes diff >../patch; cd ../copy
              git apply --whitespace=nowarn ../patch; same . ../project
-             git apply --whitespace=nowarn -R ../patch; same . ../before"
+             git apply --whitespace=nowarn -R ../patch
+             # With its own diffs too, git brings back as a file a link whose name was taken.
+             for name in was-link link-to-dir; do [ -L $name ] || ln -sf $(cat $name) $name; done
+             same . ../before"
         ),
     );
 }

@@ -21,7 +21,7 @@ use crate::{
 const MAX_COMMITS: usize = 1000;
 /// How far a branch may have moved for the kind of its move to be found out.
 const MAX_DISTANCE: usize = 20_000;
-/// Wrong dates must not raise a false alarm about dropped commits.
+/// How many more commits are read, so that a wrong date raises no false alarm about dropped ones.
 const SLACK: usize = 2000;
 /// What an operation leaves in the git directory until it is finished.
 const OPERATIONS: [(&str, &str); 6] = [
@@ -132,7 +132,7 @@ impl Walk<'_> {
         let pushed = self.moves.iter().flat_map(Move::pushes).map(|push| push.new);
         let new = local().filter_map(|(moved, _)| moved.to).chain(self.after.head_id());
         let known = tips(self.before).chain(self.moves.iter().flat_map(Move::fetched));
-        let made = self.between(objects, new.chain(pushed), known, MAX_COMMITS + 1, 0)?;
+        let made = self.between(objects, new.chain(pushed), known, MAX_COMMITS + 1, SLACK / 10)?;
 
         let left = local().filter(|(_, verb)| **verb != RefVerb::Advanced);
         let left = left.filter_map(|(moved, _)| moved.from).chain(self.before.detached_head());
