@@ -9,6 +9,7 @@ mod common;
 mod site;
 
 mod changes;
+mod checkpoints;
 mod configuration;
 mod credentials;
 mod drafts;
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
         |world| world.settle(&[]),
         &[
             changes::CASES,
+            checkpoints::CASES,
             configuration::CASES,
             credentials::CASES,
             drafts::CASES,

@@ -6,15 +6,16 @@ use super::{
     clock::Clock,
     compare::compare,
     cover::IgnoreRules,
-    entry::{Entry, Version},
     listing::{Checkpoint, references},
     progress::Progress,
     reading::{Reader, Unread, put_most_valuable_first, use_cache},
-    scan::{Listing, Roots, Scan},
+    roots::Roots,
+    scan::{Listing, Scan},
     source::Source,
 };
 use crate::workspace::changes::store::{
-    ContentId, Header, Lock, Reason, Run, RunInfo, RunKind, RunState, Store, StoreError, Writer,
+    ContentId, Header, Lock, Need, Reason, Room, Run, RunInfo, RunKind, RunState, Store,
+    StoreError, Writer,
 };
 
 /// About what an entry takes in a listing, beside its path.
@@ -32,6 +33,11 @@ pub struct Capture<'a> {
 impl<'a> Capture<'a> {
     pub fn new(source: &'a Source, reason: Reason) -> Self {
         Self { source, reason, run: None, like: None, progress: None }
+    }
+
+    fn starts_jail(&self) -> bool {
+        self.reason == Reason::Before
+            && self.run.as_ref().is_some_and(|run| run.kind == RunKind::Jail)
     }
 
     fn is_jail_at_work(&self) -> bool {
@@ -86,12 +92,25 @@ fn take(
     progress: &Progress,
 ) -> Result<Checkpoint, StoreError> {
     let &Capture { source, reason, like, .. } = request;
-    let (time, limits) = (SystemTime::now(), store.limits());
-    let was_in_use = request.is_jail_at_work();
+    let (time, was_in_use) = (SystemTime::now(), request.is_jail_at_work());
     let roots = Roots::open(source, !was_in_use)?;
     let rules = like.map_or_else(IgnoreRules::default, |like| like.rules.clone());
-    let scan = Scan { roots: &roots, like, rules: &rules, max_file: limits.max_file, progress };
-    let Listing { mut entries, gaps, absent } = scan.run()?;
+    let scan =
+        Scan { roots: &roots, like, rules: &rules, max_file: store.limits().max_file, progress };
+    let Listing { entries, gaps, absent } = scan.run()?;
+    let header = Header {
+        id: store.next_id(lock)?,
+        time,
+        reason,
+        run: request.run.clone(),
+        root: source.root.clone(),
+        files: 0,
+        is_whole: false,
+        was_in_use,
+        listing: Vec::new(),
+        details: ContentId::of(b""),
+    };
+    let mut checkpoint = Checkpoint { header, entries, gaps, absent, rules };
 
     let cache_id = cache_for(store, request)?.map(|header| header.id);
     let like_as_cache = like.filter(|like| Some(like.header.id) == cache_id);
@@ -101,72 +120,60 @@ fn take(
     let cache = like_as_cache.or(loaded.as_ref());
 
     // An undo is about to replace the files that it saves.
-    let kind = request.run.as_ref().map(|run| run.kind);
-    let writer = Writer::new(store, lock, reason == Reason::Before && kind != Some(RunKind::Jail))?;
-    let listing_size: u64 =
-        entries.iter().map(|it| it.path.as_os_str().len() as u64 + ENTRY_SIZE).sum();
-    let linked = like
-        .or(cache)
-        .into_iter()
-        .flat_map(|it| &it.entries)
-        .filter(|it| it.is_linked && !it.is_git());
-    let linked: u64 =
-        linked.filter(|it| is_listed(&entries, it)).filter_map(|it| Some(it.file()?.1)).sum();
-    let (mut unread, reused) =
-        use_cache(&mut entries, cache.map_or(&[], |it| &it.entries), &writer);
-    let to_read = unread.iter().map(Unread::size).fold(0, u64::saturating_add);
-    progress.to_read.store(to_read, Relaxed);
-    let wanted = to_read.saturating_add(listing_size + ENTRY_SIZE * unread.len() as u64);
-    let starts_run = reason == Reason::Before && kind == Some(RunKind::Jail);
-    let room = store.room(lock, (wanted, reused.into_iter()), starts_run, references)?;
-    if room.is_short() {
-        put_most_valuable_first(&mut unread, &rules);
-    }
-    writer.set_room(room);
-    writer.reserve(listing_size);
+    let writer = Writer::new(store, lock, reason == Reason::Before && !request.starts_jail())?;
     let reader = Reader {
         roots: &roots,
         writer: &writer,
         clock: Clock::new(store)?,
-        limits,
-        link_allowance: limits.max_store.saturating_sub(linked).into(),
+        limits: store.limits(),
         is_draft: reason == Reason::Base || like.is_some_and(|it| it.header.reason == Reason::Base),
         progress,
     };
-    let gone = HashSet::<_>::from_iter(reader.read_all(&mut unread)?);
-    if !gone.is_empty() {
-        entries.retain(|entry| !gone.contains(&entry.path));
-    }
+    let room = |need| store.room(lock, need, references);
+    add_contents(&mut checkpoint, cache, request, &reader, room)?;
 
-    let is_file =
-        |entry: &&Entry| !matches!(entry.version, Version::Directory { .. }) && !entry.is_git();
-    let header = Header {
-        id: store.next_id(lock)?,
-        time,
-        reason,
-        run: request.run.clone(),
-        root: source.root.clone(),
-        files: entries.iter().filter(is_file).count() as u64,
-        is_whole: false,
-        was_in_use,
-        listing: Vec::new(),
-        details: ContentId::of(b""),
-    };
-    let mut checkpoint = Checkpoint { header, entries, gaps, absent, rules };
-    let is_whole = checkpoint.uncovered().all(|(_, why)| !why.is_failure());
-    checkpoint.header.is_whole = is_whole;
     if let Some(last) = cache.filter(|_| reason == Reason::Periodic)
         && compare(last, &checkpoint).is_empty()
     {
         return Checkpoint::load(store, last.header.id);
     }
-    checkpoint.write(&writer)?;
+    checkpoint.write(&writer, cache)?;
     writer.commit(&checkpoint.header)?;
     Ok(checkpoint)
 }
 
-fn is_listed(entries: &[Entry], wanted: &Entry) -> bool {
-    entries.binary_search_by(|entry| entry.path.cmp(&wanted.path)).is_ok()
+/// Gives each listed file its content, from the cache or by reading it, as far as there is room.
+fn add_contents(
+    Checkpoint { entries, rules, .. }: &mut Checkpoint,
+    cache: Option<&Checkpoint>,
+    request: &Capture,
+    reader: &Reader,
+    room: impl FnOnce(Need) -> Result<Room, StoreError>,
+) -> Result<(), StoreError> {
+    let Reader { writer, limits, progress, .. } = reader;
+    let listing_size: u64 =
+        entries.iter().map(|it| it.path.as_os_str().len() as u64 + ENTRY_SIZE).sum();
+    let (mut unread, reuses) = use_cache(entries, cache.map_or(&[], |it| &it.entries), writer);
+    let may_fit = unread.iter().filter(|file| file.size() <= limits.max_store || file.is_git());
+    let to_read = may_fit.map(Unread::size).fold(0, u64::saturating_add);
+    progress.to_read.store(to_read, Relaxed);
+    let room = room(Need {
+        bytes: to_read.saturating_add(listing_size + ENTRY_SIZE * unread.len() as u64),
+        has_big_files: unread.iter().any(|file| file.size() > limits.max_file),
+        reuses,
+        starts_run: request.starts_jail(),
+        leaves_room: request.starts_jail() || request.reason.is_mid_run(),
+    })?;
+    if room.is_short() {
+        put_most_valuable_first(&mut unread, rules);
+    }
+    writer.set_room(room);
+    writer.reserve(listing_size);
+    let gone = HashSet::<_>::from_iter(reader.read_all(&mut unread)?);
+    if !gone.is_empty() {
+        entries.retain(|entry| !gone.contains(&entry.path));
+    }
+    Ok(())
 }
 
 /// The checkpoint that serves as the stat cache: the last of the same directory.

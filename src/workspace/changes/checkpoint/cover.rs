@@ -1,10 +1,11 @@
 //! Which ignored directories a checkpoint leaves out: those that a tool can rebuild, and big ones.
+//! The files that git tracks in them are covered all the same.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, BTreeSet, HashMap},
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, OnceLock},
 };
 
@@ -13,9 +14,10 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::{ByteBuf, Bytes};
 
+use super::source::Source;
 use crate::{
     sys::{self, dir::Dir},
-    workspace::tree::compile_ignore_rules,
+    workspace::{objects::Repository, tree::compile_ignore_rules},
 };
 
 /// Directories that only tools write.
@@ -44,17 +46,14 @@ const MARKERS: [&str; 4] = ["CACHEDIR.TAG", "pyvenv.cfg", "conda-meta", "CMakeCa
 const SMALL_TREE_ENTRIES: usize = 2000;
 const SMALL_TREE_FILES: u64 = 5;
 
-pub fn has_rebuildable_name(name: &OsStr) -> bool {
-    REBUILDABLE.iter().any(|known| name == *known)
-}
-
 pub fn is_rebuildable(dir: &Dir, name: &OsStr) -> bool {
-    has_rebuildable_name(name) || MARKERS.iter().any(|marker| dir.stat(marker.as_ref()).is_ok())
+    REBUILDABLE.iter().any(|known| name == *known)
+        || MARKERS.iter().any(|marker| dir.stat(marker.as_ref()).is_ok())
 }
 
 pub fn is_small_tree(top: &Dir, max_file: u64) -> bool {
     let (mut count, mut size) = (0, 0u64);
-    let mut pending = vec![std::path::PathBuf::new()];
+    let mut pending = vec![PathBuf::new()];
     while let Some(path) = pending.pop() {
         let Ok(dir) = top.dir(&path) else { continue };
         if path.file_name().is_some_and(|name| is_rebuildable(&dir, name)) {
@@ -75,6 +74,29 @@ pub fn is_small_tree(top: &Dir, max_file: u64) -> bool {
         }
     }
     true
+}
+
+/// The files that the repositories track at or below `paths`.
+pub fn tracked(source: &Source, repositories: &[PathBuf], paths: &[&Path]) -> BTreeSet<PathBuf> {
+    let is_shown = |path: &Path| {
+        source.common_git.iter().chain([&source.root]).any(|top| path.starts_with(top))
+    };
+    let mut tracked = BTreeSet::new();
+    for top in repositories {
+        let wanted = Vec::from_iter(paths.iter().filter_map(|path| path.strip_prefix(top).ok()));
+        if !wanted.is_empty()
+            && let Some(repository) = Repository::at(&source.root.join(top), &is_shown)
+        {
+            let found = repository.tracked(&wanted).unwrap_or_default().into_keys();
+            // The index is hostile, and may hold any path.
+            let is_plain = |path: &PathBuf| {
+                let mut names = path.as_os_str().as_bytes().split(|&byte| byte == b'/');
+                names.all(|name| !matches!(name, b"" | b"." | b".."))
+            };
+            tracked.extend(found.filter(is_plain).map(|path| top.join(path)));
+        }
+    }
+    tracked
 }
 
 /// git's ignore rules for each directory that has some. Clones share them.
@@ -113,6 +135,11 @@ impl IgnoreRules {
         })
     }
 
+    /// Whether a rule matches `path`, or a directory that it lies in.
+    pub fn ignores_within(&self, path: &Path, is_dir: bool) -> bool {
+        self.ignores(path, is_dir) || path.ancestors().skip(1).any(|dir| self.ignores(dir, true))
+    }
+
     /// Whether a rule matches `path` itself.
     pub fn ignores(&self, path: &Path, is_dir: bool) -> bool {
         for dir in path.ancestors().skip(1) {
@@ -131,7 +158,7 @@ impl Serialize for IgnoreRules {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let rules = sys::lock(&self.0);
         // Sorted, so that the same rules are the same content.
-        std::collections::BTreeMap::from_iter(rules.iter()).serialize(serializer)
+        BTreeMap::from_iter(rules.iter()).serialize(serializer)
     }
 }
 

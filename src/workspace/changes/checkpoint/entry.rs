@@ -53,6 +53,7 @@ pub enum Why {
     Unsteady,
     NoRoom,
     TooMany,
+    OtherWorkTree,
 }
 
 impl Why {
@@ -71,6 +72,7 @@ impl fmt::Display for Why {
             Self::Special => "not a regular file",
             Self::Borrowed => "borrowed from the project",
             Self::Hidden => "hidden from the jail",
+            Self::OtherWorkTree => "a work tree inside the git directory",
             Self::Unreadable => "could not be read",
             Self::Unsteady => "kept changing while it was read",
             Self::NoRoom => "no room in the store",
@@ -109,7 +111,7 @@ impl Stamp {
     }
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Entry {
     /// Relative to the root, whose own path is empty. Only the common git directory of a linked work
     /// tree has absolute paths.

@@ -45,8 +45,21 @@ impl Checkpoint {
         Ok(Self { header, entries, gaps, absent, rules })
     }
 
-    /// Writes the listing, and notes in the header where it is.
-    pub(super) fn write(&mut self, writer: &Writer) -> Result<(), StoreError> {
+    /// Writes the listing, unless `last` has the same one, and completes the header.
+    pub(super) fn write(&mut self, writer: &Writer, last: Option<&Self>) -> Result<(), StoreError> {
+        let is_whole = self.uncovered().all(|(_, why)| !why.is_failure());
+        self.header.is_whole = is_whole;
+        let details = postcard::to_stdvec(&(&self.gaps, &self.absent, &self.rules))?;
+        self.header.details = writer.add_listing(&details)?;
+        if let Some(Self { header, .. }) = last.filter(|last| last.entries == self.entries)
+            && header.listing.iter().all(|&piece| writer.had_copy(piece))
+        {
+            (self.header.listing, self.header.files) = (header.listing.clone(), header.files);
+            return Ok(());
+        }
+        let files =
+            self.entries.iter().filter(|it| !matches!(it.version, Version::Directory { .. }));
+        self.header.files = files.filter(|entry| !entry.is_git()).count() as u64;
         // Where a piece ends depends on the path alone, so that a change alters only its own piece.
         let ends_piece = |entry: &Entry| {
             let bytes = entry.path.as_os_str().as_bytes().iter();
@@ -58,8 +71,6 @@ impl Checkpoint {
         for piece in pieces.flat_map(|piece| piece.chunks(8 * PIECE as usize)) {
             self.header.listing.push(writer.add_listing(&postcard::to_stdvec(piece)?)?);
         }
-        let details = postcard::to_stdvec(&(&self.gaps, &self.absent, &self.rules))?;
-        self.header.details = writer.add_listing(&details)?;
         Ok(())
     }
 
@@ -94,8 +105,7 @@ impl Checkpoint {
 
     /// By the ignore rules with which it was taken. git may track the path all the same.
     pub fn is_ignored(&self, path: &Path, is_dir: bool) -> bool {
-        self.rules.ignores(path, is_dir)
-            || path.ancestors().skip(1).any(|dir| self.rules.ignores(dir, true))
+        self.rules.ignores_within(path, is_dir)
     }
 
     /// The git directory outside the root that is listed too.

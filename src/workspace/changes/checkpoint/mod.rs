@@ -11,6 +11,7 @@ mod entry;
 mod listing;
 mod progress;
 mod reading;
+mod roots;
 mod scan;
 mod source;
 mod workers;

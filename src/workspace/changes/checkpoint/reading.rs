@@ -4,11 +4,8 @@ use std::{
     fs::File,
     io::{self, Read},
     os::unix::fs::FileExt,
-    path::Path,
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    path::{Path, PathBuf},
+    sync::{Mutex, atomic::Ordering::Relaxed},
 };
 
 use rustix::fs::{Stat, fstat};
@@ -18,7 +15,7 @@ use super::{
     cover::IgnoreRules,
     entry::{Entry, Stamp, Version, Why, order},
     progress::Progress,
-    scan::{Roots, why_not},
+    roots::{Roots, why_not},
     workers::on_each_cpu,
 };
 use crate::{
@@ -40,6 +37,10 @@ pub struct Unread<'e> {
 impl Unread<'_> {
     pub fn size(&self) -> u64 {
         self.entry.file().map_or(0, |(_, size)| size)
+    }
+
+    pub fn is_git(&self) -> bool {
+        self.entry.is_git()
     }
 }
 
@@ -91,12 +92,12 @@ pub fn use_cache<'e>(
 pub fn put_most_valuable_first(unread: &mut [Unread], rules: &IgnoreRules) {
     unread.sort_by_cached_key(|file| {
         let path = &file.entry.path;
-        let is_ignored = || {
-            rules.ignores(path, false)
-                || path.ancestors().skip(1).any(|dir| rules.ignores(dir, true))
-        };
         let is_git = file.entry.is_git();
-        (!is_git, !is_git && file.size() > 64 << 10 && is_ignored(), file.size())
+        (
+            !is_git,
+            !is_git && file.size() > 64 << 10 && rules.ignores_within(path, false),
+            file.size(),
+        )
     });
 }
 
@@ -105,8 +106,6 @@ pub struct Reader<'a, 's> {
     pub writer: &'a Writer<'s>,
     pub clock: Clock<'a>,
     pub limits: StoreLimits,
-    /// The bytes of big files that may yet be linked. It bounds the time that hashing them takes.
-    pub link_allowance: AtomicU64,
     /// A draft's files are never linked, and one that cannot be kept is hashed all the same.
     pub is_draft: bool,
     pub progress: &'a Progress,
@@ -148,7 +147,7 @@ impl Read for Content<'_> {
 
 impl Reader<'_, '_> {
     /// Returns the paths of the files that have gone since they were listed.
-    pub fn read_all(&self, unread: &mut [Unread]) -> Result<Vec<std::path::PathBuf>, StoreError> {
+    pub fn read_all(&self, unread: &mut [Unread]) -> Result<Vec<PathBuf>, StoreError> {
         if unread.is_empty() {
             return Ok(Vec::new());
         }
@@ -205,7 +204,10 @@ impl Reader<'_, '_> {
                 false => self.copy(&mut content, *may_be_known, buffer),
             };
             let outcome = outcome.and_then(|outcome| {
-                if matches!(outcome, Outcome::Unsaved(_)) && self.is_draft {
+                if matches!(outcome, Outcome::Unsaved(_))
+                    && self.is_draft
+                    && !(is_sparse(&stat) && size > self.limits.max_store)
+                {
                     entry.unsaved_id = Some(content.hash()?.into());
                 }
                 Ok(outcome)
@@ -273,35 +275,35 @@ impl Reader<'_, '_> {
         buffer: &mut Vec<u8>,
     ) -> io::Result<Outcome> {
         let (writer, file, size) = (self.writer, content.file, content.size);
-        // A jail can make a sparse file of any size in no time.
-        let is_history =
-            entry.is_git() && is_history(&entry.path) && stat.st_blocks as u64 * 1024 >= size;
-        if !is_history && !may_be_known && !self.allows_link(size) {
-            return Ok(Outcome::Unsaved(Why::TooBig));
-        }
+        let is_history = entry.is_git() && is_history(&entry.path) && !is_sparse(stat);
         if writer.is_linked(stat.st_ino) {
-            let id = content.hash()?;
-            if writer.had_link(id, stat.st_ino) {
-                return Ok(Outcome::Linked(id));
+            let id = may_be_known.then(|| content.hash()).transpose()?;
+            match id.filter(|&id| writer.had_link(id, stat.st_ino)) {
+                Some(id) if is_history || writer.reuse_link(id, size) => {
+                    return Ok(Outcome::Linked(id));
+                }
+                Some(_) => return Ok(Outcome::Unsaved(Why::TooBig)),
+                None => {}
             }
-            writer.unlink_overwritten(stat.st_ino);
         } else if let Some(id) = self.find_copy(content, may_be_known)? {
             return Ok(Outcome::Copied(id));
         }
-        if writer.has_room(size)
-            && let Ok((pending, clone)) = writer.clone_file(file)
-        {
+        let clone = writer.has_room(size).then(|| writer.clone_file(file).ok()).flatten();
+        let has_room =
+            (clone.is_some() || !(is_history || self.is_draft)) && writer.reserve_big(size);
+        if let Some((pending, clone)) = clone.filter(|_| has_room) {
             let id = Content { file: &clone, ..*content }.hash();
             let id = id.inspect_err(|_| content.has_failed = true)?;
-            if writer.name(pending, id, size)?.is_some() {
-                return Ok(Outcome::Copied(id));
-            }
+            writer.name(pending, id)?;
+            return Ok(Outcome::Copied(id));
         }
-        if !self.is_draft
-            && let Ok(pending) = writer.link_file(file)
+        if (has_room || is_history)
+            && !self.is_draft
+            && let Ok(pending) = writer.link_file(file, is_history)
         {
             let id = content.hash()?;
-            writer.name(pending, id, size)?;
+            writer.unlink_overwritten(stat.st_ino, id);
+            writer.name(pending, id)?;
             // Each new name changes the time of change. A write still shows in the other time.
             let now = fstat(file)?;
             if (Stamp::of(&now).modified, now.st_mode) == (Stamp::of(stat).modified, stat.st_mode) {
@@ -311,15 +313,14 @@ impl Reader<'_, '_> {
             }
             return Ok(Outcome::Linked(id));
         }
+        if has_room {
+            writer.release(size);
+        }
         if is_history {
             self.copy(content, false, buffer)
         } else {
             Ok(Outcome::Unsaved(Why::TooBig))
         }
-    }
-
-    fn allows_link(&self, size: u64) -> bool {
-        self.link_allowance.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(size)).is_ok()
     }
 }
 
@@ -328,6 +329,11 @@ impl Content<'_> {
         self.offset = 0;
         Ok(ContentId::of_reader(self)?.0)
     }
+}
+
+/// A jail can make such a file of any size in no time, and hashing it would take long.
+fn is_sparse(stat: &Stat) -> bool {
+    (stat.st_blocks as u64).saturating_mul(1024) < stat.st_size as u64
 }
 
 /// Whether a path in a git directory is one that git cannot do without. The files of LFS and

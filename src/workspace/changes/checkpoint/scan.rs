@@ -4,11 +4,13 @@
 use std::{
     collections::{BTreeSet, HashMap},
     ffi::OsStr,
-    io,
     mem::MaybeUninit,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    sync::{Condvar, Mutex, PoisonError, atomic::Ordering::Relaxed},
+    sync::{
+        Condvar, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use rustix::{
@@ -21,70 +23,18 @@ use super::{
     entry::{Entry, Gap, Stamp, Version, Why, is_git, order},
     listing::Checkpoint,
     progress::Progress,
-    source::Source,
+    roots::{Roots, why_not},
     workers::on_each_cpu,
 };
 use crate::{
     policy::path_pattern::Matcher,
     sys::{self, dir::Dir},
-    workspace::{
-        changes::{
-            closed::{OpenedDirs, open_own_file},
-            store::StoreError,
-        },
-        objects::Repository,
-        tree::FileSystem,
-    },
+    workspace::{changes::store::StoreError, tree::FileSystem},
 };
 
-/// This bounds the memory that a jail can make a capture take.
-const MAX_ENTRIES: u64 = 4_000_000;
-const MAX_IGNORE_FILE: u64 = 256 << 10;
-
-/// The directories that are captured. Every path is opened from one of them.
-pub struct Roots<'a> {
-    source: &'a Source,
-    root: Dir,
-    common_git: Option<(&'a Path, Dir)>,
-    /// `None` while a jail is at work, which could notice a mode that changes.
-    opened: Option<OpenedDirs>,
-}
-
-impl<'a> Roots<'a> {
-    pub fn open(source: &'a Source, opens_up: bool) -> Result<Self, StoreError> {
-        let open =
-            |path: &Path| Dir::real(path).map_err(|error| StoreError::Unusable(path.into(), error));
-        let common_git = source.common_git.as_deref().map(|path| open(path).map(|dir| (path, dir)));
-        let opened = opens_up.then(OpenedDirs::default);
-        Ok(Self { source, root: open(&source.root)?, common_git: common_git.transpose()?, opened })
-    }
-
-    /// The directory from which an entry's path is opened, and the rest of the path.
-    fn locate<'p>(&self, path: &'p Path) -> (&Dir, &'p Path) {
-        let outside = self.common_git.as_ref().filter(|_| path.is_absolute());
-        let outside = outside.and_then(|(top, dir)| Some((dir, path.strip_prefix(top).ok()?)));
-        outside.unwrap_or((&self.root, path))
-    }
-
-    pub fn open_file(&self, path: &Path) -> io::Result<std::fs::File> {
-        let (dir, rest) = self.locate(path);
-        if self.opened.is_some() { open_own_file(dir, rest) } else { dir.file(rest) }
-    }
-
-    fn open_up(&self, path: &Path, mode: u32) {
-        if let Some(opened) = &self.opened {
-            opened.open_up(|| PathBuf::from_iter(self.source.root.join(path).iter()), mode);
-        }
-    }
-
-    fn read_text(&self, path: &Path) -> String {
-        let mut bytes = Vec::new();
-        if let Ok(file) = self.open_file(path) {
-            io::Read::read_to_end(&mut io::Read::take(file, MAX_IGNORE_FILE), &mut bytes).ok();
-        }
-        String::from_utf8_lossy(&bytes).into()
-    }
-}
+/// These bound the memory that a jail can make a listing take. It is enough for four million files.
+const MAX_MEMORY: u64 = 768 << 20;
+const MAX_PATH: usize = 4095;
 
 /// A directory that is yet to be listed.
 struct Job {
@@ -138,6 +88,7 @@ struct Walker<'a> {
     scan: &'a Scan<'a>,
     patterns: Vec<(&'a Path, Matcher)>,
     is_remote: bool,
+    memory: AtomicU64,
     queue: Mutex<Queue>,
     queue_changed: Condvar,
 }
@@ -160,6 +111,7 @@ impl Scan<'_> {
             scan: self,
             patterns: patterns.collect(),
             is_remote: FileSystem::of(root) == FileSystem::Remote,
+            memory: AtomicU64::new(0),
             queue: queue.into(),
             queue_changed: Condvar::new(),
         };
@@ -236,6 +188,13 @@ impl Walker<'_> {
     ) -> Result<Vec<Job>, Why> {
         let (top, rest) = self.scan.roots.locate(&job.path);
         let dir = Dir::from(top.listable(rest).map_err(|error| why_not(&error))?);
+        // A bare repository often has its work trees in itself.
+        if job.path.is_absolute()
+            && rest.components().count() == 1
+            && dir.stat(".git".as_ref()).is_ok()
+        {
+            return Err(Why::OtherWorkTree);
+        }
         let is_ignored = job.place != Place::Git && self.scan.rules.ignores(&job.path, true);
         let mut place = self.decide(job, &dir, is_ignored)?;
         let mut entries = self.list(&job.path, &dir, buffer, found)?;
@@ -316,27 +275,34 @@ impl Walker<'_> {
     ) -> Result<Vec<Entry>, Why> {
         let (mut names, mut entries) = (RawDir::new(dir, buffer), Vec::new());
         let progress = self.scan.progress;
-        let room = MAX_ENTRIES.saturating_sub(progress.found.load(Relaxed));
+        let (room, mut memory) = (MAX_MEMORY.saturating_sub(self.memory.load(Relaxed)), 0);
         while let Some(item) = names.next() {
             let item = item.map_err(|errno| why_not(&errno.into()))?;
             let name = OsStr::from_bytes(item.file_name().to_bytes());
             if name == "." || name == ".." || (self.is_remote && is_removed_but_open(name)) {
                 continue;
-            } else if entries.len() as u64 >= room || progress.check().is_err() {
+            } else if memory as u64 >= room || progress.check().is_err() {
                 return Err(Why::TooMany);
             }
             let mut below = PathBuf::with_capacity(path.as_os_str().len() + 1 + name.len());
             below.extend([path.as_os_str(), name]);
+            memory += size_of::<Entry>() + below.as_os_str().len();
             if let Some(why) = self.left_out(&below) {
                 found.gaps.push(Gap { path: below, why });
                 continue;
             }
             match self.describe(dir, name) {
-                Ok((version, stamp)) => entries.push(Entry { stamp, ..Entry::new(below, version) }),
+                Ok((version, stamp)) => {
+                    if let Version::Link { target } = &version {
+                        memory += target.as_os_str().len();
+                    }
+                    entries.push(Entry { stamp, ..Entry::new(below, version) });
+                }
                 Err(Errno::NOENT) => {}
                 Err(errno) => found.gaps.push(Gap { path: below, why: why_not(&errno.into()) }),
             }
         }
+        self.memory.fetch_add(memory as u64, Relaxed);
         progress.found.fetch_add(entries.len() as u64, Relaxed);
         entries.sort_unstable_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
         // A listing can give a name twice while the directory changes.
@@ -353,7 +319,9 @@ impl Walker<'_> {
             source.root.join(path).strip_prefix(base).is_ok_and(|rest| matcher.covers(rest))
         };
         let was_left_out = self.scan.like.and_then(|like| like.gap_at(path)).map(|gap| gap.why);
-        if is_among(&source.skip) {
+        if path.as_os_str().len() > MAX_PATH {
+            Some(Why::Unreadable)
+        } else if is_among(&source.skip) {
             Some(Why::Borrowed)
         } else if is_among(&source.hidden) || (self.patterns.iter().any(matches) && !is_git(path)) {
             Some(Why::Hidden)
@@ -429,7 +397,7 @@ impl Walker<'_> {
             None => {
                 let paths =
                     gaps.keys().copied().chain(found.big_ignored.iter().map(PathBuf::as_path));
-                self.tracked(&found.repositories, &Vec::from_iter(paths))
+                cover::tracked(self.scan.roots.source, &found.repositories, &Vec::from_iter(paths))
             }
         };
         for path in found.big_ignored.iter().filter(|path| tracked.contains(*path)) {
@@ -469,45 +437,10 @@ impl Walker<'_> {
         }
         absent
     }
-
-    /// The files that the repositories track at or below `paths`.
-    fn tracked(&self, repositories: &[PathBuf], paths: &[&Path]) -> BTreeSet<PathBuf> {
-        let source = self.scan.roots.source;
-        let is_shown = |path: &Path| {
-            source.common_git.iter().chain([&source.root]).any(|top| path.starts_with(top))
-        };
-        let mut tracked = BTreeSet::new();
-        for top in repositories {
-            let wanted =
-                Vec::from_iter(paths.iter().filter_map(|path| path.strip_prefix(top).ok()));
-            if !wanted.is_empty()
-                && let Some(repository) = Repository::at(&source.root.join(top), &is_shown)
-            {
-                let found = repository.tracked(&wanted).unwrap_or_default().into_keys();
-                // The index is hostile, and may hold any path.
-                let is_plain = |path: &PathBuf| {
-                    let mut names = path.as_os_str().as_bytes().split(|&byte| byte == b'/');
-                    names.all(|name| !matches!(name, b"" | b"." | b".."))
-                };
-                tracked.extend(found.filter(is_plain).map(|path| top.join(path)));
-            }
-        }
-        tracked
-    }
 }
 
 /// NFS gives such a name to a file that was removed while it is open.
 fn is_removed_but_open(name: &OsStr) -> bool {
     let digits = name.as_bytes().strip_prefix(b".nfs");
     digits.is_some_and(|digits| digits.len() == 24 && digits.iter().all(u8::is_ascii_hexdigit))
-}
-
-/// Why something that was just listed cannot be opened.
-pub fn why_not(error: &io::Error) -> Why {
-    match Errno::from_io_error(error) {
-        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::STALE | Errno::INVAL) | None => {
-            Why::Unsteady
-        }
-        Some(_) => Why::Unreadable,
-    }
 }

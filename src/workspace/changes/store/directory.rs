@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::fs::{self, FlockOperation, Mode, Stat};
+use rustix::fs::{self, FlockOperation, Mode, OFlags, Stat};
 
 use super::{
     error::StoreError,
@@ -29,6 +29,8 @@ const FORMAT: u32 = 1;
 pub(super) const PACKS: &str = "packs";
 /// Contents too big for a pack. A copy is named `ID`, and a hard link `ID-INODE`.
 pub(super) const FILES: &str = "files";
+/// The extension of a hard link to one of git's files, which is kept even if there is no room.
+pub(super) const HISTORY: &str = "git";
 pub(super) const HEADERS: &str = "checkpoints";
 pub(super) const PINS: &str = "pins";
 pub(super) const LIVE: &str = "live";
@@ -81,7 +83,9 @@ impl Drop for Temporary<'_> {
 
 impl Temporary<'_> {
     pub fn create(&self) -> io::Result<File> {
-        self.store.dir.create_new(self.path.as_os_str(), 0o600)
+        // Not for appending, as such a file cannot be made a clone.
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(fs::openat(&self.store.dir, &self.path, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 
     pub fn rename(self, path: &Path) -> io::Result<()> {
@@ -268,7 +272,7 @@ impl Store {
             index.packed.extend(table.into_iter().map(|(id, span)| (id, (number, span))));
         }
         for path in self.list(FILES)? {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
             let (id, inode) = name.split_once('-').unwrap_or((&name, ""));
             if let (Some(id), inode) = (ContentId::parse(id), inode.parse().ok()) {
                 index.files.entry(id).or_default().push(BigFile { path, inode });

@@ -20,5 +20,5 @@ pub use error::StoreError;
 pub use header::{CheckpointId, Header, Reason, RunInfo, RunKind};
 pub use id::ContentId;
 pub use runs::{Found, Live, Run, RunState};
-pub use trim::{References, Room};
+pub use trim::{Need, Room};
 pub use writer::{MAX_PACKED, Writer};

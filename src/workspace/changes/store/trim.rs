@@ -12,7 +12,7 @@ use std::{
 use rustix::fs::fstatvfs;
 
 use super::{
-    directory::{FILES, HEADERS, Index, Lock, PACKS, Store, header_path, random_path},
+    directory::{FILES, HEADERS, HISTORY, Index, Lock, PACKS, Store, header_path, random_path},
     error::StoreError,
     header::{CheckpointId, Header, Reason, RunKind},
     id::ContentId,
@@ -34,9 +34,24 @@ pub type References = fn(&[u8]) -> Vec<ContentId>;
 /// How much a new checkpoint may add to the store.
 pub struct Room {
     pub(super) left: u64,
+    /// What big files must leave for the small ones of later checkpoints.
+    pub(super) for_small_files: u64,
     /// If room is short: the stored contents that are accounted for. Using any other takes room, as
     /// it could otherwise have been dropped.
     pub(super) counted: Option<HashSet<ContentId>>,
+}
+
+/// What a new checkpoint asks for.
+pub struct Need {
+    /// The most bytes that it could add.
+    pub bytes: u64,
+    pub has_big_files: bool,
+    /// The stored contents that it is known to use.
+    pub reuses: Vec<ContentId>,
+    /// Whether it is the first of a jail's run. The run before is then no longer the latest.
+    pub starts_run: bool,
+    /// Whether it must leave some room for the last checkpoint of a run.
+    pub leaves_room: bool,
 }
 
 impl Room {
@@ -93,9 +108,11 @@ impl Marks<'_> {
 }
 
 impl Store {
-    /// A hard link takes no room while the project still has the file.
+    /// A hard link takes no room until the project loses the file, but counts from the start. Only
+    /// one to git's files does not, so that no repository is too big.
     fn size_of(&self, path: &Path) -> u64 {
-        let stat = self.dir.stat(path).ok().filter(|stat| stat.st_nlink == 1);
+        let is_history = path.extension().is_some_and(|extension| extension == HISTORY);
+        let stat = self.dir.stat(path).ok().filter(|stat| !is_history || stat.st_nlink == 1);
         stat.map_or(0, |stat| (stat.st_size as u64).next_multiple_of(BLOCK))
     }
 
@@ -112,25 +129,20 @@ impl Store {
         Ok((used, self.limits.max_store.min(free.saturating_add(used) / 11)))
     }
 
-    /// The room for a checkpoint that needs at most `wanted` new bytes, beside the contents that it
-    /// `reuses`. If it `starts_run`, the run before is no longer the latest.
-    pub fn room(
-        &self,
-        _: &Lock,
-        (wanted, reuses): (u64, impl Iterator<Item = ContentId>),
-        starts_run: bool,
-        references: References,
-    ) -> Result<Room, StoreError> {
+    /// The room that there is, or that there will be once old checkpoints are dropped.
+    pub fn room(&self, _: &Lock, need: Need, references: References) -> Result<Room, StoreError> {
         let (used, limit) = self.usage()?;
-        if used.saturating_add(wanted) <= limit {
-            return Ok(Room { left: limit - used, counted: None });
+        let for_small_files = if need.has_big_files { limit / 4 } else { 0 };
+        if need.bytes.saturating_add(used + for_small_files + 8 * BLOCK) <= limit {
+            return Ok(Room { left: limit - used, for_small_files, counted: None });
         }
         let (index, headers) = (self.index()?, self.headers()?);
-        let safe = self.safe(&headers, !starts_run)?;
+        let safe = self.safe(&headers, !need.starts_run)?;
         let mut marks = self.mark_safe(&index, &headers, &safe, references)?;
-        reuses.for_each(|id| marks.mark(id));
-        let left = limit.saturating_sub(marks.size + 8 * BLOCK);
-        Ok(Room { left, counted: Some(marks.contents) })
+        need.reuses.into_iter().for_each(|id| marks.mark(id));
+        let spare = if need.leaves_room { limit / 10 } else { 0 };
+        let left = limit.saturating_sub(marks.size + spare + 8 * BLOCK);
+        Ok(Room { left, for_small_files, counted: Some(marks.contents) })
     }
 
     /// The checkpoints that are never dropped, apart from the newest.

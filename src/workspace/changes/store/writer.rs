@@ -12,7 +12,7 @@ use std::{
 use rustix::fs::{self, AtFlags};
 
 use super::{
-    directory::{FILES, Index, Lock, PACKS, Store, Temporary, header_path, random_path},
+    directory::{FILES, HISTORY, Index, Lock, PACKS, Store, Temporary, header_path, random_path},
     error::StoreError,
     header::Header,
     id::ContentId,
@@ -38,17 +38,17 @@ struct State<'a> {
     pack: Option<(PackWriter, Temporary<'a>)>,
 }
 
-/// A big file that has a second name in the store, or a clone there, and is yet to be hashed.
+/// A big file's clone or hard link, which is yet to be hashed.
 pub struct Pending<'a> {
     temporary: Temporary<'a>,
-    /// Set for a hard link.
-    inode: Option<u64>,
+    /// What follows the id in its name.
+    suffix: String,
 }
 
 impl<'a> Writer<'a> {
     /// It has no room until it is given some.
     pub fn new(store: &'a Store, _: &'a Lock, is_durable: bool) -> io::Result<Self> {
-        let room = Room { left: 0, counted: None };
+        let room = Room { left: 0, for_small_files: 0, counted: None };
         let state = Mutex::new(State { room, added: HashSet::new(), pack: None });
         Ok(Self { store, index: store.index()?, is_durable, state })
     }
@@ -65,6 +65,25 @@ impl<'a> Writer<'a> {
 
     pub fn has_room(&self, size: u64) -> bool {
         sys::lock(&self.state).room.left >= size + pack::ROW
+    }
+
+    /// Sets room aside for a file above `max_file`, if enough is then left for small ones.
+    pub fn reserve_big(&self, size: u64) -> bool {
+        let room = &mut sys::lock(&self.state).room;
+        let left = room.left.checked_sub(size.saturating_add(4096));
+        left.filter(|&left| left >= room.for_small_files).map(|left| room.left = left).is_some()
+    }
+
+    /// Gives back what [`Self::reserve_big`] set aside.
+    pub fn release(&self, size: u64) {
+        sys::lock(&self.state).room.left += size;
+    }
+
+    /// Whether there is room to go on using a hard link that the store has.
+    pub fn reuse_link(&self, id: ContentId, size: u64) -> bool {
+        let is_counted =
+            sys::lock(&self.state).room.counted.as_ref().is_none_or(|it| it.contains(&id));
+        is_counted || self.reserve_big(size)
     }
 
     /// Whether the store had a copy of this content, which no jail can reach.
@@ -142,7 +161,11 @@ impl<'a> Writer<'a> {
         let mut file = temporary.create()?;
         let (id, size) = ContentId::of_copy(content, &mut file)?;
         self.store.close(file, self.is_durable)?;
-        self.name(Pending { temporary, inode: None }, id, size)
+        let admitted = self.admit(&mut sys::lock(&self.state), id, size);
+        if admitted == Some(true) {
+            self.name(Pending { temporary, suffix: String::new() }, id)?;
+        }
+        Ok(admitted.map(|_| id))
     }
 
     /// Makes a copy that shares the file's blocks, and opens it. Few file systems can.
@@ -150,15 +173,16 @@ impl<'a> Writer<'a> {
         let temporary = self.store.temporary()?;
         fs::ioctl_ficlone(temporary.create()?, file)?;
         let clone = self.store.dir.file(&temporary.path)?;
-        Ok((Pending { temporary, inode: None }, clone))
+        Ok((Pending { temporary, suffix: String::new() }, clone))
     }
 
     /// Makes a hard link to an open file.
-    pub fn link_file(&self, file: &File) -> io::Result<Pending<'a>> {
+    pub fn link_file(&self, file: &File, is_history: bool) -> io::Result<Pending<'a>> {
         let (temporary, inode) = (self.store.temporary()?, fs::fstat(file)?.st_ino);
         let open = format!("/proc/self/fd/{}", file.as_raw_fd());
         fs::linkat(fs::CWD, open, &self.store.dir, &temporary.path, AtFlags::SYMLINK_FOLLOW)?;
-        Ok(Pending { temporary, inode: Some(inode) })
+        let suffix = if is_history { format!("-{inode}.{HISTORY}") } else { format!("-{inode}") };
+        Ok(Pending { temporary, suffix })
     }
 
     /// Whether the store already has a hard link to this file, under whatever id.
@@ -172,28 +196,16 @@ impl<'a> Writer<'a> {
     }
 
     /// Removes the links to a file that was written in place, as they no longer hold their content.
-    pub fn unlink_overwritten(&self, inode: u64) {
-        for path in self.links_to(inode) {
+    pub fn unlink_overwritten(&self, inode: u64, now: ContentId) {
+        let name = now.to_string();
+        for path in self.links_to(inode).filter(|path| !path.to_string_lossy().contains(&name)) {
             self.store.dir.remove(path).ok();
         }
     }
 
-    /// Gives a big file its name. `None` if there is no room for it.
-    pub fn name(
-        &self,
-        pending: Pending,
-        id: ContentId,
-        size: u64,
-    ) -> io::Result<Option<ContentId>> {
-        let name = match pending.inode {
-            Some(inode) => format!("{id}-{inode}"),
-            None => match self.admit(&mut sys::lock(&self.state), id, size) {
-                Some(true) => id.to_string(),
-                admitted => return Ok(admitted.map(|_| id)),
-            },
-        };
-        pending.temporary.rename(&Path::new(FILES).join(name))?;
-        Ok(Some(id))
+    /// Gives a big file its name.
+    pub fn name(&self, pending: Pending, id: ContentId) -> io::Result<()> {
+        pending.temporary.rename(&Path::new(FILES).join(format!("{id}{}", pending.suffix)))
     }
 
     /// Closes the open pack, and then makes the checkpoint known.
