@@ -1,6 +1,6 @@
 //! Puts what a run changed into its record, and says it in one line.
 
-use std::{io::IsTerminal, path::Path};
+use std::{error::Error, io::IsTerminal, path::Path};
 
 use super::{
     checkpoints::Taken,
@@ -12,14 +12,36 @@ use crate::{
     secrets::disclosure,
     text::say,
     workspace::{
-        changes::account::{
-            gather,
-            hidden::Hidden,
-            sides::{GitAccess, Sides},
+        changes::{
+            account::{
+                gather,
+                hidden::Hidden,
+                sides::{GitAccess, Sides},
+            },
+            drafts::Draft,
+            store::Store,
         },
         objects::ObjectReader,
     },
 };
+
+/// A run in a draft takes no checkpoints, and its account is of all that the draft would apply. A job
+/// or an execution of the API leaves that to whoever started it.
+pub fn of_draft(run: &Run) -> Option<Taken> {
+    let Run { host, policy, plan, .. } = run;
+    let name =
+        plan.workspace.draft.as_ref().filter(|_| run.job_dir.is_none() && run.label.is_none())?;
+    let drafts_dir = plan.workspace.source.ancestors().nth(2)?;
+    let compare = || -> Result<Taken, Box<dyn Error>> {
+        let draft = Draft::open(drafts_dir, name)?.ok_or("it is gone")?;
+        let store = Store::open(&plan.state_dir, &draft.project, policy.changes.limits())?;
+        let (before, after) = draft.checkpoints(&store, host)?;
+        Ok(Taken { store, before, after })
+    };
+    compare()
+        .inspect_err(|error| say(format_args!("cannot tell what the draft holds: {error}")))
+        .ok()
+}
 
 pub fn at_end(run: &Run, record: &Record, Taken { store, before, after }: &Taken) {
     let Run { host, policy, plan, .. } = run;

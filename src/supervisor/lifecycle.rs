@@ -124,7 +124,7 @@ impl Run<'_> {
             // Last, since the guard may have put files back.
             let taken = checkpoints.finish();
             summary::left_in_home(self, &state, start_time);
-            if let Some(taken) = taken {
+            if let Some(taken) = taken.or_else(|| account::of_draft(self)) {
                 account::at_end(self, &record, &taken);
             }
             outcome

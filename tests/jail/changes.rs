@@ -55,8 +55,18 @@ const SAME: &str = r#"
     same() { state "$1" >/mnt/one; state "$2" >/mnt/two; diff -a /mnt/one /mnt/two >&2; }
 "#;
 
+/// A script that writes 200 files of few and short lines, which make for hunks of every shape.
+fn random_files(seed: u32) -> String {
+    format!(
+        r#"awk 'BEGIN {{ srand({seed}); for (n = 0; n < 200; n++) {{ name = "random" n; printf "" >name
+            for (i = 0; i < n / 4; i++) printf("%s", (rand() < 0.9 ? i % 3 "\n" : rand() < 0.5 ? "x" : "")) >name
+            close(name) }} }}'"#
+    )
+}
+
 fn git_applies_the_diff_forwards_and_in_reverse(world: &mut World) {
     world.chmod("", 0o1777);
+    as_owner(world, &random_files(1));
     as_owner(
         world,
         r#"seq 100 >long; seq 5 >gone; : >empty-gone; : >filled; echo x >emptied; echo x >mode; echo x >both
@@ -79,7 +89,7 @@ n' | head -30001 >repeated
         for name in 'q"uote' 'back\\slash' 'tab\there' 'new\nline' 'caf\303\251' '\377' '\033[2J' '\055dash' 'a b/c'; do
             name=$(printf "$name"); mkdir -p "./$(dirname "./$name")"; echo x >"./$name"; : >"./$name empty"
         done"#;
-    run(world, "", script);
+    run(world, "", &format!("{script}; {}", random_files(2)));
     as_owner(
         world,
         &format!(
@@ -178,7 +188,7 @@ fn what_would_run_outside_comes_first(world: &mut World) {
     let account = parsed(world, "show");
     let outside = lines(&account["runs_outside"], &["path", "why"]);
     let expected = [
-        ".envrc it was held, and is not in the project",
+        ".envrc it was held",
         ".git/config changed in this project's jails only: core.pager",
         ".git/hooks changed in this project's jails only: pre-push",
         ".git/config git obeys the new remote.other.url",
@@ -315,16 +325,18 @@ fn a_live_and_a_killed_run_have_an_account(world: &mut World) {
 fn a_draft_has_an_account_and_a_diff(world: &mut World) {
     clone(world);
     world.output("--draft=idea", "echo 2 >sub/file; git commit -qam two");
-    world.output("--draft=idea", "touch Makefile");
+    world.output("--draft=idea --report /mnt/report", "touch Makefile; echo API_KEY=own >.env");
+    let summary = "3 files changed, 1 commit, 1 would run outside";
+    assert_mentions(&world.read("report"), &[summary]);
     world.write("project/mine", "");
     for id in ["", "idea"] {
         let account = parsed(world, &format!("show {id}"));
-        assert_eq!(account["summary"], "2 files changed, 1 commit, 1 would run outside");
+        assert_eq!(account["summary"], summary);
         assert_eq!((&account["kind"], &account["id"]), (&json!("draft"), &json!("idea")));
     }
     assert_eq!(lines(&parsed(world, "list")["drafts"], &["name"]), ["idea"]);
     let status = as_owner(world, "$JAIL changes diff idea | git apply; git status -s");
-    assert_eq!(status.trim(), "M sub/file\n?? Makefile\n?? mine");
+    assert_eq!(status.trim(), "M sub/file\n?? .env\n?? Makefile\n?? mine");
 }
 
 fn without_a_checkpoint_or_in_a_jail_it_says_what_to_do(world: &mut World) {

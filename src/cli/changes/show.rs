@@ -101,7 +101,7 @@ fn account(
     }
     for event in &events {
         if let Event::Changes(recorded) = event {
-            subject.notes.push("its checkpoints were dropped, so this is from its record".into());
+            subject.notes.push("its checkpoints are gone, so this is from its record".into());
             return Ok(*recorded.clone());
         }
     }

@@ -111,6 +111,7 @@ impl<'a> Finder<'a> {
             (Some(run), later) => {
                 let mut subject = self.of_run(&run)?;
                 let note = |id| format!("a later run, {}, took no checkpoint", escaped(&id));
+                let later = later.filter(|(_, start)| start.draft.is_none());
                 subject.notes.extend(later.map(|(_, start)| note(start.id)));
                 Ok(subject)
             }

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::sides::Sides;
 use crate::{
     records::changes::{FileChange, FileVerb},
+    text::escaped,
     workspace::changes::checkpoint::{Change, Checkpoint, Entry, Version},
 };
 
@@ -28,7 +29,7 @@ pub fn describe(sides: Sides, change: &Change) -> Option<FileChange> {
         _ if has_same_content(change) => FileVerb::Mode,
         _ => FileVerb::Modified,
     };
-    Some(FileChange { path: change.path.to_string_lossy().into(), change: verb })
+    Some(FileChange { path: name(change.path), change: verb })
 }
 
 fn describe_directory(sides: Sides, change: &Change) -> Option<FileChange> {
@@ -49,5 +50,10 @@ pub fn is_uncovered(side: &Checkpoint, dir: &Path) -> bool {
 }
 
 pub fn directory_name(path: &Path) -> String {
-    if path.as_os_str().is_empty() { "./".into() } else { format!("{}/", path.to_string_lossy()) }
+    if path.as_os_str().is_empty() { "./".into() } else { format!("{}/", name(path)) }
+}
+
+/// A path that is not UTF-8 is escaped, so that it still differs from every other.
+pub fn name(path: &Path) -> String {
+    path.to_str().map_or_else(|| escaped(path).to_string(), Into::into)
 }

@@ -72,7 +72,7 @@ fn add_event(account: &mut Changes, event: Event, roots: &[&Path]) {
             let why = match (outcome, moved_to) {
                 (Some(GuardOutcome::Held) | None, Some(_)) => {
                     account.held.push(short(path.clone()));
-                    "it was held, and is not in the project"
+                    "it was held"
                 }
                 (Some(GuardOutcome::Held), None) => "the run removed it, and it was put back",
                 (Some(GuardOutcome::Unreviewed), _) => "it is guarded, and stayed unreviewed",
@@ -105,11 +105,18 @@ fn add_not_covered(account: &mut Changes, sides: Sides, hidden: &Hidden) {
             let path = hidden.directory_over(path).unwrap_or(path);
             let name = match side.get(path).is_some_and(is_directory) {
                 true => directory_name(path),
-                false => path.to_string_lossy().into(),
+                false => files::name(path),
             };
             // What should have been covered comes first.
             all.insert((!why.is_failure(), name), why.to_string());
         }
+    }
+    for path in
+        sides.before.linked().filter(|path| sides.before.get(path).is_some_and(|it| !it.is_git()))
+    {
+        let name = files::name(hidden.directory_over(path).unwrap_or(path));
+        let why = "kept by a hard link, which survives its removal but not a write to it";
+        all.entry((true, name)).or_insert(why.into());
     }
     account.not_covered = all.into_iter().map(|((_, path), why)| Remark { path, why }).collect();
 }
@@ -161,7 +168,7 @@ fn add_files(account: &mut Changes, sides: Sides, changes: &[Change]) {
 }
 
 fn remark(change: &Change, why: &str) -> Remark {
-    Remark { path: change.path.to_string_lossy().into(), why: why.into() }
+    Remark { path: files::name(change.path), why: why.into() }
 }
 
 fn count(account: &mut Changes) {

@@ -18,7 +18,7 @@ use crate::{
     workspace::{
         changes::{
             checkpoint::{Change, Checkpoint, Entry, Version, compare},
-            store::Store,
+            store::{Reason, Store},
         },
         objects::{GitFiles, Hash},
     },
@@ -133,7 +133,9 @@ impl Patch<'_> {
                 && (blob.content.len() > MAX_ENV_FILE
                     || dotenv::masked(name, &blob.content).is_some())
         };
-        if !is_named && dotenv::is_named(name) && blobs().any(has_secrets) {
+        // Nobody but a jail adds a file to a draft.
+        let is_jails = old.is_none() && self.sides.before.header.reason == Reason::Base;
+        if !is_named && !is_jails && dotenv::is_named(name) && blobs().any(has_secrets) {
             return Err(LeftOut::Secrets);
         }
         Ok((old, new))
