@@ -104,8 +104,11 @@ impl<'a> Taint<'a> {
     /// Whether only root can change this entry, and the caller is not root.
     fn is_beyond_caller(&self, path: &Path) -> bool {
         let entry = self.host.paths.entry(path);
+        // In a draft's user namespace, root's files have another number.
+        let top = self.host.paths.entry("/".as_ref()).map_or(0, |entry| entry.uid);
+        let is_root = |uid| uid == 0 || (uid == top && uid != self.host.accounts.caller.id.uid);
         !self.caller_is_root()
-            && entry.is_ok_and(|entry| entry.uid == 0 && entry.mode & 0o022 == 0)
+            && entry.is_ok_and(|entry| is_root(entry.uid) && entry.mode & 0o022 == 0)
             // An NFSv4 or GPFS access list can allow more than the mode shows.
             && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_err()
     }

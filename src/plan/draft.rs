@@ -34,6 +34,8 @@ use crate::{
 
 /// Where test runners and bundlers keep their caches in `node_modules`.
 const NODE_CACHES: [&str; 4] = [".cache", ".tmp", ".vite", ".vite-temp"];
+/// In a user namespace, every user who is not mapped has this uid.
+const NOBODY: u32 = 65534;
 const MAX_NAMED: usize = 10;
 
 /// Refuses a run that cannot have a draft.
@@ -41,6 +43,8 @@ pub fn check_draft(policy: &Policy, project: &Project, state_dir: &Path) -> Resu
     let refuse = |problem: String| Err(PlanError::Unenforceable(Source::user("--draft"), problem));
     if policy.backend.value == Backend::Landlock {
         refuse("the Landlock backend cannot mount a draft; use the namespaces backend, or work in a copy of your own".into())
+    } else if rustix::process::geteuid().as_raw() == NOBODY {
+        refuse("the supervisor of a draft could not tell the user `nobody` from other users; run as another".into())
     } else if state_dir.starts_with(&project.path) {
         refuse(format!(
             "a draft cannot be kept in {}, which lies in the project; move it with `state_dir`",

@@ -278,6 +278,12 @@ fn the_projects_own_rules_come_from_the_real_project(world: &mut World) {
     world.write("project/.agent-sandbox.toml", "files.hide = [\"secret\"]");
     assert_eq!(world.output("--draft=a", "test ! -e .agent-sandbox.toml; cat secret"), "");
 
+    // A secret's file is hidden from the jail, and not from the supervisor.
+    world.write("project/token", "hunter2");
+    let secret = "[secrets.KEY]\nfile = \"/mnt/project/token\"\nhosts = [\"example.org\"]";
+    world.write("extra.toml", secret);
+    assert_eq!(world.output("--draft=c -c /mnt/extra.toml", "test \"$KEY\"; cat token"), "");
+
     // An ignore rule that a jail wrote in the project hides no `.env` file from a draft's search.
     as_owner(world, "git init -q");
     world.write("project/a/b/c/d/.env", SECRET);

@@ -104,8 +104,16 @@ impl Maker<'_> {
         let source = Source::project(self.host, &self.project.path);
         let hidden = Hidden::new(self.host, self.policy, &self.project.path, &[]);
         let wanted = &self.wanted();
-        let is_hidden =
-            &|path: &Path| hidden.covers(path) && !wanted.iter().any(|it| it.starts_with(path));
+        // The supervisor reads a secret's file from the draft.
+        let is_secrets = |path: &Path| {
+            let mut files = self.policy.secrets.iter().filter_map(|rule| rule.file.as_ref());
+            files.any(|file| self.host.paths.resolve(file).path == self.project.path.join(path))
+        };
+        let is_hidden = &|path: &Path| {
+            hidden.covers(path)
+                && !wanted.iter().any(|it| it.starts_with(path))
+                && !is_secrets(path)
+        };
         let surveyor = Surveyor {
             is_hidden,
             root,
