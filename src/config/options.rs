@@ -9,6 +9,8 @@ use std::{
 use super::{error::ConfigError, merge::Merger};
 use crate::policy::{
     Backend,
+    changes::Checkpoints,
+    draft::DraftChoice,
     files::Access,
     hosts::parse_port,
     limits::Limit,
@@ -28,6 +30,9 @@ pub struct Options {
     /// The project, which is writable [default: the enclosing git work tree, or the current directory]
     #[arg(long, value_name = "DIR", help_heading = "Files")]
     pub project_dir: Option<PathBuf>,
+    /// Work on a private copy of the project, which `changes apply` brings over; the same NAME resumes it
+    #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true, default_missing_value = "", help_heading = "Files")]
+    pub draft: Option<DraftChoice>,
     /// Let the command read a file or directory
     #[arg(short, long, value_name = "PATH", help_heading = "Files")]
     pub read: Vec<PathBuf>,
@@ -46,6 +51,13 @@ pub struct Options {
     /// Let the command use a character device, such as /dev/kvm
     #[arg(long, value_name = "PATH", help_heading = "Files")]
     pub device: Vec<PathBuf>,
+
+    /// Take checkpoints, so that `agent-sandbox changes` can show and undo the run [default: for agents]
+    #[arg(long, overrides_with = "no_checkpoint", help_heading = "Changes")]
+    pub checkpoint: bool,
+    /// Take no checkpoints, even for an agent
+    #[arg(long, overrides_with = "checkpoint", help_heading = "Changes")]
+    pub no_checkpoint: bool,
 
     /// Pass a variable in, even if it looks secret; with =VALUE, set it
     #[arg(short, long, value_name = "NAME[=VALUE]", help_heading = "Environment")]
@@ -170,6 +182,11 @@ impl Options {
         }
         if let Some(backend) = self.backend {
             policy.backend = by("--backend", backend);
+        }
+        if self.checkpoint {
+            policy.changes.checkpoint = by("--checkpoint", Checkpoints::Always);
+        } else if self.no_checkpoint {
+            policy.changes.checkpoint = by("--no-checkpoint", Checkpoints::Never);
         }
         if self.nested {
             policy.nested = by("--nested", true);

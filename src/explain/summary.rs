@@ -5,9 +5,13 @@ use super::{
     explainer::Explainer,
 };
 use crate::{
+    host::project::ProjectDraft,
     jail::spec::view::Node,
     network::lost_ports,
-    policy::{environment::Verdict, guard::TrackedFiles, network::Mode},
+    policy::{
+        changes::Changes, environment::Verdict, guard::TrackedFiles, limits::describe_size,
+        network::Mode,
+    },
     secrets::disclosure,
     text::{escaped, quoted},
 };
@@ -39,7 +43,7 @@ impl Explainer<'_> {
                 .take(100)
                 .map(shorten)
                 .collect(),
-            project: escaped(&plan.workspace.source).to_string(),
+            project: escaped(&plan.workspace.at).to_string(),
             profiles: ["base"]
                 .into_iter()
                 .chain(policy.profiles.iter().map(String::as_str))
@@ -51,11 +55,13 @@ impl Explainer<'_> {
             network: self.network(),
             environment: self.environment(),
             limits: limits.collect(),
+            changes: self.changes(),
             notes: plan
                 .kernel
                 .weakness()
                 .map(String::from)
                 .into_iter()
+                .chain(plan.draft.as_ref().map(|draft| self.draft_note(draft)))
                 .chain(plan.warnings.clone())
                 .chain(plan.notices.clone())
                 // Advice names files of the host that the jail cannot see.
@@ -70,6 +76,32 @@ impl Explainer<'_> {
             *text = disclosure::text(broker, text);
         }
         summary
+    }
+
+    fn changes(&self) -> Vec<Rule> {
+        let Changes { checkpoint, max_file, max_store } = &self.policy.changes;
+        if !self.policy.takes_checkpoints() {
+            return vec![Rule::new("off", "--checkpoint takes them", &checkpoint.source)];
+        }
+        vec![
+            Rule::new("on", "before, during and after the run", &checkpoint.source),
+            Rule::new("max_file", describe_size(max_file.value), &max_file.source),
+            Rule::new("max_store", describe_size(max_store.value), &max_store.source),
+        ]
+    }
+
+    fn draft_note(&self, draft: &ProjectDraft) -> String {
+        let name = &draft.name;
+        let how = match (&draft.id, &self.inside) {
+            (_, Some(_)) => format!("this is the draft `{name}`"),
+            (Some(_), _) => {
+                format!("a run resumes the draft `{name}`, whose own files are not looked at here")
+            }
+            (None, _) => format!("a run makes the draft `{name}`"),
+        };
+        format!(
+            "{how}: a private copy, from which nothing reaches the project until `agent-sandbox changes apply {name}`"
+        )
     }
 
     fn files(&self) -> Vec<Rule> {

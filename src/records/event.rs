@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::changes::Changes;
 use crate::policy::{limits::Limit, network::Mode};
 
 pub const VERSION: u32 = 1;
@@ -43,6 +44,12 @@ pub enum Event {
         host: String,
     },
     Guard(GuardEvent),
+    /// The jail changed these hooks or settings in its private copy of `path`, and not outside.
+    GitCopy {
+        path: String,
+        names: Vec<String>,
+    },
+    Changes(Box<Changes>),
     Slurm {
         command: String,
         refusal: Option<String>,
@@ -74,6 +81,9 @@ pub struct RunStart {
     /// Set by a front end: `api:LANGUAGE` or `kernel:NAME`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+    /// The name of the draft that the run works in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub draft: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -152,6 +162,9 @@ pub struct RunSummary {
     pub secrets: BTreeSet<String>,
     pub guard: Vec<GuardEvent>,
     pub limits_hit: BTreeSet<Limit>,
+    /// Only a run with checkpoints has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Box<Changes>>,
 }
 
 impl RunSummary {
@@ -172,6 +185,7 @@ impl RunSummary {
             Event::Secret { name, .. } => drop(self.secrets.insert(name)),
             Event::Guard(guarded) if self.guard.len() < LISTED => self.guard.push(guarded),
             Event::Limit { limit } => drop(self.limits_hit.insert(limit)),
+            Event::Changes(changes) => self.changes = Some(changes),
             Event::End(end) => (self.state, self.end) = (State::Ended, end),
             _ => {}
         }

@@ -9,6 +9,8 @@ use std::{
 };
 
 use super::{
+    account,
+    checkpoints::Checkpoints,
     confirm::{answer_by, has_terminal},
     context::Run,
     control,
@@ -52,6 +54,8 @@ pub struct Started {
     pub jail: Result<(Jail, SocketMaker), StepError>,
     pub network: network::PreparedNetwork,
     pub terminal: Option<Terminal>,
+    /// Where the report goes, if that had to be opened before a draft covered the project.
+    pub report: Option<report::Destination>,
 }
 
 /// What an ended jail leaves. It is dropped last, in this order.
@@ -65,13 +69,9 @@ struct Remains {
 
 impl Run<'_> {
     pub fn supervise(&self, mut started: Started) -> Result<End, RunError> {
-        let destination = self
-            .report
-            .map(|path| {
-                report::Destination::open(self, path)
-                    .step(format_args!("write the report to {}", escaped(path)))
-            })
-            .transpose()?;
+        let open = |path| report::Destination::open(self.host, self.taint, path);
+        let destination =
+            started.report.take().map(Ok).or_else(|| self.report.map(open)).transpose()?;
         let state = storage::open(self.plan)?;
         let (began, mut remains) = (Instant::now(), Remains::default());
         // Init builds the jail while the run is put on record.
@@ -97,10 +97,11 @@ impl Run<'_> {
             let start_time = SystemTime::now();
             let (inputs, is_job) = (self.plan.guard_inputs(), self.job_dir.is_some());
             let mut guard = Guard::start(inputs, &state, &record, self.id, is_job);
+            let checkpoints = Checkpoints::start(self);
             let time_limit =
                 self.plan.limits.timeout.and_then(|time| Instant::now().checked_add(time));
             let is_attended = !is_job && io::stdin().is_terminal();
-            let requests = RequestServer::new(self, &record, control);
+            let requests = RequestServer::new(self, &record, control, &checkpoints);
             let outcome = self.run_command(
                 started,
                 &record,
@@ -117,8 +118,15 @@ impl Run<'_> {
                 ask: (is_attended && has_terminal() && remains.output.unshown.is_none())
                     .then_some(ask),
             });
-            private_git.finish(&mut |question| is_attended && ask(question) == Some(true));
+            // What is accepted in a draft would stay there, as its git settings are never applied.
+            let may_accept = is_attended && self.plan.draft.is_none();
+            private_git.finish(&record, &mut |question| may_accept && ask(question) == Some(true));
+            // Last, since the guard may have put files back.
+            let taken = checkpoints.finish();
             summary::left_in_home(self, &state, start_time);
+            if let Some(taken) = taken.or_else(|| account::of_draft(self)) {
+                account::at_end(self, &record, &taken);
+            }
             outcome
         });
         self.cgroup
@@ -157,7 +165,7 @@ impl Run<'_> {
 
     fn run_command<'r>(
         &self,
-        Started { jail, network, terminal }: Started,
+        Started { jail, network, terminal, .. }: Started,
         record: &Arc<Record>,
         (guard, private_git): (&mut Guard<'r>, &mut PrivateGit<'r>),
         requests: RequestServer,
@@ -165,6 +173,7 @@ impl Run<'_> {
     ) -> Result<End, RunError> {
         Inherited::take_over().step("block signals")?;
         let (jail, maker) = jail?;
+        requests.checkpoints().keep_taking();
         let_go_of_streams(self.keep_fds).step("hand over the standard streams")?;
         let mut network = match network.attach(maker, self.broker.clone(), record.clone()) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {

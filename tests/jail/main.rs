@@ -8,8 +8,11 @@
 mod common;
 mod site;
 
+mod changes;
+mod checkpoints;
 mod configuration;
 mod credentials;
+mod drafts;
 mod environment;
 mod git;
 mod git_settings;
@@ -46,8 +49,11 @@ fn main() -> std::process::ExitCode {
     common::run_prepared_cases(
         |world| world.settle(&[]),
         &[
+            changes::CASES,
+            checkpoints::CASES,
             configuration::CASES,
             credentials::CASES,
+            drafts::CASES,
             environment::CASES,
             git::CASES,
             git_settings::CASES,
