@@ -56,7 +56,7 @@ impl Grants {
                 return Ok(());
             }
             Err(Errno::NOENT) if !rule.optional => {
-                return refuse("does not exist; create it, or take the rule out".into());
+                return refuse("does not exist; create it, take the rule out, or write it in a file as { path = \"...\", optional = true }".into());
             }
             Err(errno) if !rule.optional => {
                 return refuse(format!("cannot be reached: {}", std::io::Error::from(errno)));

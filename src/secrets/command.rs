@@ -35,6 +35,8 @@ const SYSTEM_DIRS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
 pub enum CommandError {
     #[error("it is not installed, or only where a jail could have written")]
     NotFound,
+    #[error("`~` is not expanded in a list; write the whole path, or the command as one string")]
+    Unexpanded,
     #[error(
         "{0}; keep what the command uses outside every project and `write` grant, those of earlier runs too"
     )]
@@ -73,6 +75,9 @@ impl<'a> SecretCommand<'a> {
         name: &str,
         arguments: &'a [String],
     ) -> Result<Self, CommandError> {
+        if name.starts_with("~/") {
+            return Err(CommandError::Unexpanded);
+        }
         let program = taint.find_program(name).ok_or(CommandError::NotFound)?;
         let unknown = || arguments.iter().cloned().map(Word::Other).collect();
         for word in readers::classify(name, arguments).unwrap_or_else(unknown) {

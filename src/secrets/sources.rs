@@ -41,6 +41,9 @@ pub fn fetch(
     };
     match value.trim() {
         "" if rule.optional => Ok(None),
+        "" if rule.variables.iter().any(|name| name.starts_with('$')) => {
+            Err("it has no value; write the name in `variable` without `$`".into())
+        }
         "" => Err(format!("it has no value; {}", sources(rule))),
         value if value.bytes().all(|byte| matches!(byte, b' '..=b'~')) => {
             Ok(Some(Secret::new(value)))

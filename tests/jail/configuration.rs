@@ -16,6 +16,7 @@ crate::cases![
     an_untrusted_file_cannot_read_a_variable,
     an_untrusted_file_knows_the_home_and_the_user,
     a_damaged_trust_record_is_named,
+    common_slips_get_their_remedy,
 ];
 
 const PROFILES: &str = "~/.config/agent-sandbox/profiles";
@@ -160,4 +161,15 @@ fn a_damaged_trust_record_is_named(world: &mut World) {
     assert_mentions(&outcome.stderr, &["trust record", "is damaged", "config trust"]);
     world.launch("config trust --revoke").run().success();
     assert!(!world.launch("true").run().stderr.contains("damaged"));
+}
+
+fn common_slips_get_their_remedy(world: &mut World) {
+    for (config, remedy) in [
+        ("files.protect = ['missing']", "optional = true"),
+        ("secrets.K = { hosts = ['a.test'], command = ['~/bin/key'] }", "write the whole path"),
+        ("secrets.K = { hosts = ['a.test'], variable = '$KEY' }", "without `$`"),
+    ] {
+        world.config(config);
+        assert_mentions(&world.inside("", "true").run().refusal(125), &[remedy]);
+    }
 }
