@@ -53,12 +53,17 @@ def test_a_transcript_is_true(world, internet, page):
     internet.route("GET .*", lambda _: Reply(b"hello\n"))
     world.write(".ssh/id_ed25519", "dummy")
     world.write("data/samples.csv", "id,value\n")
+    world.write("project/main.py", "print()\n")
+    world.host("git", "add", "main.py")
+    identity = ["-c", "user.name=Me", "-c", "user.email=me@example.org"]
+    world.host("git", *identity, "commit", "-m", "Work that was never pushed")
+    world.write("project/notes.txt", "An idea.\n")
     world.environment["ANTHROPIC_API_KEY"] = "sk-ant-api03-" + "dummy" * 8
     world.environment["PATH"] += f":{LAUNCHER.parent}"
     text = "".join(
         re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     )
-    steps = re.findall(r"^\$ (.*\n(?:> .*\n)*)((?:[^$].*\n)*)", text, re.MULTILINE)
+    steps = re.findall(r"^\$ (.*\n(?:> .*\n)*)((?:(?!\$).*\n)*)", text, re.MULTILINE)
     assert steps
     for command, shown in steps:
         script = "exec 2>&1; " + command.replace("\n> ", "\n")
