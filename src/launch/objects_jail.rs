@@ -1,6 +1,6 @@
-//! `__objects`: runs `git cat-file --batch` on this process's streams, in a small jail.
+//! `__objects`: runs git on this process's streams, in a small jail.
 
-use std::{error::Error, io, os::fd::AsFd, path::Path};
+use std::{error::Error, io, os::fd::AsFd, path::Path, time::Duration};
 
 use crate::{
     host::{Host, project::Project},
@@ -19,21 +19,31 @@ use crate::{
     workspace::objects::{ObjectsJail, TIME_LIMIT},
 };
 
+/// Packing and merging commits takes longer than reading a few objects.
+const SCRATCH_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+
 /// Returns when git has ended, as it does at the end of its input, or when the time is up.
 pub fn serve_objects(request: &ObjectsJail) -> Result<(), Box<dyn Error>> {
     let host = Host::observe()?;
     let work_tree = Project::find(&host, Some(&request.work_tree))?;
     let namespaces = &NamespaceSpec::for_objects(&host, &work_tree, request.backend);
     let owner = namespaces.identity.works_for();
-    let git_dir = Scratch::path_in(&host.paths.resolve("/tmp".as_ref()).path, &records::new_id()?);
-    let _scratch = Scratch::create(&git_dir, owner)?;
-    make_empty_repository(&git_dir, owner, request.sha256)?;
+    let (git_dir, _empty, time_limit) = match &request.scratch {
+        Some(scratch) => (scratch.clone(), None, SCRATCH_TIME_LIMIT),
+        None => {
+            let tmp = host.paths.resolve("/tmp".as_ref()).path;
+            let git_dir = Scratch::path_in(&tmp, &records::new_id()?);
+            let empty = Scratch::create(&git_dir, owner)?;
+            make_empty_repository(&git_dir, owner, request.sha256)?;
+            (git_dir, Some(empty), TIME_LIMIT)
+        }
+    };
 
     let plan = Plan::for_objects(&host, namespaces, request, &git_dir)?;
     let (jail, _sockets) = Jail::start(&InitConfig::new(namespaces)?, || ())?;
     jail.send_spec(&plan.jail_spec())?;
     jail.order(&ToInit::Proceed);
-    if wait_readable([jail.channel().as_fd()], Some(TIME_LIMIT))? == [false] {
+    if wait_readable([jail.channel().as_fd()], Some(time_limit))? == [false] {
         return Err("git took too long".into());
     }
     match jail.report()?.0 {
@@ -41,6 +51,8 @@ pub fn serve_objects(request: &ObjectsJail) -> Result<(), Box<dyn Error>> {
         FromInit::CannotExecute(errno) => {
             Err(format!("cannot run git: {}", io::Error::from_raw_os_error(errno)).into())
         }
+        FromInit::Exited(0) => Ok(()),
+        _ if request.scratch.is_some() => Err("git did not succeed".into()),
         _ => Ok(()),
     }
 }

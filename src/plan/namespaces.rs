@@ -34,7 +34,7 @@ impl NamespaceSpec {
 impl Identity {
     /// Root works as the project's owner. If that is root too, the command gets another uid inside,
     /// because programs behave differently as uid 0 and some agents refuse to run.
-    pub(super) fn of(host: &Host, project: &Project) -> Self {
+    pub fn of(host: &Host, project: &Project) -> Self {
         let caller = &host.accounts.caller;
         let by_root = caller.id.uid == 0;
         let (outside, mut inside) = match project.owner {

@@ -38,7 +38,8 @@ impl NamespaceSpec {
 }
 
 impl Plan {
-    /// `git_dir` is the real path of an empty repository of ours, which borrows the objects.
+    /// `git_dir` is the real path of an empty repository of ours, which borrows the objects, or
+    /// of the jail's scratch directory.
     pub fn for_objects(
         host: &Host,
         namespaces: &NamespaceSpec,
@@ -62,22 +63,30 @@ impl Plan {
             view.put("/proc", Node::Proc);
         }
         show(&mut view, "/dev/null".as_ref(), Access::Device);
-        show(&mut view, git_dir, Access::Read);
+        show(&mut view, git_dir, if jail.scratch.is_some() { Access::Write } else { Access::Read });
         // These are not resolved: a link that a jail has put on the way since must stop the launch.
         jail.object_dirs.iter().for_each(|dir| show(&mut view, dir, Access::Read));
 
-        let variables = [
+        let mut variables = vec![
             ("PATH", DEFAULT_PATH.into()),
-            ("GIT_DIR", git_dir.into()),
             ("GIT_ALTERNATE_OBJECT_DIRECTORIES", path_list(&jail.object_dirs)),
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
-            // A small object can unpack to any size.
-            ("GIT_ALLOC_LIMIT", "256m".into()),
         ];
+        let (arguments, directory) = if jail.scratch.is_some() {
+            // git names its temporary files by it.
+            show(&mut view, "/dev/urandom".as_ref(), Access::Device);
+            variables.push(("GIT_DIR", git_dir.join("git").into()));
+            (jail.arguments.clone(), git_dir.join("tree"))
+        } else {
+            // A small object can unpack to any size.
+            variables.extend([("GIT_DIR", git_dir.into()), ("GIT_ALLOC_LIMIT", "256m".into())]);
+            (vec!["cat-file".into(), "--batch".into()], git_dir.into())
+        };
+        let arguments = arguments.into_iter().map(Into::into);
         let command = Command {
-            arguments: vec![jail.git.clone().into(), "cat-file".into(), "--batch".into()],
+            arguments: [jail.git.clone().into()].into_iter().chain(arguments).collect(),
             environment: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
-            directory: git_dir.into(),
+            directory,
         };
         Self::without_project(namespaces, view, command)
     }

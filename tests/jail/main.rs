@@ -8,6 +8,7 @@
 mod common;
 mod site;
 
+mod apply;
 mod changes;
 mod checkpoints;
 mod configuration;
@@ -25,6 +26,7 @@ mod identity;
 mod landlock;
 mod masking;
 mod network;
+mod nothing_lost;
 mod objects;
 mod patterns;
 mod processes;
@@ -38,6 +40,7 @@ mod supervisor;
 mod syscalls;
 mod taint;
 mod terminal;
+mod undo;
 mod usage;
 mod user_git;
 mod view;
@@ -51,6 +54,7 @@ fn main() -> std::process::ExitCode {
         &[
             changes::CASES,
             checkpoints::CASES,
+            apply::CASES,
             configuration::CASES,
             credentials::CASES,
             drafts::CASES,
@@ -66,6 +70,7 @@ fn main() -> std::process::ExitCode {
             landlock::CASES,
             masking::CASES,
             network::CASES,
+            nothing_lost::CASES,
             objects::CASES,
             patterns::CASES,
             processes::CASES,
@@ -79,6 +84,7 @@ fn main() -> std::process::ExitCode {
             syscalls::CASES,
             taint::CASES,
             terminal::CASES,
+            undo::CASES,
             usage::CASES,
             user_git::CASES,
             view::CASES,

@@ -293,7 +293,7 @@ fn a_moved_match_no_longer_matches(world: &mut World) {
     // No file can be renamed from one mount to another.
     world.settle(&[("project", "/mnt/project")]);
     let outcome = world.inside("--protect 'plugins/*'", "touch plugins/new").run();
-    assert_mentions(&outcome.stderr, &["mv /mnt/project/new.quarantined-"]);
+    assert_mentions(&outcome.stderr, &["read it at /mnt/project/new.quarantined-"]);
     assert_eq!(world.tree("project/plugins"), [""; 0]);
 }
 

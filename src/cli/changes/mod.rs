@@ -1,12 +1,19 @@
 //! `changes`: what runs did to the project, and taking it back.
 
+mod apply;
 mod checkpoint;
 mod context;
 mod diff;
+mod discard;
 mod list;
+mod live;
 mod pager;
+mod pending;
+mod preview;
+mod session;
 mod show;
 mod subject;
+mod undo;
 
 use std::path::PathBuf;
 
@@ -34,6 +41,12 @@ enum Verb {
     Diff(diff::Diff),
     /// Take a checkpoint now, and print its id. It works inside a jail too
     Checkpoint,
+    /// Take back what a run changed, and nobody has changed since
+    Undo(undo::Undo),
+    /// Bring a draft's work, or files that the guard holds, into the project
+    Apply(apply::Apply),
+    /// Remove a draft, or files that the guard holds
+    Discard(discard::Discard),
 }
 
 impl Changes {
@@ -49,6 +62,9 @@ impl Changes {
         }
         match verb {
             Verb::Checkpoint => checkpoint::run(|| load("checkpoint")),
+            Verb::Undo(undo) => undo.run(&load("undo")?),
+            Verb::Apply(apply) => apply.run(&load("apply")?),
+            Verb::Discard(discard) => discard.run(&load("discard")?),
             Verb::Show(show) => show.run(&load("show")?),
             Verb::List(list) => list.run(&load("list")?),
             Verb::Diff(diff) => diff.run(&load("diff")?),

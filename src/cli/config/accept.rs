@@ -58,7 +58,7 @@ impl Accept {
 }
 
 /// The real path, except that a guarded file may be a link itself.
-fn without_last_link(host: &Host, spelled: &std::path::Path) -> PathBuf {
+pub fn without_last_link(host: &Host, spelled: &std::path::Path) -> PathBuf {
     let path = host.directory.join(spelled);
     match path.parent().zip(path.file_name()) {
         Some((dir, name)) => host.paths.resolve(dir).path.join(name),

@@ -1,11 +1,11 @@
 //! `config`: the configuration files.
 
-mod accept;
+pub(super) mod accept;
 mod allow;
 mod import;
 mod init;
 mod new_file;
-mod prompt;
+pub(super) mod prompt;
 mod refusals;
 mod registries;
 mod trust;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     diff::diff,
+    findings::Finding,
     place::Place,
     reviews::Reviews,
     version::Version,
@@ -42,6 +43,22 @@ impl Unaccepted {
     /// Against the earlier version where that is known, and otherwise the whole file.
     pub fn diff(&self) -> String {
         diff(self.waiting.as_ref().map_or(&Version::Absent, |change| &change.earlier), &self.now)
+    }
+
+    /// Names the file, and says how to accept it.
+    pub fn reminder(&self) -> String {
+        Finding::unreviewed(&self.path, &self.now).message
+    }
+
+    /// Remembers that this version is not accepted, wherever and whenever it returns.
+    pub fn remember(&self, state_dir: &Path, project: &Path) -> Result<(), String> {
+        // It may return without its repository.
+        for place in [&self.place, &Place { top: project.into(), repository: None }] {
+            let mut reviews = Reviews::read(state_dir, place);
+            reviews.add_unreviewed(&self.path, &self.now);
+            reviews.save()?;
+        }
+        Ok(())
     }
 
     /// Accepts the version that was listed, whatever the file holds by now.

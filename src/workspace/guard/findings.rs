@@ -62,6 +62,11 @@ impl Finding {
         Self::restorable(path, to, &format!("{what}; {earlier}"))
     }
 
+    /// For a version that an undo or an apply has not written.
+    pub fn kept_back(path: &Path, to: PathBuf) -> Self {
+        Self::restorable(path, to, "would act outside the jail, so its new version is held")
+    }
+
     /// For a directory whose earlier files are put back.
     pub fn moved_directory(path: &Path, to: PathBuf) -> Self {
         let message = format!(
@@ -77,10 +82,8 @@ impl Finding {
     }
 
     fn restorable(path: &Path, to: PathBuf, what: &str) -> Self {
-        let missing = path.parent().filter(|dir| !dir.exists());
-        let make = missing.map(|dir| format!("mkdir -p {} && ", quoted(dir))).unwrap_or_default();
         let message = format!(
-            "{what}\nread it, and if it is safe, restore it with: {make}mv {} {}",
+            "{what}\nread it at {}, and if it is safe, restore it with: agent-sandbox changes apply {}",
             quoted(&to),
             quoted(path)
         );

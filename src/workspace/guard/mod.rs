@@ -10,13 +10,16 @@ mod baseline;
 mod baseline_format;
 mod decide;
 pub mod deeper;
-mod diff;
+pub mod diff;
 mod exit_check;
 mod findings;
 pub mod git_index;
+pub mod held;
+pub mod incoming;
 pub mod inputs;
 mod judge;
 pub mod names;
+pub mod overlaps;
 pub mod pattern_search;
 mod pending_check;
 pub mod place;
@@ -29,7 +32,7 @@ pub mod rule_check;
 pub mod scan;
 pub mod start;
 pub mod tracked;
-mod version;
+pub mod version;
 mod waiting;
 pub mod watch;
 
@@ -95,12 +98,14 @@ impl<'a> Guard<'a> {
         let GuardInputs { state_dir, storage, workspace, .. } = inputs;
         let others = OtherRuns::read(state_dir, storage, &workspace.source);
         let baseline = Baseline::of(&inputs, &others.pending, is_job);
+        let pending_check = PendingCheck::save(state_dir, storage, id, &baseline);
+        overlaps::note(state_dir, storage, id, others.has_waiting());
         Self {
             state,
             record,
             id,
             roots: Roots::open(&baseline.scope.roots),
-            pending_check: PendingCheck::save(state_dir, storage, id, &baseline),
+            pending_check,
             quarantine: Quarantine::new(state_dir, storage, id, Some(&baseline)),
             moved: Vec::new(),
             baseline,

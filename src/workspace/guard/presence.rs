@@ -36,6 +36,12 @@ impl Presence {
         self.lock.as_ref().map(File::lock_shared);
     }
 
+    /// Keeps runs out until [`Self::leave`]. False if one is live.
+    pub fn exclude_others(&self) -> bool {
+        let _turn = self.take_turn(&self.project);
+        !self.lock.as_ref().is_some_and(is_busy)
+    }
+
     pub fn leave(&self) {
         self.lock.as_ref().map(File::unlock);
     }

@@ -1,7 +1,7 @@
 //! Moves a file aside, to where nothing will run it. Nothing is ever deleted.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -9,7 +9,9 @@ use std::{
 
 use rustix::{fs::renameat, io::Errno};
 
-use super::{baseline::Baseline, pattern_search::Exposure, rule_check::Restrictions};
+use super::{
+    baseline::Baseline, held, pattern_search::Exposure, rule_check::Restrictions, version::Version,
+};
 use crate::{
     state::Storage,
     sys::{dir::Dir, random},
@@ -21,6 +23,8 @@ const MAX_STEM: usize = 200;
 
 pub struct Quarantine {
     dir: PathBuf,
+    /// Has a note for each moved file, which says where it belongs.
+    notes: PathBuf,
     /// What must stay where it is.
     fixed: Vec<PathBuf>,
     /// A moved file must not land where one of these protects it.
@@ -31,7 +35,8 @@ impl Quarantine {
     /// There is no `baseline` for the files that earlier runs left.
     pub fn new(state_dir: &Path, storage: &Storage, id: &str, baseline: Option<&Baseline>) -> Self {
         Self {
-            dir: state_dir.join(&storage.project).join("quarantine").join(id),
+            dir: held::quarantine_dir(state_dir, storage).join(id),
+            notes: held::notes_dir(state_dir, storage).join(id),
             fixed: baseline.map(|it| it.fixed.clone()).unwrap_or_default(),
             restrictions: baseline.map(|it| it.restrictions.clone()).unwrap_or_default(),
         }
@@ -40,14 +45,28 @@ impl Quarantine {
     /// Returns where the file is now: in our own storage, or if that is on another disk, near its old
     /// place under a name that nothing reads.
     pub fn take(&self, path: &Path) -> io::Result<PathBuf> {
+        let stored = self.move_aside(path)?;
+        // Without the note, the message and the run's record still say where the file is.
+        held::note(&self.notes, path, &stored).ok();
+        Ok(stored)
+    }
+
+    /// Holds a version that never reached its path. Returns where it is.
+    pub fn keep(&self, path: &Path, version: &Version) -> io::Result<PathBuf> {
+        Dir::create(&self.dir)?;
+        let stored = self.dir.join(new_name(path.file_name().ok_or(Errno::INVAL)?)?);
+        version.restore(&stored, None)?;
+        held::note(&self.notes, path, &stored)?;
+        Ok(stored)
+    }
+
+    fn move_aside(&self, path: &Path) -> io::Result<PathBuf> {
         if self.fixed.iter().any(|fixed| fixed.starts_with(path)) {
             return Err(io::Error::other("a rule hides or protects it"));
         }
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
         let dir = Dir::real(parent)?;
-        let mut new_name =
-            OsStr::from_bytes(&name.as_bytes()[..name.len().min(MAX_STEM)]).to_owned();
-        new_name.push(format!(".quarantined-{}", hex(&random::<3>()?)));
+        let new_name = new_name(name)?;
         let move_to = |target: &Dir| -> io::Result<()> {
             match renameat(&dir, name, target, &new_name) {
                 Err(Errno::ACCESS) => {}
@@ -73,4 +92,10 @@ impl Quarantine {
         move_to(&Dir::real(place)?)?;
         Ok(place.join(new_name))
     }
+}
+
+fn new_name(name: &OsStr) -> io::Result<OsString> {
+    let mut new_name = OsStr::from_bytes(&name.as_bytes()[..name.len().min(MAX_STEM)]).to_owned();
+    new_name.push(format!(".quarantined-{}", hex(&random::<3>()?)));
+    Ok(new_name)
 }

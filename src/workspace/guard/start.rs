@@ -114,6 +114,10 @@ impl OtherRuns {
         Self { pending, waiting: Waiting::of(state_dir, project).list() }
     }
 
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// What a guarded path held before these runs, if one of them could write it.
     pub fn earlier(&self, path: &Path) -> Option<Version> {
         let waiting = self.waiting.iter().find(|change| change.path == path);

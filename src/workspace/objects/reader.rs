@@ -14,7 +14,7 @@ use std::{
 use super::{
     additions,
     history::{self, Answer, Depth, Version},
-    id::{Hash, ObjectId},
+    id::ObjectId,
     repository::Repository,
     store::Objects,
     tips::Tips,
@@ -42,6 +42,12 @@ pub struct ObjectsJail {
     /// Root reads the objects as this directory's owner.
     #[arg(long)]
     pub work_tree: PathBuf,
+    /// A directory of ours that git may write, with a repository in `git` and its files in `tree`.
+    #[arg(long)]
+    pub scratch: Option<PathBuf>,
+    /// What git does there. Without a scratch directory it runs `cat-file --batch`.
+    #[arg(long = "argument", requires = "scratch")]
+    pub arguments: Vec<String>,
     #[arg(required = true)]
     pub object_dirs: Vec<PathBuf>,
 }
@@ -63,6 +69,26 @@ impl ObjectReader {
 
     /// Starts a jail, which ends when the result is dropped.
     pub fn open(&self, repository: &Repository) -> io::Result<Objects> {
+        let mut command = self.command(repository)?;
+        command.process_group(0);
+        Objects::start(command, TIME_LIMIT)
+    }
+
+    /// A command that runs git in a jail, in `scratch`, with the repository's objects and more.
+    pub fn in_scratch(
+        &self,
+        repository: &Repository,
+        more_objects: &[PathBuf],
+        scratch: &Path,
+        arguments: &[&str],
+    ) -> io::Result<Command> {
+        let mut command = self.command(repository)?;
+        command.args(more_objects).arg("--scratch").arg(scratch);
+        command.args(arguments.iter().map(|argument| format!("--argument={argument}")));
+        Ok(command)
+    }
+
+    fn command(&self, repository: &Repository) -> io::Result<Command> {
         let git = self.git.as_ref().ok_or_else(|| {
             io::Error::other("no git is installed, other than where a jail could have written it")
         })?;
@@ -72,10 +98,10 @@ impl ObjectReader {
         };
         let mut command = Command::new("/proc/self/exe");
         command.args(["__objects", backend, "--git"]).arg(git);
-        command.args((repository.hash == Hash::Sha256).then_some("--sha256"));
+        command.args(repository.is_sha256().then_some("--sha256"));
         command.arg("--work-tree").arg(&repository.top).args(&repository.object_dirs);
-        command.env_clear().env("HOME", &self.home).current_dir("/").process_group(0);
-        Objects::start(command, TIME_LIMIT)
+        command.env_clear().env("HOME", &self.home).current_dir("/");
+        Ok(command)
     }
 
     /// The blobs and links, at the paths to `keep`, that commits behind `new` and not behind `old`

@@ -48,9 +48,18 @@ impl Repository {
     /// The repository of the work tree at the real path `top`. A jail may have written its pointers,
     /// so they are followed only to paths for which `is_shown` says that the jail may read them.
     pub fn at(top: &Path, is_shown: &dyn Fn(&Path) -> bool) -> Option<Self> {
-        let follow = |path: PathBuf| path.canonicalize().ok().filter(|real| is_shown(real));
         let marker = top.join(".git");
-        let git_dir = follow(pointed_to(&marker, "gitdir: ").unwrap_or(marker))?;
+        Self::with_git_dir(top, pointed_to(&marker, "gitdir: ").unwrap_or(marker), is_shown)
+    }
+
+    /// The same, for a git directory that is known.
+    pub fn with_git_dir(
+        top: &Path,
+        git_dir: PathBuf,
+        is_shown: &dyn Fn(&Path) -> bool,
+    ) -> Option<Self> {
+        let follow = |path: PathBuf| path.canonicalize().ok().filter(|real| is_shown(real));
+        let git_dir = follow(git_dir)?;
         let common_dir = match pointed_to(&git_dir.join("commondir"), "") {
             Some(named) => follow(named)?,
             None => git_dir.clone(),
@@ -72,6 +81,10 @@ impl Repository {
         let object_dirs = with_borrowed(dirs.iter().cloned().filter_map(follow).collect(), &follow);
         let git_dir = object_dirs.first()?.parent()?.to_owned();
         Some(Self { top: top.into(), common_dir: git_dir.clone(), git_dir, object_dirs, hash })
+    }
+
+    pub fn is_sha256(&self) -> bool {
+        self.hash == Hash::Sha256
     }
 
     pub fn blob_id(&self, content: &[u8]) -> ObjectId {

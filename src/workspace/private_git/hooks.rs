@@ -76,6 +76,17 @@ impl HooksCopy {
         Ok(copy)
     }
 
+    /// Makes the next run give the copy each real hook that a jail has removed from it.
+    pub fn forget_removals(stores: &Stores, path: &Path) -> io::Result<()> {
+        let store = Store::open(stores, path)?;
+        let _turn = store.lock()?;
+        let Some(mut ledger) = store.ledger::<Ledger>() else { return Ok(()) };
+        let copy = hook_files::read(&store.copy, Samples::Skip, None)?;
+        let present = BTreeSet::from_iter(copy.keys().map(|path| key(path)));
+        ledger.base.retain(|name, _| present.contains(name));
+        store.save(&ledger)
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

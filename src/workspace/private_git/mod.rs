@@ -39,6 +39,11 @@ use watch::Watch;
 /// How many hooks or settings of one copy the record names.
 const MAX_RECORDED: usize = 100;
 
+/// After the undo of a removed repository, its hooks belong in the jails' copy again too.
+pub fn bring_back_hooks(stores: &Stores, hooks: &Path) -> io::Result<()> {
+    HooksCopy::forget_removals(stores, hooks)
+}
+
 pub struct PrivateGit<'a> {
     stores: Stores<'a>,
     places: Places<'a>,

@@ -78,6 +78,34 @@ def test_what_a_jail_plants_on_nfs_is_set_aside(remote):
     )
 
 
+WORK = f"""
+    git init -q; mkdir dir; seq 9 >dir/file; ln -s dir/file link; git add .; {GIT} commit -qm first
+    echo stashed >>dir/file; {GIT} stash -q; echo loose >untracked
+"""
+STATE = """
+    find . -name .git -prune -o -printf '%y %m %p %l\\n' | sort; cat dir/file untracked
+    git status --porcelain; git for-each-ref; git stash list; git fsck --no-dangling 2>&1
+"""
+
+
+def test_a_wreck_on_nfs_is_undone(remote):
+    before = remote.run(WORK + STATE).stdout
+    remote.jail("--checkpoint", "rm -rf .git *; echo new >untracked")
+    remote.run("agent-sandbox changes undo --yes")
+    assert remote.run(STATE).stdout == before
+
+
+def test_a_draft_on_nfs_is_applied_and_undone(remote):
+    remote.run(WORK)
+    remote.jail("--draft=try", f"sed -i 1s/1/draft/ dir/file; {GIT} commit -qam draft")
+    before = remote.run(f"sed -i 9s/9/user/ dir/file; {GIT} commit -qam user; {STATE}")
+    remote.run("agent-sandbox changes apply try --yes")
+    merged = "grep '[a-z]' dir/file; git rev-list --count HEAD; git status --porcelain"
+    assert remote.run(merged).stdout == "draft\nuser\n4\n?? untracked"
+    remote.run("agent-sandbox changes undo --yes")
+    assert remote.run(STATE).stdout == before.stdout
+
+
 def test_a_jail_on_nfs_can_be_listed_and_stopped(remote):
     remote.run(f"""
         {jailed("", "touch started; sleep 600")} &

@@ -1,0 +1,111 @@
+//! Merges a draft's files into the project's, three ways.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::{conflicts::Conflicts, text};
+use crate::{
+    sys::dir::Dir,
+    workspace::changes::{
+        checkpoint::{Checkpoint, Version, Why, compare},
+        write::{Edits, Left, git_files, version_at},
+    },
+};
+
+pub(super) struct Sides<'a> {
+    pub base: &'a Checkpoint,
+    pub work: &'a Checkpoint,
+    /// Where the draft's files are.
+    pub files: &'a Path,
+    /// The repositories that the draft started with. Their files are not copied.
+    pub repositories: &'a BTreeSet<PathBuf>,
+}
+
+impl Sides<'_> {
+    pub fn merge(
+        &self,
+        edits: &mut Edits,
+        conflicts: &mut Conflicts,
+        paths: &[PathBuf],
+        is_restricted: &dyn Fn(&Path) -> bool,
+    ) -> io::Result<()> {
+        let mut all = git_files::repositories(self.work);
+        all.extend(self.repositories.iter().cloned());
+        let is_chosen = |path: &Path| {
+            let repository = git_files::locate(&all, path);
+            !path.as_os_str().is_empty()
+                && !repository.is_some_and(|(dir, _)| self.repositories.contains(dir))
+                && (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
+        };
+        for change in compare(self.base, self.work).iter().filter(|it| is_chosen(it.path)) {
+            let path = change.path;
+            if is_restricted(path) {
+                edits.leave(path, Left::Restricted);
+            } else if let Some(conflict) = self.merge_one(edits, path)? {
+                conflicts.insert(path.into(), conflict);
+            } else if edits.wanted.get(path).is_some_and(Option::is_some) {
+                edits.make_parents("".as_ref(), path);
+            }
+        }
+        for gap in self.work.gaps.iter().filter(|gap| is_chosen(&gap.path)) {
+            if self.base.get(&gap.path).is_none() && self.work.below(&gap.path).len() == 1 {
+                edits.wanted.remove(&gap.path);
+            }
+            if !matches!(gap.why, Why::Rebuildable | Why::Borrowed) {
+                edits.left.insert(gap.path.clone(), Left::NotCovered);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the conflict, if there is one.
+    fn merge_one(&self, edits: &mut Edits, path: &Path) -> io::Result<Option<String>> {
+        use Version::{Directory, File, Special, Unsaved};
+        let [base, work, now] = [self.base, self.work, edits.now].map(|it| version_at(it, path));
+        let conflict = |words: &str| Ok(Some(words.into()));
+        match (base, work, now) {
+            (_, Some(Special { .. }), _) | (_, _, Some(Unsaved { .. } | Special { .. })) => {
+                edits.leave(path, Left::NotCovered);
+            }
+            (_, Some(Unsaved { mode, .. }), _) if now == base => {
+                let file = Dir::real(self.files)?.file(path)?;
+                let size = file.metadata()?.len();
+                let version = edits.file(file, size, *mode).map_err(io::Error::other)?;
+                edits.set(path, Some(&version));
+            }
+            _ if now == base || now == work => edits.set(path, work),
+            (
+                None | Some(Directory { .. }),
+                Some(Directory { .. }),
+                None | Some(Directory { .. }),
+            ) => {}
+            (Some(Directory { .. }), None, Some(Directory { .. })) => edits.set(path, None),
+            (
+                Some(File { mode: base_mode, content: base, .. }),
+                Some(File { mode: work_mode, content: work, .. }),
+                Some(File { mode, content: now, .. }),
+            ) => {
+                let read = |id| edits.store.read(id).map_err(io::Error::other);
+                let merged = if base == work || now == work {
+                    Ok(read(*now)?)
+                } else if base == now {
+                    Ok(read(*work)?)
+                } else {
+                    text::merge(&read(*base)?, &read(*now)?, &read(*work)?)
+                };
+                let Ok(merged) = merged else { return Ok(merged.err()) };
+                let mode = if work_mode == base_mode { mode } else { work_mode };
+                let version = edits.file(&merged[..], merged.len() as u64, *mode);
+                edits.set(path, Some(&version.map_err(io::Error::other)?));
+            }
+            (None, ..) => return conflict("both made it"),
+            (_, None, _) => return conflict("the draft removed it, and the project changed it"),
+            (.., None) => return conflict("the draft changed it, and the project removed it"),
+            _ => return conflict("both changed it"),
+        }
+        Ok(None)
+    }
+}

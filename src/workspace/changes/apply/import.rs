@@ -1,0 +1,200 @@
+//! Runs real git on a draft's objects, in small jails and a scratch repository of our own.
+//!
+//! No jail has a network, the project's files, or any setting or hook of the draft's or the
+//! project's. The draft's objects are shown only to the git that packs them. Another git hashes and
+//! checks that pack, and all later work is done on the checked copy.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{self, Seek, Write},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use crate::{
+    records::new_id,
+    state::scratch::Scratch,
+    sys::dir::{Dir, Owner},
+    text::escaped,
+    workspace::objects::{ObjectId, ObjectReader, Repository},
+};
+
+const MAX_INDEX: u64 = 4 << 30;
+
+/// Where and how git is run.
+#[derive(Clone, Copy)]
+pub struct Workshop<'a> {
+    pub reader: &'a ObjectReader,
+    /// A real directory that no jail sees, for the scratch repositories.
+    pub parent: &'a Path,
+    /// Whom root works for.
+    pub owner: Option<Owner>,
+}
+
+pub(super) struct Import<'a> {
+    reader: &'a ObjectReader,
+    target: &'a Repository,
+    /// What the project's refs point to.
+    known: Vec<ObjectId>,
+    path: PathBuf,
+    dir: Dir,
+    _scratch: Scratch,
+}
+
+impl<'a> Import<'a> {
+    pub fn start(
+        workshop: Workshop<'a>,
+        target: &'a Repository,
+        known: Vec<ObjectId>,
+    ) -> io::Result<Self> {
+        let path = Scratch::path_in(workshop.parent, &new_id()?);
+        let scratch = Scratch::create(&path, workshop.owner)?;
+        let dir = Dir::real(&path)?.creating_for(workshop.owner);
+        let mut settings = String::from("[gc]\nauto = 0\n[maintenance]\nauto = false\n");
+        settings += "[core]\nmultiPackIndex = false\ncommitGraph = false\nhooksPath = /dev/null\n";
+        if target.is_sha256() {
+            settings += "repositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n";
+        }
+        dir.write("git/config".as_ref(), settings.as_bytes(), 0o600)?;
+        dir.write("git/HEAD".as_ref(), b"ref: refs/heads/none\n", 0o600)?;
+        for name in ["git/refs", "git/objects", "tree"] {
+            dir.make_dir(name.as_ref())?;
+        }
+        Ok(Self { reader: workshop.reader, target, known, path, dir, _scratch: scratch })
+    }
+
+    /// Gives the scratch repository one of the project's files, such as `shallow`.
+    pub fn put(&self, name: &OsStr, content: &[u8]) -> io::Result<()> {
+        self.dir.write(&Path::new("git").join(name), content, 0o600)
+    }
+
+    /// Copies what `tips` need from the draft's `object_dirs`, and checks that nothing is missing.
+    pub fn fetch(&self, object_dirs: &[PathBuf], tips: &[ObjectId]) -> io::Result<()> {
+        let revisions = self.revisions(tips);
+        let mut pack = self.new_file()?;
+        let arguments = ["pack-objects", "-q", "--revs", "--stdout"];
+        self.run(object_dirs, &arguments, self.input(&revisions)?, pack.try_clone()?.into())?;
+        pack.rewind()?;
+        self.run(&[], &["index-pack", "--strict", "--stdin"], pack, Stdio::piped())?;
+        self.git(&["rev-list", "--objects", "--quiet", "--stdin"], &revisions).map(drop)
+    }
+
+    pub fn is_commit(&self, id: ObjectId) -> io::Result<bool> {
+        Ok(self.git(&["cat-file", "-t", &id.to_string()], b"")? == b"commit\n")
+    }
+
+    pub fn is_ancestor(&self, older: ObjectId, newer: ObjectId) -> io::Result<bool> {
+        Ok(self.git(&["rev-list", "-1", &older.to_string(), &format!("^{newer}")], b"")?.is_empty())
+    }
+
+    /// Makes a merge commit, in the name of whoever committed `theirs`. The inner error lists the
+    /// files in conflict.
+    pub fn merge(
+        &self,
+        ours: ObjectId,
+        theirs: ObjectId,
+        message: &str,
+    ) -> io::Result<Result<ObjectId, Vec<PathBuf>>> {
+        let theirs = theirs.to_string();
+        let identity = "--format=user.name=%cn%nuser.email=%ce";
+        let identity = self.git(&["log", "-1", identity, &theirs], b"")?;
+        let identity = String::from_utf8_lossy(&identity);
+        self.git(&["checkout", "-qf", "--detach", &ours.to_string()], b"")?;
+        let mut arguments = Vec::from_iter(identity.lines().flat_map(|line| ["-c", line]));
+        arguments.extend(["merge", "-q", "--no-ff", "-m", message, &theirs]);
+        if let Err(error) = self.git(&arguments, b"") {
+            let names = self.git(&["diff", "--name-only", "-z", "--diff-filter=U"], b"")?;
+            let names = names.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+            let names = Vec::from_iter(names.map(|name| PathBuf::from(OsStr::from_bytes(name))));
+            return if names.is_empty() { Err(error) } else { Ok(Err(names)) };
+        }
+        self.id(&["rev-parse", "HEAD"]).map(Ok)
+    }
+
+    /// Moves the index that was `put` here from one commit to another, and keeps what else it has
+    /// staged. `None` if it has staged a file that the commits change, unless `overrides` is set.
+    pub fn move_index(
+        &self,
+        from: Option<ObjectId>,
+        to: ObjectId,
+        overrides: bool,
+    ) -> io::Result<Option<Vec<u8>>> {
+        let from = from.map_or_else(|| self.id(&["mktree"]), Ok)?.to_string();
+        let to = to.to_string();
+        if overrides {
+            // Each change is `:MODE MODE ID ID KIND`, and then its path.
+            let changes = self.git(&["diff-tree", "-r", "-z", "--no-renames", &from, &to], b"")?;
+            let fields = Vec::from_iter(changes.split(|&byte| byte == 0));
+            let mut entries = Vec::new();
+            for change in fields.chunks_exact(2) {
+                if let [_, mode, _, id, _] = Vec::from_iter(change[0].split(|&it| it == b' '))[..] {
+                    entries.extend([mode, b" ", id, b"\t", change[1], b"\0"].concat());
+                }
+            }
+            self.git(&["update-index", "-z", "--index-info"], &entries)?;
+        } else if self.git(&["read-tree", "-i", "-m", &from, &to], b"").is_err() {
+            return Ok(None);
+        }
+        self.git(&["update-index", "--no-split-index", "--force-write-index"], b"")?;
+        self.dir.read("git/index".as_ref(), MAX_INDEX).map(Some)
+    }
+
+    /// Drops the index that a merge has left.
+    pub fn clear_index(&self) {
+        self.dir.remove("git/index".as_ref()).ok();
+    }
+
+    /// Packs what `tips` need beyond the project's refs. Returns each file with its name.
+    pub fn pack(&self, tips: &[ObjectId]) -> io::Result<Vec<(String, File)>> {
+        let arguments = ["pack-objects", "-q", "--revs", "--non-empty", "../git/pack"];
+        let name = self.git(&arguments, &self.revisions(tips))?;
+        let Some(id) = ObjectId::from_hex(name.trim_ascii()) else { return Ok(Vec::new()) };
+        let open = |name: String| Ok((name.clone(), self.dir.file(&Path::new("git").join(name))?));
+        ["pack", "idx"].into_iter().map(|ending| open(format!("pack-{id}.{ending}"))).collect()
+    }
+
+    fn revisions(&self, tips: &[ObjectId]) -> Vec<u8> {
+        let known = self.known.iter().map(|id| format!("^{id}\n"));
+        String::from_iter(tips.iter().map(|id| format!("{id}\n")).chain(known)).into()
+    }
+
+    fn id(&self, arguments: &[&str]) -> io::Result<ObjectId> {
+        ObjectId::from_hex(self.git(arguments, b"")?.trim_ascii())
+            .ok_or_else(|| io::Error::other("git gave no object's id"))
+    }
+
+    fn git(&self, arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
+        self.run(&[], arguments, self.input(input)?, Stdio::piped())
+    }
+
+    fn new_file(&self) -> io::Result<File> {
+        self.dir.append(new_id()?.as_ref())
+    }
+
+    fn input(&self, content: &[u8]) -> io::Result<File> {
+        let mut file = self.new_file()?;
+        file.write_all(content)?;
+        file.rewind()?;
+        Ok(file)
+    }
+
+    fn run(
+        &self,
+        more_objects: &[PathBuf],
+        arguments: &[&str],
+        input: File,
+        output: Stdio,
+    ) -> io::Result<Vec<u8>> {
+        let mut command =
+            self.reader.in_scratch(self.target, more_objects, &self.path, arguments)?;
+        let ended = command.stdin(input).stdout(output).stderr(Stdio::piped()).output()?;
+        if ended.status.success() {
+            return Ok(ended.stdout);
+        }
+        let words = ended.stderr.trim_ascii();
+        let words = OsStr::from_bytes(&words[words.len().saturating_sub(500)..]);
+        Err(io::Error::other(format!("git failed: {}", escaped(words))))
+    }
+}

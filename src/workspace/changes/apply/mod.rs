@@ -1,0 +1,69 @@
+//! Works out what brings a draft's work into the project.
+
+mod commits;
+mod conflicts;
+mod files;
+mod import;
+mod text;
+
+use std::{
+    collections::BTreeSet,
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    checkpoint::Checkpoint,
+    drafts::Draft,
+    store::Store,
+    write::{Edits, Left, git_files},
+};
+use crate::workspace::objects::Repository;
+pub use conflicts::Conflicts;
+pub use import::Workshop;
+
+pub struct Inputs<'a> {
+    pub draft: &'a Draft,
+    /// The draft when it was made, the draft now, and the project now.
+    pub base: &'a Checkpoint,
+    pub work: &'a Checkpoint,
+    pub now: &'a Checkpoint,
+    /// Limits it to the files at or below these, without commits.
+    pub paths: &'a [PathBuf],
+    /// Whether a rule hides or protects a path, or a jail sees a mask in its place.
+    pub is_restricted: &'a dyn Fn(&Path) -> bool,
+    /// Whether a jail may read a real path.
+    pub is_shown: &'a dyn Fn(&Path) -> bool,
+    pub workshop: Workshop<'a>,
+}
+
+pub fn edits<'a>(store: &'a Store, inputs: &Inputs<'a>) -> io::Result<(Edits<'a>, Conflicts)> {
+    let Inputs { draft, base, work, now, paths, is_shown, .. } = *inputs;
+    let (mut edits, mut conflicts) = (Edits::new(store, now), Conflicts::new());
+    let repositories = git_files::repositories(base);
+    let sides = files::Sides { base, work, files: &draft.files(), repositories: &repositories };
+    sides.merge(&mut edits, &mut conflicts, paths, inputs.is_restricted)?;
+    let top = Repository::at(&draft.project, is_shown);
+    for dir in repositories.iter().filter(|_| paths.is_empty()) {
+        // In a draft, `.git` is a directory even if the project is a linked work tree.
+        let git_dir = match (&top, dir.strip_prefix(".git")) {
+            (Some(top), Ok(rest)) => top.git_dir.join(rest),
+            _ => draft.project.join(dir),
+        };
+        let target = Repository::with_git_dir(&draft.project, git_dir, is_shown);
+        let source = commits::Source { draft, base, work, dir };
+        source.bring(target.as_ref(), inputs.workshop, &mut edits, &mut conflicts)?;
+    }
+    let replaced = edits.wanted.iter().filter(|(_, version)| version.is_some());
+    let replaced = BTreeSet::from_iter(replaced.map(|(path, _)| path.clone()));
+    edits.settle();
+    for (path, reason) in std::mem::take(&mut edits.left) {
+        match reason {
+            // The project has put something of its own in a directory that the draft removed.
+            Left::NotEmpty if !replaced.contains(&path) => {}
+            Left::NotEmpty | Left::NoDirectory => drop(conflicts.insert(path, reason.to_string())),
+            _ => drop(edits.left.insert(path, reason)),
+        }
+    }
+    Ok((edits, conflicts))
+}
