@@ -54,8 +54,9 @@ impl Apply {
 
 fn apply_draft(session: &Session, draft: Draft, paths: &[PathBuf]) -> Outcome {
     let Session { context, store, state_dir, .. } = session;
-    let lock = draft.lock_idle()?;
+    let lock = draft.lock_idle();
     live::refuse_jobs(context, &draft.jobs_dir())?;
+    let lock = lock?;
     let (base, work) = &draft.checkpoints(store, &context.host)?;
     store.pin(PIN, &[work.header.id])?;
     if let Some(unknown) = paths.iter().find(|it| base.get(it).is_none() && work.get(it).is_none())

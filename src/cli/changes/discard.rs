@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::{context::Context, live, pending::Pending, preview::is_confirmed};
+use super::{context::Context, pending::Pending, preview::is_confirmed};
 use crate::{
     cli::output::{Outcome, print},
+    slurm::live_jobs,
     text::{escaped, say},
     workspace::changes::store::Store,
 };
@@ -32,7 +33,9 @@ impl Discard {
             .into()),
             Pending::Draft(draft, _) => {
                 let lock = draft.lock_idle()?;
-                live::refuse_jobs(context, &draft.jobs_dir())?;
+                for job in live_jobs::of(host, &context.taint(), &draft.jobs_dir())? {
+                    say(format_args!("{job} will fail without the draft; `scancel` cancels it"));
+                }
                 let name = draft.name.clone();
                 if !is_confirmed(&format!("remove the draft {name}, with all its work, for good?"), self.yes)? {
                     return Ok(1);

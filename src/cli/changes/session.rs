@@ -70,10 +70,12 @@ impl<'a> Session<'a> {
         // This makes the guard's check of a killed run, which must come before any checkpoint.
         let presence = before_planning(host, policy, project, &taint, identity.outside, false)?;
         presence.leave();
-        if !presence.exclude_others() {
+        let is_alone = presence.exclude_others();
+        // Slurm is asked first, since a running job holds the lock too.
+        live::refuse_jobs(context, &state_dir.join(storage.jobs()))?;
+        if !is_alone {
             return Err(live::jails(context, &state_dir));
         }
-        live::refuse_jobs(context, &state_dir.join(storage.jobs()))?;
         let store = Store::open(&state_dir, &project.path, policy.changes.limits())?;
         let source = Source::project(host, &project.path).hiding(host, policy);
         Ok(Self { context, state_dir, store, source, owner: identity.works_for(), yes, presence })

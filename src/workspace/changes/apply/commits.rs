@@ -110,7 +110,11 @@ impl Source<'_> {
         }
         let is_unmoved = target.state.head == base.head && target.state.commit() == base.commit();
         let is_usable = match work.head.branch() {
-            Some(name) => name.starts_with("refs/heads") && result.id(name).is_some(),
+            Some(name) => {
+                name.starts_with("refs/heads")
+                    && refs::is_valid_name(name)
+                    && result.id(name).is_some()
+            }
             None => work.commit().map_or(Ok(false), |id| import.is_commit(id))?,
         };
         if is_unmoved && is_usable {
