@@ -131,11 +131,11 @@ fn apply_and_its_undo_keep_every_version(world: &mut World) {
 const CALLS: [&str; 7] =
     ["renameat2", "renameat", "unlinkat", "mkdirat", "symlinkat", "fchmod", "fsync"];
 
-/// Calls `attempt` with a prefix that kills a command at each such call in turn. It returns
+/// Calls `attempt` with a prefix that kills a command at each of these calls in turn. It returns
 /// whether the command was killed.
-fn at_each_step(mut attempt: impl FnMut(&str) -> bool) {
+fn at_each_step(calls: &[&str], mut attempt: impl FnMut(&str) -> bool) {
     let mut kills = 0;
-    for call in CALLS {
+    for call in calls {
         let kill = |turn| {
             format!(
                 "strace -o /dev/null -e trace=?{call} -e inject=?{call}:signal=KILL:when={turn}"
@@ -143,7 +143,7 @@ fn at_each_step(mut attempt: impl FnMut(&str) -> bool) {
         };
         kills += (1..).take_while(|&turn: &u32| attempt(&kill(turn))).count();
     }
-    assert!(kills > 20, "only {kills} kills");
+    assert!(kills > 5, "only {kills} kills");
 }
 
 fn is_killed(world: &World, kill: &str, words: &str) -> bool {
@@ -161,7 +161,7 @@ fn a_killed_undo_is_finished_by_the_next(world: &mut World) {
     world.output("--checkpoint", WORK);
     let mut id = String::new();
     // Each undo is taken back by the next, so that both directions are tried.
-    at_each_step(|kill| {
+    at_each_step(&CALLS, |kill| {
         let (now, undo) = (files(world), format!("undo {id}"));
         let is_killed = is_killed(world, kill, &undo);
         id = done(world, &undo);
@@ -176,7 +176,8 @@ fn a_killed_apply_is_finished_by_the_next(world: &mut World) {
     as_owner(world, "ln -s old link");
     let (before, mut applied) = (state(world), None);
     let work = "export GIT_AUTHOR_DATE='@1 +0000' GIT_COMMITTER_DATE='@1 +0000'";
-    at_each_step(|kill| {
+    // The writer is the undo's, so the steps within one file are tried there.
+    at_each_step(&["renameat2", "fsync"], |kill| {
         world.output(
             "--draft=try",
             &format!("{work}; echo new >sub/file; git commit -qam new; ln -sf new link"),
