@@ -17,6 +17,7 @@ crate::cases![
     commits_pushes_and_stashes_are_told_and_pulled_commits_are_not: [USER],
     without_a_terminal_only_losses_are_said: [USER],
     the_account_is_true_when_the_repository_is_gone,
+    a_project_that_was_closed_has_an_account: [USER],
     a_linked_work_tree_and_an_inner_repository_are_told: [USER],
     a_live_and_a_killed_run_have_an_account: [USER],
     a_draft_has_an_account_and_a_diff: [USER],
@@ -210,6 +211,8 @@ fn what_would_run_outside_comes_first(world: &mut World) {
     assert_eq!(report["changes"]["counts"]["added"], 4);
     let listed = world.launch("jails list --json").run().success();
     assert_eq!(serde_json::from_str::<Value>(&listed).unwrap()[0]["changes"], report["changes"]);
+    changes(world, "discard --yes");
+    assert_eq!(parsed(world, &format!("show {}", report["id"]))["held"], json!([]));
 }
 
 fn commits_pushes_and_stashes_are_told_and_pulled_commits_are_not(world: &mut World) {
@@ -289,6 +292,14 @@ fn the_account_is_true_when_the_repository_is_gone(world: &mut World) {
     assert_mentions(&changes(world, "diff"), &["--- a/sub/file"]);
 }
 
+fn a_project_that_was_closed_has_an_account(world: &mut World) {
+    clone(world);
+    let script = "git commit -q --allow-empty -m two; chmod 000 sub/file sub .git/objects .git .";
+    let mut both = world.outside("$JAIL --checkpoint sh -ec \"$1\" && $JAIL changes");
+    let account = both.args(["sh", script]).run().success();
+    assert_mentions(&account, &["1 file changed, 1 commit\n", "mode      sub/file"]);
+}
+
 fn a_linked_work_tree_and_an_inner_repository_are_told(world: &mut World) {
     clone(world);
     as_owner(world, "git worktree add -q ../linked; git init -q ../linked/inner");
@@ -353,7 +364,10 @@ fn without_a_checkpoint_or_in_a_jail_it_says_what_to_do(world: &mut World) {
 
     run(world, "", "touch file");
     world.output("", "true");
-    assert_mentions(&changes(world, ""), &["took no checkpoint", "added     file"]);
+    assert_mentions(
+        &changes(world, ""),
+        &["took no checkpoint", "is still held", "added     file"],
+    );
     assert_mentions(&refusal("changes show nothing"), &["`nothing`", "changes list"]);
     assert_mentions(&refusal("agent-sandbox changes"), &["inside a jail", "another terminal"]);
     world.script("project/bin/changes", "echo mine");

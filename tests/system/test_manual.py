@@ -54,6 +54,7 @@ def test_a_transcript_is_true(world, internet, page):
     world.write(".ssh/id_ed25519", "dummy")
     world.write("data/samples.csv", "id,value\n")
     world.write("project/main.py", "print()\n")
+    world.host("git", "switch", "--create", "main")
     world.host("git", "add", "main.py")
     identity = ["-c", "user.name=Me", "-c", "user.email=me@example.org"]
     world.host("git", *identity, "commit", "-m", "Work that was never pushed")

@@ -13,13 +13,16 @@ use crate::{
     cli::output::{Outcome, print},
     records::{changes::Changes, event::Event},
     text::{escaped, plain_json, quoted},
-    workspace::changes::{
-        account::{
-            gather,
-            sides::{GitAccess, Sides},
-            words,
+    workspace::{
+        changes::{
+            account::{
+                gather,
+                sides::{GitAccess, Sides},
+                words,
+            },
+            store::{RunState, StoreError},
         },
-        store::{RunState, StoreError},
+        guard::held::Held,
     },
 };
 
@@ -72,7 +75,10 @@ impl Show {
             Some(id) => finder.named(id)?.ok_or_else(|| StoreError::Unknown(id.clone()))?,
             None => finder.latest()?,
         };
-        let account = account(context, &finder, &mut subject)?;
+        let mut account = account(context, &finder, &mut subject)?;
+        if subject.draft.is_none() {
+            update_held(context, &mut subject, &mut account);
+        }
         if self.format.json {
             print(&json(&subject, &account))?;
         } else {
@@ -112,6 +118,24 @@ fn account(
     }
     subject.notes.push(lack);
     Ok(account)
+}
+
+/// Lists only the files that still wait, and mentions those that other runs left.
+fn update_held(context: &Context, subject: &mut Subject, account: &mut Changes) {
+    let state_dir = context.host.paths.resolve(&context.policy.state_dir).path;
+    let name = |held: &Held| {
+        held.path.strip_prefix(&context.project.path).unwrap_or(&held.path).to_string_lossy().into()
+    };
+    let all = Held::list(&state_dir, &context.storage);
+    account.held = all.iter().filter(|held| held.run == subject.id).map(name).collect();
+    if let others @ 1.. = all.len() - account.held.len() {
+        let files = words::counted(
+            others,
+            "file that another run left is",
+            "files that other runs left are",
+        );
+        subject.notes.push(format!("{files} still held; see `agent-sandbox changes apply`"));
+    }
 }
 
 fn json(subject: &Subject, account: &Changes) -> String {
