@@ -97,12 +97,14 @@ impl OpenDraft {
         Ok(project)
     }
 
-    pub fn name(&self) -> &str {
-        &self.draft.name
+    /// A refusal names a file by the project's path, where the user would not find the draft's.
+    pub fn say_where(&self) {
+        let (project, files) = (quoted(&self.draft.project), quoted(&self.draft.files()));
+        say(format_args!("{project} stands for the draft's files here, which are in {files}"));
     }
 
     pub fn say_next_steps(&self, command: &[OsString]) {
-        let name = self.name();
+        let name = &self.draft.name;
         let program = command.first().map(quoted).unwrap_or_default();
         say(format_args!(
             "the work is in the draft `{name}`, and not in the project\n\

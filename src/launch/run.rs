@@ -13,6 +13,7 @@ use crate::{
     host::{Host, project::Project, taint::Taint},
     jail::{InitConfig, Jail, spec::namespaces::NamespaceSpec},
     network,
+    plan::PlanError,
     policy::Policy,
     records,
     supervisor::{self, Destination, End, Started, Terminal, Verbosity, cgroup::Cgroup},
@@ -30,6 +31,9 @@ pub fn run(
     let check = || preview_in(&host, policy, project, request).map(drop);
     let draft = OpenDraft::open((&host, policy, project), choice, check)?;
     let end = run_in(host, policy, project, request, Some(&draft));
+    if end.as_ref().is_err_and(|error| error.is::<PlanError>()) && request.job_dir.is_none() {
+        draft.say_where();
+    }
     // Even under --quiet, the user must learn the name that we chose.
     if matches!(request.verbosity, Verbosity::Usual | Verbosity::Verbose) || choice.name().is_none()
     {

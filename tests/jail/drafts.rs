@@ -246,12 +246,17 @@ fn masks_and_rules_hold_in_a_draft_and_in_what_it_borrows(world: &mut World) {
 
 fn a_save_from_outside_uncovers_nothing_that_is_borrowed(world: &mut World) {
     with_big_trees(world);
-    for file in ["key.pem", "data/key.pem"] {
+    for file in ["key.pem", "data/key.pem", "data/.env"] {
         world.write(&format!("project/{file}"), SECRET);
     }
-    let script = "echo ready; read -r _; cat key.pem data/key.pem 2>/dev/null || true";
+    let script = "echo ready; read -r _; cat key.pem data/key.pem 2>/dev/null || true
+        # As in the project, the mask of a saved file returns a moment later.
+        while grep -q hunter2 data/.env; do sleep 0.05; done";
     let mut jail = ready(&mut world.inside("--draft=a --hide '*.pem'", script));
-    as_owner(world, "for file in key.pem data/key.pem; do cp $file new; mv new $file; done");
+    as_owner(
+        world,
+        "for file in key.pem data/key.pem data/.env; do cp $file new; mv new $file; done",
+    );
     jail.send("\n");
     assert!(!jail.finish().success().contains("hunter2"));
 }

@@ -176,12 +176,14 @@ impl View {
         self.get(&Self::late_cover_stage()).is_some()
     }
 
-    /// The mounts that lie on a writable grant, which fall off when the host replaces what is
-    /// under them. Each comes with that path on the host.
+    /// The mounts that lie on a writable grant, and the masks on a read-only one. They fall off when
+    /// the host replaces what is under them. Each comes with that path on the host.
     pub fn covers(&self) -> impl Iterator<Item = (&Path, &Node, PathBuf)> {
         self.iter().filter_map(|(path, node)| {
+            let is_mask =
+                || matches!(node, Node::Generated(_)) && self.get(&Self::spare(path)).is_some();
             self.shown_under(path)
-                .filter(|shown| shown.access == Access::Write)
+                .filter(|shown| shown.access == Access::Write || is_mask())
                 .map(|shown| (path, node, shown.source))
         })
     }
