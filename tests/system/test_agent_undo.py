@@ -1,6 +1,9 @@
 """A real agent wrecks a project, and one command brings it back."""
 
-from agents import CLAUDE
+import json
+
+from terminal import Terminal
+from world import LAUNCHER
 
 HISTORY = """
 git config user.name Tester; git config user.email tester@example.org
@@ -17,13 +20,21 @@ cat src/* notes.txt; git status -sb; git show-ref; git stash list; git log -p --
 
 
 def test_undo_brings_back_what_claude_wrecked(world, model):
-    CLAUDE.set_up(world)
+    world.environment["ANTHROPIC_AUTH_TOKEN"] = "dummy"
+    projects = {str(world.project): {"hasTrustDialogAccepted": True}}
+    settings = {"hasCompletedOnboarding": True, "projects": projects}
+    world.write(".claude.json", json.dumps(settings))
     world.host("bash", "-ec", HISTORY)
     before = world.host("bash", "-ec", STATE).stdout
 
-    wreck = world.jail(*CLAUDE.will_run(model, "rm -rf .git *"))
+    # Claude runs this only with the user's approval, which Enter gives at its question.
+    model.command = "rm -rf .git *"
+    terminal = Terminal(world, f"{LAUNCHER} claude")
+    terminal.wait_for("shift+tab to cycle")
+    terminal.enter("Clean up.", until=model.answer)
+    terminal.enter("/exit", until="ended with 0.")
 
-    assert "4 files deleted, git repository deleted" in wreck.stderr
+    assert "4 files deleted, git repository deleted" in terminal.screen()
     assert world.host("git", "status", check=False).returncode != 0
     assert not (world.project / "src").exists()
     assert "deleted branch unpushed" in world.jail("changes").stdout
