@@ -13,6 +13,11 @@ def changes(user, *words, **more):
     return user.run(LAUNCHER, "changes", *words, **more)
 
 
+def release_and_await_all(user, job: str):
+    root(f"scontrol release {job}")
+    wait_until(lambda: not user.native("squeue --noheader").stdout)
+
+
 def test_a_job_works_in_its_draft_until_that_is_applied(user):
     user.native("echo real >input; mkdir logs")
     user.write(
@@ -29,9 +34,8 @@ def test_a_job_works_in_its_draft_until_that_is_applied(user):
     job = user.jailed("echo draft >input; sbatch --parsable -H job", "--draft=a").stdout
     assert f"job {job} " in changes(user, "apply", "a", "--yes", check=False).stderr
 
-    root(f"scontrol release {job}")
-    wait_until(lambda: not root("squeue --noheader").stdout)
-    assert user.jailed("srun -Q --pty cat input", "--draft=a").stdout == "draft"
+    assert user.jailed("srun -Q cat input", "--draft=a").stdout == "draft"
+    release_and_await_all(user, job)
     assert user.native("find . -printf '%p %T@\\n'").stdout == before
 
     changes(user, "apply", "a", "--yes")
@@ -40,12 +44,12 @@ def test_a_job_works_in_its_draft_until_that_is_applied(user):
 
 
 def test_a_job_that_cannot_start_says_so_in_its_draft(user):
-    user.native("mkdir ../granted")
+    granted = f"{user.project}-granted"
+    user.native(f"mkdir {granted}")
     submit = "sbatch --parsable -H -o job.out --wrap true"
-    job = user.jailed(submit, "--draft=a --read ../granted").stdout
-    user.native("rmdir ../granted")
-    root(f"scontrol release {job}")
-    user.await_end(job)
+    job = user.jailed(submit, f"--draft=a --read {granted}").stdout
+    user.native(f"rmdir {granted}")
+    release_and_await_all(user, job)
     assert not list(user.project.iterdir())
     assert "does not exist" in user.jailed("cat job.out", "--draft=a").stdout
 
@@ -53,16 +57,15 @@ def test_a_job_that_cannot_start_says_so_in_its_draft(user):
 def test_a_job_whose_draft_was_discarded_fails_aloud(user):
     job = user.jailed("sbatch --parsable -H --wrap 'touch ran'", "--draft=a").stdout
     # A node that knows no drafts refuses a field that it does not know.
-    script = root(f"scontrol write batch_script {job} -").stdout
+    script = user.native(f"scontrol write batch_script {job} -").stdout
     payload = json.loads(base64.b64decode(script.splitlines()[1]))
     assert payload["version"] > 1 and payload["pin"]["draft"]["name"] == "a"
 
     assert f"job {job} " in changes(user, "discard", "a", "--yes").stderr
     # A later draft of that name is not the job's.
     user.jailed("true", "--draft=a")
-    root(f"scontrol release {job}")
-    user.await_end(job)
-    assert "JobState=FAILED" in root(f"scontrol show job {job}").stdout
+    release_and_await_all(user, job)
+    assert "JobState=FAILED" in user.native(f"scontrol show job {job}").stdout
     (log,) = STATE.glob(f"projects/*/slurm/*/{job}.log")
     assert "the draft `a` was applied or discarded" in log.read_text()
     assert not list(user.project.iterdir())
@@ -85,7 +88,7 @@ def test_undo_waits_for_the_projects_jobs(user):
     wait_until((user.project / "started").exists)
     assert f"job {job}" in refusal()
     user.native("touch go")
-    user.await_end(job)
+    wait_until(lambda: not user.native("squeue --noheader").stdout)
 
     # A draft's job cannot write the project, so it is no obstacle.
     user.jailed("sbatch -QH --wrap true", "--draft=a")

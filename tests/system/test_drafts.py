@@ -20,7 +20,9 @@ def test_a_request_works_in_a_draft_and_gets_its_diff(world):
     assert (work / "file").read_text() == "one\n"
     patch = world.write("patch", second["diff"])
     world.host("git", "-C", work, "apply", patch)
-    assert (work / "file").read_text() + (work / "new").read_text() == "one\ntwo\nthree\n"
+    assert (work / "file").read_text() + (
+        work / "new"
+    ).read_text() == "one\ntwo\nthree\n"
 
     assert "draft" not in server.run("true", work_dir=str(work), draft=False)
     for wrong in (
