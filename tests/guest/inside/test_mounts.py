@@ -88,13 +88,15 @@ STATE = """
 """
 
 
+@pytest.mark.parametrize("remote", ["4.2"], indirect=True)
 def test_a_wreck_on_nfs_is_undone(remote):
     before = remote.run(WORK + STATE).stdout
-    remote.jail("--checkpoint", "rm -rf .git *; echo new >untracked")
+    remote.jail("--checkpoint", "rm -rf .git * || true; echo new >untracked")
     remote.run("agent-sandbox changes undo --yes")
     assert remote.run(STATE).stdout == before
 
 
+@pytest.mark.parametrize("remote", ["3"], indirect=True)
 def test_a_draft_on_nfs_is_applied_and_undone(remote):
     remote.run(WORK)
     remote.jail("--draft=try", f"sed -i 1s/1/draft/ dir/file; {GIT} commit -qam draft")
