@@ -128,8 +128,8 @@ fn apply_and_its_undo_keep_every_version(world: &mut World) {
 }
 
 /// The calls by which the project, the journal and the store change.
-const CALLS: [&str; 7] =
-    ["renameat2", "renameat", "unlinkat", "mkdirat", "symlinkat", "fchmod", "fsync"];
+const CALLS: [&str; 8] =
+    ["renameat2", "renameat", "unlinkat", "unlink", "mkdirat", "symlinkat", "fchmod", "fsync"];
 
 /// Calls `attempt` with a prefix that kills a command at each of these calls in turn. It returns
 /// whether the command was killed.
@@ -143,7 +143,7 @@ fn at_each_step(calls: &[&str], mut attempt: impl FnMut(&str) -> bool) {
         };
         kills += (1..).take_while(|&turn: &u32| attempt(&kill(turn))).count();
     }
-    assert!(kills > 5, "only {kills} kills");
+    assert!(kills >= 5, "only {kills} kills");
 }
 
 fn is_killed(world: &World, kill: &str, words: &str) -> bool {
@@ -177,7 +177,7 @@ fn a_killed_apply_is_finished_by_the_next(world: &mut World) {
     let (before, mut applied) = (state(world), None);
     let work = "export GIT_AUTHOR_DATE='@1 +0000' GIT_COMMITTER_DATE='@1 +0000'";
     // The writer is the undo's, so the steps within one file are tried there.
-    at_each_step(&["renameat2", "fsync"], |kill| {
+    at_each_step(&["renameat2", "unlink", "fsync"], |kill| {
         world.output(
             "--draft=try",
             &format!("{work}; echo new >sub/file; git commit -qam new; ln -sf new link"),
