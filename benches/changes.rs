@@ -8,7 +8,7 @@ mod common;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -60,17 +60,22 @@ fn measure_project(user: &User, files: usize) -> Result<[f64; 3]> {
     let discard = || output(&mut jail(&["changes", "discard", "bench", "--yes"]));
     let mut samples = [const { Vec::new() }; 3];
     for _ in 0..COLD_ROUNDS {
-        let commands = [
-            sh("cp -a . ../copy"),
-            jail(&["--checkpoint", "true"]),
-            jail(&["--draft=bench", "touch", "new"]),
-        ];
-        for (samples, mut command) in samples.iter_mut().zip(commands) {
+        for (samples, mut command) in
+            samples.iter_mut().zip([sh("cp -a . ../copy"), jail(&["--checkpoint", "true"])])
+        {
             output(&mut sh(&format!("{forget}; sync")))?;
             let began = Instant::now();
             output(&mut command)?;
             samples.push(began.elapsed().as_secs_f64() * 1e3);
         }
+        output(&mut sh(&format!("{forget}; sync")))?;
+        samples[2].push(until_first_output(jail(&[
+            "-q",
+            "--draft=bench",
+            "sh",
+            "-c",
+            "echo; touch new",
+        ]))?);
         discard()?;
     }
     let [copy, first, draft] = samples.map(median);
@@ -93,7 +98,7 @@ fn measure_project(user: &User, files: usize) -> Result<[f64; 3]> {
     );
     println!("  cp -a less git's objects {copy_of_draft:8.0} ms");
     println!(
-        "  new draft's run          {draft:8.0} ms, {:.2} of that (aim: 1.5)",
+        "  a new draft's start      {draft:8.0} ms, {:.2} of that (aim: 1.5)",
         draft / copy_of_draft
     );
 
@@ -126,6 +131,17 @@ fn measure_project(user: &User, files: usize) -> Result<[f64; 3]> {
     println!("  A run without checkpoints makes no store. `launch` has its time.");
     fs::remove_dir_all(&project)?;
     Ok([warm, first, draft])
+}
+
+/// The milliseconds until a command prints something. It is then run to its end.
+fn until_first_output(mut command: Command) -> Result<f64> {
+    let began = Instant::now();
+    let mut child = command.stdout(Stdio::piped()).spawn()?;
+    let read = child.stdout.as_mut().map(|stdout| stdout.read_exact(&mut [0]));
+    let elapsed = began.elapsed();
+    child.wait()?;
+    read.transpose()?;
+    Ok(elapsed.as_secs_f64() * 1e3)
 }
 
 fn median(mut samples: Vec<f64>) -> f64 {

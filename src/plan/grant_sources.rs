@@ -10,9 +10,12 @@ use super::{
     slurm::ranks_dir,
     tools::{devices, toolchains},
 };
-use crate::policy::{
-    files::{Access, FileRule, Home},
-    source::{Authority, Source},
+use crate::{
+    policy::{
+        files::{Access, FileRule, Home},
+        source::{Authority, Source},
+    },
+    state,
 };
 
 pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grants, PlanError> {
@@ -53,5 +56,8 @@ fn own_files(context: &Context) -> Vec<FileRule> {
     let protect = |path| FileRule::new(Access::Protect, path, source.clone());
     let hide = |path| FileRule::new(Access::Hide, path, Source::built_in(&source.origin));
     let ranks = ranks_dir(context.identity.outside.uid);
-    paths.map(protect).chain([config_dir, state_dir, &ranks].map(hide)).collect()
+    // Checkpoints hold real `.env` files, so not even a grant of their own directory shows them.
+    let stores = state::is_granted(context.host, context.policy)
+        .then(|| FileRule::new(Access::Hide, state_dir.join(state::CHANGES), source.clone()));
+    paths.map(protect).chain([config_dir, state_dir, &ranks].map(hide)).chain(stores).collect()
 }

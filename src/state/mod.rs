@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 pub use crate::host::paths::project_id;
 use crate::{
+    host::Host,
     policy::{Backend, Policy, agent::StateScope},
     sys::read::paths_in,
 };
@@ -118,9 +119,23 @@ impl Storage {
     }
 }
 
-/// The store of a project's checkpoints. Nothing in it is ever mounted in a jail.
+/// Holds each project's store of checkpoints. Nothing in it is ever mounted in a jail.
+pub const CHANGES: &str = "changes";
+
 pub fn changes_dir(state_dir: &Path, project: &Path) -> PathBuf {
-    state_dir.join("changes").join(project_id(project))
+    state_dir.join(CHANGES).join(project_id(project))
+}
+
+/// Whether the user grants the state directory itself, or a part of it. A wider grant never shows it.
+pub fn is_granted(host: &Host, policy: &Policy) -> bool {
+    let real = |path: &Path| host.paths.resolve(path).path;
+    let mut grants = policy
+        .files
+        .iter()
+        .filter(|rule| !rule.access.restricts() && !rule.source.is_built_in())
+        .peekable();
+    let state_dir = grants.peek().map(|_| real(&policy.state_dir));
+    state_dir.is_some_and(|state_dir| grants.any(|rule| real(&rule.path).starts_with(&state_dir)))
 }
 
 fn storage_of_draft(files: &Path) -> PathBuf {
@@ -141,7 +156,7 @@ pub fn forget_draft(state_dir: &Path, files: &Path) {
 /// Removes all state of a project that was itself only temporary.
 pub fn forget(state_dir: &Path, project: &Path) {
     let real = project.canonicalize().unwrap_or(project.into());
-    for kind in ["projects", "guard", "changes"] {
+    for kind in ["projects", "guard", CHANGES] {
         scratch::remove_tree(&state_dir.join(kind).join(project_id(&real))).ok();
     }
 }

@@ -24,7 +24,7 @@ use crate::{
     jail::{Step, StepError, spec::view::Node},
     plan::{Plan, storage_for},
     policy::{Policy, files::Access, source::Source},
-    state::{LAYOUT, mount_points, scratch::Scratch},
+    state::{self, LAYOUT, mount_points, scratch::Scratch},
     sys::dir::{Dir, Owner},
     text::escaped,
     workspace::{
@@ -61,14 +61,15 @@ pub fn before_planning(
 /// Creates our own directories where a jail could otherwise create them, because a mount can
 /// protect only what exists.
 fn create_own_dirs(host: &Host, policy: &Policy, taint: &Taint) -> Result<(), StepError> {
-    for own in [&policy.config_dir, &policy.state_dir].map(|dir| host.paths.resolve(dir)) {
-        if own.entry.is_err()
-            && own.path.parent().and_then(|dir| taint.writable_root(dir)).is_some()
-        {
-            Dir::create(&own.path).step(format_args!("create {}", escaped(&own.path)))?;
-            // Otherwise the plan would still take it for missing, and leave it unprotected.
-            host.paths.forget();
-        }
+    let own = [&policy.config_dir, &policy.state_dir].map(|dir| host.paths.resolve(dir));
+    let exposed = own.into_iter().filter(|own| {
+        own.entry.is_err() && own.path.parent().and_then(|dir| taint.writable_root(dir)).is_some()
+    });
+    let stores = state::is_granted(host, policy).then(|| policy.state_dir.join(state::CHANGES));
+    for path in exposed.map(|own| own.path).chain(stores) {
+        Dir::create(&path).step(format_args!("create {}", escaped(&path)))?;
+        // Otherwise the plan would still take it for missing, and leave it unprotected.
+        host.paths.forget();
     }
     Ok(())
 }

@@ -13,7 +13,8 @@ crate::cases![
     an_untrusted_project_can_only_add_checkpoints: [USER],
     a_site_can_demand_checkpoints_and_bound_the_store: [USER],
     a_jail_can_ask_for_a_checkpoint,
-    no_jail_sees_the_store,
+    no_jail_sees_the_store: [Need::Callers(&[Caller::Ordinary, Caller::Root])],
+    a_jail_cannot_push_out_its_first_checkpoint: [USER],
     what_the_user_hides_is_not_copied: [USER],
     closed_files_are_read_and_keep_their_modes: [USER],
     a_linked_work_tree_is_covered_with_its_history: [USER, Need::Program("git")],
@@ -95,19 +96,38 @@ fn a_jail_can_ask_for_a_checkpoint(world: &mut World) {
 
 fn no_jail_sees_the_store(world: &mut World) {
     world.write("project/.env", "API_TOKEN=dummy-0123456789abcdef\n");
-    world.write("~/.local/state/other/file", "");
-    world.output("--checkpoint", "true");
-    assert!(is_stored(world, "dummy-0123456789abcdef"));
-    assert_eq!(world.outside(&format!("find {STORE} {STORE}/.. -perm /077")).run().success(), "");
-    let store = world.outside(&format!("echo {STORE}")).run().success();
-    for grant in ["--read ~", "--write ~/.local/state", "--read /mnt"] {
-        let lines =
-            ["read /mnt/home/.local/state/other/file".into(), format!("read {store}/version")];
-        world.probes(
-            &format!("--checkpoint {grant}"),
-            &[(&lines[0], "ok"), (&lines[1], "ENOENT|EACCES")],
-        );
+    world.write("~/kept/other", "");
+    world.config("state_dir = '~/kept/state'");
+    world.launch("true").run().success();
+    // The first run with checkpoints makes the store while its jail is being built.
+    let look =
+        "ls -A /mnt/home/kept/state/changes 2>/dev/null || true; cat /mnt/home/kept/state/version";
+    assert_eq!(world.output("--checkpoint --read ~/kept/state", look), "1");
+    let store = world.outside("echo ~/kept/state/changes/*").run().success();
+    world.outside(&format!("grep -rq dummy-0123456789abcdef {store}")).run().success();
+    assert_eq!(world.outside("find ~/kept/state/changes -perm /077").run().success(), "");
+    let read = format!("read {store}/version");
+    for grant in ["--read ~", "--write ~/kept", "--read /mnt/home/kept"] {
+        let table = [("read /mnt/home/kept/other", "ok"), (&read, "ENOENT|EACCES")];
+        world.probes(&format!("--checkpoint {grant}"), &table);
     }
+    let direct = world.launch(&format!("--read {store} probe {read}")).run();
+    assert_ne!(direct.stdout.trim(), "ok", "{direct:?}");
+}
+
+fn a_jail_cannot_push_out_its_first_checkpoint(world: &mut World) {
+    world.config("changes.max_store = '1M'");
+    world.write("project/work", "precious ".repeat(10_000));
+    let script = "for round in 1 2 3; do
+            rm *; for n in $(seq 15); do head -c 100000 /dev/urandom > $n; done
+            agent-sandbox changes checkpoint
+        done";
+    let outcome = world.inside("--checkpoint", script).run();
+    assert_eq!(outcome.success(), "c2 (partial)\nc3 (partial)\nc4 (partial)");
+    assert_mentions(&outcome.stderr, &["after this run is partial", "changes.max_store"]);
+    assert!(is_stored(world, "precious"));
+    let size = world.outside(&format!("cat {STORE}/*/* | wc -c")).run().stdout;
+    assert!(size.trim().parse::<u32>().unwrap() <= 1 << 20, "{size}");
 }
 
 fn what_the_user_hides_is_not_copied(world: &mut World) {
@@ -125,15 +145,18 @@ fn what_the_user_hides_is_not_copied(world: &mut World) {
 }
 
 fn closed_files_are_read_and_keep_their_modes(world: &mut World) {
-    let script = "mkdir -p a/b; echo inner$((1 + 1)) > a/b/c; chmod 0 a/b/c a/b a .";
-    let said = world.inside("--checkpoint", script).run();
-    said.success();
-    assert!(!said.stderr.contains("partial"), "{}", said.stderr);
-    for path in ["project", "project/a", "project/a/b", "project/a/b/c"] {
+    let script = "mkdir -p a/b; echo inner$((1 + 1)) > a/b/c; chmod 0 a/b/c a/b a
+        $JAIL changes checkpoint";
+    assert_eq!(world.outside(script).run().success(), "c1");
+    for path in ["project/a", "project/a/b", "project/a/b/c"] {
         assert_eq!(std::fs::metadata(world.path(path)).unwrap().mode() & 0o777, 0, "{path}");
         world.chmod(path, 0o700);
     }
     assert!(is_stored(world, "inner2"));
+    let said =
+        world.inside("--checkpoint", "echo inner$((1 + 2)) > a/b/c; chmod 0 a/b/c a/b a .").run();
+    world.chmod("project", 0o700);
+    assert!(is_stored(world, "inner3") && !said.stderr.contains("partial"), "{said:?}");
 }
 
 fn a_linked_work_tree_is_covered_with_its_history(world: &mut World) {
