@@ -32,9 +32,9 @@ pub fn release_all_but(kept: &[RawFd]) -> io::Result<()> {
         if let Some(fd) = number.filter(|fd| !kept.contains(fd) && !own.contains(fd)) {
             // SAFETY: The number stays open, so its owner can still use it and close it.
             match checked(unsafe { libc::dup3(empty.as_raw_fd(), fd, libc::O_CLOEXEC) }) {
-                // SAFETY: The number is past the limit on open files, so it was inherited, and the
-                // kernel will not hand it out again.
                 Err(error) if error.raw_os_error() == Some(libc::EBADF) => {
+                    // SAFETY: The number is past the limit on open files, so it was inherited, and
+                    // the kernel will not hand it out again.
                     checked(unsafe { libc::close(fd) })?
                 }
                 result => result?,
