@@ -221,6 +221,17 @@ fn a_write_grant_turns_what_is_borrowed_into_a_copy(world: &mut World) {
         "start"
     );
     assert_eq!(snapshot(world, "."), before);
+
+    // Such a tree is not applied, so the draft that has the only copy of its changes stays.
+    world.output("--draft=a", "echo 1 >new");
+    world.output("--draft=b", "echo 1 >other");
+    let applied = world.launch("changes apply a --yes").run();
+    applied.success();
+    assert_mentions(&applied.stderr, &["data is ignored and big"]);
+    world.launch("changes apply b --yes").run().success();
+    assert!(world.exists("project/new") && world.exists("project/other"));
+    assert_eq!(draft_dirs(world).len(), 1);
+    assert_eq!(world.output("--draft=a", "tail -c2 data/set/big"), "1");
 }
 
 fn masks_and_rules_hold_in_a_draft_and_in_what_it_borrows(world: &mut World) {

@@ -21,7 +21,7 @@ use crate::{
         changes::{
             apply::{self, Inputs, Workshop},
             checkpoint::{Checkpoint, Version},
-            drafts::Draft,
+            drafts::{Draft, uncovered_work},
             write::{Edits, PIN, Purpose},
         },
         guard::{diff::diff, held::Held, version::Version as Guarded},
@@ -93,6 +93,14 @@ fn apply_draft(session: &Session, draft: Draft, paths: &[PathBuf]) -> Outcome {
         return Ok(1);
     }
     let command = format!("apply {}", draft.name);
+    let uncovered = uncovered_work(&draft, base, work);
+    for path in &uncovered {
+        say(format_args!(
+            "{} is ignored and big, so its changes are not applied, and the draft stays; they are in {}",
+            escaped(path),
+            escaped(&draft.files().join(path))
+        ));
+    }
     if edits.wanted.is_empty() {
         preview::say_left(&edits.left);
         say("the draft has nothing to apply");
@@ -104,7 +112,8 @@ fn apply_draft(session: &Session, draft: Draft, paths: &[PathBuf]) -> Outcome {
     if !preview::is_confirmed("apply this?", session.yes)? {
         return Ok(1);
     }
-    let is_whole = paths.is_empty() && edits.left.is_empty() && work.header.is_whole;
+    let is_whole =
+        paths.is_empty() && edits.left.is_empty() && uncovered.is_empty() && work.header.is_whole;
     let purpose =
         Purpose::Draft { id: draft.id.clone(), whole: is_whole.then_some(work.header.id) };
     session.write(Work { command, purpose, edits, plan: Some(plan), draft_lock: Some(lock) })

@@ -25,6 +25,20 @@ pub struct ExecutionResult {
 }
 
 impl ExecutionResult {
+    /// For a client that has had the streams already.
+    pub fn without_streams(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Rest<'a> {
+            #[serde(flatten)]
+            execution: &'a Execution,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            draft: &'a Option<String>,
+            #[serde(flatten)]
+            diff: &'a DraftDiff,
+        }
+        Rest { execution: &self.execution, draft: &self.draft, diff: &self.diff }
+    }
+
     pub fn new(
         execution: Execution,
         [output, stderr]: [Capture; 2],

@@ -105,7 +105,7 @@ impl Server {
             if let JobEvent::Ended(outcome) = event
                 && lock(&calls).remove(&own_id.to_string()).is_some()
             {
-                answer(&own_id, tool_result(outcome));
+                answer(&own_id, tool_result(outcome.map(|result| *result)));
             }
         };
         let job = self.runner.limits.accept(arguments.to_string().as_bytes());

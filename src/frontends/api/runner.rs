@@ -65,7 +65,7 @@ enum Wakeup {
 pub enum JobEvent<'a> {
     /// From `stdout` or `stderr`.
     Printed(&'static str, &'a str),
-    Ended(Result<ExecutionResult, ApiError>),
+    Ended(Result<Box<ExecutionResult>, ApiError>),
 }
 
 /// Stops its job when it is dropped, so that a jail ends when its client goes away.
@@ -183,7 +183,7 @@ impl Runner {
             let outcome = runner.run(&job, &dir, &stop_fd, &mut notify);
             // Free the slot before answering, or the client's next request could be refused as busy.
             lock(&runner.jobs).running.remove(&job.spec.id);
-            notify(JobEvent::Ended(outcome));
+            notify(JobEvent::Ended(outcome.map(Box::new)));
             forget(&runner.state_dir, &dir);
             remove_tree(&dir).ok();
             lock(&runner.jobs).threads -= 1;

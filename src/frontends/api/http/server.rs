@@ -205,7 +205,7 @@ impl HttpServer {
         let handle = self.start(job, move |event| {
             let frame = match &event {
                 JobEvent::Printed(stream, text) => reply::event(stream, text),
-                JobEvent::Ended(Ok(outcome)) => reply::event("done", &outcome.execution),
+                JobEvent::Ended(Ok(outcome)) => reply::event("done", &outcome.without_streams()),
                 JobEvent::Ended(Err(refusal)) => {
                     reply::event("error", &reply::Problem::new(refusal, &request_id))
                 }

@@ -141,11 +141,6 @@ impl Draft {
         state_dir_of(&self.dir).join(Storage::jobs_of_draft(&self.files()))
     }
 
-    /// The name under which the store keeps the base.
-    pub fn pin_name(&self) -> String {
-        pin_name(&self.name)
-    }
-
     /// The draft as it was made, and as it is now.
     pub fn checkpoints(
         &self,

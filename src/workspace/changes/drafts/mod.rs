@@ -17,8 +17,10 @@ mod git_objects;
 mod make;
 mod outer_repository;
 mod survey;
+mod uncovered;
 
 pub use draft::{Draft, DraftLock};
 pub use error::DraftError;
 pub use make::Maker;
 pub use survey::is_node_modules;
+pub use uncovered::uncovered_work;
