@@ -103,11 +103,6 @@ impl Checkpoint {
         self.gap_over(path).is_none() || path.ancestors().any(|it| find(&self.absent, it).is_some())
     }
 
-    /// By the ignore rules with which it was taken. git may track the path all the same.
-    pub fn is_ignored(&self, path: &Path, is_dir: bool) -> bool {
-        self.rules.ignores_within(path, is_dir)
-    }
-
     /// The git directory outside the root that is listed too.
     pub fn common_git(&self) -> Option<&Path> {
         let mut paths = self.entries.iter().take(2).map(|entry| &entry.path);

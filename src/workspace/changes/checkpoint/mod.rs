@@ -21,7 +21,7 @@ mod tests;
 
 pub use capture::{Capture, capture, end_of, end_watched};
 pub use compare::{Change, compare};
-pub use entry::{Entry, Gap, Version, Why};
+pub use entry::{Entry, Version, Why};
 pub use listing::Checkpoint;
 pub use progress::Progress;
 pub use source::Source;

@@ -73,8 +73,8 @@ fn user_ignore(host: &Host) -> String {
     let dir = in_config.unwrap_or_else(|| host.home.join(".config")).join("git");
     let real = |path: &Path| host.paths.resolve(path).path;
     let files = [dir.join("config"), host.home.join(".gitconfig")];
-    let settings = files.iter().flat_map(|file| config::read(&real(file)).unwrap_or_default());
-    let named = settings.filter(|setting| setting.key == "core.excludesfile").last();
+    let mut settings = files.iter().flat_map(|file| config::read(&real(file)).unwrap_or_default());
+    let named = settings.rfind(|setting| setting.key == "core.excludesfile");
     let file = named.map_or(dir.join("ignore"), |setting| setting.path(&host.home));
     String::from_utf8_lossy(&read_real(&real(&file), 256 << 10).unwrap_or_default()).into()
 }
