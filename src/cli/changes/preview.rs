@@ -34,7 +34,7 @@ pub fn show(title: &str, edits: &Edits) -> io::Result<()> {
     }
     let mut text = format!("{title}:\n");
     for lines in [&files, &edits.notes] {
-        lines.iter().take(MAX_LISTED).for_each(|line| drop(writeln!(text, "  {line}")));
+        text.extend(lines.iter().take(MAX_LISTED).map(|line| format!("  {line}\n")));
         if let Some(more @ 1..) = lines.len().checked_sub(MAX_LISTED) {
             writeln!(text, "  and {more} more").ok();
         }
