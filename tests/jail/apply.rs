@@ -19,6 +19,13 @@ crate::cases![
     a_file_that_the_release_moved_is_applied: [USER],
 ];
 
+/// Runs the command that the guard's message gives for a held file.
+#[track_caller]
+pub fn follow_advice(world: &World, message: &str) {
+    let words = message.split_once("with: agent-sandbox changes ").expect(message).1;
+    done(world, words.lines().next().unwrap());
+}
+
 fn draft(world: &World, script: &str) {
     world.output("--draft=try", script);
 }

@@ -115,7 +115,7 @@ fn each_guarded_name_is_moved_aside_where_it_appears(world: &mut World) {
         assert_mentions(&outcome.stderr, &[&format!("/mnt/project/{name} appeared")]);
     }
     let restore = outcome.stderr.lines().find(|line| line.ends_with("/.envrc")).unwrap();
-    world.outside(restore.split_once("with: ").unwrap().1).run().success();
+    crate::apply::follow_advice(world, restore);
     assert_eq!(world.read("project/.envrc"), "trap\n");
 }
 

@@ -126,7 +126,7 @@ fn an_uncommitted_change_is_held_and_can_be_had_back(world: &mut World) {
         assert_eq!(as_owner(world, &about), before, "{trap}: {stderr}");
         as_owner(world, "git reset -q");
     }
-    world.outside(stderr.split_once("with: ").unwrap().1).run().success();
+    crate::apply::follow_advice(world, &stderr);
     assert_eq!((tasks(world).as_str(), said(world, "true").as_str()), ("trap", ""));
 }
 

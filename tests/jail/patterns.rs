@@ -201,7 +201,7 @@ fn a_missing_protected_path_is_moved_aside_if_it_appears(world: &mut World) {
     check(world, "--write Makefile", "project/Makefile");
     world.config("files.protect = [{ path = 'own', optional = true }]");
     let stderr = check(world, "", "project/own");
-    world.outside(stderr.split_once("with: ").unwrap().1).run().success();
+    crate::apply::follow_advice(world, &stderr);
     assert_eq!(world.read("project/own"), "made\n");
     world.mkdir("out");
     enforce(world, "protect = ['/mnt/out/a/b']", &[]);
