@@ -10,13 +10,13 @@ def test_a_request_works_in_a_draft_and_gets_its_diff(world):
     work = world.directory("work/job")
     world.write("work/job/file", "one\n")
     server = Server(world, "--work-root", "../work")
-    code = "echo two >>file; echo TOKEN=hunter2hunter2 >.env"
+    code = "echo two >>file; seq 900000 >long"
     first = server.run(code, work_dir=str(work), draft=True)
     assert "diff" not in first and [path.name for path in work.iterdir()] == ["file"]
 
     fields = {"work_dir": str(work), "draft": first["draft"], "diff": True}
     second = server.run("cat file; echo three >new", **fields)
-    assert (second["output"], second["diff_left_out"]) == ("one\ntwo\n", [".env"])
+    assert (second["output"], second["diff_left_out"]) == ("one\ntwo\n", ["long"])
     assert (work / "file").read_text() == "one\n"
     patch = world.write("patch", second["diff"])
     world.host("git", "-C", work, "apply", patch)
