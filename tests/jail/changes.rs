@@ -15,6 +15,8 @@ crate::cases![
     no_diff_or_report_shows_a_hidden_file_or_a_secret: [USER],
     what_would_run_outside_comes_first: [USER],
     commits_pushes_and_stashes_are_told_and_pulled_commits_are_not: [USER],
+    commits_that_were_pushed_and_pulled_back_are_told: [USER],
+    a_new_pack_or_a_directorys_name_hides_no_change: [USER],
     without_a_terminal_only_losses_are_said: [USER],
     the_account_is_true_when_the_repository_is_gone,
     a_project_that_was_closed_has_an_account: [USER],
@@ -372,4 +374,27 @@ fn without_a_checkpoint_or_in_a_jail_it_says_what_to_do(world: &mut World) {
     assert_mentions(&refusal("agent-sandbox changes"), &["inside a jail", "another terminal"]);
     world.script("project/bin/changes", "echo mine");
     assert_eq!(as_owner(world, "PATH=$PWD/bin:$PATH $JAIL -- changes"), "mine");
+}
+
+fn commits_that_were_pushed_and_pulled_back_are_told(world: &mut World) {
+    clone(world);
+    as_owner(world, "git push -q origin main");
+    let script = "git switch -qc mine; git commit -q --allow-empty -m one; git commit -q --allow-empty -m two
+        git push -q origin mine; git switch -q main
+        merged=$(git -C ../remote commit-tree -p mine -m merged 'mine^{tree}')
+        git -C ../remote update-ref refs/heads/main $merged; git pull -q origin main";
+    run(world, "--write /mnt/remote", script);
+    let commits = &parsed(world, "show")["repositories"][0]["commits"];
+    assert_eq!(lines(commits, &["subject"]), ["two", "one"]);
+}
+
+fn a_new_pack_or_a_directorys_name_hides_no_change(world: &mut World) {
+    clone(world);
+    assert_eq!(run(world, "", "git gc -q; mkdir sub/.git; echo x >sub/.git/x.py"), "");
+    assert_eq!(
+        lines(&parsed(world, "show")["files"], &["change", "path"]),
+        ["added sub/.git/x.py"]
+    );
+    let said = run(world, "", "rm -f .git/objects/pack/*; touch .git/objects/pack/x.pack");
+    assert_mentions(&said, &["git objects deleted"]);
 }

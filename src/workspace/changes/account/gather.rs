@@ -144,7 +144,13 @@ fn add_repositories(account: &mut Changes, sides: Sides, access: &GitAccess, cha
 
 fn add_files(account: &mut Changes, sides: Sides, changes: &[Change]) {
     let mut runnable = Vec::new();
-    for change in changes.iter().filter(|change| !is_gits(change)) {
+    let git_dirs = changed_git_dirs(sides, changes);
+    // A directory can be named `.git` and be no repository.
+    let is_stray = |change: &Change| {
+        change.path.ancestors().skip(1).any(|dir| dir.ends_with(".git"))
+            && !change.path.ancestors().any(|dir| git_dirs.contains(dir))
+    };
+    for change in changes.iter().filter(|change| !is_gits(change) || is_stray(change)) {
         runnable.extend(outside::why(sides, change).map(|why| (why, change)));
         let Some(file) = files::describe(sides, change) else { continue };
         // Of directories, only the loss of one with unknown content counts.

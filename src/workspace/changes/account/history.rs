@@ -1,6 +1,6 @@
 //! What happened to one repository: its refs, the commits made and dropped, and its pushes.
 
-use std::{collections::BTreeSet, io, path::Path};
+use std::{collections::BTreeSet, io, path::Path, time::UNIX_EPOCH};
 
 use super::{
     files::has_same_content,
@@ -19,6 +19,7 @@ use crate::{
 
 /// How many commits are counted.
 const MAX_COMMITS: usize = 1000;
+const MAX_PUSHES: usize = 50;
 /// How far a branch may have moved for the kind of its move to be found out.
 const MAX_DISTANCE: usize = 20_000;
 /// How many more commits are read, so that a wrong date raises no false alarm about dropped ones.
@@ -57,7 +58,9 @@ pub fn of_repository(
     }
     let (before, after) = (&SavedRefs::read(&earlier, &own), &SavedRefs::read(&later, &own));
     git.removed = before.head.is_some() && after.head.is_none();
-    git.removed_objects = removed_objects(&path.join("objects"), changes);
+    let hash = if before.head.is_some() { before.hash } else { after.hash };
+    let source = ObjectSource { sides, access, git_dir: path, hash };
+    git.removed_objects = removed_objects(&source, after, changes);
     git.switched = refs::switch(before, after);
     git.unfinished = OPERATIONS.iter().find(|it| is_new(it.0)).map(|it| it.1.into());
     git.stashed = refs::stashes_only_in(after, before);
@@ -65,10 +68,11 @@ pub fn of_repository(
 
     let mut moves = refs::moves(before, after);
     if !moves.is_empty() || before.head_id() != after.head_id() {
-        let hash = if before.head.is_some() { before.hash } else { after.hash };
         let shallow = [before.shallow(), after.shallow()].concat();
-        let walk = Walk { before, after, moves: &moves, shallow };
-        match (ObjectSource { sides, access, git_dir: path, hash }).ask(|it| walk.answer(it)) {
+        let started = sides.before.header.time.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let walk =
+            Walk { before, after, moves: &moves, shallow, started: started.as_secs() as i64 };
+        match source.ask(|it| walk.answer(it)) {
             Ok(Answer { verbs, made, dropped }) => {
                 moves.iter_mut().zip(verbs).for_each(|(moved, verb)| moved.verb = verb);
                 git.more_commits = made.len().max(dropped.len()) > MAX_COMMITS;
@@ -89,19 +93,24 @@ pub fn of_repository(
         .then_some(git)
 }
 
-/// `git gc` removes files of objects too, but it writes a pack.
-fn removed_objects(objects: &Path, changes: &[Change]) -> usize {
+/// `git gc` removes files of objects too, but it writes a pack in which the history is still there.
+fn removed_objects(source: &ObjectSource, after: &SavedRefs, changes: &[Change]) -> usize {
+    let objects = &source.git_dir.join("objects");
     let is_pack = |change: &&Change| change.path.extension().is_some_and(|it| it == "pack");
     let is_loose = |change: &&Change| {
         let dir = change.path.parent().and_then(Path::file_name);
         dir.is_some_and(|dir| dir.len() == 2)
     };
     let below = || changes.iter().filter(|change| change.path.starts_with(objects));
-    if below().filter(is_pack).any(|change| change.before.is_none()) {
-        return 0;
-    }
     let is_lost = |change: &&Change| change.before.is_some() && !has_same_content(change);
-    below().filter(|change| is_pack(change) || is_loose(change)).filter(is_lost).count()
+    let lost = below().filter(|change| is_pack(change) || is_loose(change)).filter(is_lost).count();
+    let has_history = || {
+        let (new, shallow) = (&Vec::from_iter(tips(after)), &after.shallow());
+        let all = Range { shallow, max: MAX_COMMITS, ..Range::new(new, &[]) };
+        source.ask_present(|objects| all.commits(objects)).is_ok()
+    };
+    let has_new_pack = below().filter(is_pack).any(|change| change.before.is_none());
+    if lost > 0 && has_new_pack && has_history() { 0 } else { lost }
 }
 
 fn lines(commits: Vec<Commit>) -> Vec<CommitLine> {
@@ -114,6 +123,8 @@ struct Walk<'a> {
     after: &'a SavedRefs<'a>,
     moves: &'a [Move],
     shallow: Vec<ObjectId>,
+    /// In seconds since 1970.
+    started: i64,
 }
 
 struct Answer {
@@ -132,12 +143,41 @@ impl Walk<'_> {
         let pushed = self.moves.iter().flat_map(Move::pushes).map(|push| push.new);
         let new = local().filter_map(|(moved, _)| moved.to).chain(self.after.head_id());
         let known = tips(self.before).chain(self.moves.iter().flat_map(Move::fetched));
-        let made = self.between(objects, new.chain(pushed), known, MAX_COMMITS + 1, SLACK / 10)?;
+        let mut made =
+            self.between(objects, new.chain(pushed), known, MAX_COMMITS + 1, SLACK / 10)?;
+        for push in self.moves.iter().flat_map(Move::pushes).take(MAX_PUSHES) {
+            let mut commits = self.pushed_and_fetched_back(objects, push.new)?;
+            commits.retain(|commit| made.iter().all(|known| known.id != commit.id));
+            made.extend(commits);
+        }
 
         let left = local().filter(|(_, verb)| **verb != RefVerb::Advanced);
         let left = left.filter_map(|(moved, _)| moved.from).chain(self.before.detached_head());
         let dropped = self.between(objects, left, tips(self.after), MAX_COMMITS + 1, SLACK)?;
         Ok(Answer { verbs, made, dropped })
+    }
+
+    /// The run's commits in a push that a later fetch brought back, and so made them look like others'.
+    fn pushed_and_fetched_back(
+        &self,
+        objects: &mut Objects,
+        pushed: ObjectId,
+    ) -> io::Result<Vec<Commit>> {
+        let Some(Commit { time, .. }) = objects.commit(pushed)? else { return Ok(Vec::new()) };
+        let (mut known, mut has_returned) = (Vec::from_iter(tips(self.before)), false);
+        for fetched in self.moves.iter().flat_map(Move::fetched) {
+            let is_later = objects.commit(fetched)?.is_some_and(|commit| commit.time >= time);
+            if is_later && self.is_behind(objects, pushed, fetched)? == Some(true) {
+                has_returned = true;
+            } else {
+                known.push(fetched);
+            }
+        }
+        let new = has_returned.then_some(pushed);
+        let mut commits = self.between(objects, new, known, MAX_COMMITS + 1, SLACK / 10)?;
+        // What was fetched and then pushed elsewhere is older than the run.
+        commits.retain(|commit| commit.time >= self.started - 1);
+        Ok(commits)
     }
 
     fn verb(&self, objects: &mut Objects, moved: &Move) -> io::Result<RefVerb> {

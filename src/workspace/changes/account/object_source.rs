@@ -29,14 +29,26 @@ pub struct ObjectSource<'a> {
 }
 
 impl ObjectSource<'_> {
-    pub fn ask<T>(&self, question: impl Fn(&mut Objects) -> io::Result<T>) -> io::Result<T> {
+    /// Asks only the objects that the repository has now.
+    pub fn ask_present<T>(
+        &self,
+        question: impl Fn(&mut Objects) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.ask_in(&self.present(), None, &question)
+    }
+
+    fn present(&self) -> Vec<PathBuf> {
         let objects = self.git_dir.join("objects");
         let root = &self.sides.after.header.root;
         let mut present = vec![root.join(&objects), self.access.project.join(&objects)];
         present.dedup();
         let borrowed = self.access.borrowed.iter().filter(|(at, _)| at.starts_with(self.git_dir));
         present.extend(borrowed.map(|(_, dir)| dir.clone()));
-        match self.ask_in(&present, None, &question) {
+        present
+    }
+
+    pub fn ask<T>(&self, question: impl Fn(&mut Objects) -> io::Result<T>) -> io::Result<T> {
+        match self.ask_present(&question) {
             Err(error) if error.kind() != io::ErrorKind::TimedOut => {}
             answer => return answer,
         }
@@ -46,8 +58,9 @@ impl ObjectSource<'_> {
         self.copy_objects(&Dir::open(&path)?.creating_for(owner))?;
         let copies = path.join("objects");
         // A file that the run overwrote would stand in the way of its copy.
-        self.ask_in(std::slice::from_ref(&copies), Some(&path), &question)
-            .or_else(|_| self.ask_in(&[vec![copies], present].concat(), Some(&path), &question))
+        self.ask_in(std::slice::from_ref(&copies), Some(&path), &question).or_else(|_| {
+            self.ask_in(&[vec![copies], self.present()].concat(), Some(&path), &question)
+        })
     }
 
     fn ask_in<T>(
