@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// How long one such jail lasts at most.
-pub const TIME_LIMIT: Duration = Duration::from_secs(10);
+pub const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// The arguments of `__objects`.
 #[derive(clap::Args)]
