@@ -17,18 +17,20 @@ use crate::{
     slurm,
     supervisor::control::ControlRequest,
     text::{escaped, plain_json},
+    workspace::objects,
 };
 
 pub type Target = fn(&[u8]);
 
 /// Each has its seeds in `fuzz/seeds/NAME`.
-pub const TARGETS: [(&str, Target); 11] = [
+pub const TARGETS: [(&str, Target); 12] = [
     ("control", control_message),
     ("dns", network::fuzz::dns),
     ("dotenv", dotenv_file),
     ("git-config", git_config),
     ("git-index", git_index),
     ("git-pointer", git_pointer),
+    ("git-reftable", objects::fuzz_table),
     ("greeting", network::fuzz::greeting),
     ("slurm-directives", slurm::fuzz::directives),
     ("slurm-request", slurm::fuzz::request),

@@ -29,3 +29,14 @@ pub use repository::{Repository, Tracked};
 pub use saved::{GitFiles, SavedRefs};
 pub use store::{Commit, Objects};
 pub use tips::Tips;
+
+/// Reads the bytes as a reftable, for its refs and its logs, and as a file of logs.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz_table(bytes: &[u8]) {
+    for hash in [Hash::Sha1, Hash::Sha256] {
+        let tables = [bytes.to_vec()];
+        assert!(reftable::refs_in(&tables, hash).len() <= bytes.len());
+        reflog::in_tables(&tables, hash);
+    }
+    assert!(reflog::in_file(bytes).len() <= bytes.len());
+}
