@@ -26,7 +26,7 @@ pub fn follow_advice(world: &World, message: &str) {
     done(world, words.lines().next().unwrap());
 }
 
-fn draft(world: &World, script: &str) {
+pub fn draft(world: &World, script: &str) {
     world.output("--draft=try", script);
 }
 
@@ -35,7 +35,7 @@ fn project(world: &World) {
     as_owner(world, "seq 20 | tee both dirty; echo old >gone; git add .; git commit -qm two");
 }
 
-fn has_draft(world: &World) -> bool {
+pub fn has_draft(world: &World) -> bool {
     !world.outside(&format!("ls {STATE}/projects/*/drafts/try/draft.json")).run().stdout.is_empty()
 }
 

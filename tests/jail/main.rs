@@ -9,6 +9,7 @@ mod common;
 mod site;
 
 mod apply;
+mod apply_history;
 mod changes;
 mod checkpoints;
 mod configuration;
@@ -55,6 +56,7 @@ fn main() -> std::process::ExitCode {
             changes::CASES,
             checkpoints::CASES,
             apply::CASES,
+            apply_history::CASES,
             configuration::CASES,
             credentials::CASES,
             drafts::CASES,

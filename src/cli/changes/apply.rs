@@ -24,7 +24,7 @@ use crate::{
             drafts::{Draft, uncovered_work},
             write::{Edits, PIN, Purpose},
         },
-        guard::{diff::diff, held::Held, version::Version as Guarded},
+        guard::{diff::diff, held::Held, incoming::Incoming, version::Version as Guarded},
     },
 };
 
@@ -86,7 +86,7 @@ fn apply_draft(session: &Session, draft: Draft, paths: &[PathBuf]) -> Outcome {
     if !conflicts.is_empty() {
         let lines = conflicts.iter().map(|(path, why)| format!("\n{}: {why}", escaped(path)));
         say(format_args!(
-            "nothing was changed, as the draft {} conflicts with the project:{}\nmake the two agree, in the project or with --draft={0}, or apply other paths by name",
+            "nothing was changed, as the draft {} conflicts with the project:{}\nresolve that, in the project or with --draft={0}, or apply other paths by name",
             draft.name,
             String::from_iter(lines)
         ));
@@ -107,7 +107,16 @@ fn apply_draft(session: &Session, draft: Draft, paths: &[PathBuf]) -> Outcome {
         say_draft_stays(&draft);
         return Ok(0);
     }
-    preview::show(&command, &edits)?;
+    let guard_inputs = plan.guard_inputs();
+    let incoming = Incoming::new(&guard_inputs, &draft.id, None);
+    preview::show_with(&command, &edits, &|path, version| {
+        let is_link = matches!(version, Version::Link { .. });
+        match (incoming.is_guarded(&session.source.root.join(path), is_link), session.yes) {
+            (false, _) => "",
+            (true, false) => " (guarded: held, unless you accept it)",
+            (true, true) => " (guarded: held, unless you have accepted this version)",
+        }
+    })?;
     preview::say_left(&edits.left);
     if !preview::is_confirmed("apply this?", session.yes)? {
         return Ok(1);

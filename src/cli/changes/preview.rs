@@ -1,6 +1,12 @@
 //! Shows what an undo or an apply will do, and what it leaves.
 
-use std::{collections::BTreeMap, error::Error, fmt::Write, io, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    fmt::Write,
+    io,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     cli::{config::prompt, output::print},
@@ -15,6 +21,15 @@ use crate::{
 const MAX_LISTED: usize = 50;
 
 pub fn show(title: &str, edits: &Edits) -> io::Result<()> {
+    show_with(title, edits, &|_, _| "")
+}
+
+/// `remark` gives what follows the name of a path that gets a version.
+pub fn show_with(
+    title: &str,
+    edits: &Edits,
+    remark: &dyn Fn(&Path, &Version) -> &'static str,
+) -> io::Result<()> {
     let (mut files, mut of_git) = (Vec::new(), 0);
     for (path, wanted) in &edits.wanted {
         let now = edits.now.get(path).map(|entry| &entry.version);
@@ -29,7 +44,12 @@ pub fn show(title: &str, edits: &Edits) -> io::Result<()> {
                 _ => "change",
             };
             let path = if path.as_os_str().is_empty() { ".".as_ref() } else { path.as_path() };
-            files.push(format!("{verb}  {}{}", escaped(path), if is_directory { "/" } else { "" }));
+            let remark = wanted.as_ref().map_or("", |version| remark(path, version));
+            files.push(format!(
+                "{verb}  {}{}",
+                escaped(path),
+                if is_directory { "/" } else { remark }
+            ));
         }
     }
     let mut text = format!("{title}:\n");

@@ -1,13 +1,19 @@
 //! Brings the commits, branches and tags of one of a draft's repositories into the project's.
 
 use std::{
+    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
 };
 
 use super::{
     conflicts::Conflicts,
+    exceptions::{Exceptions, Moves, short_name},
     import::{Import, Workshop},
+    reflog,
+    state::State,
+    unfinished::{Unfinished, in_progress},
+    work_tree::{WorkTree, top_of},
 };
 use crate::{
     text::escaped,
@@ -18,16 +24,13 @@ use crate::{
             write::{
                 Edits, Left,
                 git_files::{content, git_dirs, staged},
-                refs::{self, Head, Refs},
+                refs::{self, Head},
                 version_at,
             },
         },
         objects::{ObjectId, Repository},
     },
 };
-
-/// While one of these exists, git is in the middle of something.
-const IN_PROGRESS: [&str; 4] = ["MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD"];
 
 /// One repository of a draft.
 pub(super) struct Source<'a> {
@@ -36,27 +39,6 @@ pub(super) struct Source<'a> {
     pub work: &'a Checkpoint,
     /// Its git directory, relative to the draft.
     pub dir: &'a Path,
-}
-
-/// A repository's refs and its `HEAD`, at one time.
-struct State {
-    refs: Refs,
-    head: Head,
-}
-
-impl State {
-    fn read(edits: &Edits, side: &Checkpoint, common: &Path, git_dir: &Path) -> io::Result<Self> {
-        let refs = refs::read(edits.store, side, common).map_err(io::Error::other)?;
-        Ok(Self { refs, head: Head::read(edits.store, side, git_dir).map_err(io::Error::other)? })
-    }
-
-    fn id(&self, name: &Path) -> Option<ObjectId> {
-        ObjectId::from_hex(self.refs.get(name)?)
-    }
-
-    fn commit(&self) -> Option<ObjectId> {
-        ObjectId::from_hex(self.head.commit(&self.refs)?)
-    }
 }
 
 /// The project's repository, with its directories as a checkpoint spells them.
@@ -72,6 +54,7 @@ impl Source<'_> {
         repository: Option<&Repository>,
         workshop: Workshop,
         edits: &mut Edits,
+        exceptions: &mut Exceptions,
         conflicts: &mut Conflicts,
     ) -> io::Result<()> {
         let tables = self.dir.join("reftable/tables.list");
@@ -83,49 +66,111 @@ impl Source<'_> {
             conflicts.insert(self.dir.into(), words);
             return Ok(());
         }
-        let base = State::read(edits, self.base, self.dir, self.dir)?;
-        let work = State::read(edits, self.work, self.dir, self.dir)?;
+        let (store, project) = (edits.store, &self.draft.project);
+        let spelled = |path| Path::strip_prefix(path, project).unwrap_or(path);
+        let own_dir = repository.map_or(self.dir, |it| spelled(&it.git_dir));
+        let unfinished = Unfinished { project, base: self.base, work: self.work, dir: self.dir };
+        unfinished.check_operations(edits.now, own_dir, conflicts);
+        unfinished.check_work_trees(edits, exceptions, conflicts)?;
+        let base = State::read(store, self.base, self.dir, self.dir)?;
+        let work = State::read(store, self.work, self.dir, self.dir)?;
         let moved = self.moved_refs(&base, &work, edits);
-        if moved.is_empty() && base.head == work.head {
+        let has_commits = !moved.is_empty() || base.head != work.head;
+        let index = |side| staged(store, side, self.dir).map_err(io::Error::other);
+        let has_staged = index(self.base)? != index(self.work)?;
+        if !(has_commits || has_staged) || !conflicts.is_empty() {
             return Ok(());
         }
-        let spelled = |path| Path::strip_prefix(path, &self.draft.project).unwrap_or(path);
         let Some((repository, common, git_dir)) = repository
             .map(|it| (it, spelled(&it.common_dir), spelled(&it.git_dir)))
             .filter(|(_, _, git_dir)| edits.now.get(&git_dir.join("HEAD")).is_some())
         else {
-            let words = "the draft has commits, and no checkpoint covers a repository for them";
+            let words = "the draft has committed or staged something, and no checkpoint covers a repository for it";
             conflicts.insert(self.dir.into(), words.into());
             return Ok(());
         };
-        let state = State::read(edits, edits.now, common, git_dir)?;
-        let target = Target { common, git_dir, state };
-        let import = self.fetch(repository, workshop, edits, &target, &work, &moved)?;
-        let mut result = State { refs: target.state.refs.clone(), head: target.state.head.clone() };
+        let target =
+            Target { common, git_dir, state: State::read(store, edits.now, common, git_dir)? };
+        // The project may have dropped and pruned the commits that the draft started from.
+        let tips = moved.iter().flat_map(|(name, id)| [Some(*id), base.id(name)]);
+        let tips = Vec::from_iter(tips.chain([base.commit(), work.commit()]).flatten());
+        let import = self.fetch(repository, workshop, edits, &target, &tips)?;
+        let mut result = target.state.clone();
         for (name, id) in moved {
-            match self.join(&import, &name, base.id(&name), target.state.id(&name), id)? {
+            match self.join(&import, &name, base.id(&name), target.state.id(&name), id, edits)? {
                 Ok(id) => drop(result.refs.insert(name, id.to_string().into())),
                 Err(words) => drop(conflicts.insert(name, words)),
             }
         }
-        let is_unmoved = target.state.head == base.head && target.state.commit() == base.commit();
+        if has_commits && conflicts.is_empty() {
+            self.move_head(&import, &base, &work, &target.state, &mut result, conflicts)?;
+            target.check(edits, &result, conflicts)?;
+        }
+        if let Some(top) = top_of(store, self.work, project, self.dir)?
+            && conflicts.is_empty()
+        {
+            let read = |side, dir| WorkTree::read(store, side, &top, dir, repository.is_sha256());
+            let (draft, project) = (&read(self.work, self.dir)?, &read(edits.now, git_dir)?);
+            if has_staged {
+                put_index(&import, edits, self.work, self.dir)?;
+                unfinished.check_index(
+                    &import,
+                    work.commit(),
+                    (draft, project),
+                    edits,
+                    conflicts,
+                )?;
+            }
+            if has_commits {
+                let moves = Moves { base: &base, work: &work, now: &target.state, result: &result };
+                moves.find_exceptions(
+                    &import,
+                    (self.base, draft, project),
+                    exceptions,
+                    conflicts,
+                )?;
+            }
+        }
+        if has_commits && conflicts.is_empty() {
+            self.move_index(&import, edits, &target, &result, conflicts)?;
+            target.write(&import, edits, &result, &self.draft.name)?;
+            if let Some(name) = work.head.branch().filter(|_| work.head != result.head) {
+                edits.notes.push(format!(
+                    "the project does not switch to {}, which the draft is on",
+                    escaped(short_name(name))
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The project's `HEAD` follows the draft's, unless the user has moved either end of that way.
+    fn move_head(
+        &self,
+        import: &Import,
+        base: &State,
+        work: &State,
+        now: &State,
+        result: &mut State,
+        conflicts: &mut Conflicts,
+    ) -> io::Result<()> {
+        let is_unmoved = now.head == base.head && now.commit() == base.commit();
         let is_usable = match work.head.branch() {
             Some(name) => {
                 name.starts_with("refs/heads")
                     && refs::is_valid_name(name)
-                    && result.id(name).is_some()
+                    && result.id(name).is_some_and(|id| Some(id) == work.commit())
             }
             None => work.commit().map_or(Ok(false), |id| import.is_commit(id))?,
         };
         if is_unmoved && is_usable {
             result.head = work.head.clone();
-        } else if work.head != base.head && work.head.branch().is_none() {
-            edits.leave(&self.dir.join("HEAD"), Left::ChangedSince);
-        }
-        target.check(edits, &result, conflicts)?;
-        if conflicts.is_empty() {
-            self.move_index(&import, edits, &target, &result, conflicts)?;
-            target.write(&import, edits, &result)?;
+        } else if let Some(id) =
+            work.commit().filter(|_| work.head.branch().is_none() && work.head != base.head)
+            && !import.only_behind(id, result.ids().chain(now.commit()))?.is_empty()
+        {
+            let words = "the draft has commits on no branch, and the project's HEAD has moved; give them one in the draft, with `git switch -c NAME`";
+            conflicts.insert(self.dir.join("HEAD"), words.into());
         }
         Ok(())
     }
@@ -165,8 +210,7 @@ impl Source<'_> {
         workshop: Workshop<'a>,
         edits: &Edits,
         target: &Target,
-        work: &State,
-        moved: &[(PathBuf, ObjectId)],
+        tips: &[ObjectId],
     ) -> io::Result<Import<'a>> {
         let objects = self.dir.join("objects");
         let is_plain =
@@ -179,7 +223,7 @@ impl Source<'_> {
             )));
         }
         let state = &target.state;
-        let known = state.refs.keys().filter_map(|name| state.id(name)).chain(state.commit());
+        let known = state.ids().chain(state.commit());
         let import = Import::start(workshop, repository, known.collect())?;
         let shallow = content(edits.store, edits.now, &target.common.join("shallow"));
         if let Some(shallow) = shallow.map_err(io::Error::other)? {
@@ -188,8 +232,7 @@ impl Source<'_> {
         let borrowed = self.draft.object_mounts().filter(|(at, _)| at.parent() == Some(self.dir));
         let dirs = [self.draft.files().join(objects)].into_iter();
         let dirs = Vec::from_iter(dirs.chain(borrowed.map(|(_, dir)| dir)));
-        let tips = Vec::from_iter(moved.iter().map(|(_, id)| *id).chain(work.commit()));
-        import.fetch(&dirs, &tips)?;
+        import.fetch(&dirs, tips)?;
         Ok(import)
     }
 
@@ -201,25 +244,55 @@ impl Source<'_> {
         base: Option<ObjectId>,
         now: Option<ObjectId>,
         work: ObjectId,
+        edits: &mut Edits,
     ) -> io::Result<Result<ObjectId, String>> {
         let is_branch = name.starts_with("refs/heads");
         if is_branch && !import.is_commit(work)? {
             return Ok(Err("in the draft it is no commit".into()));
         }
-        let Some(now) = now.filter(|now| Some(*now) != base && *now != work) else {
-            return Ok(Ok(work));
-        };
+        let Some(now) = now.filter(|now| *now != work) else { return Ok(Ok(work)) };
         if !is_branch {
-            return Ok(Err("both set this tag".into()));
+            return Ok(if Some(now) == base { Ok(work) } else { Err("both set this tag".into()) });
+        }
+        let (draft, branch) = (&self.draft.name, escaped(short_name(name)));
+        let dropped_by =
+            |tip| base.map_or(Ok(BTreeSet::new()), |base| import.only_behind(base, [tip]));
+        let dropped = dropped_by(work)?;
+        if Some(now) == base {
+            if !dropped.is_empty() {
+                edits.notes.push(format!(
+                    "{branch} loses {} of its commits, which the draft dropped or rewrote",
+                    dropped.len()
+                ));
+            }
+            return Ok(Ok(work));
+        }
+        let remedy = format!(
+            "to get the draft's as a branch of its own, run `git branch -m {branch} {branch}-{draft}` in the draft"
+        );
+        // A merge would bring back the commits that only one side has dropped.
+        let dropped_here = dropped_by(now)?;
+        if dropped != dropped_here {
+            let (rewriter, other) = if dropped_here.is_subset(&dropped) {
+                ("draft", "project")
+            } else {
+                ("project", "draft")
+            };
+            return Ok(Err(format!(
+                "the {rewriter} has dropped or rewritten commits that the {other} builds on; {remedy}"
+            )));
         } else if import.is_ancestor(now, work)? {
             return Ok(Ok(work));
         } else if import.is_ancestor(work, now)? {
             return Ok(Ok(now));
         }
-        let merged = import.merge(now, work, &format!("Merge draft '{}'", self.draft.name))?;
+        let merged = import.merge(now, work, &format!("Merge draft '{draft}'"))?;
+        edits
+            .notes
+            .push(format!("{branch} gets a merge commit, as both sides have added commits to it"));
         Ok(merged.map_err(|files| {
             let files = Vec::from_iter(files.iter().map(|file| escaped(file).to_string()));
-            format!("the commits of both conflict in {}", files.join(", "))
+            format!("the commits of both conflict in {}; {remedy}", files.join(", "))
         }))
     }
 
@@ -233,16 +306,7 @@ impl Source<'_> {
     ) -> io::Result<()> {
         let (from, store, now) = (target.state.commit(), edits.store, edits.now);
         let Some(to) = result.commit().filter(|to| Some(*to) != from) else { return Ok(()) };
-        import.clear_index();
-        for entry in
-            now.below(target.git_dir).iter().filter(|it| it.path.parent() == Some(target.git_dir))
-        {
-            let name = entry.path.file_name().unwrap_or_default();
-            if name == "index" || name.as_encoded_bytes().starts_with(b"sharedindex.") {
-                let index = content(store, now, &entry.path).map_err(io::Error::other)?;
-                import.put(name, &index.unwrap_or_default())?;
-            }
-        }
+        put_index(import, edits, now, target.git_dir)?;
         // What was staged when the draft began, the draft has seen and may have committed.
         let is_seen = staged(store, self.base, self.dir).map_err(io::Error::other)?
             == staged(store, now, target.git_dir).map_err(io::Error::other)?;
@@ -259,6 +323,19 @@ impl Source<'_> {
         }
         Ok(())
     }
+}
+
+/// Gives the scratch repository the index of `git_dir`.
+fn put_index(import: &Import, edits: &Edits, side: &Checkpoint, git_dir: &Path) -> io::Result<()> {
+    import.clear_index();
+    for entry in side.below(git_dir).iter().filter(|it| it.path.parent() == Some(git_dir)) {
+        let name = entry.path.file_name().unwrap_or_default();
+        if name == "index" || name.as_encoded_bytes().starts_with(b"sharedindex.") {
+            let index = content(edits.store, side, &entry.path).map_err(io::Error::other)?;
+            import.put(name, &index.unwrap_or_default())?;
+        }
+    }
+    Ok(())
 }
 
 impl Target<'_> {
@@ -282,24 +359,35 @@ impl Target<'_> {
                 conflicts.insert(name.into(), "another work tree has it checked out".into());
             }
         }
-        let mut markers = IN_PROGRESS.iter().map(|name| self.git_dir.join(name));
-        if let Some(marker) = markers.find(|marker| edits.now.get(marker).is_some()) {
-            conflicts
-                .insert(marker, "git is in the middle of something; finish or abort it".into());
+        if let Some((marker, what)) = in_progress(edits.now, self.git_dir) {
+            let words = format!("a {what} is under way in the project; finish or abort it");
+            conflicts.insert(self.git_dir.join(marker), words);
         }
         Ok(())
     }
 
-    fn write(&self, import: &Import, edits: &mut Edits, result: &State) -> io::Result<()> {
+    fn write(
+        &self,
+        import: &Import,
+        edits: &mut Edits,
+        result: &State,
+        draft: &str,
+    ) -> io::Result<()> {
         let (mut tips, old) = (Vec::from_iter(result.commit()), &self.state);
         for (name, id) in result.refs.iter().filter(|(name, id)| old.refs.get(*name) != Some(id)) {
             tips.extend(result.id(name));
             let from = old.refs.get(name).map(Vec::as_slice);
             edits.notes.push(refs::note(self.common, name, from, Some(id)));
+            if let Some(new) = result.id(name).filter(|_| name.starts_with("refs/heads")) {
+                reflog::append(edits, self.common, name, (old.id(name), new), draft)?;
+            }
             let text = [id, &b"\n"[..]].concat();
             edits
                 .set_below(self.common, &self.common.join(name), &text)
                 .map_err(io::Error::other)?;
+        }
+        if let Some(new) = result.commit().filter(|new| Some(*new) != old.commit()) {
+            reflog::append(edits, self.git_dir, "HEAD".as_ref(), (old.commit(), new), draft)?;
         }
         if result.head != old.head {
             let (from, to) = (&old.head.text[..], &result.head.text[..]);

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{conflicts::Conflicts, text};
+use super::{conflicts::Conflicts, exceptions::Exceptions, text};
 use crate::{
     sys::dir::Dir,
     workspace::changes::{
@@ -22,6 +22,7 @@ pub(super) struct Sides<'a> {
     pub files: &'a Path,
     /// The repositories that the draft started with. Their files are not copied.
     pub repositories: &'a BTreeSet<PathBuf>,
+    pub exceptions: &'a Exceptions,
 }
 
 impl Sides<'_> {
@@ -38,10 +39,13 @@ impl Sides<'_> {
             let repository = git_files::locate(&all, path);
             !path.as_os_str().is_empty()
                 && !repository.is_some_and(|(dir, _)| self.repositories.contains(dir))
+                && !self.exceptions.leaves_out(path)
                 && (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
         };
-        for change in compare(self.base, self.work).iter().filter(|it| is_chosen(it.path)) {
-            let path = change.path;
+        let mut changed =
+            BTreeSet::from_iter(compare(self.base, self.work).iter().map(|it| it.path));
+        changed.extend(self.exceptions.taken.iter().map(PathBuf::as_path));
+        for path in changed.into_iter().filter(|path| is_chosen(path)) {
             if is_restricted(path) {
                 edits.leave(path, Left::Restricted);
             } else if let Some(conflict) = self.merge_one(edits, path)? {
@@ -76,7 +80,9 @@ impl Sides<'_> {
                 let version = edits.file(file, size, *mode).map_err(io::Error::other)?;
                 edits.set(path, Some(&version));
             }
-            _ if now == base || now == work => edits.set(path, work),
+            _ if now == base || now == work || self.exceptions.taken.contains(path) => {
+                edits.set(path, work)
+            }
             (
                 None | Some(Directory { .. }),
                 Some(Directory { .. }),

@@ -5,6 +5,7 @@
 //! checks that pack, and all later work is done on the checked copy.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
     fs::File,
     io::{self, Seek, Write},
@@ -32,6 +33,22 @@ pub struct Workshop<'a> {
     /// Whom root works for.
     pub owner: Option<Owner>,
 }
+
+/// What a commit or an index has at a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Blob {
+    pub mode: u32,
+    pub id: ObjectId,
+}
+
+impl Blob {
+    pub fn is_submodule(&self) -> bool {
+        self.mode == 0o160000
+    }
+}
+
+/// The old and the new version of each path that differs.
+pub(super) type Differences = BTreeMap<PathBuf, [Option<Blob>; 2]>;
 
 pub(super) struct Import<'a> {
     reader: &'a ObjectReader,
@@ -89,6 +106,45 @@ impl<'a> Import<'a> {
         Ok(self.git(&["rev-list", "-1", &older.to_string(), &format!("^{newer}")], b"")?.is_empty())
     }
 
+    /// The commits behind `tip` that are behind none of `others`.
+    pub fn only_behind(
+        &self,
+        tip: ObjectId,
+        others: impl IntoIterator<Item = ObjectId>,
+    ) -> io::Result<BTreeSet<ObjectId>> {
+        let others = String::from_iter(others.into_iter().map(|id| format!("^{id}\n")));
+        let ids = self.git(&["rev-list", "--stdin"], format!("{tip}\n{others}").as_bytes())?;
+        Ok(ids.split(|&byte| byte == b'\n').filter_map(ObjectId::from_hex).collect())
+    }
+
+    /// `None` stands for a branch without a commit.
+    pub fn diff(&self, from: Option<ObjectId>, to: Option<ObjectId>) -> io::Result<Differences> {
+        if from == to {
+            return Ok(Differences::new());
+        }
+        let (from, to) = (self.tree(from)?, self.tree(to)?);
+        Ok(differences(&self.git(&["diff-tree", "-r", "-z", "--no-renames", &from, &to], b"")?))
+    }
+
+    /// What the index that was `put` here has staged.
+    pub fn diff_index(&self, head: Option<ObjectId>) -> io::Result<Differences> {
+        let arguments = ["diff-index", "--cached", "-z", "--no-renames", &self.tree(head)?];
+        Ok(differences(&self.git(&arguments, b"")?))
+    }
+
+    /// The paths at which the index that was `put` here has a conflict.
+    pub fn unmerged(&self) -> io::Result<BTreeSet<PathBuf>> {
+        let entries = self.git(&["ls-files", "-z", "--unmerged"], b"")?;
+        let names = entries
+            .split(|&byte| byte == 0)
+            .filter_map(|it| it.splitn(2, |&byte| byte == b'\t').nth(1));
+        Ok(names.map(|name| OsStr::from_bytes(name).into()).collect())
+    }
+
+    fn tree(&self, commit: Option<ObjectId>) -> io::Result<String> {
+        Ok(commit.map_or_else(|| self.id(&["mktree"]), Ok)?.to_string())
+    }
+
     /// Makes a merge commit, in the name of whoever committed `theirs`. The inner error lists the
     /// files in conflict.
     pub fn merge(
@@ -105,9 +161,7 @@ impl<'a> Import<'a> {
         let mut arguments = Vec::from_iter(identity.lines().flat_map(|line| ["-c", line]));
         arguments.extend(["merge", "-q", "--no-ff", "-m", message, &theirs]);
         if let Err(error) = self.git(&arguments, b"") {
-            let names = self.git(&["diff", "--name-only", "-z", "--diff-filter=U"], b"")?;
-            let names = names.split(|&byte| byte == 0).filter(|name| !name.is_empty());
-            let names = Vec::from_iter(names.map(|name| PathBuf::from(OsStr::from_bytes(name))));
+            let names = Vec::from_iter(self.unmerged()?);
             return if names.is_empty() { Err(error) } else { Ok(Err(names)) };
         }
         self.id(&["rev-parse", "HEAD"]).map(Ok)
@@ -121,27 +175,28 @@ impl<'a> Import<'a> {
         to: ObjectId,
         overrides: bool,
     ) -> io::Result<Option<Vec<u8>>> {
-        let from = from.map_or_else(|| self.id(&["mktree"]), Ok)?.to_string();
-        let to = to.to_string();
         if overrides {
-            // Each change is `:MODE MODE ID ID KIND`, and then its path.
-            let changes = self.git(&["diff-tree", "-r", "-z", "--no-renames", &from, &to], b"")?;
-            let fields = Vec::from_iter(changes.split(|&byte| byte == 0));
             let mut entries = Vec::new();
-            for change in fields.chunks_exact(2) {
-                if let [_, mode, _, id, _] = Vec::from_iter(change[0].split(|&it| it == b' '))[..] {
-                    entries.extend([mode, b" ", id, b"\t", change[1], b"\0"].concat());
-                }
+            for (path, [_, new]) in self.diff(from, Some(to))? {
+                // Mode 0 removes an entry, whatever the id.
+                let Blob { mode, id } = new.unwrap_or(Blob { mode: 0, id: to });
+                entries.extend(
+                    [format!("{mode:o} {id}\t").as_bytes(), path.as_os_str().as_bytes(), b"\0"]
+                        .concat(),
+                );
             }
             self.git(&["update-index", "-z", "--index-info"], &entries)?;
-        } else if self.git(&["read-tree", "-i", "-m", &from, &to], b"").is_err() {
+        } else if self
+            .git(&["read-tree", "-i", "-m", &self.tree(from)?, &to.to_string()], b"")
+            .is_err()
+        {
             return Ok(None);
         }
         self.git(&["update-index", "--no-split-index", "--force-write-index"], b"")?;
         self.dir.read("git/index".as_ref(), MAX_INDEX).map(Some)
     }
 
-    /// Drops the index that a merge has left.
+    /// Drops the index that earlier work has left.
     pub fn clear_index(&self) {
         self.dir.remove("git/index".as_ref()).ok();
     }
@@ -197,4 +252,23 @@ impl<'a> Import<'a> {
         let words = OsStr::from_bytes(&words[words.len().saturating_sub(500)..]);
         Err(io::Error::other(format!("git failed: {}", escaped(words))))
     }
+}
+
+/// Parses git's raw format, in which each change is `:MODE MODE ID ID KIND`, and then its path.
+fn differences(raw: &[u8]) -> Differences {
+    let blob = |mode: &str, id: &str| {
+        let mode = u32::from_str_radix(mode, 8).ok().filter(|mode| *mode != 0)?;
+        Some(Blob { mode, id: id.parse().ok()? })
+    };
+    let (fields, mut all) = (Vec::from_iter(raw.split(|&byte| byte == 0)), Differences::new());
+    for change in fields.chunks_exact(2) {
+        let words = String::from_utf8_lossy(change[0]);
+        if let [_, old_mode, mode, old_id, id, _] = Vec::from_iter(words.split([':', ' ']))[..] {
+            all.insert(
+                OsStr::from_bytes(change[1]).into(),
+                [blob(old_mode, old_id), blob(mode, id)],
+            );
+        }
+    }
+    all
 }

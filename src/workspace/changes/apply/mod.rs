@@ -2,9 +2,14 @@
 
 mod commits;
 mod conflicts;
+mod exceptions;
 mod files;
 mod import;
+mod reflog;
+mod state;
 mod text;
+mod unfinished;
+mod work_tree;
 
 use std::{
     collections::BTreeSet,
@@ -41,8 +46,7 @@ pub fn edits<'a>(store: &'a Store, inputs: &Inputs<'a>) -> io::Result<(Edits<'a>
     let Inputs { draft, base, work, now, paths, is_shown, .. } = *inputs;
     let (mut edits, mut conflicts) = (Edits::new(store, now), Conflicts::new());
     let repositories = git_files::repositories(base);
-    let sides = files::Sides { base, work, files: &draft.files(), repositories: &repositories };
-    sides.merge(&mut edits, &mut conflicts, paths, inputs.is_restricted)?;
+    let mut exceptions = exceptions::Exceptions::default();
     let top = Repository::at(&draft.project, is_shown);
     for dir in repositories.iter().filter(|_| paths.is_empty()) {
         // In a draft, `.git` is a directory even if the project is a linked work tree.
@@ -52,8 +56,17 @@ pub fn edits<'a>(store: &'a Store, inputs: &Inputs<'a>) -> io::Result<(Edits<'a>
         };
         let target = Repository::with_git_dir(&draft.project, git_dir, is_shown);
         let source = commits::Source { draft, base, work, dir };
-        source.bring(target.as_ref(), inputs.workshop, &mut edits, &mut conflicts)?;
+        source.bring(
+            target.as_ref(),
+            inputs.workshop,
+            &mut edits,
+            &mut exceptions,
+            &mut conflicts,
+        )?;
     }
+    let (files, repositories, exceptions) = (&draft.files(), &repositories, &exceptions);
+    let sides = files::Sides { base, work, files, repositories, exceptions };
+    sides.merge(&mut edits, &mut conflicts, paths, inputs.is_restricted)?;
     let replaced = edits.wanted.iter().filter(|(_, version)| version.is_some());
     let replaced = BTreeSet::from_iter(replaced.map(|(path, _)| path.clone()));
     edits.settle();

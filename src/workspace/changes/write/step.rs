@@ -36,6 +36,8 @@ pub enum Left {
     Reftable,
     Restricted,
     NotApplied,
+    /// Part of a draft that cannot be applied, with the reason and the remedy.
+    InDraft(String),
     /// The wanted content is missing from the store, or damaged there.
     Lost(String),
     Failed(String),
@@ -58,6 +60,7 @@ impl fmt::Display for Left {
             Self::Reftable => out.write_str("refs in this format return only all together"),
             Self::Restricted => out.write_str("it is hidden, protected or masked"),
             Self::NotApplied => out.write_str("only commits, branches and tags are applied"),
+            Self::InDraft(words) => out.write_str(words),
             Self::Lost(cause) | Self::Failed(cause) => write!(out, "FAILED: {cause}"),
         }
     }
