@@ -15,6 +15,7 @@ crate::cases![
     unfinished_work_of_git_keeps_the_draft: [USER],
     a_work_tree_of_the_draft_is_listed_and_its_branch_arrives: [USER],
     commits_in_a_submodule_arrive: [USER],
+    a_clone_must_not_depend_on_the_draft: [USER],
     the_preview_and_the_reflog_say_what_happens: [USER],
 ];
 
@@ -169,6 +170,26 @@ fn commits_in_a_submodule_arrive(world: &mut World) {
         user(world, &format!("git status -s; cd lib; {RESULT}")),
         "## HEAD (no branch)\ninner one"
     );
+
+    // Only the outer commit still leads to the inner one.
+    agent(
+        world,
+        "cd lib; c named; cd ..; git commit -qam outer; git -C lib switch -q --detach HEAD~",
+    );
+    done(world, "apply try");
+    assert_eq!(
+        user(world, "git submodule -q update --no-fetch; git -C lib log -1 --format=%s"),
+        "named"
+    );
+}
+
+fn a_clone_must_not_depend_on_the_draft(world: &mut World) {
+    project(world);
+    agent(world, "git clone -q . copy");
+    assert_refused(world, "borrows objects from the draft");
+    agent(world, "cd copy; git repack -qad; rm .git/objects/info/alternates");
+    done(world, "apply try");
+    assert_eq!(user(world, "git -C copy log --format=%s | xargs"), "secret a one");
 }
 
 fn the_preview_and_the_reflog_say_what_happens(world: &mut World) {

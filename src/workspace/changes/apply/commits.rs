@@ -1,15 +1,15 @@
 //! Brings the commits, branches and tags of one of a draft's repositories into the project's.
 
 use std::{
-    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
 };
 
 use super::{
     conflicts::Conflicts,
-    exceptions::{Exceptions, Moves, short_name},
+    exceptions::{Exceptions, Moves},
     import::{Import, Workshop},
+    join::Join,
     reflog,
     state::State,
     unfinished::{Unfinished, in_progress},
@@ -75,7 +75,8 @@ impl Source<'_> {
         let base = State::read(store, self.base, self.dir, self.dir)?;
         let work = State::read(store, self.work, self.dir, self.dir)?;
         let moved = self.moved_refs(&base, &work, edits);
-        let has_commits = !moved.is_empty() || base.head != work.head;
+        let recorded = self.recorded_commits(edits, exceptions)?;
+        let has_commits = !moved.is_empty() || !recorded.is_empty() || base.head != work.head;
         let index = |side| staged(store, side, self.dir).map_err(io::Error::other);
         let has_staged = index(self.base)? != index(self.work)?;
         if !(has_commits || has_staged) || !conflicts.is_empty() {
@@ -93,86 +94,58 @@ impl Source<'_> {
             Target { common, git_dir, state: State::read(store, edits.now, common, git_dir)? };
         // The project may have dropped and pruned the commits that the draft started from.
         let tips = moved.iter().flat_map(|(name, id)| [Some(*id), base.id(name)]);
-        let tips = Vec::from_iter(tips.chain([base.commit(), work.commit()]).flatten());
+        let tips = Vec::from_iter(
+            tips.chain([base.commit(), work.commit()]).flatten().chain(recorded.clone()),
+        );
         let import = self.fetch(repository, workshop, edits, &target, &tips)?;
-        let mut result = target.state.clone();
-        for (name, id) in moved {
-            match self.join(&import, &name, base.id(&name), target.state.id(&name), id, edits)? {
-                Ok(id) => drop(result.refs.insert(name, id.to_string().into())),
-                Err(words) => drop(conflicts.insert(name, words)),
-            }
+        if self.work.get(&self.dir.join("modules")).is_some() {
+            exceptions.recorded.extend(import.submodule_commits(&tips)?);
         }
-        if has_commits && conflicts.is_empty() {
-            self.move_head(&import, &base, &work, &target.state, &mut result, conflicts)?;
+        let (base, work, now) = (&base, &work, &target.state);
+        let mut result = now.clone();
+        if has_commits {
+            let join =
+                Join { import: &import, draft: &self.draft.name, dir: self.dir, base, work, now };
+            result = join.result(moved, &mut edits.notes, conflicts)?;
             target.check(edits, &result, conflicts)?;
         }
         if let Some(top) = top_of(store, self.work, project, self.dir)?
             && conflicts.is_empty()
         {
             let read = |side, dir| WorkTree::read(store, side, &top, dir, repository.is_sha256());
-            let (draft, project) = (&read(self.work, self.dir)?, &read(edits.now, git_dir)?);
+            let trees = (&read(self.work, self.dir)?, &read(edits.now, git_dir)?);
             if has_staged {
                 put_index(&import, edits, self.work, self.dir)?;
-                unfinished.check_index(
-                    &import,
-                    work.commit(),
-                    (draft, project),
-                    edits,
-                    conflicts,
-                )?;
+                unfinished.check_index(&import, work.commit(), trees, edits, conflicts)?;
             }
+            let moves = Moves { start: self.base, base, work, now, result: &result };
             if has_commits {
-                let moves = Moves { base: &base, work: &work, now: &target.state, result: &result };
-                moves.find_exceptions(
-                    &import,
-                    (self.base, draft, project),
-                    exceptions,
-                    conflicts,
-                )?;
+                moves.find_exceptions(&import, trees, exceptions, conflicts)?;
             }
         }
         if has_commits && conflicts.is_empty() {
             self.move_index(&import, edits, &target, &result, conflicts)?;
-            target.write(&import, edits, &result, &self.draft.name)?;
-            if let Some(name) = work.head.branch().filter(|_| work.head != result.head) {
-                edits.notes.push(format!(
-                    "the project does not switch to {}, which the draft is on",
-                    escaped(short_name(name))
-                ));
-            }
+            target.write(&import, edits, &result, recorded, &self.draft.name)?;
         }
         Ok(())
     }
 
-    /// The project's `HEAD` follows the draft's, unless the user has moved either end of that way.
-    fn move_head(
+    /// The commits that the draft had checked out here, and that an outer repository's new commits
+    /// name. They are needed even if no ref leads to them any more.
+    fn recorded_commits(
         &self,
-        import: &Import,
-        base: &State,
-        work: &State,
-        now: &State,
-        result: &mut State,
-        conflicts: &mut Conflicts,
-    ) -> io::Result<()> {
-        let is_unmoved = now.head == base.head && now.commit() == base.commit();
-        let is_usable = match work.head.branch() {
-            Some(name) => {
-                name.starts_with("refs/heads")
-                    && refs::is_valid_name(name)
-                    && result.id(name).is_some_and(|id| Some(id) == work.commit())
-            }
-            None => work.commit().map_or(Ok(false), |id| import.is_commit(id))?,
-        };
-        if is_unmoved && is_usable {
-            result.head = work.head.clone();
-        } else if let Some(id) =
-            work.commit().filter(|_| work.head.branch().is_none() && work.head != base.head)
-            && !import.only_behind(id, result.ids().chain(now.commit()))?.is_empty()
-        {
-            let words = "the draft has commits on no branch, and the project's HEAD has moved; give them one in the draft, with `git switch -c NAME`";
-            conflicts.insert(self.dir.join("HEAD"), words.into());
-        }
-        Ok(())
+        edits: &Edits,
+        exceptions: &Exceptions,
+    ) -> io::Result<Vec<ObjectId>> {
+        let log = content(edits.store, self.work, &self.dir.join("logs/HEAD"));
+        let log = log.map_err(io::Error::other)?.unwrap_or_default();
+        let visited = log
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| line.split(|&byte| byte == b' ').nth(1));
+        Ok(visited
+            .filter_map(ObjectId::from_hex)
+            .filter(|id| exceptions.recorded.contains(id))
+            .collect())
     }
 
     /// The branches and tags that the draft made or moved. What else it did to refs is named.
@@ -234,66 +207,6 @@ impl Source<'_> {
         let dirs = Vec::from_iter(dirs.chain(borrowed.map(|(_, dir)| dir)));
         import.fetch(&dirs, tips)?;
         Ok(import)
-    }
-
-    /// Where a ref belongs that the draft moved from `base` to `work`, or else the conflict.
-    fn join(
-        &self,
-        import: &Import,
-        name: &Path,
-        base: Option<ObjectId>,
-        now: Option<ObjectId>,
-        work: ObjectId,
-        edits: &mut Edits,
-    ) -> io::Result<Result<ObjectId, String>> {
-        let is_branch = name.starts_with("refs/heads");
-        if is_branch && !import.is_commit(work)? {
-            return Ok(Err("in the draft it is no commit".into()));
-        }
-        let Some(now) = now.filter(|now| *now != work) else { return Ok(Ok(work)) };
-        if !is_branch {
-            return Ok(if Some(now) == base { Ok(work) } else { Err("both set this tag".into()) });
-        }
-        let (draft, branch) = (&self.draft.name, escaped(short_name(name)));
-        let dropped_by =
-            |tip| base.map_or(Ok(BTreeSet::new()), |base| import.only_behind(base, [tip]));
-        let dropped = dropped_by(work)?;
-        if Some(now) == base {
-            if !dropped.is_empty() {
-                edits.notes.push(format!(
-                    "{branch} loses {} of its commits, which the draft dropped or rewrote",
-                    dropped.len()
-                ));
-            }
-            return Ok(Ok(work));
-        }
-        let remedy = format!(
-            "to get the draft's as a branch of its own, run `git branch -m {branch} {branch}-{draft}` in the draft"
-        );
-        // A merge would bring back the commits that only one side has dropped.
-        let dropped_here = dropped_by(now)?;
-        if dropped != dropped_here {
-            let (rewriter, other) = if dropped_here.is_subset(&dropped) {
-                ("draft", "project")
-            } else {
-                ("project", "draft")
-            };
-            return Ok(Err(format!(
-                "the {rewriter} has dropped or rewritten commits that the {other} builds on; {remedy}"
-            )));
-        } else if import.is_ancestor(now, work)? {
-            return Ok(Ok(work));
-        } else if import.is_ancestor(work, now)? {
-            return Ok(Ok(now));
-        }
-        let merged = import.merge(now, work, &format!("Merge draft '{draft}'"))?;
-        edits
-            .notes
-            .push(format!("{branch} gets a merge commit, as both sides have added commits to it"));
-        Ok(merged.map_err(|files| {
-            let files = Vec::from_iter(files.iter().map(|file| escaped(file).to_string()));
-            format!("the commits of both conflict in {}; {remedy}", files.join(", "))
-        }))
     }
 
     fn move_index(
@@ -371,9 +284,11 @@ impl Target<'_> {
         import: &Import,
         edits: &mut Edits,
         result: &State,
+        mut tips: Vec<ObjectId>,
         draft: &str,
     ) -> io::Result<()> {
-        let (mut tips, old) = (Vec::from_iter(result.commit()), &self.state);
+        let old = &self.state;
+        tips.extend(result.commit());
         for (name, id) in result.refs.iter().filter(|(name, id)| old.refs.get(*name) != Some(id)) {
             tips.extend(result.id(name));
             let from = old.refs.get(name).map(Vec::as_slice);

@@ -15,14 +15,17 @@ use super::{
     state::State,
     work_tree::WorkTree,
 };
-use crate::workspace::changes::{
-    checkpoint::{Checkpoint, Version},
-    write::version_at,
+use crate::workspace::{
+    changes::{
+        checkpoint::{Checkpoint, Version},
+        write::version_at,
+    },
+    objects::ObjectId,
 };
 
 const REMEDY: &str = "check out the same branch in the draft and in the project";
 
-/// Where a draft's files are not merged three ways.
+/// What the draft's repositories need beyond a three-way merge of its files.
 #[derive(Default)]
 pub(super) struct Exceptions {
     /// The draft has committed these for a branch that the project will not have checked out.
@@ -31,6 +34,8 @@ pub(super) struct Exceptions {
     pub taken: BTreeSet<PathBuf>,
     /// Linked work trees that the draft made.
     pub work_trees: BTreeSet<PathBuf>,
+    /// The submodules' commits that the draft's commits name.
+    pub recorded: BTreeSet<ObjectId>,
 }
 
 impl Exceptions {
@@ -47,6 +52,8 @@ impl Exceptions {
 
 /// One repository in the draft at its start and now, and in the project now and afterwards.
 pub(super) struct Moves<'a> {
+    /// The draft's files at its start.
+    pub start: &'a Checkpoint,
     pub base: &'a State,
     pub work: &'a State,
     pub now: &'a State,
@@ -54,11 +61,10 @@ pub(super) struct Moves<'a> {
 }
 
 impl Moves<'_> {
-    /// `start` is the draft's base.
     pub fn find_exceptions(
         &self,
         import: &Import,
-        (start, draft, project): (&Checkpoint, &WorkTree, &WorkTree),
+        (draft, project): (&WorkTree, &WorkTree),
         exceptions: &mut Exceptions,
         conflicts: &mut Conflicts,
     ) -> io::Result<()> {
@@ -73,7 +79,7 @@ impl Moves<'_> {
         for path in BTreeSet::from_iter(drafted.keys().chain(gained.keys())) {
             let file = draft.top.join(path);
             let [at_start, in_draft, in_project] =
-                [start, draft.side, project.side].map(|side| version_at(side, &file));
+                [self.start, draft.side, project.side].map(|side| version_at(side, &file));
             let is_plain = |version: Option<&Version>| {
                 matches!(version, None | Some(Version::File { .. } | Version::Link { .. }))
             };
@@ -111,9 +117,4 @@ impl Moves<'_> {
         }
         Ok(())
     }
-}
-
-/// A branch as a user names it.
-pub(super) fn short_name(name: &Path) -> &Path {
-    name.strip_prefix("refs/heads").unwrap_or(name)
 }

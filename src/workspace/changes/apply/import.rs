@@ -126,6 +126,16 @@ impl<'a> Import<'a> {
         Ok(differences(&self.git(&["diff-tree", "-r", "-z", "--no-renames", &from, &to], b"")?))
     }
 
+    /// The commits of submodules that are named by the new commits behind `tips`.
+    pub fn submodule_commits(&self, tips: &[ObjectId]) -> io::Result<Vec<ObjectId>> {
+        let commits = self.git(&["rev-list", "--stdin"], &self.revisions(tips))?;
+        let arguments =
+            ["diff-tree", "--stdin", "--no-commit-id", "--root", "-m", "-r", "-z", "--no-renames"];
+        let changes: Vec<_> = differences(&self.git(&arguments, &commits)?);
+        let blobs = changes.into_iter().filter_map(|(_, [_, new])| new);
+        Ok(blobs.filter(Blob::is_submodule).map(|blob| blob.id).collect())
+    }
+
     /// What the index that was `put` here has staged.
     pub fn diff_index(&self, head: Option<ObjectId>) -> io::Result<Differences> {
         let arguments = ["diff-index", "--cached", "-z", "--no-renames", &self.tree(head)?];
@@ -255,20 +265,18 @@ impl<'a> Import<'a> {
 }
 
 /// Parses git's raw format, in which each change is `:MODE MODE ID ID KIND`, and then its path.
-fn differences(raw: &[u8]) -> Differences {
+fn differences<All: FromIterator<(PathBuf, [Option<Blob>; 2])>>(raw: &[u8]) -> All {
     let blob = |mode: &str, id: &str| {
         let mode = u32::from_str_radix(mode, 8).ok().filter(|mode| *mode != 0)?;
         Some(Blob { mode, id: id.parse().ok()? })
     };
-    let (fields, mut all) = (Vec::from_iter(raw.split(|&byte| byte == 0)), Differences::new());
-    for change in fields.chunks_exact(2) {
+    let fields = Vec::from_iter(raw.split(|&byte| byte == 0));
+    let parse = |change: &[&[u8]]| {
         let words = String::from_utf8_lossy(change[0]);
-        if let [_, old_mode, mode, old_id, id, _] = Vec::from_iter(words.split([':', ' ']))[..] {
-            all.insert(
-                OsStr::from_bytes(change[1]).into(),
-                [blob(old_mode, old_id), blob(mode, id)],
-            );
-        }
-    }
-    all
+        let [_, old_mode, mode, old_id, id, _] = Vec::from_iter(words.split([':', ' ']))[..] else {
+            return None;
+        };
+        Some((OsStr::from_bytes(change[1]).into(), [blob(old_mode, old_id), blob(mode, id)]))
+    };
+    fields.chunks_exact(2).filter_map(parse).collect()
 }

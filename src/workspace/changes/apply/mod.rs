@@ -5,6 +5,7 @@ mod conflicts;
 mod exceptions;
 mod files;
 mod import;
+mod join;
 mod reflog;
 mod state;
 mod text;
@@ -67,6 +68,7 @@ pub fn edits<'a>(store: &'a Store, inputs: &Inputs<'a>) -> io::Result<(Edits<'a>
     let (files, repositories, exceptions) = (&draft.files(), &repositories, &exceptions);
     let sides = files::Sides { base, work, files, repositories, exceptions };
     sides.merge(&mut edits, &mut conflicts, paths, inputs.is_restricted)?;
+    unfinished::check_borrowers(&edits, &mut conflicts)?;
     let replaced = edits.wanted.iter().filter(|(_, version)| version.is_some());
     let replaced = BTreeSet::from_iter(replaced.map(|(path, _)| path.clone()));
     edits.settle();

@@ -12,7 +12,8 @@ use crate::{
     text::escaped,
     workspace::{
         changes::{
-            checkpoint::Checkpoint,
+            checkpoint::{Checkpoint, Version},
+            drafts::BORROWED,
             write::{
                 Edits, Left,
                 git_files::{git_dirs, staged},
@@ -40,6 +41,21 @@ pub(super) fn in_progress(
     git_dir: &Path,
 ) -> Option<(&'static str, &'static str)> {
     IN_PROGRESS.into_iter().find(|(marker, _)| side.get(&git_dir.join(marker)).is_some())
+}
+
+/// A clone of one of the draft's repositories borrows objects from a place that only the draft has.
+pub(super) fn check_borrowers(edits: &Edits, conflicts: &mut Conflicts) -> io::Result<()> {
+    for (path, version) in
+        edits.wanted.iter().filter(|(it, _)| it.ends_with("objects/info/alternates"))
+    {
+        let Some(Version::File { content, .. }) = version else { continue };
+        let list = edits.store.read(*content).map_err(io::Error::other)?;
+        if list.split(|&byte| byte == b'\n').any(|line| line.ends_with(BORROWED.as_bytes())) {
+            let words = "this repository borrows objects from the draft; there, run `git repack -ad` in it, and remove this file";
+            conflicts.insert(path.clone(), words.into());
+        }
+    }
+    Ok(())
 }
 
 /// One of a draft's repositories, when the draft was made and now.

@@ -21,6 +21,7 @@ mod uncovered;
 
 pub use draft::{Draft, DraftLock};
 pub use error::DraftError;
+pub use git_objects::BORROWED;
 pub use make::Maker;
 pub use survey::is_node_modules;
 pub use uncovered::uncovered_work;
