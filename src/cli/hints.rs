@@ -2,7 +2,10 @@
 
 use std::{error::Error, ffi::OsString, path::Path};
 
-use crate::{config::profiles::BUILT_IN, host::Host, supervisor::RunError, text::escaped};
+use crate::{
+    config::profiles::BUILT_IN, host::Host, policy::draft::is_draft_name, supervisor::RunError,
+    text::escaped,
+};
 
 /// For a command that could not be started.
 pub fn on_error(error: &(dyn Error + 'static), cli: &clap::Command) -> Option<String> {
@@ -16,12 +19,17 @@ pub fn on_error(error: &(dyn Error + 'static), cli: &clap::Command) -> Option<St
     let outside = Host::observe().ok()?.programs(name.as_ref()).next();
     let subcommands =
         cli.get_subcommands().filter(|one| !one.is_hide_set()).map(|one| one.get_name());
-    let mut known =
-        subcommands.chain(BUILT_IN.iter().flat_map(|profile| profile.commands).copied());
-    Some(match (outside, known.find(|known| strsim::osa_distance(name, known) == 1)) {
+    let known = subcommands.chain(BUILT_IN.iter().flat_map(|profile| profile.commands).copied());
+    let known = Vec::from_iter(known);
+    let words = Vec::from_iter(std::env::args_os());
+    let names_draft = is_draft_name(name)
+        && !known.contains(&name.as_str())
+        && words.windows(3).any(|words| words[0] == "--draft" && words[1] == name.as_str());
+    Some(match (outside, known.iter().find(|known| strsim::osa_distance(name, known) == 1)) {
         (Some(path), _) => {
             format!("outside it is {}; grant its directory with --read", escaped(&path))
         }
+        _ if names_draft => format!("to name a draft, write --draft={name}"),
         _ if name == "help" => "see agent-sandbox --help".into(),
         _ if name.contains([' ', '=']) => {
             "no shell reads the command; use sh -c '...', or --env NAME=VALUE".into()

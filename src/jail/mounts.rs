@@ -350,17 +350,18 @@ fn restrict_each_mount(root: &Dir, view: &View) -> io::Result<()> {
         let path = Path::new("/").join(rest);
         let (holder, node) = view.holder(&path);
         let Some(flags) = restrictions(node).filter(|_| holder != path) else { continue };
-        match root.handle(rest).and_then(|mounted| remount(&mounted, &name_of(&mounted), flags)) {
-            // Covered by another mount, or closed to us and so to the jail.
-            Err(error)
-                if matches!(
-                    error.raw_os_error(),
-                    Some(libc::ENOENT | libc::EINVAL | libc::EACCES)
-                ) => {}
-            result => result?,
-        }
+        let mounted = root.handle(rest);
+        unless_out_of_reach(mounted.and_then(|it| remount(&it, &name_of(&it), flags)))?;
     }
     Ok(())
+}
+
+/// Passes over a mount that another covers, or that is closed to us and so to the jail.
+pub(super) fn unless_out_of_reach(remounted: io::Result<()>) -> io::Result<()> {
+    remounted.or_else(|error| match error.raw_os_error() {
+        Some(libc::ENOENT | libc::EINVAL | libc::EACCES) => Ok(()),
+        _ => Err(error),
+    })
 }
 
 fn make_private(dir: &OwnedFd) -> io::Result<()> {

@@ -19,7 +19,7 @@ use rustix::{
 
 use super::{
     error::{Step, StepError, StepKind},
-    mounts::{remount, restrict_at},
+    mounts::{remount, restrict_at, unless_out_of_reach},
     namespaces,
     spec::outer::{Bind, OuterMounts},
 };
@@ -45,11 +45,18 @@ pub fn enter(mounts: &OuterMounts) -> Result<(), StepError> {
     mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
         .step_of(StepKind::UsesCapabilities, "part from the host's mounts")?;
 
-    // All are opened before the first mount covers the project.
-    let sources = mounts.binds.iter().map(|it| open(&it.source).step(about(it)));
-    for (it, source) in mounts.binds.iter().zip(sources.collect::<Result<Vec<_>, _>>()?) {
-        bind(&source, &it.target, it.is_read_only).step(about(it))?;
+    // A descriptor still leads to what a later mount covers. One for each source would be too many.
+    let covered = mounts.covered.iter().map(|path| {
+        Dir::real(path).map(|dir| (path, dir)).step(format!("open {} for the draft", escaped(path)))
+    });
+    let covered = covered.collect::<Result<Vec<_>, _>>()?;
+    for it in &mounts.binds {
+        let within =
+            covered.iter().find_map(|(top, dir)| Some((dir, it.source.strip_prefix(top).ok()?)));
+        let source = within.map_or_else(|| open(&it.source), |(dir, rest)| dir.handle(rest));
+        source.and_then(|source| bind(&source, &it.target, it.is_read_only)).step(about(it))?;
     }
+    drop(covered);
     for it in &mounts.other_names {
         // If the draft lacks it, the project's own stays in view, and is read-only.
         let bound = open(&it.source).and_then(|source| bind(&source, &it.target, it.is_read_only));
@@ -114,30 +121,25 @@ fn open(path: &Path) -> io::Result<OwnedFd> {
     Dir::open("/".as_ref())?.handle(relative(path))
 }
 
-fn name_of(fd: &OwnedFd) -> String {
+fn path_of(fd: &OwnedFd) -> String {
     format!("/proc/self/fd/{}", fd.as_raw_fd())
 }
 
 fn bind(source: &OwnedFd, target: &Path, is_read_only: bool) -> io::Result<()> {
-    mount::mount_bind_recursive(name_of(source), name_of(&open(target)?))?;
+    mount::mount_bind_recursive(path_of(source), path_of(&open(target)?))?;
     if !is_read_only {
         return Ok(());
     }
     let mounted = open(target)?;
-    if restrict_at(&mounted, &name_of(&mounted), MountFlags::RDONLY, true)? {
+    if restrict_at(&mounted, &path_of(&mounted), MountFlags::RDONLY, true)? {
         return Ok(());
     }
     // Before Linux 5.12, each mount that came along below needs a visit.
     for below in mount_table::table()?.iter().filter(|it| it.point.starts_with(target)) {
-        match open(&below.point).and_then(|it| remount(&it, &name_of(&it), MountFlags::RDONLY)) {
-            // Covered by another mount, or closed to us and so to the jail.
-            Err(error)
-                if matches!(
-                    error.raw_os_error(),
-                    Some(libc::ENOENT | libc::EINVAL | libc::EACCES)
-                ) => {}
-            result => result?,
-        }
+        let mounted = open(&below.point);
+        unless_out_of_reach(
+            mounted.and_then(|it| remount(&it, &path_of(&it), MountFlags::RDONLY)),
+        )?;
     }
     Ok(())
 }

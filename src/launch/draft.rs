@@ -25,7 +25,9 @@ const UNNAMED: &str = "draft-N";
 /// A draft that a run uses.
 pub(super) struct OpenDraft {
     draft: Draft,
-    _lock: DraftLock,
+    lock: DraftLock,
+    /// Whether this run found no such draft.
+    is_new: bool,
 }
 
 /// Calls `act` with what makes this project's drafts.
@@ -52,19 +54,22 @@ fn existing(maker: &Maker, choice: &DraftChoice) -> Result<Option<Draft>, DraftE
 }
 
 impl OpenDraft {
-    /// `check` runs before a new draft is made, so that a mistake in the options leaves none behind.
+    /// `check` runs before anything is copied, so that a run that is refused leaves no copy behind.
     pub fn open(
         subject: (&Host, &Policy, &Project),
         choice: &DraftChoice,
         check: impl FnOnce() -> Result<(), Box<dyn Error>>,
     ) -> Result<Self, Box<dyn Error>> {
         with_maker(subject, |maker| {
-            let draft = match existing(maker, choice)? {
+            let found = existing(maker, choice)?;
+            let is_new = found.is_none();
+            let draft = match found {
                 Some(draft) if matches!(choice, DraftChoice::Same { .. }) => draft,
-                Some(draft) => maker.copy_wanted(draft)?,
+                Some(draft) if maker.wanted_of(&draft).is_empty() => draft,
+                Some(draft) => check().and_then(|()| Ok(maker.copy_wanted(draft)?))?,
                 None => check().and_then(|()| Ok(maker.make(choice)?))?,
             };
-            Ok(Self { _lock: draft.lock_shared()?, draft })
+            Ok(Self { lock: draft.lock_shared()?, draft, is_new })
         })
     }
 
@@ -95,6 +100,16 @@ impl OpenDraft {
         }
         std::env::set_current_dir(&host.directory).or_else(|_| std::env::set_current_dir("/"))?;
         Ok(project)
+    }
+
+    /// For a run whose command never started: removes the draft, if the run made it.
+    pub fn abandon(self, subject: (&Host, &Policy, &Project)) {
+        let Self { draft, lock, is_new } = self;
+        drop(lock);
+        if is_new {
+            // If that fails, `changes list` shows the draft.
+            with_maker(subject, |maker| Ok(maker.remove_if_unchanged(draft)?)).ok();
+        }
     }
 
     /// A refusal names a file by the project's path, where the user would not find the draft's.

@@ -16,21 +16,28 @@ use crate::{
     plan::PlanError,
     policy::Policy,
     records,
-    supervisor::{self, Destination, End, Started, Terminal, Verbosity, cgroup::Cgroup},
+    supervisor::{self, Destination, End, RunError, Started, Terminal, Verbosity, cgroup::Cgroup},
 };
 
 /// Runs a command in a new jail, and returns when it has ended.
 pub fn run(
-    host: Host,
+    mut host: Host,
     policy: &Policy,
     project: &Project,
     request: &RunRequest,
 ) -> Result<End, Box<dyn Error>> {
     check_descriptors(request.keep_fds)?;
-    let Some(choice) = request.draft else { return run_in(host, policy, project, request, None) };
+    let Some(choice) = request.draft else {
+        return run_in(&mut host, policy, project, request, None);
+    };
     let check = || preview_in(&host, policy, project, request).map(drop);
     let draft = OpenDraft::open((&host, policy, project), choice, check)?;
-    let end = run_in(host, policy, project, request, Some(&draft));
+    let end = run_in(&mut host, policy, project, request, Some(&draft));
+    let failure = end.as_ref().err().and_then(|error| error.downcast_ref());
+    if matches!(failure, Some(RunError::NotFound(_) | RunError::NotExecutable(..))) {
+        draft.abandon((&host, policy, project));
+        return end;
+    }
     if end.as_ref().is_err_and(|error| error.is::<PlanError>()) && request.job_dir.is_none() {
         draft.say_where();
     }
@@ -43,24 +50,24 @@ pub fn run(
 }
 
 fn run_in(
-    mut host: Host,
+    host: &mut Host,
     policy: &Policy,
     project: &Project,
     request: &RunRequest,
     draft: Option<&OpenDraft>,
 ) -> Result<End, Box<dyn Error>> {
-    let namespaces = &NamespaceSpec::new(&host, policy, project)?;
+    let namespaces = &NamespaceSpec::new(host, policy, project)?;
     // Before the fork, while this is the only process that has to move into a systemd scope.
-    let cgroup = Cgroup::make(&host, &Taint::new(&host, policy, &project.path), &policy.limits);
+    let cgroup = Cgroup::make(host, &Taint::new(host, policy, &project.path), &policy.limits);
     let terminal = Terminal::find();
 
     // The report is ours and not the jail's, so it goes to the real project.
     let report = request.report.filter(|_| draft.is_some());
-    let report = report
-        .map(|path| Destination::open(&host, &Taint::new(&host, policy, &project.path), path));
+    let report =
+        report.map(|path| Destination::open(host, &Taint::new(host, policy, &project.path), path));
     let report = report.transpose()?;
     // After the cgroup, which needs the host's user namespace, and before init, which inherits the mounts.
-    let in_draft = draft.map(|draft| draft.enter(&mut host, policy, project)).transpose()?;
+    let in_draft = draft.map(|draft| draft.enter(host, policy, project)).transpose()?;
     let project = in_draft.as_ref().unwrap_or(project);
 
     // Init is forked before any secret is fetched. It makes the namespaces while we plan.
@@ -69,9 +76,9 @@ fn run_in(
     config.terminal = terminal.as_ref().map(Terminal::wanted);
     config.keep_fds = request.keep_fds;
     config.cgroup = cgroup.as_ref().map(Cgroup::procs_file);
-    let jail = Jail::start(&config, || erase_variables(&mut host));
+    let jail = Jail::start(&config, || erase_variables(host));
 
-    let host = &host;
+    let host = &*host;
     let taint = &Taint::new(host, policy, &project.path);
     let (owner, is_job) = (namespaces.identity.outside, request.job_dir.is_some());
     let presence = &supervisor::before_planning(host, policy, project, taint, owner, is_job)?;

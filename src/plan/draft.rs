@@ -64,8 +64,15 @@ impl OuterMounts {
     ) -> Result<(Self, Vec<String>), PlanError> {
         let (project, files) = (&draft.project, draft.files());
         let read_only = |source, target| Bind { source, target, is_read_only: true };
-        let mut binds =
-            vec![Bind { source: files.clone(), target: project.clone(), is_read_only: false }];
+        let writable = |source, target| Bind { source, target, is_read_only: false };
+        // These come first, since the project may lie in them, as it often does in a bare repository.
+        let outer = outer_git_dirs(project);
+        let mut binds = Vec::from_iter(outer.iter().map(|dir| read_only(dir.clone(), dir.clone())));
+        let state_dir = host.paths.resolve(&policy.state_dir).path;
+        if outer.iter().any(|dir| state_dir.starts_with(dir)) {
+            binds.push(writable(state_dir.clone(), state_dir));
+        }
+        binds.push(writable(files.clone(), project.clone()));
         let (mut warnings, kind) = (Vec::new(), |path: PathBuf| real_kind(host, &path));
         let hidden = Hidden::new(host, policy, project, &[]);
         for path in &draft.borrowed {
@@ -88,17 +95,19 @@ impl OuterMounts {
         }
         let objects = draft.object_mounts().filter(|(path, _)| kind(files.join(path)).is_some());
         binds.extend(objects.map(|(path, kept)| read_only(kept, project.join(path))));
-        // A grant could otherwise let git change the repository of a linked work tree.
-        let repository = Repository::at(project, &|_| true);
-        let outer = repository.into_iter().flat_map(|it| [it.common_dir, it.git_dir]);
-        let mut outer = Vec::from_iter(outer.filter(|dir| {
-            !dir.starts_with(project) && !project.starts_with(dir) && !draft.dir.starts_with(dir)
-        }));
-        outer.dedup_by(|inner, above| inner.starts_with(above));
-        binds.extend(outer.iter().map(|dir| read_only(dir.clone(), dir.clone())));
-        let other_names = other_names(host, draft, outer.iter().chain([project]))?;
-        Ok((Self { binds, other_names }, warnings))
+        let covered = Vec::from_iter(outer.into_iter().chain([project.clone()]));
+        let other_names = other_names(host, draft, covered.iter())?;
+        Ok((Self { covered, binds, other_names }, warnings))
     }
+}
+
+/// The repository of a linked work tree or a submodule, which a grant could otherwise let git change.
+fn outer_git_dirs(project: &Path) -> Vec<PathBuf> {
+    let repository = Repository::at(project, &|_| true);
+    let dirs = repository.into_iter().flat_map(|it| [it.common_dir, it.git_dir]);
+    let mut dirs = Vec::from_iter(dirs.filter(|dir| !dir.starts_with(project)));
+    dirs.dedup_by(|inner, above| inner.starts_with(above));
+    dirs
 }
 
 /// `None` if the path is missing, or leads through a link.

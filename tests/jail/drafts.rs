@@ -11,6 +11,7 @@ crate::cases![
     nothing_that_a_draft_does_reaches_the_project,
     no_grant_or_other_name_leads_past_a_draft,
     a_linked_work_tree_and_a_submodule_get_a_repository_of_their_own,
+    a_repository_that_holds_the_project_is_read_only,
     borrowed_objects_cannot_be_written_and_outlast_a_gc,
     big_ignored_trees_are_borrowed_and_builds_are_not,
     a_write_grant_turns_what_is_borrowed_into_a_copy,
@@ -21,6 +22,9 @@ crate::cases![
     a_draft_keeps_guarded_files_and_other_grants_stay_guarded,
     a_copy_that_fails_or_is_killed_leaves_no_draft,
     a_preview_or_a_refusal_makes_no_draft,
+    a_refused_resume_copies_nothing,
+    a_command_that_is_not_found_leaves_no_new_draft,
+    more_files_can_be_hidden_than_opened: [Need::Callers(&[Caller::Ordinary])],
     root_without_the_right_to_mount_gets_a_draft: [Need::Callers(&[Caller::Root, Caller::RootAsGuest])],
 ];
 
@@ -145,6 +149,26 @@ fn a_linked_work_tree_and_a_submodule_get_a_repository_of_their_own(world: &mut 
     assert_eq!(world.output("--draft=a --project-dir /mnt/stray", "test -f .git; ls -A"), ".git");
 }
 
+fn a_repository_that_holds_the_project_is_read_only(world: &mut World) {
+    clone(world);
+    as_owner(
+        world,
+        "git clone -q --bare . repo.git; git -C repo.git worktree add -q wt; mkdir repo.git/state",
+    );
+    let script = "git commit -qm two --allow-empty; git branch own; echo 1 >new
+        git --git-dir=.. branch real 2>/dev/null || echo refused; probe write ../HEAD";
+    // The state directory may lie in the repository too.
+    for state in ["/mnt/project/state", "/mnt/project/repo.git/state"] {
+        let command = format!(
+            "cd repo.git/wt; XDG_STATE_HOME={state} $JAIL -q --draft=a -w .. sh -ec '{script}'"
+        );
+        assert_eq!(world.outside(&command).run().success(), "refused\nEROFS");
+        let real =
+            "cd repo.git/wt; git branch --format='%(refname:short) %(subject)'; git status -s";
+        assert_eq!(as_owner(world, real), "main one\nwt one");
+    }
+}
+
 fn borrowed_objects_cannot_be_written_and_outlast_a_gc(world: &mut World) {
     clone(world);
     as_owner(
@@ -227,7 +251,7 @@ fn a_write_grant_turns_what_is_borrowed_into_a_copy(world: &mut World) {
     world.output("--draft=b", "echo 1 >other");
     let applied = world.launch("changes apply a --yes").run();
     applied.success();
-    assert_mentions(&applied.stderr, &["data is ignored and big"]);
+    assert_mentions(&applied.stderr, &["data/set/big is ignored and big"]);
     world.launch("changes apply b --yes").run().success();
     assert!(world.exists("project/new") && world.exists("project/other"));
     assert_eq!(draft_dirs(world).len(), 1);
@@ -367,6 +391,41 @@ fn a_preview_or_a_refusal_makes_no_draft(world: &mut World) {
         &world.output("--draft=a", "agent-sandbox explain"),
         &["this is the draft `a`"],
     );
+}
+
+fn a_refused_resume_copies_nothing(world: &mut World) {
+    world.write("project/key.pem", SECRET);
+    world.output("--draft=a --hide key.pem", "true");
+    let copy = format!("{}/files/key.pem", draft_dirs(world)[0]);
+    let refused = world.inside("--draft=a -w key.pem -r /mnt/absent", "true").run();
+    assert_eq!(world.read(&copy), "");
+    refused.refusal(125);
+    world.output("--draft=a -w key.pem", "true");
+    assert_eq!(world.read(&copy), SECRET);
+}
+
+fn a_command_that_is_not_found_leaves_no_new_draft(world: &mut World) {
+    clone(world);
+    let refusal = world.launch("--draft p true").run().refusal(127);
+    assert_mentions(&refusal, &["--draft=p"]);
+    assert!(!refusal.contains("draft-1"), "{refusal}");
+    world.launch("--draft=a ./sub").run().refusal(126);
+    assert_eq!(draft_dirs(world), [""; 0]);
+    let copies = format!("find {STATE} -path '*/files/sub/file'");
+    assert_eq!(world.outside(&copies).run().success(), "");
+    assert!(world.exists("project/sub/file"));
+
+    world.output("--draft=a", "true");
+    world.launch("--draft=a absent").run().refusal(127);
+    assert_eq!(draft_dirs(world).len(), 1);
+}
+
+fn more_files_can_be_hidden_than_opened(world: &mut World) {
+    for number in 0..150 {
+        world.write(&format!("project/{number}.pem"), SECRET);
+    }
+    let command = "ulimit -Sn 128; $JAIL -q --draft=a --hide '*.pem' sh -c 'cat *.pem; ulimit -Sn'";
+    assert_eq!(world.outside(command).run().success(), "128");
 }
 
 fn root_without_the_right_to_mount_gets_a_draft(world: &mut World) {

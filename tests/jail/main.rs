@@ -15,6 +15,7 @@ mod checkpoints;
 mod configuration;
 mod credentials;
 mod drafts;
+mod drafts_applied;
 mod environment;
 mod git;
 mod git_settings;
@@ -60,6 +61,7 @@ fn main() -> std::process::ExitCode {
             configuration::CASES,
             credentials::CASES,
             drafts::CASES,
+            drafts_applied::CASES,
             environment::CASES,
             git::CASES,
             git_settings::CASES,

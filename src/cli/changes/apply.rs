@@ -123,8 +123,11 @@ fn apply_draft(session: &Session, draft: Draft, paths: &[PathBuf]) -> Outcome {
     }
     let is_whole =
         paths.is_empty() && edits.left.is_empty() && uncovered.is_empty() && work.header.is_whole;
-    let purpose =
-        Purpose::Draft { id: draft.id.clone(), whole: is_whole.then_some(work.header.id) };
+    let purpose = Purpose::Draft {
+        id: draft.id.clone(),
+        work: work.header.id,
+        whole: is_whole.then_some(work.header.id),
+    };
     session.write(Work { command, purpose, edits, plan: Some(plan), draft_lock: Some(lock) })
 }
 

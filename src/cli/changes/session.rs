@@ -193,16 +193,23 @@ impl<'a> Session<'a> {
         Ok(status)
     }
 
-    /// Removes the draft or the held files, as far as they have arrived.
+    /// Removes the draft or the held files, as far as they have arrived. A draft that stays is told
+    /// what has arrived of it, or was taken back.
     fn clear_up(
         &self,
         journal: &Journal,
         left: &BTreeMap<PathBuf, Left>,
         draft_lock: Option<DraftLock>,
     ) -> Result<()> {
+        let written =
+            Vec::from_iter(journal.steps.iter().filter(|it| !left.contains_key(&it.path)));
         match &journal.purpose {
-            Purpose::Undo => {}
-            Purpose::Draft { id, whole } => {
+            Purpose::Undo => {
+                for draft in Draft::list(&self.context.drafts_dir()) {
+                    draft.note_undo(&written)?;
+                }
+            }
+            Purpose::Draft { id, work, whole } => {
                 let Some(draft) =
                     Draft::list(&self.context.drafts_dir()).into_iter().find(|it| it.id == *id)
                 else {
@@ -213,7 +220,11 @@ impl<'a> Session<'a> {
                     .and_then(|whole| draft_lock.or_else(|| self.lock_unchanged(&draft, whole)))
                 {
                     Some(lock) => draft.remove(lock, &self.store)?,
-                    None => say_draft_stays(&draft),
+                    None => {
+                        let project = Checkpoint::load(&self.store, journal.before)?;
+                        draft.note_apply(&self.store, *work, &project, &written)?;
+                        say_draft_stays(&draft);
+                    }
                 }
             }
             Purpose::Held => {

@@ -12,6 +12,8 @@ pub struct Bind {
 /// Each list is mounted in its order.
 #[derive(Default)]
 pub struct OuterMounts {
+    /// The directories that `binds` cover, and in which later ones have their sources.
+    pub covered: Vec<PathBuf>,
     /// Their sources are those of the host.
     pub binds: Vec<Bind>,
     /// The other names that the host's mounts give to the project. Their sources are what `binds` has put there.

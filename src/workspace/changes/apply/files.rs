@@ -10,8 +10,8 @@ use super::{conflicts::Conflicts, exceptions::Exceptions, text};
 use crate::{
     sys::dir::Dir,
     workspace::changes::{
-        checkpoint::{Checkpoint, Version, Why, compare},
-        write::{Edits, Left, git_files, version_at},
+        checkpoint::{Checkpoint, Entry, Version, Why, compare},
+        write::{Edits, Left, git_files},
     },
 };
 
@@ -58,7 +58,9 @@ impl Sides<'_> {
             if self.base.get(&gap.path).is_none() && self.work.below(&gap.path).len() == 1 {
                 edits.wanted.remove(&gap.path);
             }
-            if !matches!(gap.why, Why::Rebuildable | Why::Borrowed) {
+            // `uncovered_work` tells whether the draft has changed an ignored tree that it was given.
+            let was_given = gap.why == Why::Ignored && self.base.gaps.contains(gap);
+            if !matches!(gap.why, Why::Rebuildable | Why::Borrowed) && !was_given {
                 edits.left.insert(gap.path.clone(), Left::NotCovered);
             }
         }
@@ -68,20 +70,30 @@ impl Sides<'_> {
     /// Returns the conflict, if there is one.
     fn merge_one(&self, edits: &mut Edits, path: &Path) -> io::Result<Option<String>> {
         use Version::{Directory, File, Special, Unsaved};
-        let [base, work, now] = [self.base, self.work, edits.now].map(|it| version_at(it, path));
+        let entries = [self.base, self.work, edits.now].map(|it| it.get(path));
+        let [base, work, now] = entries.map(|entry| entry.map(|it| &it.version));
+        // A big file is the same on two sides even if only one of them has its content.
+        let is_now = |entry: Option<&Entry>| match (entry, edits.now.get(path)) {
+            (Some(entry), Some(now)) => entry.is_same(now),
+            (entry, now) => entry.is_none() && now.is_none(),
+        };
         let conflict = |words: &str| Ok(Some(words.into()));
         match (base, work, now) {
-            (_, Some(Special { .. }), _) | (_, _, Some(Unsaved { .. } | Special { .. })) => {
+            (_, Some(Special { .. }), _)
+            | (.., Some(Unsaved { why: Why::Ignored, .. } | Special { .. }))
+            | (Some(Unsaved { why: Why::Ignored, .. }), _, Some(_)) => {
                 edits.leave(path, Left::NotCovered);
             }
-            (_, Some(Unsaved { mode, .. }), _) if now == base => {
-                let file = Dir::real(self.files)?.file(path)?;
-                let size = file.metadata()?.len();
-                let version = edits.file(file, size, *mode).map_err(io::Error::other)?;
-                edits.set(path, Some(&version));
+            (.., Some(Unsaved { why: why @ (Why::TooBig | Why::NoRoom), .. })) => {
+                return conflict(&format!(
+                    "the project's version cannot be kept for an undo ({why}); raise changes.max_file and changes.max_store above its size"
+                ));
             }
-            _ if now == base || now == work || self.exceptions.taken.contains(path) => {
-                edits.set(path, work)
+            (.., Some(Unsaved { .. })) => edits.leave(path, Left::NotCovered),
+            _ if is_now(entries[1]) => {}
+            _ if is_now(entries[0]) || self.exceptions.taken.contains(path) => {
+                let version = entries[1].map(|it| stored(edits, self.files, it)).transpose()?;
+                edits.set(path, version.as_ref());
             }
             (
                 None | Some(Directory { .. }),
@@ -114,4 +126,13 @@ impl Sides<'_> {
         }
         Ok(None)
     }
+}
+
+/// The version of one of the draft's entries. A file that its checkpoint could not keep is put into
+/// the store now.
+pub(super) fn stored(edits: &Edits, files: &Path, entry: &Entry) -> io::Result<Version> {
+    let Version::Unsaved { mode, .. } = entry.version else { return Ok(entry.version.clone()) };
+    let file = Dir::real(files)?.file(&entry.path)?;
+    let size = file.metadata()?.len();
+    edits.file(file, size, mode).map_err(io::Error::other)
 }

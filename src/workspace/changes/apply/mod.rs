@@ -6,6 +6,7 @@ mod exceptions;
 mod files;
 mod import;
 mod join;
+mod large_files;
 mod reflog;
 mod state;
 mod text;
@@ -56,6 +57,11 @@ pub fn edits<'a>(store: &'a Store, inputs: &Inputs<'a>) -> io::Result<(Edits<'a>
             _ => draft.project.join(dir),
         };
         let target = Repository::with_git_dir(&draft.project, git_dir, is_shown);
+        if let Some(Repository { common_dir, .. }) = &target {
+            let common = common_dir.strip_prefix(&draft.project).unwrap_or(common_dir);
+            let large = large_files::LargeFiles { base, work, files: &draft.files(), dir };
+            large.bring(common, &mut edits, &mut conflicts)?;
+        }
         let source = commits::Source { draft, base, work, dir };
         source.bring(
             target.as_ref(),

@@ -121,12 +121,15 @@ fn take(
 
     // An undo is about to replace the files that it saves.
     let writer = Writer::new(store, lock, reason == Reason::Before && !request.starts_jail())?;
+    // The project too is captured like a draft's base, when that draft is applied.
+    let is_own_base =
+        |like: &Checkpoint| like.header.reason == Reason::Base && like.header.root == source.root;
     let reader = Reader {
         roots: &roots,
         writer: &writer,
         clock: Clock::new(store)?,
         limits: store.limits(),
-        is_draft: reason == Reason::Base || like.is_some_and(|it| it.header.reason == Reason::Base),
+        is_draft: reason == Reason::Base || like.is_some_and(is_own_base),
         progress,
     };
     let room = |need| store.room(lock, need, references);

@@ -3,6 +3,7 @@
 //!
 //! The directory is hostile, and may change while it is read. No link in it is followed.
 
+mod amend;
 mod capture;
 mod clock;
 mod compare;

@@ -6,21 +6,26 @@ use std::{
     io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{error::DraftError, git_objects::BORROWED};
+use super::{applied::Applied, error::DraftError, git_objects::BORROWED};
 use crate::{
     host::Host,
     policy::draft::is_draft_name,
     state::{self, Storage, scratch::remove_tree},
     sys::{dir::Dir, random, read::paths_in},
     text::hex,
-    workspace::changes::{
-        checkpoint::{Capture, Checkpoint, Source, capture},
-        store::{CheckpointId, Reason, Store, StoreError},
+    workspace::{
+        changes::{
+            checkpoint::{Capture, Checkpoint, Source, capture},
+            store::{CheckpointId, Reason, Store, StoreError},
+            write::Step,
+        },
+        objects::Repository,
     },
 };
 
@@ -40,12 +45,14 @@ pub struct Draft {
     pub project: PathBuf,
     /// In seconds since 1970.
     pub created: u64,
-    /// The checkpoint of the copy as it was made.
+    /// The checkpoint of the copy as it was made, with what it got later as that was then.
     pub base: CheckpointId,
     /// What the jail sees of the project itself, read-only. The copy has an empty mount point for each.
     pub borrowed: Vec<PathBuf>,
     /// The git directories whose objects are in `objects/N`, in that order.
     pub git_dirs: Vec<PathBuf>,
+    /// What was borrowed at first, and when its copy was complete.
+    pub(super) copied: Vec<(PathBuf, SystemTime)>,
 }
 
 /// `draft.json`.
@@ -58,6 +65,8 @@ struct Record {
     base: CheckpointId,
     borrowed: Vec<ByteBuf>,
     git_dirs: Vec<ByteBuf>,
+    #[serde(default)]
+    copied: Vec<(ByteBuf, SystemTime)>,
 }
 
 /// A lock on a draft, which lasts until this is dropped.
@@ -104,6 +113,7 @@ impl Draft {
             base: record.base,
             borrowed: record.borrowed.iter().map(path).collect(),
             git_dirs: record.git_dirs.iter().map(path).collect(),
+            copied: record.copied.iter().map(|(at, time)| (path(at), *time)).collect(),
             dir,
         }))
     }
@@ -118,6 +128,7 @@ impl Draft {
             base: self.base,
             borrowed: self.borrowed.iter().map(bytes).collect(),
             git_dirs: self.git_dirs.iter().map(bytes).collect(),
+            copied: self.copied.iter().map(|(at, time)| (bytes(at), *time)).collect(),
         };
         Dir::open(&self.dir)?.write(RECORD.as_ref(), &serde_json::to_vec(&record)?, 0o600)
     }
@@ -141,17 +152,43 @@ impl Draft {
         state_dir_of(&self.dir).join(Storage::jobs_of_draft(&self.files()))
     }
 
-    /// The draft as it was made, and as it is now.
+    /// The draft as it was made, with what has been applied of it since, and the draft as it is now.
     pub fn checkpoints(
         &self,
         store: &Store,
         host: &Host,
     ) -> Result<(Checkpoint, Checkpoint), StoreError> {
-        let base = Checkpoint::load(store, self.base)?;
+        let mut base = Checkpoint::load(store, self.base)?;
         let source = source(host, &self.project, &self.files(), &self.borrowed);
         let now =
             capture(store, &Capture { like: Some(&base), ..Capture::new(&source, Reason::Asked) })?;
+        Applied::load(&self.dir)?.advance(&mut base);
         Ok((base, now))
+    }
+
+    /// Notes that an apply of the draft's checkpoint `work` has `written` these steps into the
+    /// project, of which `project` is the checkpoint before.
+    pub fn note_apply(
+        &self,
+        store: &Store,
+        work: CheckpointId,
+        project: &Checkpoint,
+        written: &[&Step],
+    ) -> Result<(), StoreError> {
+        store.pin(&pin_name(&self.name), &[work])?;
+        let (mut base, mut applied) =
+            (Checkpoint::load(store, self.base)?, Applied::load(&self.dir)?);
+        applied.advance(&mut base);
+        let git_dir =
+            Repository::at(&self.project, &|_| true).map(|it| it.git_dir).unwrap_or_default();
+        applied.add((&base, &Checkpoint::load(store, work)?), (project, &git_dir), written);
+        applied.save(&self.dir)
+    }
+
+    /// What an undo takes back of an apply is the draft's work again.
+    pub fn note_undo(&self, written: &[&Step]) -> Result<(), StoreError> {
+        let mut applied = Applied::load(&self.dir)?;
+        if applied.follow_undo(written) { applied.save(&self.dir) } else { Ok(()) }
     }
 
     /// Keeps the draft from being applied or removed. Waits while that is being done.
@@ -216,7 +253,21 @@ pub(super) fn remove_unfinished(dir: &Path, making: File, store: &Store) -> io::
     fs::rename(dir, &aside)?;
     // NFS cannot remove a directory that holds an open file.
     drop(making);
-    remove_tree(&aside)
+    remove_tree(&aside).inspect_err(|_| remove_what_can_go(&aside))
+}
+
+/// A process that has mounted the draft cannot remove the mount points in it.
+fn remove_what_can_go(top: &Path) {
+    let mut pending = vec![top.to_owned()];
+    while let Some(dir) = pending.pop() {
+        for path in paths_in(&dir) {
+            if !path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+                fs::remove_file(&path).ok();
+            } else if fs::remove_dir_all(&path).is_err() {
+                pending.push(path);
+            }
+        }
+    }
 }
 
 /// Removes what the runs in a draft have stored, but for the logs of jobs, which may still be queued.

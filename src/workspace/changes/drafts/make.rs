@@ -4,7 +4,8 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    time::{SystemTime, UNIX_EPOCH},
+    thread,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use rustix::fs::{FileType, renameat};
@@ -16,6 +17,7 @@ use super::{
     git_objects,
     outer_repository::{Borrower, OuterRepository},
     survey::{Scope, Survey, Surveyor},
+    uncovered::{changed_at, uncovered_work},
 };
 use crate::{
     host::{Host, project::Project},
@@ -29,13 +31,15 @@ use crate::{
     text::{escaped, hex, quoted, say},
     workspace::changes::{
         account::hidden::Hidden,
-        checkpoint::{Capture, Source, capture},
+        checkpoint::{Capture, Checkpoint, Source, capture, compare},
         store::{Reason, Store},
     },
 };
 
 /// A copy of more files than this is announced, as it takes a while.
 const MANY_FILES: usize = 20_000;
+/// The longest tick of the clock from which Linux takes the times of files.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 pub struct Maker<'a> {
     pub host: &'a Host,
@@ -62,7 +66,7 @@ impl Maker<'_> {
     /// Another run may make a draft of the same name meanwhile. That one is returned then.
     pub fn make(&self, choice: &DraftChoice) -> Result<Draft, DraftError> {
         let drafts_dir = self.drafts_dir();
-        let store = &Store::open(self.state_dir, &self.project.path, self.policy.changes.limits())?;
+        let store = &self.store()?;
         let claimed = self.create_drafts_dir().and_then(|()| {
             remove_abandoned(&drafts_dir, store);
             claim(&drafts_dir, choice)
@@ -77,6 +81,21 @@ impl Maker<'_> {
             // What is left has no record, and goes when the next draft is made.
             remove_unfinished(&dir, making, store).ok();
         })
+    }
+
+    /// Removes a draft that no jail uses, unless it holds work.
+    pub fn remove_if_unchanged(&self, draft: Draft) -> Result<(), DraftError> {
+        let (store, lock) = (self.store()?, draft.lock_idle()?);
+        let (base, now) = draft.checkpoints(&store, self.host)?;
+        if compare(&base, &now).is_empty() && uncovered_work(&draft, &base, &now).is_empty() {
+            // What is left has no record, and goes when the next draft is made.
+            draft.remove(lock, &store).ok();
+        }
+        Ok(())
+    }
+
+    fn store(&self) -> Result<Store, DraftError> {
+        Ok(Store::open(self.state_dir, &self.project.path, self.policy.changes.limits())?)
     }
 
     fn create_drafts_dir(&self) -> io::Result<()> {
@@ -165,6 +184,7 @@ impl Maker<'_> {
             base,
             borrowed,
             git_dirs,
+            copied: Vec::new(),
         };
         draft.save().map_err(unusable)?;
         for path in &survey.emptied {
@@ -199,23 +219,34 @@ impl Maker<'_> {
         survey.git_dirs.iter().map(|git_dir| (git_dir.clone(), real(git_dir))).collect()
     }
 
-    /// Copies what the draft has borrowed so far, and the user now grants by name.
-    pub fn copy_wanted(&self, draft: Draft) -> Result<Draft, DraftError> {
+    /// What the draft has borrowed so far, and the user now grants by name.
+    pub fn wanted_of(&self, draft: &Draft) -> Vec<PathBuf> {
         let wanted = self.wanted();
         let is_wanted =
             |path: &&PathBuf| wanted.iter().any(|it| it.starts_with(path) || path.starts_with(it));
-        if !draft.borrowed.iter().any(|path| is_wanted(&path)) {
-            return Ok(draft);
-        }
+        draft.borrowed.iter().filter(is_wanted).cloned().collect()
+    }
+
+    /// Copies that into the draft, and adds it to the base. Until the record is saved, which comes
+    /// last, all of it stays borrowed.
+    pub fn copy_wanted(&self, draft: Draft) -> Result<Draft, DraftError> {
         let _lock = draft.lock_idle()?;
         // Another run may have done this before we had the lock.
         let mut draft = Draft::open(&self.drafts_dir(), &draft.name)?.unwrap_or(draft);
-        for path in draft.borrowed.clone().iter().filter(is_wanted) {
-            let staging = draft.dir.join("staging");
+        let (wanted, staging) = (self.wanted_of(&draft), draft.dir.join("staging"));
+        for path in &wanted {
             let copied = self.copy_borrowed(&mut draft, path, &staging);
             remove_tree(&staging).ok();
             copied?;
         }
+        let (store, pin) = (&self.store()?, &draft::pin_name(&draft.name));
+        let source = &draft::source(self.host, &draft.project, &draft.files(), &draft.borrowed);
+        let paths = Vec::from_iter(wanted.iter().map(PathBuf::as_path));
+        let base = Checkpoint::load(store, draft.base)?.fill_gaps(store, source, &paths, pin)?;
+        draft.base = base.header.id;
+        draft.save().map_err(|error| DraftError::Storage(draft.dir.clone(), error))?;
+        // A jail's first write must get a later time than the copy.
+        thread::sleep(CLOCK_TICK);
         Ok(draft)
     }
 
@@ -248,15 +279,18 @@ impl Maker<'_> {
             renameat(&to, name, &aside, "mount-point").ok();
             match renameat(&from, name, &to, name) {
                 // The project no longer has it.
-                Err(rustix::io::Errno::NOENT) => Ok(()),
-                moved => Ok(moved?),
+                Err(rustix::io::Errno::NOENT) => {}
+                moved => moved?,
             }
+            // The rename has set these times, by the clock of the file system.
+            let moved = to.stat(name.as_ref()).map_or(UNIX_EPOCH, |stat| changed_at(&stat));
+            Ok(moved.max(changed_at(&rustix::fs::fstat(&to)?)))
         };
-        move_in().map_err(unusable)?;
+        draft.copied.push((path.into(), move_in().map_err(unusable)?));
         draft.borrowed.retain(|other| other != path);
         draft.borrowed.extend(borrowed);
         draft.borrowed.sort();
-        draft.save().map_err(unusable)
+        Ok(())
     }
 
     /// A path in the project, as an option takes it from the current directory.

@@ -7,9 +7,11 @@
 //! | `files/` | The copy. Jails write here, so it is hostile input. |
 //! | `objects/N/` | git's objects as they were at the start. No jail can write them. |
 //! | `draft.json` | What we know about it. It is written last, so a draft without it is unfinished. |
+//! | `applied-1` | What has been applied of it so far. |
 //! | `lock` | Held shared by each jail that uses the draft. |
 //! | `making` | Held while the draft is made. |
 
+mod applied;
 mod copy;
 mod draft;
 mod error;

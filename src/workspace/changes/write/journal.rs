@@ -23,10 +23,11 @@ const MAX_SIZE: u64 = 1 << 30;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Purpose {
     Undo,
-    /// Applies a draft, which is then removed if all of it has arrived. `whole` is the draft's
-    /// checkpoint, unless a part of it is left out.
+    /// Applies a draft, which is then removed if all of it has arrived. `work` is the draft's
+    /// checkpoint. So is `whole`, unless a part of it is left out.
     Draft {
         id: String,
+        work: CheckpointId,
         whole: Option<CheckpointId>,
     },
     /// Applies held files, which then no longer wait.
