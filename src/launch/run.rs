@@ -13,10 +13,12 @@ use crate::{
     host::{Host, project::Project, taint::Taint},
     jail::{InitConfig, Jail, spec::namespaces::NamespaceSpec},
     network,
-    plan::PlanError,
+    plan::{PlanError, storage_for},
     policy::Policy,
     records,
     supervisor::{self, Destination, End, RunError, Started, Terminal, Verbosity, cgroup::Cgroup},
+    text::say,
+    workspace::changes::write::Journal,
 };
 
 /// Runs a command in a new jail, and returns when it has ended.
@@ -82,6 +84,11 @@ fn run_in(
     let taint = &Taint::new(host, policy, &project.path);
     let (owner, is_job) = (namespaces.identity.outside, request.job_dir.is_some());
     let presence = &supervisor::before_planning(host, policy, project, taint, owner, is_job)?;
+    if Journal::is_pending(&taint.state_dir, &storage_for(host, policy, project)) {
+        say(
+            "an undo or an apply was interrupted, so the project is half changed; when no jail is live, `agent-sandbox changes undo` finishes it",
+        );
+    }
     let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
     let id = &request.id.clone().map_or_else(records::new_id, Ok)?;
     let is_preview = false;

@@ -7,6 +7,7 @@ pub mod dir;
 pub mod events;
 pub mod helper;
 pub mod kernel;
+pub mod modes;
 pub mod mount_table;
 pub mod net;
 pub mod process;

@@ -111,8 +111,7 @@ fn no_jail_sees_the_store(world: &mut World) {
         let table = [("read /mnt/home/kept/other", "ok"), (&read, "ENOENT|EACCES")];
         world.probes(&format!("--checkpoint {grant}"), &table);
     }
-    let direct = world.launch(&format!("--read {store} probe {read}")).run();
-    assert_ne!(direct.stdout.trim(), "ok", "{direct:?}");
+    world.probes(&format!("--read {store}"), &[(&read, "ENOENT|EACCES")]);
 }
 
 fn a_jail_cannot_push_out_its_first_checkpoint(world: &mut World) {
@@ -120,6 +119,7 @@ fn a_jail_cannot_push_out_its_first_checkpoint(world: &mut World) {
     world.write("project/work", "precious ".repeat(10_000));
     let script = "for round in 1 2 3; do
             rm *; for n in $(seq 15); do head -c 100000 /dev/urandom > $n; done
+            head -c 900000 /dev/urandom > work
             agent-sandbox changes checkpoint
         done";
     let outcome = world.inside("--checkpoint", script).run();
@@ -128,6 +128,12 @@ fn a_jail_cannot_push_out_its_first_checkpoint(world: &mut World) {
     assert!(is_stored(world, "precious"));
     let size = world.outside(&format!("cat {STORE}/*/* | wc -c")).run().stdout;
     assert!(size.trim().parse::<u32>().unwrap() <= 1 << 20, "{size}");
+    let undo = world.launch("changes undo --yes").run();
+    assert_mentions(&undo.stderr, &["work: its earlier version is kept", "move that away"]);
+    assert_eq!(undo.status.code(), Some(1));
+    world.outside("rm work").run().success();
+    world.launch("changes undo --yes").run().success();
+    assert_eq!(world.read("project/work"), "precious ".repeat(10_000));
 }
 
 fn what_the_user_hides_is_not_copied(world: &mut World) {

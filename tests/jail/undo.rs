@@ -21,6 +21,16 @@ crate::cases![
     the_private_copies_follow_the_undo: [USER],
     links_special_files_and_odd_names_lead_nowhere_else,
     damaged_content_is_never_written: [USER],
+    no_ref_moves_to_an_object_that_is_lost: [USER],
+    a_git_directory_of_any_name_stays_whole: [USER],
+    a_covered_version_returns_once_its_place_is_free: [USER],
+    a_killed_undo_is_announced_and_installs_nothing_of_a_later_jail: [USER],
+    closed_modes_are_no_redirects: [USER],
+    a_repeated_yes_applies_no_held_file: [USER],
+    an_overlapping_jail_is_named: [USER],
+    the_stash_is_judged_entry_by_entry: [USER],
+    the_advice_takes_back_lines_and_staged_files: [USER],
+    an_unknown_draft_is_named: [USER],
 ];
 
 /// Prints each file with its kind, mode and content.
@@ -331,7 +341,10 @@ fn links_special_files_and_odd_names_lead_nowhere_else(world: &mut World) {
     assert_eq!((as_owner(world, FILES), as_owner(world, &outside)), (before, untouched));
 
     run(world, "rm to-pipe; mkfifo to-pipe").success();
-    assert_mentions(&changes(world, "undo --yes").stderr, &["to-pipe: no checkpoint"]);
+    assert_mentions(
+        &changes(world, "undo --yes").stderr,
+        &["to-pipe: its earlier version is kept"],
+    );
 }
 
 fn damaged_content_is_never_written(world: &mut World) {
@@ -346,4 +359,175 @@ fn damaged_content_is_never_written(world: &mut World) {
     assert_mentions(&outcome.stderr, &["file: FAILED", "damaged"]);
     assert_eq!(outcome.status.code(), Some(1));
     assert_eq!(as_owner(world, "ls -A; cat file other"), "file\nother\nrun\nold");
+}
+
+fn no_ref_moves_to_an_object_that_is_lost(world: &mut World) {
+    clone(world);
+    let commit =
+        "echo old >file; git add file; git -c core.compression=0 commit -qm only-in-an-object";
+    as_owner(
+        world,
+        &format!(
+            "{commit}; git pack-refs --all; git reflog expire --expire=now --all; rm .git/COMMIT_EDITMSG"
+        ),
+    );
+    run(world, "echo run >file; git commit -qa --amend -m run; git reflog expire --expire=now --all; git prune").success();
+    let damage = "xargs sed -i s/only-in-an-object/only-in-an-abject/";
+    as_owner(world, &format!("grep -rl only-in-an-object {STATE}/changes | {damage}"));
+    let outcome = changes(world, "undo --yes");
+    assert_mentions(&outcome.stderr, &["FAILED", "refs/heads/main: it may need an object"]);
+    assert_eq!(
+        as_owner(world, "git log -1 --format=%s; git fsck --no-dangling 2>&1; cat file"),
+        "run\nold"
+    );
+}
+
+fn a_git_directory_of_any_name_stays_whole(world: &mut World) {
+    clone(world);
+    as_owner(
+        world,
+        "mv .git .bare; echo 'gitdir: ./.bare' >.git; echo '*.bare' >>.bare/info/exclude; git clone -q --bare . in.bare; mkdir -p src/hooks; echo old | tee src/Cargo.lock src/hooks/a",
+    );
+    let commit = |name| {
+        format!(
+            "echo {name} >{name}; git add {name}; git commit -qm {name}; git push -q in.bare main"
+        )
+    };
+    let before = state(world);
+    let look_alike =
+        "mkdir src/objects src/refs; echo run | tee src/HEAD src/Cargo.lock src/hooks/a";
+    run(world, &format!("{}; {look_alike}", commit("run"))).success();
+    assert_mentions(&changes(world, "show").success(), &["main"]);
+    done(world, "undo src/hooks/a");
+    assert_eq!(world.read("project/src/hooks/a"), "old\n");
+    done(world, "undo");
+    let outside_git = |text: &str| {
+        Vec::from_iter(text.lines().filter(|it| !it.contains(".bare/")).map(String::from))
+    };
+    assert_eq!(outside_git(&state(world)), outside_git(&before));
+
+    run(world, &commit("run")).success();
+    as_owner(world, &commit("user"));
+    done(world, "undo");
+    let check = "for dir in .bare in.bare; do git --git-dir $dir fsck --no-dangling 2>&1; git --git-dir $dir log -2 --format=%s; done";
+    assert_eq!(as_owner(world, check), "user\nrun\nuser\nrun");
+}
+
+fn a_covered_version_returns_once_its_place_is_free(world: &mut World) {
+    as_owner(world, "echo old | tee packages pipe used");
+    let work =
+        "rm *; mkdir -p packages/node_modules used; touch packages/node_modules/a; mkfifo pipe";
+    run(world, work).success();
+    as_owner(world, "touch used/mine");
+    let advice =
+        ["packages: its earlier", "pipe: its earlier", "used: its earlier", "move that away"];
+    assert_mentions(&changes(world, "undo --yes").refusal(1), &advice);
+    as_owner(world, "rm -r *");
+    done(world, "undo");
+    assert_eq!(as_owner(world, "ls"), "packages\npipe");
+    done(world, "undo used");
+    assert_eq!(as_owner(world, "cat *"), "old\nold\nold");
+}
+
+fn a_killed_undo_is_announced_and_installs_nothing_of_a_later_jail(world: &mut World) {
+    as_owner(world, "seq 900000 >.exrc");
+    world.inside("--checkpoint --write .exrc", "rm .exrc || : >.exrc").run().success();
+    // The limit kills it while it writes the big file.
+    let undo = "ulimit -f 2000; /mnt/launcher/agent-sandbox changes undo --yes";
+    assert!(!world.outside(undo).run().status.success());
+    let plant = "new=$(ls -d .agent-sandbox-*.new); echo trap >${new%new}old";
+    as_owner(world, "rm -f .exrc");
+    let jail = world.inside("", plant).run();
+    jail.success();
+    assert_mentions(&jail.stderr, &["was interrupted", "changes undo"]);
+    let outcome = changes(world, "undo --yes");
+    assert_mentions(&outcome.stderr, &[".old lies beside it"]);
+    assert!(!world.exists("project/.exrc"));
+    assert!(!world.inside("", "true").run().stderr.contains("interrupted"));
+}
+
+fn closed_modes_are_no_redirects(world: &mut World) {
+    clone(world);
+    as_owner(
+        world,
+        "echo mine >.envrc; git add .envrc; git commit -qm envrc; git worktree add -q inner",
+    );
+    let before = state(world);
+    for wreck in [WRECKS[5], "chmod -R 000 . || true", "chmod 000 .git/index", "chmod 100 .git"] {
+        let said = run(world, wreck).stderr;
+        assert!(!said.contains("appeared") && !said.contains("changes apply"), "{wreck}: {said}");
+        done(world, "undo");
+        assert_eq!(state(world), before, "{wreck}");
+    }
+    assert_mentions(&run(world, "echo trap >.envrc; chmod 000 .envrc").stderr, &["changes apply"]);
+}
+
+fn a_repeated_yes_applies_no_held_file(world: &mut World) {
+    world.output("", "echo trap >.exrc");
+    world.output("--draft=try", "echo trap >.envrc; touch plain");
+    let apply = done(world, "apply");
+    assert_mentions(&changes(world, "apply --yes").refusal(125), &[".envrc", &apply]);
+    done(world, &format!("apply {apply}"));
+    assert_mentions(&changes(world, "apply --yes").refusal(125), &[".exrc"]);
+    assert_eq!(world.tree("project"), [".envrc", "plain"]);
+}
+
+fn an_overlapping_jail_is_named(world: &mut World) {
+    world.output("", "touch earlier");
+    let other = ready(&mut world.inside("", "echo ready; cat # beside"));
+    run(world, "touch made").success();
+    other.finish().success();
+    world.output("", "touch later");
+    let said = changes(world, "undo").stderr;
+    assert_mentions(&said, &["live at the same time", "beside", "add --yes"]);
+    assert!(!said.contains("touch"), "{said}");
+}
+
+fn the_stash_is_judged_entry_by_entry(world: &mut World) {
+    clone(world);
+    let stash = |name| format!("echo {name} >sub/file; git stash -qm {name}");
+    let list = "git stash list --format=%s | cut -d' ' -f3 | xargs; git show stash:sub/file; git fsck --no-dangling 2>&1";
+    as_owner(world, &format!("{}; {}", stash("one"), stash("two")));
+    run(world, &format!("git stash drop -q; {}", stash("run"))).success();
+    as_owner(world, &format!("{}; git gc -q --prune=now", stash("user")));
+    let undo = done(world, "undo");
+    assert_eq!(as_owner(world, list), "user two one\nuser");
+    done(world, &format!("undo {undo}"));
+    assert_eq!(as_owner(world, list), "user run one\nuser");
+
+    run(world, "git stash drop -q").success();
+    as_owner(world, "git stash drop -q stash@{1}");
+    done(world, "undo");
+    assert_eq!(as_owner(world, list), "user run\nuser");
+}
+
+fn the_advice_takes_back_lines_and_staged_files(world: &mut World) {
+    clone(world);
+    let follow = |before: &str| {
+        let said = changes(world, "undo --yes").stderr;
+        let command = said.split_once(before).expect(&said).1.lines().next().unwrap();
+        world.outside(&format!("PATH=/mnt/launcher:$PATH; {command}")).run().success();
+    };
+    as_owner(world, "seq 3 | tee a b; git add .; git commit -qm two; echo wip >>a");
+    run(world, "git reset -q --hard").success();
+    as_owner(world, "sed -i 2s/2/user/ a");
+    follow("project's top: ");
+    assert_eq!(as_owner(world, "xargs <a"), "1 user 3 wip");
+
+    run(world, "echo run | tee b 'n 1'; git rm -q sub/file; git add b 'n 1'; git commit -qm run")
+        .success();
+    as_owner(world, "git add a");
+    follow("keep yours: ");
+    assert_eq!(as_owner(world, "git status -s; git log -1 --format=%s"), "M  a\ntwo");
+}
+
+fn an_unknown_draft_is_named(world: &mut World) {
+    for name in ["one", "two"] {
+        world.output(&format!("--draft={name}"), "touch file");
+    }
+    assert_mentions(
+        &changes(world, "discard typo").refusal(125),
+        &["typo is no draft", "one, two"],
+    );
+    assert_mentions(&changes(world, "show typo").refusal(125), &["draft", "typo"]);
 }

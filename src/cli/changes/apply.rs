@@ -47,7 +47,16 @@ impl Apply {
         }
         match Pending::find(context, &session.state_dir, &session.store, &self.words)? {
             Pending::Draft(draft, paths) => apply_draft(&session, draft, &paths),
-            Pending::Held(held) => apply_held(&session, held),
+            Pending::Held(held) => {
+                let needs_name = |it: &&Held| it.needs_name(&session.state_dir, &context.storage);
+                match held.iter().find(needs_name).filter(|_| self.yes && self.words.is_empty()) {
+                    Some(Held { path, run, .. }) => Err(format!(
+                        "no draft waits, and --yes alone does not apply a held file such as {}; name its path, or its run, {}",
+                        escaped(path), escaped(run)
+                    ).into()),
+                    None => apply_held(&session, held),
+                }
+            }
         }
     }
 }

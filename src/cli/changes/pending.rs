@@ -12,7 +12,7 @@ use crate::{
     workspace::{
         changes::{
             drafts::Draft,
-            store::{Found, Store},
+            store::{Found, Store, abbreviates},
         },
         guard::held::Held,
     },
@@ -43,7 +43,7 @@ impl Pending {
         if let Some(draft) = Draft::open(&drafts_dir, draft_name)? {
             return Ok(Self::Draft(draft, context.relative(&words[1..])?));
         }
-        let fits = |id: &str| first.len() >= 4 && (id.starts_with(first) || id.ends_with(first));
+        let fits = |id: &str| abbreviates(first, id);
         let is_named = run.is_some() || held.iter().any(|held| fits(&held.run));
         if is_named {
             held.retain(|held| fits(&held.run));
@@ -62,7 +62,15 @@ impl Pending {
                 return Ok(Self::Draft(drafts.remove(0), context.relative(paths)?));
             }
             let names = Vec::from_iter(drafts.iter().map(|draft| draft.name.as_str()));
-            return Err(format!("name one of the drafts: {}", names.join(", ")).into());
+            let unknown = words
+                .first()
+                .map(|word| format!("{} is no draft, run or held file; ", escaped(word)));
+            return Err(format!(
+                "{}name one of the drafts: {}",
+                unknown.unwrap_or_default(),
+                names.join(", ")
+            )
+            .into());
         }
         if let Some((word, _)) = paths.iter().zip(&real).find(|(_, path)| !is_held(path)) {
             return Err(format!(

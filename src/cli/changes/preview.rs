@@ -35,7 +35,7 @@ pub fn show_with(
         let now = edits.now.get(path).map(|entry| &entry.version);
         let is_directory = matches!(wanted.as_ref().or(now), Some(Version::Directory { .. }));
         let next = edits.wanted.range(path.clone()..).nth(1);
-        if path.is_absolute() || path.iter().any(|part| part == ".git") {
+        if edits.is_gits(path) {
             of_git += 1;
         } else if !is_directory || next.is_none_or(|(next, _)| !next.starts_with(path)) {
             let verb = match (now, wanted) {

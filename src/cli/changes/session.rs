@@ -94,10 +94,13 @@ impl<'a> Session<'a> {
         if !preview::is_confirmed("finish it?", self.yes)? {
             return Ok(Some(1));
         }
-        let plan = journal.is_checked.then(|| self.plan()).transpose()?;
+        // A jail may have worked on the half-written project since.
+        let plan = self.plan()?;
         let _live = self.store.mark_live(&journal.id)?;
-        let record = self.record(&new_id()?, &journal.command)?;
-        self.carry_out(&journal, plan.as_ref(), &record, None).map(Some)
+        let id = new_id()?;
+        let record = self.record(&id, &journal.command)?;
+        self.note_writing(&id, &journal.purpose)?;
+        self.carry_out(&journal, Some(&plan), &record, None).map(Some)
     }
 
     /// The project as it is, covered as `like` is. It stays in the store until the work is done.
@@ -119,6 +122,9 @@ impl<'a> Session<'a> {
         let id = new_id()?;
         let _live = self.store.mark_live(&id)?;
         let record = self.record(&id, &work.command)?;
+        if work.plan.is_some() {
+            self.note_writing(&id, &work.purpose)?;
+        }
         if let Some(plan) = work.plan {
             let inputs = plan.guard_inputs();
             let mut incoming = Incoming::new(&inputs, &id, self.ask());
@@ -144,7 +150,7 @@ impl<'a> Session<'a> {
         let before = capture(&self.store, &request)?.header.id;
         self.store.pin(PIN, &[before])?;
         let Work { command, purpose, plan, .. } = work;
-        let journal = Journal { id, command, purpose, before, is_checked: plan.is_some(), steps };
+        let journal = Journal { id, command, purpose, before, steps };
         journal.save(&self.state_dir, &self.context.storage)?;
         self.carry_out(&journal, plan, &record, work.draft_lock)
     }
@@ -191,6 +197,14 @@ impl<'a> Session<'a> {
             journal.id
         ));
         Ok(status)
+    }
+
+    /// Keeps a repeated `apply --yes` from installing what the guard holds by the end of this work.
+    fn note_writing(&self, id: &str, purpose: &Purpose) -> Result<()> {
+        if *purpose != Purpose::Held {
+            Held::require_names(&self.state_dir, &self.context.storage, id)?;
+        }
+        Ok(())
     }
 
     /// Removes the draft or the held files, as far as they have arrived. A draft that stays is told

@@ -3,6 +3,7 @@
 use std::{
     error::Error,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use super::{
@@ -12,15 +13,16 @@ use super::{
 };
 use crate::{
     cli::output::Outcome,
+    records::store::Store as Records,
     sys::dir::Dir,
-    text::{escaped, say},
+    text::{command_line, escaped, quoted, say},
     workspace::{
         changes::{
-            checkpoint::{Checkpoint, end_of},
+            checkpoint::{Checkpoint, Version, end_of},
             drafts::Draft,
             store::{Found, Header, Reason, Run, RunKind, StoreError},
             undo::{self, Sides},
-            write::{Edits, PIN, Purpose, git_files},
+            write::{Edits, Left, PIN, Purpose, git_files, version_at},
         },
         guard::overlaps::began_alone,
         objects::Repository,
@@ -74,28 +76,30 @@ impl Undo {
             [run] if self.to.is_none() => format!("undo {}", run.info.id),
             _ => format!("undo --to {}", span.start.id),
         };
+        let status = u8::from(edits.left.values().any(|reason| *reason == Left::InTheWay));
         if edits.wanted.is_empty() {
-            preview::say_left(&edits.left);
-            return say_nothing_to_do(&session, &command).map(|()| 0);
+            say_left(&edits, &sides, &span);
+            return if status == 0 {
+                say_nothing_to_do(&session, &command).map(|()| 0)
+            } else {
+                Ok(status)
+            };
         }
         let what = span
             .runs
             .last()
             .map(|run| format!(" ({:.60})", escaped(&run.info.command).to_string()));
         preview::show(&format!("{command}{}", what.unwrap_or_default()), &edits)?;
-        preview::say_left(&edits.left);
+        say_left(&edits, &sides, &span);
+        say_overlapping(&session, &span);
         if !preview::is_confirmed("take this back?", self.yes)? {
             return Ok(1);
         }
         let plan = (!is_judged(&session, &span.start)).then(|| session.plan()).transpose()?;
         restore_private_hooks(&session, &sides, &edits)?;
-        session.write(Work {
-            command,
-            purpose: Purpose::Undo,
-            edits,
-            plan: plan.as_ref(),
-            draft_lock: None,
-        })
+        let work =
+            Work { command, purpose: Purpose::Undo, edits, plan: plan.as_ref(), draft_lock: None };
+        Ok(status | session.write(work)?)
     }
 
     /// Splits off the first word, if it names a run.
@@ -200,6 +204,55 @@ fn sides(session: &Session, Span { start, runs }: &Span) -> Result<Sides> {
     // With no run since the checkpoint, the user means their own changes.
     let after = Checkpoint::load(store, if runs.is_empty() { now.header.id } else { last })?;
     Ok(Sides { before, after, now, between })
+}
+
+/// Names what stays, and how to take it back by hand.
+fn say_left(edits: &Edits, sides: &Sides, span: &Span) {
+    preview::say_left(&edits.left);
+    edits.advice.iter().for_each(say);
+    let is_file =
+        |side: &Checkpoint, path| matches!(version_at(side, path), Some(Version::File { .. }));
+    let edited = edits.left.iter().find(|(path, reason)| {
+        **reason == Left::ChangedSince
+            && !edits.is_gits(path)
+            && is_file(&sides.after, path)
+            && is_file(&sides.now, path)
+    });
+    if let Some((path, _)) = edited {
+        let run = match &span.runs[..] {
+            [run] => &run.info.id,
+            _ => "RUN",
+        };
+        say(format_args!(
+            "to take back only the run's lines of such a file, at the project's top: agent-sandbox changes diff {run} -- {} | git apply -R -C0",
+            quoted(path)
+        ));
+    }
+}
+
+/// Names the jails that were live beside these runs. They need not have had checkpoints.
+fn say_overlapping(session: &Session, Span { start, runs }: &Span) {
+    let records = Records::new(&session.state_dir);
+    let times = Vec::from_iter(runs.iter().map(|run| {
+        let began = run.before().map_or(start.time, |first| first.time.max(start.time));
+        (began, run.after().map_or_else(SystemTime::now, |last| last.time))
+    }));
+    let describe = |id: String| {
+        // The end of a run is the last line of its record.
+        let ended = records.path(&id).metadata().and_then(|it| it.modified()).ok();
+        let ended = ended.filter(|ended| *ended > start.time)?;
+        let (began, other) = records.start(&id)?;
+        let is_beside = times.iter().any(|(from, to)| began < *to && ended > *from);
+        let is_here = Path::new(&other.project) == session.source.root && other.draft.is_none();
+        (is_beside && is_here && runs.iter().all(|run| run.info.id != id))
+            .then(|| format!("\n{}: {:.60}", escaped(&id), command_line(&other.command)))
+    };
+    let lines = String::from_iter(records.ids().into_iter().filter_map(describe));
+    if !lines.is_empty() {
+        say(format_args!(
+            "these were live at the same time, and what they changed meanwhile is taken back too:{lines}"
+        ));
+    }
 }
 
 /// Whether the guard had dealt with every guarded file by the time of this checkpoint.

@@ -22,7 +22,7 @@ use crate::{
         paths::Resolver,
     },
     policy::source::Source,
-    sys::dir::Dir,
+    sys::{dir::Dir, modes::make_readable},
     text::escaped,
 };
 
@@ -91,14 +91,25 @@ fn scan(baseline: &Baseline, deeper: &[PathBuf], indexes: &mut Indexes) -> (Reso
         // Follow only the settings files that existed at the start. A new one is moved aside
         // itself, and must not be able to point us at the user's files.
         let obeys = |file: &Path| baseline.knows(file);
+        // What a pass cannot read does not count if another follows.
+        let mut read = indexes.clone();
         let scan =
-            scope.scan(&paths, deeper, &obeys, &mut |dir, top| indexes.nested(dir, top, &asked));
+            scope.scan(&paths, deeper, &obeys, &mut |dir, top| read.nested(dir, top, &asked));
         let closed = paths.closed(rustix::process::geteuid().as_raw());
         let mut has_opened = false;
         for dir in closed.iter().filter(|dir| scope.holds(dir)) {
             has_opened |= Dir::real(dir).and_then(|dir| dir.open_up()).unwrap_or(false);
         }
+        // Git's own files are judged by content too.
+        for found in scan.found.iter().filter(|it| it.is_exposed && !scan.is_in_work_tree(it)) {
+            let is_closable = scope.holds(&found.path) && !baseline.covers(&found.path);
+            has_opened |= is_closable && make_readable(&found.path);
+        }
+        for dir in scan.git_dirs.iter().filter(|dir| scope.holds(dir)) {
+            has_opened |= make_readable(dir);
+        }
         if !has_opened {
+            *indexes = read;
             return (paths, scan);
         }
     }

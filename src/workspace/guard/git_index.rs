@@ -13,7 +13,10 @@ use std::{
 use super::roots::Renames;
 use crate::{
     host::git::{config, index, pointed_to},
-    sys::read::open_real,
+    sys::{
+        dir::{Dir, relative},
+        modes::open_own_file,
+    },
 };
 
 const MAX_INDEX: u64 = 1 << 30;
@@ -107,7 +110,8 @@ fn read(
                 unwritten.push(top.join(entry.path));
             }
         };
-        let file = open_real(&part).ok().map(|file| file.take(MAX_INDEX));
+        let file = Dir::open("/".as_ref()).and_then(|root| open_own_file(&root, relative(&part)));
+        let file = file.ok().map(|file| file.take(MAX_INDEX));
         let is_parsed = file.and_then(|file| index::visit(file, hash_size, each)).is_some();
         if !is_parsed || nested.len() + unwritten.len() > MAX_NESTED {
             unreadable.push(part);

@@ -18,8 +18,12 @@ use crate::{
     text::quoted,
 };
 
+/// Stands for the run of a file that a later start has moved.
+pub(super) const EARLIER: &str = "earlier";
 const PATH: u8 = b'p';
 const STORED: u8 = b's';
+/// Holds the id that [`Held::require_names`] was last given. The name holds the format's version.
+const BY_NAME: &str = "by-name-1";
 
 pub(super) fn quarantine_dir(state_dir: &Path, storage: &Storage) -> PathBuf {
     state_dir.join(&storage.project).join("quarantine")
@@ -79,6 +83,23 @@ impl Held {
         all.retain(|held| moved_at(held).is_some());
         all.sort_by_cached_key(|held| (moved_at(held), held.path.clone()));
         all
+    }
+
+    /// From now on `--yes` alone applies nothing that this run or an earlier one has left.
+    pub fn require_names(state_dir: &Path, storage: &Storage, id: &str) -> io::Result<()> {
+        Dir::create(&state_dir.join(&storage.project))?.write(
+            BY_NAME.as_ref(),
+            id.as_bytes(),
+            0o600,
+        )
+    }
+
+    pub fn needs_name(&self, state_dir: &Path, storage: &Storage) -> bool {
+        // Ids start with the time.
+        match read_real(&state_dir.join(&storage.project).join(BY_NAME), 4096) {
+            Ok(id) => self.run == EARLIER || self.run.as_bytes() <= &id[..],
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        }
     }
 
     fn read(run: &str, note: PathBuf) -> Option<Self> {

@@ -3,6 +3,7 @@
 
 use std::{
     collections::BTreeMap,
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -17,6 +18,7 @@ use crate::{
         git::{config, pointed_to},
         paths::Resolver,
     },
+    sys::{modes::make_readable, read::open_real},
     workspace::private_git::keys::reads_work_tree_settings,
 };
 
@@ -73,6 +75,11 @@ impl Redirect {
     pub fn is_active(&self, scope: &Scope) -> bool {
         if self.path.symlink_metadata().is_err() {
             return false;
+        }
+        // Later scans must be able to read a pointer.
+        make_readable(&self.path);
+        if open_real(&self.path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+            return true;
         }
         match (Version::read(&self.path), &self.earlier) {
             // `git sparse-checkout` makes this file, with settings that run nothing. Until git

@@ -9,6 +9,7 @@ use super::{
     exit_check::ExitCheck,
     findings::{Finding, say_all},
     git_index::Indexes,
+    held::EARLIER,
     judge::Judge,
     pending_check::PendingCheck,
     place::Place,
@@ -51,7 +52,7 @@ impl Arrival<'_> {
             pending_check.complete();
         }
         if !self.is_job {
-            let quarantine = Quarantine::new(self.state_dir, self.storage, "earlier", None);
+            let quarantine = Quarantine::new(self.state_dir, self.storage, EARLIER, None);
             let mut decider = self.decider(&presence, &quarantine);
             decider.settle(Vec::new());
             say_all(&decider.findings, &decider.judge.messages);

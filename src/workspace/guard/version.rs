@@ -13,7 +13,11 @@ use sha2::{Digest, Sha256};
 
 use super::git_index::change_stamp;
 use crate::{
-    sys::dir::{Dir, Owner, relative},
+    sys::{
+        dir::{Dir, Owner, relative},
+        modes::open_own_file,
+        read::read_bounded,
+    },
     text::hex,
 };
 
@@ -35,7 +39,7 @@ pub enum Version {
 }
 
 impl Version {
-    /// Follows no link. A path that leads through one is absent.
+    /// Follows no link. A path that leads through one is absent. A closed mode is no obstacle.
     pub fn read(path: &Path) -> Self {
         let Ok(root) = Dir::open("/".as_ref()) else { return Self::Other(OsString::new()) };
         let other = || Self::Other(change_stamp(path).unwrap_or_default());
@@ -46,7 +50,8 @@ impl Version {
         };
         let read = match FileType::from_raw_mode(stat.st_mode) {
             FileType::Symlink => std::fs::read_link(path).map(Self::Link),
-            FileType::RegularFile => (root.read(relative(path), MAX_CONTENT))
+            FileType::RegularFile => open_own_file(&root, relative(path))
+                .and_then(|file| read_bounded(file, MAX_CONTENT))
                 .map(|content| Self::File { content, mode: stat.st_mode & 0o777 }),
             _ => return other(),
         };

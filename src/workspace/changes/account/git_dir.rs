@@ -1,7 +1,7 @@
 //! A git directory as one checkpoint has it.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::BTreeSet,
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -9,7 +9,7 @@ use std::{
 
 use super::sides::Sides;
 use crate::workspace::{
-    changes::checkpoint::{Change, Checkpoint, Version},
+    changes::checkpoint::{Change, Checkpoint, Version, repositories},
     objects::GitFiles,
 };
 
@@ -37,22 +37,18 @@ impl GitFiles for GitDir<'_> {
     }
 }
 
-/// Whether the path is one of git's own.
+/// Whether the path lies in a `.git`. The files of other git directories are listed like any, as a
+/// jail can make each directory look like one.
 pub fn is_gits(change: &Change) -> bool {
     change.before.iter().chain(&change.after).any(|entry| entry.is_git())
 }
 
 /// The git directories in which something changed.
 pub fn changed_git_dirs<'a>(sides: Sides, changes: &[Change<'a>]) -> BTreeSet<&'a Path> {
-    let is_git_dir = |dir: &&Path| {
-        let has_all = |side: &Checkpoint| {
-            ["HEAD", "objects", "refs"].iter().all(|name| side.get(&dir.join(name)).is_some())
-        };
-        has_all(sides.before) || has_all(sides.after)
-    };
-    let parents = changes.iter().filter(|it| is_gits(it)).filter_map(|it| it.path.parent());
-    let parents: HashSet<_> = parents.collect();
-    parents.into_iter().filter_map(|dir| dir.ancestors().find(is_git_dir)).collect()
+    let mut all = repositories::among(&sides.before.entries);
+    all.extend(repositories::among(&sides.after.entries));
+    let located = changes.iter().filter_map(|change| repositories::locate(&all, change.path));
+    located.filter(|(_, rest)| !rest.as_os_str().is_empty()).map(|(dir, _)| dir).collect()
 }
 
 /// The directory in `git_dir` that holds the project's `HEAD`. It is empty unless the project is a

@@ -9,6 +9,7 @@ use super::{
     listing::{Checkpoint, references},
     progress::Progress,
     reading::{Reader, Unread, put_most_valuable_first, use_cache},
+    repositories,
     roots::Roots,
     scan::{Listing, Scan},
     source::Source,
@@ -156,7 +157,9 @@ fn add_contents(
     let Reader { writer, limits, progress, .. } = reader;
     let listing_size: u64 =
         entries.iter().map(|it| it.path.as_os_str().len() as u64 + ENTRY_SIZE).sum();
-    let (mut unread, reuses) = use_cache(entries, cache.map_or(&[], |it| &it.entries), writer);
+    let repositories = repositories::among(entries);
+    let (mut unread, reuses) =
+        use_cache(entries, &repositories, cache.map_or(&[], |it| &it.entries), writer);
     let may_fit = unread.iter().filter(|file| file.size() <= limits.max_store || file.is_git());
     let to_read = may_fit.map(Unread::size).fold(0, u64::saturating_add);
     progress.to_read.store(to_read, Relaxed);

@@ -134,7 +134,7 @@ impl Entry {
         Self { path, version, stamp, is_settled: false, is_linked: false, unsaved_id: None }
     }
 
-    /// Whether it is a `.git`, or lies in one.
+    /// Whether it is a `.git`, or lies in one. Only a whole listing tells of other git directories.
     pub fn is_git(&self) -> bool {
         is_git(&self.path)
     }

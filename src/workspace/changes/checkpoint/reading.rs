@@ -1,10 +1,11 @@
 //! Puts the content of each listed file into the store, unless the stat cache knows it.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{self, Read},
     os::unix::fs::FileExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Mutex, atomic::Ordering::Relaxed},
 };
 
@@ -15,6 +16,7 @@ use super::{
     cover::IgnoreRules,
     entry::{Entry, Stamp, Version, Why, order},
     progress::Progress,
+    repositories::{is_gits, is_history},
     roots::{Roots, why_not},
     workers::on_each_cpu,
 };
@@ -32,6 +34,7 @@ pub struct Unread<'e> {
     entry: &'e mut Entry,
     /// Whether the last checkpoint had a content of the same size here, which this may still be.
     may_be_known: bool,
+    repositories: &'e BTreeSet<PathBuf>,
 }
 
 impl Unread<'_> {
@@ -40,13 +43,14 @@ impl Unread<'_> {
     }
 
     pub fn is_git(&self) -> bool {
-        self.entry.is_git()
+        is_gits(self.repositories, &self.entry.path)
     }
 }
 
 /// Fills in the files whose stamps are as in `cache`. Returns the others, and the contents reused.
 pub fn use_cache<'e>(
     entries: &'e mut [Entry],
+    repositories: &'e BTreeSet<PathBuf>,
     cache: &[Entry],
     writer: &Writer,
 ) -> (Vec<Unread<'e>>, Vec<ContentId>) {
@@ -82,7 +86,7 @@ pub fn use_cache<'e>(
                 entry.is_settled = true;
                 reused.push(id);
             }
-            _ => unread.push(Unread { entry, may_be_known: known.is_some() }),
+            _ => unread.push(Unread { entry, may_be_known: known.is_some(), repositories }),
         }
     }
     (unread, reused)
@@ -92,7 +96,7 @@ pub fn use_cache<'e>(
 pub fn put_most_valuable_first(unread: &mut [Unread], rules: &IgnoreRules) {
     unread.sort_by_cached_key(|file| {
         let path = &file.entry.path;
-        let is_git = file.entry.is_git();
+        let is_git = file.is_git();
         (
             !is_git,
             !is_git && file.size() > 64 << 10 && rules.ignores_within(path, false),
@@ -175,7 +179,7 @@ impl Reader<'_, '_> {
     /// Completes one entry. Returns whether the file is still there. An error is the store's.
     fn read(
         &self,
-        Unread { entry, may_be_known }: &mut Unread,
+        Unread { entry, may_be_known, repositories }: &mut Unread,
         buffer: &mut Vec<u8>,
     ) -> io::Result<bool> {
         let give_up = |entry: &mut Entry, why| {
@@ -200,7 +204,10 @@ impl Reader<'_, '_> {
             };
             entry.is_settled = self.clock.is_settled(&file, &stat);
             let outcome = match size > self.limits.max_file {
-                true => self.keep_big(entry, &mut content, &mut stat, *may_be_known, buffer),
+                true => {
+                    let is_history = is_history(repositories, &entry.path) && !is_sparse(&stat);
+                    self.keep_big(entry, &mut content, &mut stat, *may_be_known, is_history, buffer)
+                }
                 false => self.copy(&mut content, *may_be_known, buffer),
             };
             let outcome = outcome.and_then(|outcome| {
@@ -272,10 +279,10 @@ impl Reader<'_, '_> {
         content: &mut Content,
         stat: &mut Stat,
         may_be_known: bool,
+        is_history: bool,
         buffer: &mut Vec<u8>,
     ) -> io::Result<Outcome> {
         let (writer, file, size) = (self.writer, content.file, content.size);
-        let is_history = entry.is_git() && is_history(&entry.path) && !is_sparse(stat);
         if writer.is_linked(stat.st_ino) {
             let id = may_be_known.then(|| content.hash()).transpose()?;
             match id.filter(|&id| writer.had_link(id, stat.st_ino)) {
@@ -334,10 +341,4 @@ impl Content<'_> {
 /// A jail can make such a file of any size in no time, and hashing it would take long.
 fn is_sparse(stat: &Stat) -> bool {
     (stat.st_blocks as u64).saturating_mul(1024) < stat.st_size as u64
-}
-
-/// Whether a path in a git directory is one that git cannot do without. The files of LFS and
-/// git-annex are not.
-fn is_history(path: &Path) -> bool {
-    !path.iter().any(|name| name == "lfs" || name == "annex")
 }

@@ -10,11 +10,11 @@ use rustix::io::Errno;
 
 use super::{entry::Why, source::Source};
 use crate::{
-    sys::dir::Dir,
-    workspace::changes::{
-        closed::{OpenedDirs, open_own_file},
-        store::StoreError,
+    sys::{
+        dir::{Dir, Owner},
+        modes::open_own_file,
     },
+    workspace::changes::{closed::OpenedDirs, store::StoreError},
 };
 
 const MAX_IGNORE_FILE: u64 = 256 << 10;
@@ -35,6 +35,12 @@ impl<'a> Roots<'a> {
         let common_git = source.common_git.as_deref().map(|path| open(path).map(|dir| (path, dir)));
         let opened = opens_up.then(OpenedDirs::default);
         Ok(Self { source, root: open(&source.root)?, common_git: common_git.transpose()?, opened })
+    }
+
+    /// What is made through it then belongs to `owner`, whom root works for.
+    pub fn creating_for(self, owner: Option<Owner>) -> Self {
+        let common_git = self.common_git.map(|(path, dir)| (path, dir.creating_for(owner)));
+        Self { root: self.root.creating_for(owner), common_git, ..self }
     }
 
     /// The directory from which an entry's path is opened, and the rest of the path.

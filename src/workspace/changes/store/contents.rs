@@ -10,7 +10,7 @@ use super::{
     error::StoreError,
     id::ContentId,
 };
-use crate::workspace::changes::closed::open_own_file;
+use crate::sys::modes::open_own_file;
 
 impl Store {
     /// Whether the store has the content. Only reading it shows whether it is sound.

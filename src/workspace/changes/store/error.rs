@@ -18,7 +18,7 @@ pub enum StoreError {
         "the stored content is damaged, or was a hard link to a file that was then overwritten"
     )]
     Damaged,
-    #[error("there is no run or checkpoint `{}`; `agent-sandbox changes list` shows them", escaped(.0))]
+    #[error("there is no run, draft or checkpoint `{}`; `agent-sandbox changes list` shows them", escaped(.0))]
     Unknown(String),
     #[error("`{}` fits several runs; give more of the id", escaped(.0))]
     Ambiguous(String),

@@ -19,6 +19,6 @@ pub use directory::{Lock, Store};
 pub use error::StoreError;
 pub use header::{CheckpointId, Header, Reason, RunInfo, RunKind};
 pub use id::ContentId;
-pub use runs::{Found, Live, Run, RunState};
+pub use runs::{Found, Live, Run, RunState, abbreviates};
 pub use trim::{Need, Room};
 pub use writer::{MAX_PACKED, Writer};

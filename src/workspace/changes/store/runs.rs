@@ -110,13 +110,10 @@ impl Store {
             return Ok(Found::Checkpoint(header));
         }
         let mut runs = self.runs()?;
-        // `c12` may also be how a run's id ends, and must never stand for that run.
-        let is_part = word.len() >= 4 && word.parse::<CheckpointId>().is_err() || word.len() >= 8;
         if runs.iter().any(|run| run.info.id == word) {
             runs.retain(|run| run.info.id == word);
         } else {
-            let fits = |id: &str| is_part && (id.starts_with(word) || id.ends_with(word));
-            runs.retain(|run| fits(&run.info.id));
+            runs.retain(|run| abbreviates(word, &run.info.id));
         }
         match (runs.pop(), runs.is_empty()) {
             (Some(run), true) => Ok(Found::Run(run)),
@@ -124,4 +121,11 @@ impl Store {
             (None, _) => Err(StoreError::Unknown(word.into())),
         }
     }
+}
+
+/// Whether a word is the start or the end of a run's id.
+pub fn abbreviates(word: &str, id: &str) -> bool {
+    // `c12` may also be how a run's id ends, and must never stand for that run.
+    let is_part = word.len() >= 4 && word.parse::<CheckpointId>().is_err() || word.len() >= 8;
+    is_part && (id.starts_with(word) || id.ends_with(word))
 }

@@ -8,33 +8,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::sides::Sides;
+use super::{sides::Sides, stash, unstage};
 use crate::workspace::changes::{
     checkpoint::{Checkpoint, Version, compare},
     store::StoreError,
     write::{
         Edits, Left,
-        git_files::{self, Part, git_dirs, part_of, staged},
+        git_files::{self, IN_PROGRESS, Part, git_dirs, part_of, staged},
         refs::{self, Head, Refs},
         version_at,
     },
 };
 
-/// What belongs to a work tree's `HEAD`, and stays if the user has moved that.
-const WITH_HEAD: [&str; 12] = [
-    "HEAD",
-    "index",
-    "logs/HEAD",
-    "ORIG_HEAD",
-    "MERGE_HEAD",
-    "MERGE_MODE",
-    "MERGE_MSG",
-    "CHERRY_PICK_HEAD",
-    "REVERT_HEAD",
-    "rebase-merge",
-    "rebase-apply",
-    "sequencer",
-];
+/// What belongs to a work tree's `HEAD`, beside [`IN_PROGRESS`], and stays if the user has moved that.
+const WITH_HEAD: [&str; 6] = ["HEAD", "index", "logs/HEAD", "ORIG_HEAD", "MERGE_MODE", "MERGE_MSG"];
 /// git rewrites these all the time, so it is not worth saying that they stay.
 const NOTES: [&str; 7] =
     ["COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "logs", "info/refs", "objects"];
@@ -67,7 +54,7 @@ pub(super) fn take_back(
     });
     let repository = Repository { sides, dir, changed, foreign };
     if sides.before.get(&dir.join("HEAD")).is_none() {
-        return repository.remove_new(edits);
+        return repository.remove_new(edits, all);
     }
     repository.take_back_files(edits);
     repository.take_back_reftable(edits);
@@ -90,7 +77,7 @@ impl Repository<'_> {
     }
 
     /// A repository that the run made goes whole, unless the user has worked in it since.
-    fn remove_new(&self, edits: &mut Edits) -> Result<(), StoreError> {
+    fn remove_new(&self, edits: &mut Edits, all: &BTreeSet<PathBuf>) -> Result<(), StoreError> {
         let store = edits.store;
         let state = |side| -> Result<_, StoreError> {
             let head = Head::read(store, side, self.dir)?;
@@ -98,7 +85,16 @@ impl Repository<'_> {
             Ok((head, refs::read(store, side, self.dir)?, staged(store, side, self.dir)?, tables))
         };
         let index = self.dir.join("index");
-        let is_used = |path: &Path| path != index && self.sides.is_changed_since(path);
+        // What was there as a plain file is taken back as one.
+        let earlier = git_files::repositories(&self.sides.before);
+        let is_gits = |path: &Path| {
+            git_files::is_gits(
+                if self.sides.before.get(path).is_some() { &earlier } else { all },
+                path,
+            )
+        };
+        let is_used =
+            |path: &Path| path != index && is_gits(path) && self.sides.is_changed_since(path);
         let present = self.sides.now.below(self.dir);
         if self.sides.now.get(&self.dir.join("HEAD")).is_none() {
             return Ok(());
@@ -109,7 +105,7 @@ impl Repository<'_> {
             edits.leave(self.dir, Left::ChangedSince);
             return Ok(());
         }
-        for path in self.changed.iter().copied().chain([&*index]) {
+        for path in self.changed.iter().copied().chain([&*index]).filter(|path| is_gits(path)) {
             edits.set(path, version_at(&self.sides.before, path));
         }
         Ok(())
@@ -191,7 +187,10 @@ impl Repository<'_> {
                 // A linked work tree that the run made stays whole if the user has worked in it.
                 let is_new = before.get(&git_dir).is_none();
                 let is_tied = |path: &Path| {
-                    WITH_HEAD.iter().any(|name| path.starts_with(git_dir.join(name)))
+                    WITH_HEAD
+                        .iter()
+                        .chain(&IN_PROGRESS)
+                        .any(|name| path.starts_with(git_dir.join(name)))
                         || (is_new && path.starts_with(&git_dir))
                 };
                 let had_edits = edits.wanted.keys().any(|path| is_tied(path));
@@ -210,6 +209,7 @@ impl Repository<'_> {
             }
             if has_other_index && is_staged {
                 edits.leave(&index, Left::ChangedSince);
+                edits.advice.extend(unstage::advice(store, self.sides, &git_dir)?);
             } else if has_other_index && !edits.left.contains_key(&self.dir.join("reftable")) {
                 edits.set(&index, version_at(before, &index));
             } else if mode_of(before, &index) == mode_of(now, &index) {
@@ -243,7 +243,7 @@ impl Repository<'_> {
         // Removals come first, as they may make room for a name.
         let mut names = Vec::from_iter(names);
         names.sort_by_key(|name| earlier.contains_key(name));
-        let mut wanted = present.clone();
+        let (mut wanted, mut is_stash_merged) = (present.clone(), false);
         for name in &names {
             let (old, path) = (earlier.get(name), self.dir.join(name));
             let is_in_use = |(head, is_foreign): &(Head, bool)| {
@@ -251,7 +251,16 @@ impl Repository<'_> {
                     && present.contains_key(name)
                     && (*is_foreign || old.is_none())
             };
-            if old == present.get(name) {
+            if name == stash
+                && users.contains(name)
+                && let Some(top) = stash::take_back(edits, self.sides, self.dir)?
+            {
+                is_stash_merged = true;
+                match top {
+                    Some(top) => wanted.insert(name.clone(), top),
+                    None => wanted.remove(name),
+                };
+            } else if old == present.get(name) {
                 continue;
             } else if users.contains(name) || (old.is_some() && refs::collides(&wanted, name)) {
                 edits.leave(&path, Left::ChangedSince);
@@ -275,6 +284,7 @@ impl Repository<'_> {
             let name = self.within(log).strip_prefix("logs").unwrap_or(log);
             let is_gone = !wanted.contains_key(name) && !users.contains(name);
             if wanted.get(name) == earlier.get(name)
+                && !(is_stash_merged && name == stash)
                 && (is_gone || !self.sides.is_changed_since(log))
             {
                 let earlier = version_at(before, log);

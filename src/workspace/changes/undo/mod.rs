@@ -2,6 +2,8 @@
 
 mod git;
 mod sides;
+mod stash;
+mod unstage;
 
 use std::path::{Path, PathBuf};
 
@@ -24,16 +26,30 @@ pub fn edits<'a>(
         let spelled = if path.is_absolute() { ".git".as_ref() } else { path };
         paths.is_empty() || paths.iter().any(|top| spelled.starts_with(top))
     };
-    let mut repositories = git_files::repositories(before);
-    repositories.extend(git_files::repositories(after));
+    let earlier_repositories = git_files::repositories(before);
+    let repositories = &earlier_repositories | &git_files::repositories(after);
     let mut edits = Edits::new(store, now);
-    for change in compare(before, after) {
-        let (path, earlier) = (change.path, change.before.map(|entry| &entry.version));
+    edits.repositories.extend(earlier_repositories.iter().cloned());
+    let changed = compare(before, after).into_iter().map(|change| change.path);
+    for path in changed.chain(sides.unknown_after()) {
+        let earlier = version_at(before, path);
         let is_way_to_chosen = matches!(earlier, Some(Version::Directory { .. }))
             && now.get(path).is_none()
             && paths.iter().any(|chosen| chosen.starts_with(path));
-        let is_gits = git_files::locate(&repositories, path).is_some();
-        if is_way_to_chosen || (is_chosen(path) && !is_gits) {
+        // A file stays a plain one if the run has made its directory look like a repository.
+        let is_gits = git_files::locate(&repositories, path).is_some()
+            && (earlier.is_none() || git_files::is_gits(&earlier_repositories, path));
+        if !is_way_to_chosen && (is_gits || !is_chosen(path)) {
+            continue;
+        }
+        // Nothing is lost by filling an empty place, which the user may have cleared for this.
+        if earlier.is_some()
+            && now.get(path).is_none()
+            && now.is_absent(path)
+            && (!paths.is_empty() || !sides.is_covered_after(path))
+        {
+            edits.set(path, earlier);
+        } else {
             sides.take_back(&mut edits, path);
         }
     }
@@ -51,5 +67,15 @@ pub fn edits<'a>(
         }
     }
     edits.settle();
+    for (path, reason) in &mut edits.left {
+        let could_return = match (version_at(before, path), version_at(now, path)) {
+            (Some(Version::Directory { .. }), Some(Version::Directory { .. })) => false,
+            (Some(Version::Unsaved { .. } | Version::Special { .. }), _) => false,
+            (earlier, present) => earlier.is_some() && present.is_some(),
+        };
+        if could_return && matches!(reason, Left::NotCovered | Left::NotEmpty) {
+            *reason = Left::InTheWay;
+        }
+    }
     Ok(edits)
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::workspace::changes::{
-    checkpoint::{Checkpoint, Version},
+    checkpoint::{Checkpoint, Entry, Version},
     write::{Edits, Left, version_at},
 };
 
@@ -27,6 +27,28 @@ impl Sides {
         self.users_times().any(|(start, end)| match (start.get(path), end.get(path)) {
             (Some(start), Some(end)) => !start.is_same(end),
             (start, end) => start.is_some() != end.is_some(),
+        })
+    }
+
+    /// Whether the last checkpoint has all that the run left at and below a path.
+    pub(super) fn is_covered_after(&self, path: &Path) -> bool {
+        let lacks_content = |entry: &Entry| {
+            matches!(entry.version, Version::Unsaved { .. } | Version::Special { .. })
+        };
+        let gaps = &self.after.gaps;
+        let next_gap = gaps.get(gaps.partition_point(|gap| gap.path.as_path() < path));
+        (self.after.get(path).is_some() || self.after.is_absent(path))
+            && !self.after.below(path).iter().any(lacks_content)
+            && !next_gap.is_some_and(|gap| gap.path.starts_with(path))
+    }
+
+    /// The earlier paths that the last checkpoint failed to look at, and whose state is known now.
+    pub(super) fn unknown_after(&self) -> impl Iterator<Item = &Path> {
+        let gaps = self.after.gaps.iter().filter(|gap| gap.why.is_failure());
+        let paths = gaps.flat_map(|gap| self.before.below(&gap.path)).map(|it| it.path.as_path());
+        paths.filter(|path| {
+            self.after.get(path).is_none()
+                && (self.now.get(path).is_some() || self.now.is_absent(path))
         })
     }
 

@@ -1,12 +1,15 @@
 //! Collects the wanted versions of paths, and keeps those that fit together and lose nothing.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::Read,
     path::{Path, PathBuf},
 };
 
-use super::step::{Left, Step, directory_mode, new_mode, version_at};
+use super::{
+    git_files::{self, Part, part_of},
+    step::{Left, Role, Step, directory_mode, new_mode, version_at},
+};
 use crate::workspace::changes::{
     checkpoint::{Checkpoint, Version},
     store::{Store, StoreError},
@@ -23,11 +26,34 @@ pub struct Edits<'a> {
     pub left: BTreeMap<PathBuf, Left>,
     /// What happens to refs, in lines for the user.
     pub notes: Vec<String>,
+    /// What the user can do about the paths that are left.
+    pub advice: Vec<String>,
+    /// The git directories that the project has, or gets back.
+    pub repositories: BTreeSet<PathBuf>,
 }
 
 impl<'a> Edits<'a> {
     pub fn new(store: &'a Store, now: &'a Checkpoint) -> Self {
-        Self { store, now, wanted: BTreeMap::new(), left: BTreeMap::new(), notes: Vec::new() }
+        let (wanted, left, repositories) =
+            (BTreeMap::new(), BTreeMap::new(), git_files::repositories(now));
+        Self { store, now, wanted, left, notes: Vec::new(), advice: Vec::new(), repositories }
+    }
+
+    pub fn is_gits(&self, path: &Path) -> bool {
+        git_files::is_gits(&self.repositories, path)
+    }
+
+    fn role(&self, path: &Path) -> Role {
+        let is_object = match git_files::locate(&self.repositories, path) {
+            Some((_, rest)) => part_of(rest) == Part::Object,
+            None => path.iter().any(|part| part == "objects"),
+        };
+        match self.result(path) {
+            _ if !self.is_gits(path) => Role::Other,
+            Some(Version::Directory { .. }) => Role::Other,
+            Some(_) if is_object => Role::NewObject,
+            _ => Role::Git,
+        }
     }
 
     /// What the path holds once the edits are made.
@@ -133,7 +159,13 @@ impl<'a> Edits<'a> {
         let step = |(path, wanted): (PathBuf, _)| {
             let entry = self.now.get(&path);
             let expected = entry.map(|entry| entry.version.clone());
-            Step { expected, modified: entry.map(|entry| entry.modified()), path, wanted }
+            Step {
+                role: self.role(&path),
+                expected,
+                modified: entry.map(|entry| entry.modified()),
+                path,
+                wanted,
+            }
         };
         all.into_iter().map(step).collect()
     }

@@ -11,10 +11,15 @@ use super::step::version_at;
 use crate::{
     host::git::index,
     workspace::changes::{
-        checkpoint::{Checkpoint, Version},
+        checkpoint::{Checkpoint, Version, repositories},
         store::{Store, StoreError},
     },
 };
+pub use repositories::{is_gits, locate};
+
+/// While one of these exists in a git directory, git is in the middle of something.
+pub const IN_PROGRESS: [&str; 6] =
+    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
@@ -32,21 +37,7 @@ pub enum Part {
 
 /// The directories that hold a repository's refs and objects.
 pub fn repositories(checkpoint: &Checkpoint) -> BTreeSet<PathBuf> {
-    let markers = checkpoint.entries.iter().filter(|it| it.is_git() && it.path.ends_with("HEAD"));
-    let has = |dir: &Path, name| {
-        matches!(version_at(checkpoint, &dir.join(name)), Some(Version::Directory { .. }))
-    };
-    let dirs = markers.filter_map(|entry| entry.path.parent());
-    dirs.filter(|dir| has(dir, "objects") && has(dir, "refs")).map(Into::into).collect()
-}
-
-/// The innermost of `repositories` that holds the path, and the path within it.
-pub fn locate<'a>(
-    repositories: &BTreeSet<PathBuf>,
-    path: &'a Path,
-) -> Option<(&'a Path, &'a Path)> {
-    let dir = path.ancestors().find(|dir| repositories.contains(*dir))?;
-    Some((dir, path.strip_prefix(dir).ok()?))
+    repositories::among(&checkpoint.entries)
 }
 
 /// The directories that hold a `HEAD` and an index: the repository's own, and its linked work trees'.

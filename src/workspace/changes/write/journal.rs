@@ -43,14 +43,17 @@ pub struct Journal {
     pub purpose: Purpose,
     /// The project before the first step.
     pub before: CheckpointId,
-    /// Whether the guard checks the project afterwards, as it does after a jail.
-    pub is_checked: bool,
     pub steps: Vec<Step>,
 }
 
 impl Journal {
     fn path(state_dir: &Path, storage: &Storage) -> PathBuf {
         state_dir.join(&storage.project).join(NAME)
+    }
+
+    /// Whether a process was killed before its last step. Call it as a live run.
+    pub fn is_pending(state_dir: &Path, storage: &Storage) -> bool {
+        Self::path(state_dir, storage).symlink_metadata().is_ok()
     }
 
     /// The journal of a process that was killed. Only call it while the project is locked.

@@ -23,6 +23,17 @@ pub struct Step {
     /// When the expected file was modified. One that cannot be read is recognised by this.
     pub modified: Option<SystemTime>,
     pub wanted: Option<Version>,
+    pub role: Role,
+}
+
+/// Decides the order of the steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Role {
+    /// Adds one of git's objects.
+    NewObject,
+    /// Changes another of git's files, which may then lead to a new object.
+    Git,
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +41,8 @@ pub enum Left {
     ChangedSince,
     /// What is there, or what should be there, is in no checkpoint.
     NotCovered,
+    /// The wanted version is kept, but what has its place cannot be removed.
+    InTheWay,
     NoDirectory,
     NotEmpty,
     CheckedOut,
@@ -38,6 +51,7 @@ pub enum Left {
     NotApplied,
     /// Part of a draft that cannot be applied, with the reason and the remedy.
     InDraft(String),
+    LacksObject,
     /// The wanted content is missing from the store, or damaged there.
     Lost(String),
     Failed(String),
@@ -54,6 +68,7 @@ impl fmt::Display for Left {
         match self {
             Self::ChangedSince => out.write_str("changed since"),
             Self::NotCovered => out.write_str("no checkpoint has its content"),
+            Self::InTheWay => out.write_str("its earlier version is kept, but what is there now would be lost; move that away, and undo this path by name"),
             Self::NoDirectory => out.write_str("its directory is gone, or something else by now"),
             Self::NotEmpty => out.write_str("it holds files that stay"),
             Self::CheckedOut => out.write_str("a work tree has it checked out"),
@@ -61,6 +76,7 @@ impl fmt::Display for Left {
             Self::Restricted => out.write_str("it is hidden, protected or masked"),
             Self::NotApplied => out.write_str("only commits, branches and tags are applied"),
             Self::InDraft(words) => out.write_str(words),
+            Self::LacksObject => out.write_str("it may need an object that could not be written"),
             Self::Lost(cause) | Self::Failed(cause) => write!(out, "FAILED: {cause}"),
         }
     }

@@ -5,12 +5,12 @@
 //! Every step can be repeated, which is how the work of a killed process is finished.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::{OsStr, OsString},
     fs::Permissions,
     io::{self, ErrorKind},
     os::{
-        fd::{AsFd, AsRawFd},
+        fd::AsFd,
         unix::{ffi::OsStrExt, fs::PermissionsExt},
     },
     path::{Component, Path, PathBuf},
@@ -22,12 +22,15 @@ use rustix::{
     io::Errno,
 };
 
-use super::step::{Left, Step, directory_mode, new_mode};
+use super::step::{Left, Role, Step, directory_mode, new_mode};
 use crate::{
-    sys::dir::{Dir, Owner},
+    sys::{
+        dir::{Dir, Owner},
+        modes::{open_own_file, set_mode},
+    },
     text::escaped,
     workspace::changes::{
-        checkpoint::{Source, Version},
+        checkpoint::{Roots, Source, Version},
         store::{ContentId, Store, StoreError},
     },
 };
@@ -37,9 +40,7 @@ const FILE_MODE: u32 = 0o777;
 
 pub struct Writer<'a> {
     store: &'a Store,
-    project: Dir,
-    /// The git directory of a linked work tree.
-    common_git: Option<(PathBuf, Dir)>,
+    roots: Roots<'a>,
     owner: Option<Owner>,
     /// Makes the temporary names unique, and the same when the steps are repeated.
     token: &'a str,
@@ -65,19 +66,32 @@ impl<'a> Writer<'a> {
     /// `owner` is whom root works for.
     pub fn open(
         store: &'a Store,
-        source: &Source,
+        source: &'a Source,
         owner: Option<Owner>,
         token: &'a str,
-    ) -> io::Result<Self> {
-        let open = |path: &Path| Dir::real(path).map(|dir| dir.creating_for(owner));
-        let common_git = source.common_git.as_ref();
-        let common_git = common_git.map(|path| open(path).map(|dir| (path.clone(), dir)));
-        let (project, common_git) = (open(&source.root)?, common_git.transpose()?);
-        Ok(Self { store, project, common_git, owner, token })
+    ) -> Result<Self, StoreError> {
+        Ok(Self { store, roots: Roots::open(source, false)?.creating_for(owner), owner, token })
     }
 
     /// `steps` are sorted by path. Returns the paths that were not written.
     pub fn write(&self, steps: &[Step]) -> BTreeMap<PathBuf, Left> {
+        let those = |is_chosen: &dyn Fn(&Step) -> bool| {
+            Vec::from_iter(steps.iter().enumerate().filter(|(_, step)| is_chosen(step)))
+        };
+        // Objects come first, so that no ref leads to one that is not there.
+        let objects = those(&|step| step.role == Role::NewObject);
+        let ways = BTreeSet::from_iter(objects.iter().flat_map(|(_, step)| step.path.ancestors()));
+        let mut left = self.make(&those(&|step| ways.contains(&*step.path)));
+        let lacks_object = left.values().any(Left::is_failure);
+        let is_blocked = |step: &Step| lacks_object && step.role == Role::Git;
+        left.extend(self.make(&those(&|step| step.role != Role::NewObject && !is_blocked(step))));
+        left.extend(those(&is_blocked).iter().map(|(_, it)| (it.path.clone(), Left::LacksObject)));
+        left
+    }
+
+    /// Each step comes with its number, which names its temporary files.
+    fn make(&self, numbered: &[(usize, &Step)]) -> BTreeMap<PathBuf, Left> {
+        let steps = Vec::from_iter(numbered.iter().map(|(_, step)| *step));
         let mut left = BTreeMap::new();
         let was_directory = |step: &Step| directory_mode(step.expected.as_ref()).is_some();
         let is_directory = |step: &Step| directory_mode(step.wanted.as_ref()).is_some();
@@ -86,7 +100,7 @@ impl<'a> Writer<'a> {
             // If the directory stays closed, the steps in it say so.
             self.directory(&step.path).and_then(|dir| dir.open_up()).ok();
         }
-        for (index, step) in steps.iter().enumerate().rev() {
+        for &(index, step) in numbered.iter().rev() {
             let removed = match (was_directory(step), is_directory(step)) {
                 (true, false) => self.remove_directory(step),
                 (false, _) if step.expected.is_some() && !is_file(step) => {
@@ -102,16 +116,9 @@ impl<'a> Writer<'a> {
                 left.extend(made.err().map(|reason| (step.path.clone(), reason)));
             }
         }
-        // Objects come first, so that no ref leads to one that is yet to be written.
-        let mut files = Vec::from_iter(steps.iter().enumerate().filter(|(_, it)| is_file(it)));
-        files.sort_by_key(|(_, step)| !is_object(&step.path));
-        let mut failure = None;
-        for (index, step) in files {
+        for &(index, step) in numbered.iter().filter(|(_, step)| is_file(step)) {
             if !left.contains_key(&step.path) {
-                let written = failure.clone().map_or_else(|| self.replace(index, step), Err);
-                if is_object(&step.path) && matches!(written, Err(Left::Failed(_))) {
-                    failure = written.clone().err();
-                }
+                let written = self.replace(index, step);
                 left.extend(written.err().map(|reason| (step.path.clone(), reason)));
             }
         }
@@ -129,9 +136,7 @@ impl<'a> Writer<'a> {
 
     /// The tree that a path lies in, and the path within it.
     fn locate<'p>(&self, path: &'p Path) -> io::Result<(&Dir, &'p Path)> {
-        let in_common = (self.common_git.as_ref())
-            .and_then(|(top, dir)| Some((dir, path.strip_prefix(top).ok()?)));
-        let (tree, rest) = in_common.unwrap_or((&self.project, path));
+        let (tree, rest) = self.roots.locate(path);
         if !rest.components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(io::Error::other("it lies outside the project"));
         }
@@ -194,8 +199,18 @@ impl<'a> Writer<'a> {
             dir.remove(new.as_ref())?;
         }
         if stat(&dir, &old)?.is_some() {
-            // A killed process had renamed the file aside.
-            if stat(&dir, name)?.is_some() && is_expected(&old)? {
+            // A killed process had renamed the file aside, unless a jail has made this one since.
+            let has_mode = |mode| {
+                stat(&dir, &old).is_ok_and(|it| it.is_some_and(|it| it.st_mode & 0o7777 == mode))
+            };
+            let has_other_mode =
+                matches!(expected, Some(Version::File { mode, .. }) if !has_mode(*mode));
+            if has_other_mode || !is_expected(&old)? {
+                return Err(Left::Failed(format!(
+                    "{} lies beside it, and is not the version that was moved aside; look at it, remove it, and undo this path by name",
+                    escaped(&old)
+                )));
+            } else if stat(&dir, name)?.is_some() {
                 dir.remove(old.as_ref())?;
             } else {
                 put_back(&dir, &old, name)?;
@@ -203,17 +218,17 @@ impl<'a> Writer<'a> {
         }
 
         let found = stat(&dir, name)?;
-        if let Some(mode) = new_mode(expected, wanted)
-            && set_mode_of_lone_file(&dir, name, mode)?
-        {
-            return Ok(());
-        }
         if !is_expected(name)? {
             let is_made = step.wanted.is_some()
                 && wanted.is_none()
                 && found.is_some_and(|it| kind(&it) == FileType::Directory);
             let is_done = is_made || holds(&dir, name, wanted, None)?;
             return if is_done { Ok(()) } else { Err(Left::ChangedSince) };
+        }
+        if let Some(mode) = new_mode(expected, wanted)
+            && set_mode_of_lone_file(&dir, name, mode)?
+        {
+            return Ok(());
         }
         let swap = || {
             wanted.map_or(Ok(()), |wanted| self.create(&dir, &new, wanted))?;
@@ -263,11 +278,6 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn is_object(path: &Path) -> bool {
-    let is_git = path.is_absolute() || path.iter().any(|part| part == ".git");
-    is_git && path.iter().any(|part| part == "objects")
-}
-
 fn stat(dir: &Dir, name: &OsStr) -> io::Result<Option<Stat>> {
     match dir.stat(name.as_ref()) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -284,7 +294,8 @@ fn stamp(stat: &Stat) -> impl PartialEq + use<> {
     (stat.st_ino, stat.st_size, stat.st_mtime, stat.st_mtime_nsec)
 }
 
-/// Whether `name` is this version, modes aside. `step` tells a file that cannot be read.
+/// Whether `name` is this version, modes aside. `step` tells a file that cannot be read, or
+/// whose content is not kept.
 fn holds(
     dir: &Dir,
     name: &OsStr,
@@ -292,18 +303,22 @@ fn holds(
     step: Option<&Step>,
 ) -> io::Result<bool> {
     let Some(found) = stat(dir, name)? else { return Ok(version.is_none()) };
+    let is_unmodified = || {
+        let age = Duration::new(found.st_mtime as u64, found.st_mtime_nsec as u32);
+        step.is_some_and(|step| step.modified == UNIX_EPOCH.checked_add(age))
+    };
     match (version, kind(&found)) {
+        (Some(Version::Unsaved { size, .. }), FileType::RegularFile) => {
+            Ok(*size == found.st_size as u64 && is_unmodified())
+        }
         (Some(Version::Link { target }), FileType::Symlink) => {
             Ok(fs::readlinkat(dir, name, Vec::new())?.as_bytes() == target.as_os_str().as_bytes())
         }
         (Some(Version::File { size, content, .. }), FileType::RegularFile)
             if *size == found.st_size as u64 =>
         {
-            match dir.file(name.as_ref()) {
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    let age = Duration::new(found.st_mtime as u64, found.st_mtime_nsec as u32);
-                    Ok(step.is_some_and(|step| step.modified == UNIX_EPOCH.checked_add(age)))
-                }
+            match open_own_file(dir, name.as_ref()) {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(is_unmodified()),
                 file => Ok(ContentId::of_reader(file?)?.0 == *content),
             }
         }
@@ -320,14 +335,6 @@ fn set_mode_of_lone_file(dir: &Dir, name: &OsStr, mode: u32) -> io::Result<bool>
         set_mode(handle, mode & FILE_MODE)?;
     }
     Ok(is_lone)
-}
-
-fn set_mode(handle: impl AsFd, mode: u32) -> io::Result<()> {
-    if fs::fstat(&handle)?.st_mode & 0o7777 == mode {
-        return Ok(());
-    }
-    let path = format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd());
-    Ok(fs::chmod(path, Mode::from_raw_mode(mode))?)
 }
 
 /// Renames, unless something has the new name.
@@ -372,9 +379,16 @@ mod tests {
             Some(Version::File { mode, size: 4, content: store.keep("test", text).unwrap() })
         };
         let (mine, directory) = (file(b"mine", 0o600), |mode| Some(Version::Directory { mode }));
-        let writer = Writer::open(&store, &Source::directory(&project), None, "test").unwrap();
+        let source = Source::directory(&project);
+        let writer = Writer::open(&store, &source, None, "test").unwrap();
         let write = |path: PathBuf, expected: &Option<_>, wanted| {
-            writer.write(&[Step { path, expected: expected.clone(), modified: None, wanted }])
+            writer.write(&[Step {
+                path,
+                expected: expected.clone(),
+                modified: None,
+                wanted,
+                role: Role::Other,
+            }])
         };
         let state = || {
             let names =
@@ -402,5 +416,58 @@ mod tests {
             project.join("inner/new").metadata().unwrap().permissions().mode() & 0o7777,
             0o755
         );
+    }
+
+    /// Makes a step on `file` in a project with these files. Returns whether it was made, and each
+    /// file's content and mode.
+    fn step(
+        files: &[(&str, &str, u32)],
+        expected: Option<(&str, u32)>,
+        wanted: (&str, u32),
+    ) -> (bool, Vec<(String, u32)>) {
+        let top = tempfile::tempdir().unwrap();
+        let project = top.path().canonicalize().unwrap().join("project");
+        let dir = Dir::create(&project).unwrap();
+        for (name, text, mode) in files {
+            dir.write(name.as_ref(), text.as_bytes(), *mode).unwrap();
+        }
+        let store = Store::open(&project.with_file_name("state"), &project, Default::default());
+        let (store, source) = (store.unwrap(), Source::directory(&project));
+        let version = |(text, mode): (&str, u32)| {
+            let content = store.keep("test", text.as_bytes()).unwrap();
+            Version::File { mode, size: text.len() as u64, content }
+        };
+        let (expected, wanted) = (expected.map(version), Some(version(wanted)));
+        let step =
+            Step { path: "file".into(), expected, modified: None, wanted, role: Role::Other };
+        let left = Writer::open(&store, &source, None, "id").unwrap().write(&[step]);
+        let describe = |name| {
+            let text = std::fs::read_to_string(project.join(name)).ok()?;
+            Some((format!("{name}:{text}"), dir.stat(Path::new(name)).ok()?.st_mode & 0o777))
+        };
+        (left.is_empty(), ["file", OLD].into_iter().filter_map(describe).collect())
+    }
+
+    const OLD: &str = ".agent-sandbox-id-0.old";
+
+    #[test]
+    fn only_the_expected_version_is_taken_from_beside_its_place() {
+        let (run, wanted) = (Some(("run", 0o600)), ("old", 0o600));
+        assert_eq!(
+            step(&[(OLD, "run", 0o600)], run, wanted),
+            (true, vec![("file:old".into(), 0o600)])
+        );
+        for (text, mode, expected) in
+            [("bad", 0o600, run), ("run", 0o700, run), ("bad", 0o600, None)]
+        {
+            let stays = vec![(format!("{OLD}:{text}"), mode)];
+            assert_eq!(step(&[(OLD, text, mode)], expected, wanted), (false, stays));
+        }
+    }
+
+    #[test]
+    fn a_file_that_has_changed_gets_no_new_mode() {
+        let made = step(&[("file", "bad", 0o600)], Some(("run", 0o600)), ("run", 0o700));
+        assert_eq!(made, (false, vec![("file:bad".into(), 0o600)]));
     }
 }
