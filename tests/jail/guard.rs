@@ -183,9 +183,15 @@ fn no_trap_for_git_ever_runs(world: &mut World) {
 fn work_trees_cannot_be_hidden_from_the_next_run(world: &mut World) {
     clone(world);
     as_owner(world, "git worktree add -q ../linked");
-    let outcome = world.inside("", "chmod 311 .git/worktrees").run();
-    as_owner(world, "chmod -R u+rwx .git ~/.local");
-    assert_mentions(&outcome.stderr, &[".git/worktrees appeared"]);
+    world.output("", "chmod 311 .git/worktrees");
+    assert_eq!(as_owner(world, "ls .git/worktrees"), "linked");
+    let redirect =
+        "chmod 755 .git/worktrees; echo /mnt/project/trap >.git/worktrees/linked/commondir";
+    assert_mentions(&world.inside("", redirect).run().stderr, &["Read-only file system"]);
+
+    // What is new in a closed directory is found too.
+    let plant = "mkdir .git/worktrees/new; cd .git/worktrees; cp linked/HEAD new; echo /mnt/elsewhere >new/commondir; chmod 311 .";
+    assert_mentions(&world.inside("", plant).run().stderr, &["new/commondir appeared"]);
 }
 
 fn a_closed_directory_hides_nothing(world: &mut World) {

@@ -68,7 +68,9 @@ impl fmt::Display for Left {
         match self {
             Self::ChangedSince => out.write_str("changed since"),
             Self::NotCovered => out.write_str("no checkpoint has its content"),
-            Self::InTheWay => out.write_str("its earlier version is kept, but what is there now would be lost; move that away, and undo this path by name"),
+            Self::InTheWay => out.write_str(
+                "its earlier version is kept, but what is there now would be lost; move that away, and undo this path by name",
+            ),
             Self::NoDirectory => out.write_str("its directory is gone, or something else by now"),
             Self::NotEmpty => out.write_str("it holds files that stay"),
             Self::CheckedOut => out.write_str("a work tree has it checked out"),
