@@ -23,7 +23,7 @@ use crate::{
             drafts::Draft,
             write::{
                 Edits, Left,
-                git_files::{IN_PROGRESS, content, git_dirs, staged},
+                git_files::{content, git_dirs, staged},
                 refs::{self, Head},
                 version_at,
             },

@@ -16,24 +16,13 @@ use crate::{
             drafts::BORROWED,
             write::{
                 Edits, Left,
-                git_files::{git_dirs, staged},
+                git_files::{IN_PROGRESS, git_dirs, staged},
                 refs::Head,
             },
         },
         objects::ObjectId,
     },
 };
-
-/// While one of these exists, git is in the middle of what is named beside it.
-const IN_PROGRESS: [(&str, &str); 7] = [
-    ("MERGE_HEAD", "merge"),
-    ("rebase-merge", "rebase"),
-    ("rebase-apply", "rebase or `git am`"),
-    ("CHERRY_PICK_HEAD", "cherry-pick"),
-    ("REVERT_HEAD", "revert"),
-    ("sequencer", "cherry-pick or revert"),
-    ("BISECT_START", "bisection"),
-];
 
 /// The file that shows what git is in the middle of, and the word for that.
 pub(super) fn in_progress(

@@ -189,7 +189,7 @@ impl Repository<'_> {
                 let is_tied = |path: &Path| {
                     WITH_HEAD
                         .iter()
-                        .chain(&IN_PROGRESS)
+                        .chain(IN_PROGRESS.iter().map(|(marker, _)| marker))
                         .any(|name| path.starts_with(git_dir.join(name)))
                         || (is_new && path.starts_with(&git_dir))
                 };

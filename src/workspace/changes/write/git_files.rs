@@ -17,9 +17,16 @@ use crate::{
 };
 pub use repositories::{is_gits, locate};
 
-/// While one of these exists in a git directory, git is in the middle of something.
-pub const IN_PROGRESS: [&str; 6] =
-    ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer"];
+/// While one of these exists, git is in the middle of what is named beside it.
+pub const IN_PROGRESS: [(&str, &str); 7] = [
+    ("MERGE_HEAD", "merge"),
+    ("rebase-merge", "rebase"),
+    ("rebase-apply", "rebase or `git am`"),
+    ("CHERRY_PICK_HEAD", "cherry-pick"),
+    ("REVERT_HEAD", "revert"),
+    ("sequencer", "cherry-pick or revert"),
+    ("BISECT_START", "bisection"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
