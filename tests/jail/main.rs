@@ -9,11 +9,13 @@ mod common;
 mod site;
 
 mod apply;
+mod apply_history;
 mod changes;
 mod checkpoints;
 mod configuration;
 mod credentials;
 mod drafts;
+mod drafts_applied;
 mod environment;
 mod git;
 mod git_settings;
@@ -55,9 +57,11 @@ fn main() -> std::process::ExitCode {
             changes::CASES,
             checkpoints::CASES,
             apply::CASES,
+            apply_history::CASES,
             configuration::CASES,
             credentials::CASES,
             drafts::CASES,
+            drafts_applied::CASES,
             environment::CASES,
             git::CASES,
             git_settings::CASES,

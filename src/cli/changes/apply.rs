@@ -24,7 +24,7 @@ use crate::{
             drafts::{Draft, uncovered_work},
             write::{Edits, PIN, Purpose},
         },
-        guard::{diff::diff, held::Held, version::Version as Guarded},
+        guard::{diff::diff, held::Held, incoming::Incoming, version::Version as Guarded},
     },
 };
 
@@ -47,7 +47,16 @@ impl Apply {
         }
         match Pending::find(context, &session.state_dir, &session.store, &self.words)? {
             Pending::Draft(draft, paths) => apply_draft(&session, draft, &paths),
-            Pending::Held(held) => apply_held(&session, held),
+            Pending::Held(held) => {
+                let needs_name = |it: &&Held| it.needs_name(&session.state_dir, &context.storage);
+                match held.iter().find(needs_name).filter(|_| self.yes && self.words.is_empty()) {
+                    Some(Held { path, run, .. }) => Err(format!(
+                        "no draft waits, and --yes alone does not apply a held file such as {}; name its path, or its run, {}",
+                        escaped(path), escaped(run)
+                    ).into()),
+                    None => apply_held(&session, held),
+                }
+            }
         }
     }
 }
@@ -86,7 +95,7 @@ fn apply_draft(session: &Session, draft: Draft, paths: &[PathBuf]) -> Outcome {
     if !conflicts.is_empty() {
         let lines = conflicts.iter().map(|(path, why)| format!("\n{}: {why}", escaped(path)));
         say(format_args!(
-            "nothing was changed, as the draft {} conflicts with the project:{}\nmake the two agree, in the project or with --draft={0}, or apply other paths by name",
+            "nothing was changed, as the draft {} conflicts with the project:{}\nresolve that, in the project or with --draft={0}, or apply other paths by name",
             draft.name,
             String::from_iter(lines)
         ));
@@ -107,15 +116,27 @@ fn apply_draft(session: &Session, draft: Draft, paths: &[PathBuf]) -> Outcome {
         say_draft_stays(&draft);
         return Ok(0);
     }
-    preview::show(&command, &edits)?;
+    let guard_inputs = plan.guard_inputs();
+    let incoming = Incoming::new(&guard_inputs, &draft.id, None);
+    preview::show_with(&command, &edits, &|path, version| {
+        let is_link = matches!(version, Version::Link { .. });
+        match (incoming.is_guarded(&session.source.root.join(path), is_link), session.yes) {
+            (false, _) => "",
+            (true, false) => " (guarded: held, unless you accept it)",
+            (true, true) => " (guarded: held, unless you have accepted this version)",
+        }
+    })?;
     preview::say_left(&edits.left);
     if !preview::is_confirmed("apply this?", session.yes)? {
         return Ok(1);
     }
     let is_whole =
         paths.is_empty() && edits.left.is_empty() && uncovered.is_empty() && work.header.is_whole;
-    let purpose =
-        Purpose::Draft { id: draft.id.clone(), whole: is_whole.then_some(work.header.id) };
+    let purpose = Purpose::Draft {
+        id: draft.id.clone(),
+        work: work.header.id,
+        whole: is_whole.then_some(work.header.id),
+    };
     session.write(Work { command, purpose, edits, plan: Some(plan), draft_lock: Some(lock) })
 }
 

@@ -2,9 +2,16 @@
 
 mod commits;
 mod conflicts;
+mod exceptions;
 mod files;
 mod import;
+mod join;
+mod large_files;
+mod reflog;
+mod state;
 mod text;
+mod unfinished;
+mod work_tree;
 
 use std::{
     collections::BTreeSet,
@@ -41,8 +48,7 @@ pub fn edits<'a>(store: &'a Store, inputs: &Inputs<'a>) -> io::Result<(Edits<'a>
     let Inputs { draft, base, work, now, paths, is_shown, .. } = *inputs;
     let (mut edits, mut conflicts) = (Edits::new(store, now), Conflicts::new());
     let repositories = git_files::repositories(base);
-    let sides = files::Sides { base, work, files: &draft.files(), repositories: &repositories };
-    sides.merge(&mut edits, &mut conflicts, paths, inputs.is_restricted)?;
+    let mut exceptions = exceptions::Exceptions::default();
     let top = Repository::at(&draft.project, is_shown);
     for dir in repositories.iter().filter(|_| paths.is_empty()) {
         // In a draft, `.git` is a directory even if the project is a linked work tree.
@@ -51,9 +57,24 @@ pub fn edits<'a>(store: &'a Store, inputs: &Inputs<'a>) -> io::Result<(Edits<'a>
             _ => draft.project.join(dir),
         };
         let target = Repository::with_git_dir(&draft.project, git_dir, is_shown);
+        if let Some(Repository { common_dir, .. }) = &target {
+            let common = common_dir.strip_prefix(&draft.project).unwrap_or(common_dir);
+            let large = large_files::LargeFiles { base, work, files: &draft.files(), dir };
+            large.bring(common, &mut edits, &mut conflicts)?;
+        }
         let source = commits::Source { draft, base, work, dir };
-        source.bring(target.as_ref(), inputs.workshop, &mut edits, &mut conflicts)?;
+        source.bring(
+            target.as_ref(),
+            inputs.workshop,
+            &mut edits,
+            &mut exceptions,
+            &mut conflicts,
+        )?;
     }
+    let (files, repositories, exceptions) = (&draft.files(), &repositories, &exceptions);
+    let sides = files::Sides { base, work, files, repositories, exceptions };
+    sides.merge(&mut edits, &mut conflicts, paths, inputs.is_restricted)?;
+    unfinished::check_borrowers(&edits, &mut conflicts)?;
     let replaced = edits.wanted.iter().filter(|(_, version)| version.is_some());
     let replaced = BTreeSet::from_iter(replaced.map(|(path, _)| path.clone()));
     edits.settle();

@@ -9,6 +9,7 @@ use super::{
     listing::{Checkpoint, references},
     progress::Progress,
     reading::{Reader, Unread, put_most_valuable_first, use_cache},
+    repositories,
     roots::Roots,
     scan::{Listing, Scan},
     source::Source,
@@ -121,12 +122,15 @@ fn take(
 
     // An undo is about to replace the files that it saves.
     let writer = Writer::new(store, lock, reason == Reason::Before && !request.starts_jail())?;
+    // The project too is captured like a draft's base, when that draft is applied.
+    let is_own_base =
+        |like: &Checkpoint| like.header.reason == Reason::Base && like.header.root == source.root;
     let reader = Reader {
         roots: &roots,
         writer: &writer,
         clock: Clock::new(store)?,
         limits: store.limits(),
-        is_draft: reason == Reason::Base || like.is_some_and(|it| it.header.reason == Reason::Base),
+        is_draft: reason == Reason::Base || like.is_some_and(is_own_base),
         progress,
     };
     let room = |need| store.room(lock, need, references);
@@ -153,7 +157,9 @@ fn add_contents(
     let Reader { writer, limits, progress, .. } = reader;
     let listing_size: u64 =
         entries.iter().map(|it| it.path.as_os_str().len() as u64 + ENTRY_SIZE).sum();
-    let (mut unread, reuses) = use_cache(entries, cache.map_or(&[], |it| &it.entries), writer);
+    let repositories = repositories::among(entries);
+    let (mut unread, reuses) =
+        use_cache(entries, &repositories, cache.map_or(&[], |it| &it.entries), writer);
     let may_fit = unread.iter().filter(|file| file.size() <= limits.max_store || file.is_git());
     let to_read = may_fit.map(Unread::size).fold(0, u64::saturating_add);
     progress.to_read.store(to_read, Relaxed);

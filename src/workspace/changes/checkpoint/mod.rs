@@ -3,6 +3,7 @@
 //!
 //! The directory is hostile, and may change while it is read. No link in it is followed.
 
+mod amend;
 mod capture;
 mod clock;
 mod compare;
@@ -11,6 +12,7 @@ mod entry;
 mod listing;
 mod progress;
 mod reading;
+pub mod repositories;
 mod roots;
 mod scan;
 mod source;
@@ -24,4 +26,5 @@ pub use compare::{Change, compare};
 pub use entry::{Entry, Version, Why};
 pub use listing::Checkpoint;
 pub use progress::Progress;
+pub use roots::Roots;
 pub use source::Source;

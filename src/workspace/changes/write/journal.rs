@@ -23,10 +23,11 @@ const MAX_SIZE: u64 = 1 << 30;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Purpose {
     Undo,
-    /// Applies a draft, which is then removed if all of it has arrived. `whole` is the draft's
-    /// checkpoint, unless a part of it is left out.
+    /// Applies a draft, which is then removed if all of it has arrived. `work` is the draft's
+    /// checkpoint. So is `whole`, unless a part of it is left out.
     Draft {
         id: String,
+        work: CheckpointId,
         whole: Option<CheckpointId>,
     },
     /// Applies held files, which then no longer wait.
@@ -42,14 +43,17 @@ pub struct Journal {
     pub purpose: Purpose,
     /// The project before the first step.
     pub before: CheckpointId,
-    /// Whether the guard checks the project afterwards, as it does after a jail.
-    pub is_checked: bool,
     pub steps: Vec<Step>,
 }
 
 impl Journal {
     fn path(state_dir: &Path, storage: &Storage) -> PathBuf {
         state_dir.join(&storage.project).join(NAME)
+    }
+
+    /// Whether a process was killed before its last step. Call it as a live run.
+    pub fn is_pending(state_dir: &Path, storage: &Storage) -> bool {
+        Self::path(state_dir, storage).symlink_metadata().is_ok()
     }
 
     /// The journal of a process that was killed. Only call it while the project is locked.
