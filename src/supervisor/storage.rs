@@ -58,10 +58,18 @@ pub fn before_planning(
     Ok(arrival.enter())
 }
 
-/// Creates our own directories where a jail could otherwise create them, because a mount can
-/// protect only what exists.
+/// Creates our own directories where a jail could otherwise create or read them, because a mount can
+/// protect or hide only what exists.
 fn create_own_dirs(host: &Host, policy: &Policy, taint: &Taint) -> Result<(), StepError> {
     let own = [&policy.config_dir, &policy.state_dir].map(|dir| host.paths.resolve(dir));
+    let [_, state] = &own;
+    // Any read grant may lie above it. If this fails, `open` says why and ends the run.
+    if state.entry.is_err()
+        && taint.untrusted_link(state).is_none()
+        && Dir::create(&state.path).is_ok()
+    {
+        host.paths.forget();
+    }
     let exposed = own.into_iter().filter(|own| {
         own.entry.is_err() && own.path.parent().and_then(|dir| taint.writable_root(dir)).is_some()
     });

@@ -9,6 +9,7 @@ use crate::site::{STATE, Site, assert_mentions, ready};
 const USER: Need = Need::Callers(&[Caller::Ordinary]);
 
 crate::cases![
+    the_first_run_ever_does_not_see_the_store,
     agents_get_checkpoints_and_other_runs_make_no_store,
     an_untrusted_project_can_only_add_checkpoints: [USER],
     a_site_can_demand_checkpoints_and_bound_the_store: [USER],
@@ -112,6 +113,15 @@ fn no_jail_sees_the_store(world: &mut World) {
         world.probes(&format!("--checkpoint {grant}"), &table);
     }
     world.probes(&format!("--read {store}"), &[(&read, "ENOENT|EACCES")]);
+}
+
+fn the_first_run_ever_does_not_see_the_store(world: &mut World) {
+    world.mkdir("data");
+    world.write("data/other", "");
+    let script = "probe read /mnt/data/other; ls -A /mnt/data/agent-sandbox 2>/dev/null || true";
+    let mut jail = world.inside("--checkpoint --read /mnt/data", script);
+    assert_eq!(jail.env("XDG_STATE_HOME", "/mnt/data").run().success(), "ok");
+    assert!(world.exists("data/agent-sandbox/changes"));
 }
 
 fn a_jail_cannot_push_out_its_first_checkpoint(world: &mut World) {
