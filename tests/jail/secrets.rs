@@ -118,7 +118,15 @@ fn launch(world: &World, options: &str, script: &str) -> Command {
 /// All that a run shows: what the jail can see, what the launcher says, and what it stores.
 fn all_shown(world: &World, options: &str) -> String {
     let outcome = launch(world, options, SEARCH).run();
-    let stored = format!("find {STATE} /mnt/out -print -type f -exec cat {{}} +; true");
+    // The checkpoints hold the project's own files as they are, and no other secret.
+    let checkpoints =
+        world.outside(&format!("find {STATE}/changes -type f -exec cat {{}} +")).run();
+    let mut others = canaries(&checkpoints.stdout);
+    others.retain(|canary| !canary.starts_with("CANARY-dotenv") && *canary != "CANARY-remote");
+    assert_eq!(others, [""; 0], "in the checkpoints");
+    let stored = format!(
+        "find {STATE} /mnt/out -print -type f ! -path {STATE}/'changes/*' -exec cat {{}} +; true"
+    );
     [outcome.stdout, outcome.stderr, world.outside(&stored).run().stdout].concat()
 }
 
