@@ -64,6 +64,14 @@ fn rounds() -> impl Iterator<Item = (u8, TestRng)> {
     (0..ROUNDS).map(|seed| (seed, TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32])))
 }
 
+/// The user's later edits may stand in the way of a path, which makes the status 1.
+fn undone_as_far_as_safe(world: &World, words: &str) -> String {
+    let outcome = changes(world, &format!("{words} --yes"));
+    let is_blocked = outcome.stderr.contains("move that away");
+    assert_eq!(outcome.status.code(), Some(is_blocked.into()), "{outcome:?}");
+    outcome.stderr.split_whitespace().last().unwrap().into()
+}
+
 fn undo_and_its_undo_keep_every_version(world: &mut World) {
     for (seed, mut random) in rounds() {
         let random = &mut random;
@@ -73,7 +81,7 @@ fn undo_and_its_undo_keep_every_version(world: &mut World) {
         let after = files(world);
         as_owner(world, &edits(random, "user", 3));
         let now = files(world);
-        let undo = done(world, "undo");
+        let undo = undone_as_far_as_safe(world, "undo");
         let undone = files(world);
         for path in PATHS.map(String::from) {
             let [before_it, after_it, now_it, undone_it] =
