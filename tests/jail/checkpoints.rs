@@ -116,12 +116,13 @@ fn no_jail_sees_the_store(world: &mut World) {
 }
 
 fn the_first_run_ever_does_not_see_the_store(world: &mut World) {
-    world.mkdir("data");
-    world.write("data/other", "");
-    let script = "probe read /mnt/data/other; ls -A /mnt/data/agent-sandbox 2>/dev/null || true";
-    let mut jail = world.inside("--checkpoint --read /mnt/data", script);
-    assert_eq!(jail.env("XDG_STATE_HOME", "/mnt/data").run().success(), "ok");
-    assert!(world.exists("data/agent-sandbox/changes"));
+    world.write("~/other", "");
+    let script = format!("probe read /mnt/home/other; ls -A {STATE} 2>/dev/null || true");
+    assert_eq!(
+        world.output("--checkpoint --read /mnt/home", &script.replace('~', "/mnt/home")),
+        "ok"
+    );
+    assert!(world.exists(&format!("{STATE}/changes")));
 }
 
 fn a_jail_cannot_push_out_its_first_checkpoint(world: &mut World) {
