@@ -64,18 +64,18 @@ fn create_own_dirs(host: &Host, policy: &Policy, taint: &Taint) -> Result<(), St
     let own = [&policy.config_dir, &policy.state_dir].map(|dir| host.paths.resolve(dir));
     let [_, state] = &own;
     // Any read grant may lie above it. If this fails, `open` says why and ends the run.
-    if state.entry.is_err()
+    let mut has_created = state.entry.is_err()
         && taint.untrusted_link(state).is_none()
-        && Dir::create(&state.path).is_ok()
-    {
-        host.paths.forget();
-    }
+        && Dir::create(&state.path).is_ok();
     let exposed = own.into_iter().filter(|own| {
         own.entry.is_err() && own.path.parent().and_then(|dir| taint.writable_root(dir)).is_some()
     });
     let stores = state::is_granted(host, policy).then(|| policy.state_dir.join(state::CHANGES));
     for path in exposed.map(|own| own.path).chain(stores) {
         Dir::create(&path).step(format_args!("create {}", escaped(&path)))?;
+        has_created = true;
+    }
+    if has_created {
         // Otherwise the plan would still take it for missing, and leave it unprotected.
         host.paths.forget();
     }
