@@ -8,6 +8,7 @@ use crate::site::assert_mentions;
 use crate::undo::{USER, changes, done, state};
 
 crate::cases![
+    a_file_that_one_side_renamed_gets_the_others_changes: [USER],
     a_merge_never_brings_back_dropped_commits: [USER],
     rewritten_history_arrives_if_the_branch_has_not_moved: [USER],
     commits_for_another_branch_leave_the_files_alone: [USER],
@@ -203,4 +204,28 @@ fn the_preview_and_the_reflog_say_what_happens(world: &mut World) {
     );
     let logs = "git rev-parse main@{1} HEAD@{1}; git reflog -1 --format=%gs main; git fsck --no-dangling 2>&1";
     assert_eq!(user(world, logs), format!("{old}\n{old}\napply: draft try"));
+}
+
+fn a_file_that_one_side_renamed_gets_the_others_changes(world: &mut World) {
+    clone(world);
+    user(world, "seq 30 >a; c a; git tag start");
+    let rename = "mkdir new; git mv a new/b; git commit -qm rename";
+    let rename_and_edit = "mkdir new; git mv a new/b; sed -i 1s/1/x/ new/b; git commit -qam rename";
+    let edit = "echo last >>a; git commit -qam edit";
+    for (drafted, since, first) in [
+        (rename, edit, "1"),
+        (edit, rename, "1"),
+        (rename_and_edit, edit, "x"),
+        (edit, rename_and_edit, "x"),
+    ] {
+        agent(world, drafted);
+        user(world, since);
+        done(world, "apply try");
+        let result = user(world, "git status -s; test ! -e a; sed -n '1p;$p' new/b");
+        assert_eq!(result, format!("{first}\nlast"), "{drafted}, then {since}");
+        user(world, "git reset -q --hard start");
+    }
+    agent(world, &format!("{rename}; echo more >>new/b"));
+    user(world, edit);
+    assert_refused(world, "one side renamed it");
 }

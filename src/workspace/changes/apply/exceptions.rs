@@ -4,7 +4,7 @@
 //! `HEAD` gains just what the draft's has gained. Here are the paths at which it does not.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     io,
     path::{Path, PathBuf},
 };
@@ -23,7 +23,8 @@ use crate::workspace::{
     objects::ObjectId,
 };
 
-const REMEDY: &str = "check out the same branch in the draft and in the project";
+const REMEDY: &str = "commit in the draft, or check out a branch of the same name on both sides";
+const RENAMED: &str = "one side renamed it and the other changed it, and it has uncommitted changes, a filter or a new mode; rename the branch in the draft with `git branch -m`, apply that, and merge with git";
 
 /// What the draft's repositories need beyond a three-way merge of its files.
 #[derive(Default)]
@@ -32,6 +33,9 @@ pub(super) struct Exceptions {
     pub skipped: BTreeSet<PathBuf>,
     /// The draft's version replaces the project's, as neither has an uncommitted change.
     pub taken: BTreeSet<PathBuf>,
+    /// One side renamed these and the other changed them. Each has the mode and the content that
+    /// git's merge gave it.
+    pub renamed: BTreeMap<PathBuf, (u32, Vec<u8>)>,
     /// Linked work trees that the draft made.
     pub work_trees: BTreeSet<PathBuf>,
     /// The submodules' commits that the draft's commits name.
@@ -83,6 +87,28 @@ impl Moves<'_> {
             let is_plain = |version: Option<&Version>| {
                 matches!(version, None | Some(Version::File { .. } | Version::Link { .. }))
             };
+            // Only a rename makes git's merge give a third version to a path that one side lacks.
+            let [started, committed] = drafted.get(path).copied().unwrap_or_default();
+            if let Some(&[old, Some(new)]) = gained.get(path)
+                && started.is_none()
+                && (committed.is_none() != old.is_none())
+                && committed != Some(new)
+                && !apart.contains_key(path)
+            {
+                let mode = match (draft.holds(path, committed)?, project.holds(path, old)?) {
+                    (true, true) => draft
+                        .mode_if_unfiltered(path, committed)?
+                        .or(project.mode_if_unfiltered(path, old)?),
+                    _ => None,
+                };
+                match mode.filter(|_| committed.or(old).is_some_and(|it| it.mode == new.mode)) {
+                    Some(mode) => {
+                        drop(exceptions.renamed.insert(file, (mode, import.blob(new.id)?)))
+                    }
+                    None => drop(conflicts.insert(file, RENAMED.into())),
+                }
+                continue;
+            }
             let cause = match (drafted.get(path), gained.get(path)) {
                 (Some(_), None) if !differing.contains_key(path) => continue,
                 (Some(change), None) if change.iter().flatten().any(Blob::is_submodule) => {

@@ -45,6 +45,7 @@ impl Sides<'_> {
         let mut changed =
             BTreeSet::from_iter(compare(self.base, self.work).iter().map(|it| it.path));
         changed.extend(self.exceptions.taken.iter().map(PathBuf::as_path));
+        changed.extend(self.exceptions.renamed.keys().map(PathBuf::as_path));
         for path in changed.into_iter().filter(|path| is_chosen(path)) {
             if is_restricted(path) {
                 edits.leave(path, Left::Restricted);
@@ -70,6 +71,11 @@ impl Sides<'_> {
     /// Returns the conflict, if there is one.
     fn merge_one(&self, edits: &mut Edits, path: &Path) -> io::Result<Option<String>> {
         use Version::{Directory, File, Special, Unsaved};
+        if let Some((mode, content)) = self.exceptions.renamed.get(path) {
+            let version = edits.file(&content[..], content.len() as u64, *mode);
+            edits.set(path, Some(&version.map_err(io::Error::other)?));
+            return Ok(None);
+        }
         let entries = [self.base, self.work, edits.now].map(|it| it.get(path));
         let [base, work, now] = entries.map(|entry| entry.map(|it| &it.version));
         // A big file is the same on two sides even if only one of them has its content.

@@ -102,6 +102,10 @@ impl<'a> Import<'a> {
         Ok(self.git(&["cat-file", "-t", &id.to_string()], b"")? == b"commit\n")
     }
 
+    pub fn blob(&self, id: ObjectId) -> io::Result<Vec<u8>> {
+        self.git(&["cat-file", "blob", &id.to_string()], b"")
+    }
+
     pub fn is_ancestor(&self, older: ObjectId, newer: ObjectId) -> io::Result<bool> {
         Ok(self.git(&["rev-list", "-1", &older.to_string(), &format!("^{newer}")], b"")?.is_empty())
     }

@@ -95,6 +95,17 @@ impl<'a> WorkTree<'a> {
         self.index.get(path).is_some_and(|staged| staged.id == id)
     }
 
+    /// The file's mode, if its content is exactly `blob`, with no filter between them.
+    pub fn mode_if_unfiltered(&self, path: &Path, blob: Option<Blob>) -> io::Result<Option<u32>> {
+        let version = self.side.get(&self.top.join(path)).map(|entry| &entry.version);
+        let (Some(Version::File { mode, content, .. }), Some(Blob { id, .. })) = (version, blob)
+        else {
+            return Ok(None);
+        };
+        let content = self.store.read(*content).map_err(io::Error::other)?;
+        Ok((id.hash().id_of("blob", &content) == id).then_some(*mode))
+    }
+
     /// Whether the file is `blob`, or is missing if that is `None`.
     pub fn holds(&self, path: &Path, blob: Option<Blob>) -> io::Result<bool> {
         let entry = self.side.get(&self.top.join(path));
