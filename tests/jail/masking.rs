@@ -31,6 +31,7 @@ crate::cases![
     a_stale_file_is_named_though_git_has_looked_at_it_since,
     a_rebase_that_cannot_stash_a_masked_file_is_explained,
     a_staged_secret_is_warned_of,
+    a_deleted_repository_is_no_reason_to_remove_a_masked_file,
 ];
 
 const MARKER: &str = "secret-hidden-by-agent-sandbox";
@@ -416,4 +417,10 @@ fn a_staged_secret_is_warned_of(world: &mut World) {
     let outcome =
         world.inside("-q", "! git cat-file --batch-all-objects --batch | grep hunter2").run();
     assert_eq!((outcome.success(), outcome.stderr), Default::default());
+}
+
+fn a_deleted_repository_is_no_reason_to_remove_a_masked_file(world: &mut World) {
+    fill_in_a_tracked_file(world);
+    let said = world.inside("", "rm -rf .git || true; test ! -e .git/index").run();
+    assert!(said.status.success() && !said.stderr.contains("no longer tracks"), "{said:?}");
 }

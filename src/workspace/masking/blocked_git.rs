@@ -131,11 +131,13 @@ impl KeptPaths {
                 quoted(&real(path))
             )
         });
-        let dropped = self.tracked.keys().filter(|path| !now.contains_key(*path));
+        // Without an index git tracks nothing, but then the repository is gone, and no file should be.
+        let has_index = self.repository.git_dir.join("index").symlink_metadata().is_ok();
+        let dropped = self.tracked.keys().filter(|path| has_index && !now.contains_key(*path));
         let dropped = dropped.filter(|path| real(path).symlink_metadata().is_ok());
         let dropped = dropped.take(MAX_NAMED).map(|path| {
             format!(
-                "git no longer tracks {0}, and the jail cannot remove it; if it was meant to go, run `rm {0}`",
+                "git no longer tracks {0}, and the jail cannot remove it; if it was meant to go, and holds nothing that you need, run `rm {0}`",
                 quoted(&real(path))
             )
         });
