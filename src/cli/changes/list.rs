@@ -91,7 +91,9 @@ impl List {
         if self.json {
             print(&(plain_json(&listing) + "\n"))?;
         } else if listing.checkpoints.is_empty() && listing.drafts.is_empty() {
-            say(format_args!("this project has no checkpoint and no draft; {HOW_TO_GET_ONE}"));
+            say(format_args!(
+                "this project has no checkpoint and no draft; {HOW_TO_GET_ONE}\nthey are kept by the project's path, so if you have moved it, move it back to reach them"
+            ));
         } else {
             print(listing.tables()?.trim_start())?;
         }
