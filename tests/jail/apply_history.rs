@@ -8,6 +8,7 @@ use crate::site::assert_mentions;
 use crate::undo::{USER, changes, done, state};
 
 crate::cases![
+    a_stash_in_the_draft_is_warned_of: [USER],
     a_file_that_one_side_renamed_gets_the_others_changes: [USER],
     a_merge_never_brings_back_dropped_commits: [USER],
     rewritten_history_arrives_if_the_branch_has_not_moved: [USER],
@@ -228,4 +229,15 @@ fn a_file_that_one_side_renamed_gets_the_others_changes(world: &mut World) {
     agent(world, &format!("{rename}; echo more >>new/b"));
     user(world, edit);
     assert_refused(world, "one side renamed it");
+}
+
+fn a_stash_in_the_draft_is_warned_of(world: &mut World) {
+    project(world);
+    user(world, "echo mine >>a");
+    agent(world, "git stash -q; c x");
+    let outcome = changes(world, "apply try --yes");
+    assert_mentions(&(outcome.stdout + &outcome.stderr), &["`git stash pop` in the draft"]);
+    agent(world, "git stash pop -q");
+    done(world, "apply try");
+    assert_eq!(user(world, "cat a"), "a\nmine");
 }

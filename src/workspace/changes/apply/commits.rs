@@ -171,7 +171,12 @@ impl Source<'_> {
                         .notes
                         .push(format!("{}: stays, though the draft removed it", escaped(name)));
                 }
-                _ => edits.leave(&self.dir.join(name), Left::NotApplied),
+                _ => {
+                    if name == Path::new("refs/stash") {
+                        edits.notes.push("the draft has stashed something, which may be uncommitted work of yours from before it began; `git stash pop` in the draft brings that along".into());
+                    }
+                    edits.leave(&self.dir.join(name), Left::NotApplied);
+                }
             }
         }
         moved
