@@ -145,6 +145,8 @@ impl<'a> Guard<'a> {
                 Ok(to) if *earlier != Version::Absent && path == redirect.path => {
                     Finding::replaced(path, Some(to), earlier.restore(path, self.inputs.works_for))
                 }
+                // It was removed meanwhile, as by `git worktree remove`.
+                Err(_) if Version::read(path) == Version::Absent => continue,
                 moved => Finding::moved(path, None, moved),
             };
             self.record.write(Event::Guard(finding.event()));
