@@ -26,6 +26,9 @@ pub fn diagnose(error: &StepError) -> Option<String> {
         _ if errno == libc::EMFILE => {
             "Each granted or hidden path takes a descriptor. Name their parent instead, or raise `ulimit -Hn`.".into()
         }
+        _ if errno == libc::ETOOMANYREFS => {
+            "Your programs are passing more descriptors to each other than `ulimit -Hn` allows. Try again, or raise it.".into()
+        }
         Some("net") => format!(
             "Network namespaces are switched off. {}\nWithout them, --network none and --network host still work.",
             sysctl("user.max_net_namespaces", 15000)

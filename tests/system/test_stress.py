@@ -65,8 +65,14 @@ class Crowd:
             )
 
     def traces(self):
-        """The mounts, and every file but the records. Only a process could hold a descriptor."""
-        files = {path for path in HOME.rglob("*") if path.parent != STATE / "records"}
+        """The mounts, and every file but the history of runs. Only a process could hold a descriptor."""
+        kept = [
+            f"{STATE}/records/*",
+            f"{STATE}/projects/*/overlaps-1",
+            f"{STATE}/changes/*/checkpoints/c*",
+            f"{STATE}/changes/*/packs/*",
+        ]
+        files = {path for path in HOME.rglob("*") if not any(map(path.match, kept))}
         mounts = Path("/proc/self/mountinfo").read_text().splitlines()
         return [line.split()[4] for line in mounts], files
 
@@ -95,7 +101,8 @@ def crowd(world):
     wait_until(lambda: not survivors())
     # It clears up after those that were killed.
     assert crowd.launch("true") == (0, "")
-    assert crowd.traces() == before
+    mounts, files = crowd.traces()
+    assert (mounts, files ^ before[1]) == (before[0], set())
     assert json.loads(world.jail("jails", "list", "--running", "--json").stdout) == []
 
 
@@ -148,9 +155,10 @@ def test_with_a_full_state_disk(crowd):
 
 
 def test_more_paths_than_descriptors_are_refused_with_the_remedy(world):
-    grants = [f"--read={world.directory(f'data/{number}')}" for number in range(300)]
+    # The limit also bounds the descriptors in transit, of which the other tests have hundreds.
+    grants = [f"--read={world.directory(f'data/{number}')}" for number in range(2100)]
     result = world.host(
-        "prlimit", "--nofile=256", LAUNCHER, *grants, "true", check=False
+        "prlimit", "--nofile=2048", LAUNCHER, *grants, "true", check=False
     )
     assert result.returncode == 125 and "ulimit -Hn" in result.stderr
-    world.host("prlimit", "--nofile=256:1024", LAUNCHER, *grants, "true")
+    world.host("prlimit", "--nofile=2048:4096", LAUNCHER, *grants, "true")

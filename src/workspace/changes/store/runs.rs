@@ -1,6 +1,10 @@
 //! The runs that have checkpoints, and which of them are still going.
 
-use std::fs::{File, TryLockError};
+use std::{
+    fs::{File, TryLockError},
+    io::ErrorKind,
+    path::Path,
+};
 
 use super::{
     directory::{LIVE, Store, named_path},
@@ -57,9 +61,28 @@ impl Drop for Live {
 
 impl Store {
     pub fn mark_live(&self, run: &str) -> Result<Live, StoreError> {
+        self.forget_unheld_marks();
         let path = named_path(LIVE, run);
-        let _file = self.dir.lock(path.as_os_str())?;
-        Ok(Live { dir: self.dir.dir("".as_ref())?, path, _file })
+        loop {
+            let _file = self.dir.lock(path.as_os_str())?;
+            // Another run may have removed it before it was locked.
+            if !self.dir.stat(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+                return Ok(Live { dir: self.dir.dir("".as_ref())?, path, _file });
+            }
+        }
+    }
+
+    /// A run that was killed before its first checkpoint left only its mark.
+    fn forget_unheld_marks(&self) {
+        let names = self.dir.dir(LIVE.as_ref()).and_then(|dir| dir.entries());
+        for (name, _) in names.into_iter().flatten().map_while(Result::ok) {
+            let path = Path::new(LIVE).join(name);
+            if let Ok(mark) = self.dir.file(&path)
+                && mark.try_lock_shared().is_ok()
+            {
+                self.dir.remove(&path).ok();
+            }
+        }
     }
 
     /// Without locks, a run is live as long as its mark is there.
