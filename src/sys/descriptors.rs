@@ -14,7 +14,7 @@ pub fn inherited(fd: RawFd) -> Option<BorrowedFd<'static>> {
     // SAFETY: `F_GETFD` only reads the descriptor table.
     let flags = checked(unsafe { libc::fcntl(fd, libc::F_GETFD) }).ok()?;
     // SAFETY: It is open, and no value of ours owns it, since all that we open is close-on-exec. Nothing
-    // closes an inherited descriptor: the functions below only make it refer to another file.
+    // closes an inherited descriptor, but `release_all_but` in a child that does not keep it.
     (flags & i64::from(libc::FD_CLOEXEC) == 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })
 }
 
