@@ -22,6 +22,7 @@ mod agents;
 mod network;
 mod slurm;
 
+mod asking;
 mod secrets;
 
 mod plan;

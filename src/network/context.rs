@@ -17,6 +17,7 @@ use super::{
     slots::Slots,
 };
 use crate::{
+    asking::Requests,
     jail::network::{Socket, SocketMaker},
     policy::network::Network,
     secrets::Broker,
@@ -32,6 +33,7 @@ pub struct Shared {
     /// The sockets that we have in the jail.
     pub listeners: Mutex<BTreeSet<Socket>>,
     pub log: Arc<EventLog>,
+    pub requests: Requests,
     pub resolver: HostResolver,
     /// Counted out at the first use, when the launch has closed its own descriptors.
     pub slots: LazyLock<Slots>,

@@ -7,9 +7,11 @@ use std::{
 };
 
 use crate::{
+    asking::Requests,
     policy::{
         hosts::{HostPattern, RemoteHost},
         network::{NetworkRefusal, is_never_advised},
+        request::Request,
     },
     records::{
         Record,
@@ -25,6 +27,7 @@ const NAMED: usize = 10;
 
 pub struct EventLog {
     record: Arc<Record>,
+    requests: Requests,
     summary: Mutex<ExitSummary>,
 }
 
@@ -39,8 +42,8 @@ struct ExitSummary {
 }
 
 impl EventLog {
-    pub fn new(record: Arc<Record>) -> Self {
-        Self { record, summary: Mutex::default() }
+    pub fn new(record: Arc<Record>, requests: Requests) -> Self {
+        Self { record, requests, summary: Mutex::default() }
     }
 
     pub fn connected(&self, host: &RemoteHost, port: u16, address: String) {
@@ -50,6 +53,9 @@ impl EventLog {
     /// `port` is unknown when only the name was asked for.
     pub fn refused(&self, host: &RemoteHost, port: Option<u16>, refusal: &NetworkRefusal) {
         self.note(host, port, refusal.reason(host), refusal.remedy(host, port), refusal.is_quiet());
+        if refusal.can_be_asked(host) {
+            self.requests.raise(Request::Host(host.rule(port)), None);
+        }
     }
 
     /// A request to an allowed host was refused for its content, so no rule can be advised.

@@ -9,6 +9,7 @@ use crate::{
     policy::{
         hosts::HostPattern,
         network::{Effect, HostRule, Mode, Network, Published},
+        request::Request,
         source::{Source, Sourced},
     },
     sys::lock,
@@ -23,6 +24,18 @@ pub struct Approval {
 }
 
 impl Approval {
+    /// `None` for a request that does not concern the network.
+    pub fn of(request: &Request) -> Option<Self> {
+        let mut approval = Self::default();
+        match request {
+            Request::Host(pattern) => approval.hosts.push(pattern.clone()),
+            Request::HostPort(port) => approval.host_ports.push(*port),
+            Request::Publish(ports) => approval.publish.push(*ports),
+            Request::Read(_) | Request::Write(_) | Request::Open(_) => return None,
+        }
+        Some(approval)
+    }
+
     /// Each addition, as the record lists it.
     pub fn rules(&self) -> Vec<String> {
         let hosts = self.hosts.iter().map(|host| format!("allow {host}"));

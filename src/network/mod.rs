@@ -40,6 +40,7 @@ use tokio::{
 };
 
 use crate::{
+    asking::Requests,
     jail::network::{Socket, SocketMaker},
     policy::{
         Policy,
@@ -112,6 +113,7 @@ impl PreparedNetwork {
         maker: SocketMaker,
         broker: Arc<Broker>,
         record: Arc<Record>,
+        requests: Requests,
     ) -> io::Result<NetworkService> {
         let mut sockets = Vec::new();
         for &socket in &self.sockets {
@@ -125,7 +127,7 @@ impl PreparedNetwork {
                 Err(error) => return Err(error),
             }
         }
-        let log = Arc::new(EventLog::new(record));
+        let log = Arc::new(EventLog::new(record, requests.clone()));
         let shared = Shared {
             live_policy: self.policy.clone(),
             broker,
@@ -135,6 +137,7 @@ impl PreparedNetwork {
             names: Mutex::default(),
             listeners: Mutex::new(self.sockets.into_iter().collect()),
             log: log.clone(),
+            requests,
             resolver: Default::default(),
             slots: LazyLock::new(slots::Slots::new),
             jail_sockets: OnceLock::new(),

@@ -16,6 +16,7 @@ pub mod limits;
 pub mod network;
 pub mod path_pattern;
 pub mod path_tree;
+pub mod request;
 pub mod secrets;
 pub mod seed;
 pub mod slurm;

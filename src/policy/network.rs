@@ -120,6 +120,11 @@ impl NetworkRefusal {
         matches!(self, Self::Denied(rule) if rule.effect == Effect::DenyQuietly)
     }
 
+    /// Whether the refusal may become a request. What a rule or an address check refuses never does.
+    pub fn can_be_asked(&self, host: &RemoteHost) -> bool {
+        *self == Self::Unlisted && !is_never_advised(host)
+    }
+
     /// The rule to advise, which would lift the refusal. There is none if the user or the site
     /// asked for the refusal, or if the host [`is_never_advised`].
     pub fn remedy(&self, host: &RemoteHost, port: Option<u16>) -> Option<HostPattern> {
@@ -221,6 +226,17 @@ impl Network {
             source: Source::user(""),
         });
         Some(widened.decide(&host, pattern.port.unwrap_or(443)).map(drop))
+    }
+
+    /// Whether the one host of `pattern` is open. The error says why the user is not to be asked for it.
+    pub fn allows_already(&self, pattern: &HostPattern) -> Result<bool, String> {
+        let (host, port) = RemoteHost::with_port(&pattern.to_string())
+            .map_err(|_| "only a single host can be asked for, with no wildcard or range")?;
+        match self.verdict(&host, port.unwrap_or(443)) {
+            Ok(_) => Ok(true),
+            Err(refusal) if refusal.can_be_asked(&host) => Ok(false),
+            Err(refusal) => Err(refusal.reason(&host)),
+        }
     }
 
     /// Only a binding rule on loopback, or on that port, stands against a host port.

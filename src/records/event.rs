@@ -34,6 +34,12 @@ pub enum Event {
         cause: String,
     },
     Refused(Refused),
+    /// The jail came to need something that only the user can grant.
+    Requested {
+        rule: String,
+        /// The jail's own words.
+        reason: Option<String>,
+    },
     /// The user widened the running jail.
     Approved {
         rules: Vec<String>,

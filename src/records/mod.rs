@@ -143,6 +143,7 @@ impl Open {
             Event::Connected { .. }
             | Event::Unreachable { .. }
             | Event::Refused(_)
+            | Event::Requested { .. }
             | Event::Secret { .. } => false,
             _ => self.size < MAX_SIZE,
         }

@@ -9,10 +9,11 @@ use std::{
 };
 
 use super::{
-    requests::RequestServer, stray_work_trees::StrayWorkTrees, terminal::Terminal,
-    watch_while_stopped,
+    context::Run, grants::Grants, requests::RequestServer, stray_work_trees::StrayWorkTrees,
+    terminal::Terminal, watch_while_stopped,
 };
 use crate::{
+    asking::Requests,
     jail::{
         Jail,
         messages::{FromInit, ToInit},
@@ -51,6 +52,9 @@ enum Event {
 
 /// The supervisor's services for one run.
 pub struct Services<'a, 'r> {
+    pub run: &'a Run<'a>,
+    /// The requests that wait for the user.
+    pub queue: Requests,
     pub network: &'a mut NetworkService,
     pub guard: &'a mut Guard<'r>,
     pub private_git: &'a mut PrivateGit<'r>,
@@ -188,7 +192,9 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             Event::Request(socket) => Some(*socket),
             _ => None,
         }));
-        if self.services.requests.serve(&ready, self.services.network) {
+        let Services { run, network, guard, requests, .. } = &mut self.services;
+        let mut grants = Grants { run, jail: self.jail, network, guard };
+        if requests.serve(&ready, &mut grants) {
             self.end();
         }
         if self.terminal.as_mut().is_some_and(Terminal::pump) {

@@ -26,6 +26,7 @@ use super::{
     terminal::Terminal,
 };
 use crate::{
+    asking::Requests,
     jail::{
         Jail, Step, StepError,
         messages::{FromInit, Usage},
@@ -175,7 +176,9 @@ impl Run<'_> {
         let (jail, maker) = jail?;
         requests.checkpoints().keep_taking();
         let_go_of_streams(self.keep_fds).step("hand over the standard streams")?;
-        let mut network = match network.attach(maker, self.broker.clone(), record.clone()) {
+        let queue = self.queue_of_requests(terminal.as_ref(), record)?;
+        let attached = network.attach(maker, self.broker.clone(), record.clone(), queue.clone());
+        let mut network = match attached {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 return self.conclude(jail.report().step("build the jail")?.0, false);
             }
@@ -187,6 +190,8 @@ impl Run<'_> {
             &jail,
             terminal,
             Services {
+                run: self,
+                queue,
                 network: &mut network,
                 guard,
                 private_git,
@@ -215,6 +220,19 @@ impl Run<'_> {
         summary::at_end(self, &network.log);
         masks::at_end(self, masks);
         self.conclude(report?, typed)
+    }
+
+    /// Somebody can answer only where the command has a terminal to itself, and no front end runs it.
+    fn queue_of_requests(
+        &self,
+        terminal: Option<&Terminal>,
+        record: &Arc<Record>,
+    ) -> Result<Requests, StepError> {
+        let is_direct = self.job_dir.is_none() && self.label.is_none();
+        if !(is_direct && terminal.is_some_and(Terminal::is_alone)) {
+            return Ok(Requests::default());
+        }
+        Requests::attended(record.clone()).step("prepare for requests")
     }
 
     fn conclude(&self, report: FromInit, typed: bool) -> Result<End, RunError> {

@@ -10,6 +10,7 @@ pub mod control;
 mod diagnose;
 mod event_loop;
 mod final_output;
+mod grants;
 mod lifecycle;
 mod masks;
 mod outcome;

@@ -14,12 +14,13 @@ use super::{
     checkpoints::Checkpoints,
     context::Run,
     control::{self, ControlRequest, Reply},
+    grants::Grants,
 };
 use crate::{
     explain::{Answer, Explainer, Question},
     ipc::channel::Channel,
     jail::spec::view::Service,
-    network::{NetworkService, live_policy::LivePolicy},
+    network::live_policy::LivePolicy,
     records::Record,
     slurm::broker::{self, config::BrokerConfig},
     sys::{events::wait_readable, helper::Helper},
@@ -90,14 +91,14 @@ impl<'a> RequestServer<'a> {
 
     /// Serves those of [`Self::fds`] that are `ready`, without waiting. Returns whether the user asked
     /// for a stop.
-    pub fn serve(&mut self, ready: &[RawFd], network: &mut NetworkService) -> bool {
+    pub fn serve(&mut self, ready: &[RawFd], grants: &mut Grants) -> bool {
         let is_ready = |fd: &OwnedFd| ready.contains(&fd.as_raw_fd());
         let mut is_stopped = false;
         for caller in std::mem::take(&mut self.waiting) {
             match caller {
                 _ if !is_ready(&caller.1) => self.waiting.push_back(caller),
-                (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), network),
-                (Origin::Jail(_), fd) => self.answer(fd.into(), &network.policy),
+                (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), grants),
+                (Origin::Jail(_), fd) => self.answer(fd.into(), &grants.network.policy),
             }
         }
         for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
@@ -146,14 +147,14 @@ impl<'a> RequestServer<'a> {
         }
     }
 
-    fn obey(&self, caller: &Channel<Reply, ControlRequest>, network: &mut NetworkService) -> bool {
+    fn obey(&self, caller: &Channel<Reply, ControlRequest>, grants: &mut Grants) -> bool {
         let Ok((request, proof)) = caller.receive() else { return false };
         let reply = match &request {
             _ if !control::is_authorised(proof, self.record) => {
                 Err("a jail cannot be changed from inside one".into())
             }
             ControlRequest::Allow(approval) => {
-                network.approve(approval).map_err(|error| error.to_string())
+                grants.network.approve(approval).map_err(|error| error.to_string())
             }
             ControlRequest::Stop => Ok(()),
         };

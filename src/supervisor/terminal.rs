@@ -102,7 +102,7 @@ impl Terminal {
         }
     }
 
-    fn is_alone(&self) -> bool {
+    pub fn is_alone(&self) -> bool {
         self.streams[0] && self.streams[1]
     }
 
