@@ -1,18 +1,19 @@
 //! The verdict on one path, host or variable, and what would change it.
 
-use std::{ffi::OsStr, path::Path};
+use std::{ffi::OsStr, net::IpAddr, path::Path};
 
 use super::{
     answer::{Rule, VERSION, Verdict},
     explainer::Explainer,
 };
 use crate::{
+    host::hosts_file::HostsFile,
     jail::spec::view::Node,
     policy::{
         environment,
         files::Access,
         hosts::RemoteHost,
-        network::{Mode, NetworkRefusal, is_never_advised},
+        network::{Mode, Network, NetworkRefusal, is_never_advised},
         source::Source,
     },
     text::{escaped, quoted},
@@ -161,7 +162,7 @@ impl Explainer<'_> {
         let allowed = |source| Verdict::new(true, Rule::new("allowed", &subject, source));
         if network.mode.value == Mode::Host {
             return Ok(allowed(&network.mode.source));
-        } else if host.rule(None).hosts.is_loopback() {
+        } else if host.rule(None).hosts.is_loopback() || is_local_name(network, &host) {
             let Some(open) = network.host_ports.iter().find(|open| open.value == port) else {
                 let rule = Rule::because("refused", &subject, "the jail has a loopback of its own");
                 return Ok(Verdict::new(false, rule).changed_by(
@@ -244,4 +245,12 @@ impl Explainer<'_> {
             _ => Verdict::new(true, Rule::because("pass", &subject, "it holds no secret")),
         }
     }
+}
+
+/// Whether the jail finds `host` on its own loopback.
+fn is_local_name(network: &Network, host: &RemoteHost) -> bool {
+    let RemoteHost::Name(name) = host else { return false };
+    let listed = HostsFile::read().address_of(name).filter(IpAddr::is_loopback);
+    name.is_localhost()
+        || listed.is_some_and(|address| network.is_out_of_reach(host, address, true))
 }

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod git;
+pub mod hosts_file;
 pub mod jobserver;
 pub mod mounts;
 pub mod namespace_settings;

@@ -11,7 +11,7 @@ use crate::{
     network,
     plan::{Plan, PlanRequest},
     policy::{Policy, limits::Limit},
-    secrets::Broker,
+    secrets::{Broker, ca_bundles::CaBundles},
     supervisor::cgroup,
     sys::descriptors::inherited,
 };
@@ -89,7 +89,9 @@ pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
         inputs;
     let command = request.command;
     let network =
-        network::PreparedNetwork::new(policy, namespaces.has_own_network, &host.variables)?;
+        network::PreparedNetwork::new(policy, namespaces.has_own_network, &host.variables, || {
+            CaBundles::find(host, taint)
+        })?;
     let (broker, placeholders) = Broker::load(host, policy, taint, command, is_preview)?;
     let (overrides, placeholders) = (&request.overrides, &placeholders);
     let to_plan =

@@ -19,7 +19,7 @@ use super::{
     context::Shared,
     dial::{Failure, Route},
     http,
-    relay::{relay, reset},
+    relay::{relay_upstream, reset},
     slots::Slot,
     sniff::{Protocol, classify},
 };
@@ -62,7 +62,7 @@ async fn carry(
             Some(server) => tokio::select! {
                 biased;
                 _ = has_data(client) => {}
-                _ = has_data(server) => return Ok(relay(shared, slot, client, &route.dial().await?).await?),
+                _ = server.has_data() => return Ok(relay_upstream(shared, slot, client, route.dial().await?).await?),
             },
             // The dial failed. If the client speaks HTTP, it can still be told why.
             None if !is_web && sends_within(client, FIRST_BYTE_TIME).await => {}
@@ -111,8 +111,9 @@ async fn carry(
         Protocol::Http | Protocol::Ssh | Protocol::Other => {}
     }
     let mut server = route.dial().await?;
-    server.write_all(&first_bytes).await?;
-    Ok(relay(shared, slot, client, &server).await?)
+    server.stream().write_all(&first_bytes).await?;
+    server.stream().flush().await?;
+    Ok(relay_upstream(shared, slot, client, server).await?)
 }
 
 /// The client's stream from its start.

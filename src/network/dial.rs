@@ -9,7 +9,11 @@ use std::{
 
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 
-use super::{context::Shared, proxy::Proxy};
+use super::{
+    context::Shared,
+    proxy::{self, Proxy},
+    upstream::Upstream,
+};
 use crate::{
     policy::{
         address::LOOPBACK,
@@ -39,7 +43,7 @@ pub struct Route {
     pub port: u16,
     permit: Permit,
     /// The outcome of a dial that was made before it was needed.
-    ahead: Option<Result<TcpStream, Failure>>,
+    ahead: Option<Result<Upstream, Failure>>,
 }
 
 #[derive(Clone)]
@@ -138,20 +142,24 @@ impl Route {
     }
 
     /// The upstream proxy on the way, if any.
-    pub fn proxy(&self, is_plain_http: bool) -> Option<&Proxy> {
-        self.shared
-            .proxies
-            .for_host(&self.host, self.port, is_plain_http)
-            .filter(|_| !self.is_host_port())
+    fn proxy(&self, is_plain_http: bool) -> Result<Option<&Proxy>, Failure> {
+        match &self.permit {
+            Permit::Refused(refusal) => Err(self.refuse(&self.host, refusal)),
+            Permit::HostPort => Ok(None),
+            Permit::Rule(_) => {
+                let proxy = self.shared.proxies.for_host(&self.host, self.port, is_plain_http);
+                proxy.map_err(|unusable| self.reject(&unusable.to_string()))
+            }
+        }
     }
 
     /// Dials now, and keeps the outcome for [`Self::dial`].
-    pub async fn dial_ahead(&mut self) -> Option<&TcpStream> {
+    pub async fn dial_ahead(&mut self) -> Option<&mut Upstream> {
         let outcome = self.dial().await;
-        self.ahead.insert(outcome).as_ref().ok()
+        self.ahead.insert(outcome).as_mut().ok()
     }
 
-    pub async fn dial(&mut self) -> Result<TcpStream, Failure> {
+    pub async fn dial(&mut self) -> Result<Upstream, Failure> {
         match self.ahead.take() {
             Some(outcome) => outcome,
             None => self.open(false).await,
@@ -159,38 +167,49 @@ impl Route {
     }
 
     /// Dials for plain HTTP. Returns the proxy too, if requests must be addressed to one.
-    pub async fn dial_http(&mut self) -> Result<(TcpStream, Option<Proxy>), Failure> {
-        match self.proxy(true).cloned() {
-            Some(proxy) => Ok((self.open(true).await?, Some(proxy))),
+    pub async fn dial_http(&mut self) -> Result<(Upstream, Option<Proxy>), Failure> {
+        match self.proxy(true)?.cloned() {
+            Some(proxy) => Ok((self.open(true).await?, Some(proxy).filter(Proxy::speaks_http))),
             None => Ok((self.dial().await?, None)),
         }
     }
 
-    async fn open(&self, is_plain_http: bool) -> Result<TcpStream, Failure> {
+    /// Connects to the proxy itself, unless a binding rule denies it.
+    async fn reach_proxy(&self, proxy: &Proxy) -> Result<Upstream, Failure> {
+        let shared = &self.shared;
+        let not_reached = |error| proxy::failure(format_args!("was not reached: {error}"));
+        let addresses = shared.resolver.resolve(&proxy.host).await.map_err(not_reached)?;
+        let mut names = addresses
+            .iter()
+            .map(|&address| RemoteHost::Address(address))
+            .chain([proxy.host.clone()]);
+        if let Some(refusal) =
+            names.find_map(|name| shared.policy().binding_denial(&name, proxy.port))
+        {
+            return Err(self.refuse(&proxy.host, &refusal));
+        }
+        let addresses = addresses.iter().map(|&address| (address, proxy.port).into()).collect();
+        let socket = connect(shared, addresses).await.map_err(not_reached)?;
+        Ok(shared.proxies.greet(proxy, socket).await?)
+    }
+
+    async fn open(&self, is_plain_http: bool) -> Result<Upstream, Failure> {
         let Self { shared, host, port, .. } = self;
         let attempt = async {
-            let proxy = self.proxy(is_plain_http);
-            let addresses = self.checked_addresses(proxy.is_some()).await?;
-            let Some(proxy) = proxy else { return Ok(connect(shared, addresses).await?) };
-            let addresses = shared.resolver.resolve(&proxy.host).await?;
-            let mut names = addresses
-                .iter()
-                .map(|&address| RemoteHost::Address(address))
-                .chain([proxy.host.clone()]);
-            if let Some(refusal) =
-                names.find_map(|name| shared.policy().binding_denial(&name, proxy.port))
-            {
-                return Err(self.refuse(&proxy.host, &refusal));
+            let proxy = self.proxy(is_plain_http)?;
+            let addresses =
+                self.checked_addresses(proxy.is_some_and(Proxy::resolves_names)).await?;
+            let Some(proxy) = proxy else {
+                return Ok(Upstream::Plain(connect(shared, addresses).await?));
+            };
+            let mut upstream = self.reach_proxy(proxy).await?;
+            if !(is_plain_http && proxy.speaks_http()) {
+                // The proxy takes one address, and is likelier to reach one of IPv4.
+                let address = addresses.iter().min_by_key(|address| address.is_ipv6());
+                let address = address.map(|address| RemoteHost::Address(address.ip()));
+                proxy.tunnel(upstream.stream(), address.as_ref().unwrap_or(host), *port).await?;
             }
-            let mut stream = connect(
-                shared,
-                addresses.iter().map(|&address| (address, proxy.port).into()).collect(),
-            )
-            .await?;
-            if !is_plain_http {
-                proxy.tunnel(&mut stream, &host.authority(*port)).await?;
-            }
-            Ok(stream)
+            Ok(upstream)
         };
         let outcome =
             timeout(DIAL_TIME, attempt).await.unwrap_or_else(|late| Err(Failure::Io(late.into())));
@@ -205,7 +224,7 @@ impl Route {
         outcome
     }
 
-    /// The addresses that may be dialled. A proxy resolves names itself, so for it there are none.
+    /// The addresses that may be dialled. For a proxy that resolves names itself, there are none.
     async fn checked_addresses(&self, is_proxied: bool) -> Result<Vec<SocketAddr>, Failure> {
         let Self { shared, host, port, .. } = self;
         let with_port = |address: IpAddr| SocketAddr::new(address, *port);

@@ -1,4 +1,4 @@
-//! Answers the jail's DNS queries from the policy alone. None is passed on.
+//! Answers the jail's DNS queries from the policy and the host's `/etc/hosts`. None is passed on.
 
 use std::{net::Ipv4Addr, sync::Arc};
 
@@ -7,7 +7,12 @@ use tokio::{io::Interest, net::UdpSocket};
 
 use super::{context::Shared, listeners, name_addresses::MAX_NAMES};
 use crate::{
-    policy::hosts::{HostName, RemoteHost},
+    host::hosts_file::loopback_in_jail,
+    policy::{
+        address::Reach,
+        hosts::{HostName, RemoteHost},
+        network::NetworkRefusal,
+    },
     sys::{lock, net::answer_datagram},
 };
 
@@ -23,11 +28,23 @@ pub async fn serve(shared: Arc<Shared>, socket: UdpSocket) {
 }
 
 fn look_up(shared: &Arc<Shared>, name: HostName) -> Result<Ipv4Addr, RCODE> {
-    if name.as_str().rsplit('.').next() == Some("localhost") {
+    if name.is_localhost() {
         return Ok(Ipv4Addr::LOCALHOST);
     }
     let host = RemoteHost::Name(name.clone());
-    let ports = shared.policy().open_ports(&host).map_err(|refusal| {
+    let mut ports = shared.policy().open_ports(&host);
+    if let Some(address) = shared.resolver.listed_address(&name) {
+        let is_own = shared.resolver.is_own(address).unwrap_or(false);
+        if shared.policy().is_out_of_reach(&host, address, is_own) {
+            match loopback_in_jail(address) {
+                // As on the host, it means "this machine".
+                Some(loopback) => return Ok(loopback),
+                // To allow the name would not help, so that must not be the advice.
+                None => ports = ports.or(Err(NetworkRefusal::Near(address, Reach::Local))),
+            }
+        }
+    }
+    let ports = ports.map_err(|refusal| {
         shared.log.refused(&host, None, &refusal);
         RCODE::NameError
     })?;

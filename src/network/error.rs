@@ -14,10 +14,6 @@ pub enum NetworkError {
     Loop(u16),
     #[error("ports cannot be forwarded on a host without network namespaces; use --network host")]
     NoNamespace,
-    #[error(
-        "${0} is not a proxy that can be used; write it as http://[USER:PASSWORD@]HOST:PORT, or unset it"
-    )]
-    Proxy(&'static str),
 }
 
 /// Why a running jail takes no approval. "It" is the jail, which the caller names.

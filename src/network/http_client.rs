@@ -44,11 +44,11 @@ impl HttpClient {
     async fn connect(&mut self) -> Result<(SendRequest<Body>, Option<Proxy>), Failure> {
         let Some(name) = &self.tls else {
             let (stream, proxy) = self.route.dial_http().await?;
-            return Ok((handshake_http(stream, self.slot.as_ref()).await?, proxy));
+            return Ok((handshake_http(stream.into_stream(), self.slot.as_ref()).await?, proxy));
         };
         let connector = TlsConnector::from(self.route.shared.broker.client_config()?);
         let expected = name.to_string().try_into().map_err(io::Error::other)?;
-        let handshake = connector.connect(expected, self.route.dial().await?);
+        let handshake = connector.connect(expected, self.route.dial().await?.into_stream());
         let stream =
             timeout(HANDSHAKE_TIME, handshake).await.unwrap_or_else(|late| Err(late.into()));
         let stream = stream.inspect_err(|error| {
@@ -109,7 +109,7 @@ fn address_to_proxy(request: &mut Request<Body>, route: &Route, proxy: &Proxy) -
         .filter(|path| path.starts_with('/'));
     let url = format!("http://{}{}", route.host.authority(route.port), path.unwrap_or("/"));
     *request.uri_mut() = url.parse().map_err(io::Error::other)?;
-    if let Some(login) = &proxy.authorization {
+    if let Some(login) = &proxy.authorization() {
         let login = HeaderValue::from_str(login).map_err(io::Error::other)?;
         request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
     }

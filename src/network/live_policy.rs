@@ -62,6 +62,11 @@ impl LivePolicy {
         lock(&self.present).clone()
     }
 
+    /// Replaces the ports that were to be published with those that are.
+    pub(super) fn set_published(&self, ports: Vec<Sourced<Published>>) {
+        Arc::make_mut(&mut lock(&self.present)).publish = ports;
+    }
+
     /// Adds all of `approval`, or none of it. `open` gets the wider policy before it takes effect,
     /// to open the ports that it needs.
     pub(super) fn approve<T>(

@@ -26,6 +26,7 @@ mod relay;
 mod resolver;
 mod slots;
 mod sniff;
+mod upstream;
 
 use std::{
     io,
@@ -49,8 +50,9 @@ use crate::{
         network::{Mode, Network},
     },
     records::Record,
-    secrets::Broker,
+    secrets::{Broker, ca_bundles::CaBundles},
     sys::events::Events,
+    text::say,
 };
 use context::Shared;
 pub use error::{ApprovalError, NetworkError};
@@ -77,10 +79,11 @@ impl PreparedNetwork {
         policy: &Policy,
         has_own_network: bool,
         variables: &Variables,
+        authorities: impl FnOnce() -> CaBundles,
     ) -> Result<Self, NetworkError> {
         let network = &policy.network;
         let proxies = match network.mode.value {
-            Mode::Allowlist => proxy::Proxies::from_variables(variables)?,
+            Mode::Allowlist => proxy::Proxies::from_variables(variables, authorities),
             Mode::None | Mode::Host => proxy::Proxies::default(),
         };
         let forwards = !network.publish.is_empty()
@@ -99,10 +102,13 @@ impl PreparedNetwork {
         })
     }
 
-    /// Binds the published ports on the host.
+    /// Binds the published ports on the host, and says which of them did not get their number.
     pub fn listen(mut self) -> Result<Self, NetworkError> {
         if self.has_own_network {
-            self.published = publish::listen(&self.policy.now(), &[])?;
+            let opened = publish::listen_at_launch(&self.policy.now())?;
+            opened.notices.iter().for_each(say);
+            self.policy.set_published(opened.ports);
+            self.published = opened.listeners;
         }
         Ok(self)
     }

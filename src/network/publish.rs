@@ -27,6 +27,9 @@ use crate::{
     sys::lock,
 };
 
+/// How many ports above a taken one are tried.
+const NEARBY_PORTS: usize = 100;
+
 /// Refuses a port that would be forwarded in both directions.
 pub fn check(policy: &Network) -> Result<(), NetworkError> {
     let mut ports = policy.publish.iter().map(|ports| ports.value.port);
@@ -36,29 +39,92 @@ pub fn check(policy: &Network) -> Result<(), NetworkError> {
     }
 }
 
-/// Binds the published ports that are not `open` yet. Each listener comes with its port in the jail.
-pub fn listen(
-    policy: &Network,
-    open: &[Sourced<Published>],
-) -> Result<Vec<(TcpListener, u16)>, NetworkError> {
-    let mut wanted: Vec<_> =
-        policy.publish.iter().map(|ports| (ports.value.host_port, ports.value.port)).collect();
-    wanted.sort_unstable();
-    wanted.dedup();
+/// Each listener on the host comes with its port in the jail.
+pub type Listeners = Vec<(TcpListener, u16)>;
+
+/// Binds the published ports that are not `open` yet.
+pub fn listen(policy: &Network, open: &[Sourced<Published>]) -> Result<Listeners, NetworkError> {
+    let mut done = Vec::from_iter(open.iter().map(|open| open.value));
     let mut listeners = Vec::new();
-    for (host_port, port) in wanted {
-        for address in LOOPBACK
-            .into_iter()
-            .filter(|_| open.iter().all(|open| open.value != Published { host_port, port }))
-        {
-            match TcpListener::bind((address, host_port))
-                .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
-            {
-                Ok(listener) => listeners.push((listener, port)),
-                // A host may lack IPv6. A port in use there is an error: its owner would get our clients.
-                Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => {}
-                Err(error) => return Err(NetworkError::Publish(host_port, error, port)),
+    for ports in policy.publish.iter().map(|ports| ports.value) {
+        if !done.contains(&ports) {
+            let failed = |error| NetworkError::Publish(ports.host_port, error, ports.port);
+            listeners.extend(bind(ports).map_err(failed)?);
+            done.push(ports);
+        }
+    }
+    Ok(listeners)
+}
+
+#[derive(Default)]
+pub struct Opened {
+    pub listeners: Listeners,
+    /// With the numbers that they got.
+    pub ports: Vec<Sourced<Published>>,
+    pub notices: Vec<String>,
+}
+
+/// Binds the policy's ports. One that an option names must be had. One that a file names serves
+/// every jail of the project, so it may get another number, or none.
+pub fn listen_at_launch(policy: &Network) -> Result<Opened, NetworkError> {
+    let (mut opened, mut done) = (Opened::default(), Vec::new());
+    let is_from_file = |ports: &&Sourced<Published>| ports.source.line.is_some();
+    let (from_files, from_options): (Vec<_>, Vec<_>) =
+        policy.publish.iter().partition(is_from_file);
+    for asked in from_options.into_iter().chain(from_files) {
+        let (Published { host_port, port }, source) = (asked.value, &asked.source);
+        if done.contains(&asked.value) {
+            continue;
+        }
+        done.push(asked.value);
+        let (value, listeners) = match bind(asked.value) {
+            Ok(listeners) => (asked.value, listeners),
+            Err(error) if !is_from_file(&asked) => {
+                return Err(NetworkError::Publish(host_port, error, port));
             }
+            Err(error) => {
+                let cause =
+                    format!("the host's port {host_port} ({source}) cannot be had: {error}");
+                let Some((other, listeners)) = bind_above(policy, asked.value) else {
+                    opened.notices.push(format!(
+                        "port {port} is not published, as {cause}; choose another with --publish HOST_PORT:{port}"
+                    ));
+                    continue;
+                };
+                let address = format!("localhost:{}", other.host_port);
+                opened.notices.push(format!("this jail's port {port} is at {address}, as {cause}"));
+                (other, listeners)
+            }
+        };
+        opened.listeners.extend(listeners);
+        opened.ports.push(Sourced { value, source: source.clone() });
+    }
+    Ok(opened)
+}
+
+/// Binds the next free port of the host that the policy has no other use for.
+fn bind_above(policy: &Network, asked: Published) -> Option<(Published, Listeners)> {
+    let is_unused = |port: &u16| {
+        policy.publish.iter().all(|other| other.value.host_port != *port)
+            && policy.host_ports.iter().all(|other| other.value != *port)
+    };
+    let mut candidates = (asked.host_port..=u16::MAX).skip(1).take(NEARBY_PORTS).filter(is_unused);
+    candidates.find_map(|host_port| {
+        let ports = Published { host_port, ..asked };
+        Some((ports, bind(ports).ok()?))
+    })
+}
+
+pub fn bind(Published { host_port, port }: Published) -> io::Result<Listeners> {
+    let mut listeners = Vec::new();
+    for address in LOOPBACK {
+        match TcpListener::bind((address, host_port))
+            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
+        {
+            Ok(listener) => listeners.push((listener, port)),
+            // A host may lack IPv6. A port in use there is an error: its owner would get our clients.
+            Err(error) if address.is_ipv6() && error.kind() != io::ErrorKind::AddrInUse => {}
+            Err(error) => return Err(error),
         }
     }
     Ok(listeners)

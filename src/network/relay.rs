@@ -7,13 +7,13 @@ use rustix::{
     pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice},
 };
 use tokio::{
-    io::Interest,
+    io::{AsyncWriteExt, Interest},
     net::TcpStream,
     sync::OwnedSemaphorePermit,
     time::{sleep, timeout},
 };
 
-use super::{context::Shared, slots::Slot};
+use super::{context::Shared, slots::Slot, upstream::Upstream};
 
 const PIPE_SIZE: usize = 1 << 20;
 const SPARE_PIPES: usize = 4;
@@ -46,13 +46,51 @@ pub async fn relay(
         slot.mark_sent();
         Ok(())
     };
-    let inward = pump(shared, far, near);
+    both_ways(shared, slot, outward, pump(shared, far, near)).await.inspect_err(|_| reset(far))
+}
+
+/// As [`relay`]. What goes through an `https://` proxy is copied, as it must be encrypted.
+pub async fn relay_upstream(
+    shared: &Shared,
+    slot: &Slot,
+    near: &mut TcpStream,
+    far: Upstream,
+) -> io::Result<()> {
+    if let Upstream::Plain(far) = &far {
+        return relay(shared, slot, near, far).await;
+    }
+    let (mut from_near, mut to_near) = near.split();
+    let (mut from_far, mut to_far) = tokio::io::split(far.into_stream());
+    let outward = async {
+        tokio::io::copy(&mut from_near, &mut to_far).await?;
+        // This fails only if the proxy is gone already.
+        to_far.shutdown().await.ok();
+        slot.mark_sent();
+        Ok(())
+    };
+    let inward = async {
+        match tokio::io::copy(&mut from_far, &mut to_near).await {
+            // Proxies often close without the end that TLS prescribes.
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+            _ => to_near.shutdown().await.ok(),
+        };
+        Ok(())
+    };
+    both_ways(shared, slot, outward, inward).await
+}
+
+async fn both_ways(
+    shared: &Shared,
+    slot: &Slot,
+    outward: impl Future<Output = io::Result<()>> + Send,
+    inward: impl Future<Output = io::Result<()>> + Send,
+) -> io::Result<()> {
     tokio::pin!(outward, inward);
     let (first, other): (_, Direction) = tokio::select! {
         result = &mut outward => (result, inward),
         result = &mut inward => (result, outward),
     };
-    let result = match first {
+    match first {
         Ok(()) => tokio::select! {
             biased;
             result = other => result,
@@ -63,8 +101,7 @@ pub async fn relay(
             Err(error)
         }
         Err(error) => Err(error),
-    };
-    result.inspect_err(|_| reset(far))
+    }
 }
 
 /// Waits until the jail has closed its end, and nothing of the jail's is left to pass on.

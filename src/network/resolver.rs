@@ -2,14 +2,19 @@
 
 use std::{
     collections::HashMap,
-    io,
+    fs, io,
     net::IpAddr,
+    os::unix::fs::MetadataExt,
     sync::Mutex,
     time::{Duration, Instant},
 };
 
 use crate::{
-    policy::{address::unwrapped, hosts::RemoteHost},
+    host::hosts_file::{HOSTS_FILE, HostsFile},
+    policy::{
+        address::unwrapped,
+        hosts::{HostName, RemoteHost},
+    },
     sys::{lock, net::own_addresses},
 };
 
@@ -18,12 +23,15 @@ const CACHE_TIME: Duration = Duration::from_secs(5);
 const CACHED_NAMES: usize = 256;
 
 type Dated = (Instant, Vec<IpAddr>);
+/// A file's inode, size and time of change.
+type Stamp = (u64, u64, i64, i64);
 
 /// The host's recent answers.
 #[derive(Default)]
 pub struct HostResolver {
     names: Mutex<HashMap<RemoteHost, Dated>>,
     own: Mutex<Option<Dated>>,
+    hosts_file: Mutex<(Option<Stamp>, HostsFile)>,
 }
 
 fn if_fresh(dated: &Dated) -> Option<&Vec<IpAddr>> {
@@ -47,6 +55,17 @@ impl HostResolver {
         }
         names.insert(host.clone(), (Instant::now(), addresses.clone()));
         Ok(addresses)
+    }
+
+    /// The address that `/etc/hosts` now gives `name`. This asks no name server.
+    pub fn listed_address(&self, name: &HostName) -> Option<IpAddr> {
+        let found = fs::metadata(HOSTS_FILE).ok()?;
+        let stamp = Some((found.ino(), found.len(), found.ctime(), found.ctime_nsec()));
+        let mut known = lock(&self.hosts_file);
+        if known.0 != stamp {
+            *known = (stamp, HostsFile::read());
+        }
+        known.1.address_of(name)
     }
 
     pub fn is_own(&self, address: IpAddr) -> io::Result<bool> {

@@ -7,7 +7,7 @@ use rustix::fs::FileType;
 
 use super::{context::Context, grants::Grants};
 use crate::{
-    host::Host,
+    host::{Host, hosts_file::HostsFile},
     jail::spec::view::{Node, OWN_DIR, Service, View},
     policy::{
         files::{Access, FileRule, FileRules, Home},
@@ -17,6 +17,8 @@ use crate::{
     state::scratch::Scratch,
 };
 
+/// A longer list is one that blocks advertisers.
+const MAX_LOOPBACK_NAMES: usize = 1000;
 const DEVICES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
@@ -97,7 +99,14 @@ pub(super) fn add_names(context: &Context, view: &mut View, grants: &mut Grants)
     let Context { host, identity, .. } = context;
     let machine = crate::host::node_name();
     let short = machine.split('.').next().unwrap_or_default();
-    let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {machine} {short}\n");
+    let mut hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {machine} {short}\n");
+    // With a network, our name server gives these names, as they are at that moment.
+    if context.policy.network.mode.value == Mode::None {
+        let listed = HostsFile::read();
+        let names = listed.loopback_names().filter(|(name, _)| !name.is_localhost());
+        let names = names.filter(|(_, address)| address.is_loopback()).take(MAX_LOOPBACK_NAMES);
+        hosts.extend(names.map(|(name, address)| format!("{address} {name}\n")));
+    }
     let mut files = vec![
         ("/etc/passwd", host.accounts.passwd_for(&identity.inside)),
         ("/etc/group", host.accounts.group_for(&identity.inside)),

@@ -29,6 +29,11 @@ impl HostName {
         &self.0
     }
 
+    /// `localhost`, or a name below it.
+    pub fn is_localhost(&self) -> bool {
+        self.0.rsplit('.').next() == Some("localhost")
+    }
+
     fn is_below(&self, parent: &Self) -> bool {
         self.0.strip_suffix(&parent.0).is_some_and(|rest| rest.ends_with('.'))
     }

@@ -272,6 +272,17 @@ impl Network {
         Ok(ports)
     }
 
+    /// Whether `host`, which no rule denies, lies at an address of this machine that no rule opens.
+    pub fn is_out_of_reach(&self, host: &RemoteHost, address: IpAddr, is_own: bool) -> bool {
+        let ports = match self.open_ports(host) {
+            Ok(ports) => ports,
+            Err(NetworkRefusal::Unlisted) => WEB_PORTS.into(),
+            Err(_) => return false,
+        };
+        (is_own || reach(address) == Reach::Local)
+            && ports.iter().all(|&port| self.check_address(None, address, port, true).is_err())
+    }
+
     /// Checks an address that is about to be dialled for a host that `allowed_by` let through.
     pub fn check_address(
         &self,

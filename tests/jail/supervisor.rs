@@ -138,7 +138,6 @@ fn the_guard_watches_before_the_command_starts(world: &mut World) {
 fn a_dry_run_refuses_what_a_run_refuses(world: &mut World) {
     for (variables, options) in [
         ("", "--read /mnt/absent"),
-        ("HTTPS_PROXY=socks5://proxy.test", ""),
         ("", "--publish 8000 --host-port 8000"),
         ("", "--keep-fd 9"),
         ("", "--keep-fd 9 9</"),
