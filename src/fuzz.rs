@@ -13,7 +13,7 @@ use crate::{
     },
     launch,
     network::{self, live_policy::LivePolicy},
-    policy::{Policy, dotenv, hosts::HostPattern, secrets},
+    policy::{Policy, dotenv, hosts::HostPattern, secrets, web_address::WebAddress},
     slurm,
     supervisor::control::ControlRequest,
     text::{escaped, plain_json},
@@ -23,7 +23,7 @@ use crate::{
 pub type Target = fn(&[u8]);
 
 /// Each has its seeds in `fuzz/seeds/NAME`.
-pub const TARGETS: [(&str, Target); 12] = [
+pub const TARGETS: [(&str, Target); 13] = [
     ("control", control_message),
     ("dns", network::fuzz::dns),
     ("dotenv", dotenv_file),
@@ -36,6 +36,7 @@ pub const TARGETS: [(&str, Target); 12] = [
     ("slurm-request", slurm::fuzz::request),
     ("slurm-words", slurm::fuzz::words),
     ("text", text),
+    ("web-address", web_address),
 ];
 
 const KEY: &str = "canary-0123456789abcdef";
@@ -118,6 +119,15 @@ fn git_pointer(bytes: &[u8]) {
     if let Some(path) = git::pointer(bytes, "gitdir: ").map(OsStr::as_bytes) {
         assert!(!path.contains(&0) && !path.ends_with(b"\n") && bytes[8..].starts_with(path));
     }
+}
+
+/// What the user is shown is what is opened, and is one plain word.
+fn web_address(bytes: &[u8]) {
+    let Ok(address) = String::from_utf8_lossy(bytes).parse::<WebAddress>() else { return };
+    let shown = address.to_string();
+    assert!(shown.starts_with("http") && shown.bytes().all(|byte| byte.is_ascii_graphic()));
+    assert_ne!(address.callback_port(), Some(0));
+    assert_eq!(shown.parse(), Ok(address));
 }
 
 fn text(bytes: &[u8]) {

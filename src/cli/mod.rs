@@ -12,6 +12,7 @@ mod hints;
 mod internal;
 mod jails;
 mod kernels;
+mod open;
 mod output;
 mod profiles;
 mod run;
@@ -33,6 +34,7 @@ const FAILURE: u8 = 125;
 pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     let outcome = slurm::run_client(&words)
+        .or_else(|| open::run_client(&words))
         .or_else(|| internal::run(&words))
         .unwrap_or_else(|| dispatch(words));
     ExitCode::from(outcome.unwrap_or_else(|error| {

@@ -104,6 +104,7 @@ impl Merger<'_> {
             .map(|(&value, source)| Sourced { value, source })
             .collect();
         site_rules.syslog = enforce.syslog;
+        site_rules.forbids_browser = matches!(site.value(&enforce.browser), Some((false, _)));
         Ok(())
     }
 

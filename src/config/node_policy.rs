@@ -67,7 +67,7 @@ fn enforce(
     merger.enforce(&site)?;
 
     let mut policy = merger.policy;
-    let Site { devices, layers, syslog, is_offline } = earlier;
+    let Site { devices, layers, syslog, is_offline, forbids_browser: _ } = earlier;
     policy.site.devices.extend(devices);
     policy.site.layers.extend(layers);
     policy.site.syslog |= syslog;

@@ -278,6 +278,9 @@ pub struct EnforceTable {
     pub nested: Single<bool>,
     #[schemars(with = "bool")]
     pub learn: Single<bool>,
+    /// Whether a jail may ask to have an address opened in the host's browser.
+    #[schemars(with = "bool")]
+    pub browser: Single<bool>,
     #[schemars(with = "Backend")]
     pub backend: Single<Backend>,
     /// The fewest checkpoints, and the greatest sizes.

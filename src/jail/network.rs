@@ -3,7 +3,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::{AsFd, OwnedFd},
 };
 
@@ -32,6 +32,8 @@ pub enum Socket {
     Dns,
     /// Receives the kernel's answer to each connection that nothing listens for.
     Resets,
+    /// The same for IPv6.
+    ResetsV6,
     /// Answers questions about the jail's TCP sockets.
     Diagnostics,
 }
@@ -87,33 +89,40 @@ pub(super) fn make(socket: Socket) -> io::Result<OwnedFd> {
             net::bind(&fd, &SocketAddr::new(any, 53))?;
             fd
         }
-        Socket::Diagnostics => {
-            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let protocol = Some(net::netlink::SOCK_DIAG);
-            net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, protocol)?
-        }
-        Socket::Resets => {
+        Socket::Diagnostics => diagnostics_socket()?,
+        Socket::Resets | Socket::ResetsV6 => {
+            // The filter sees an IPv4 header, which in the kernel's resets has no options, but no IPv6 one.
+            let (any, tcp_at) = if socket == Socket::Resets {
+                (any, 20)
+            } else {
+                (Ipv6Addr::UNSPECIFIED.into(), 0)
+            };
             let fd = open(any, SocketType::RAW, Some(ipproto::TCP))?;
-            filter_socket(&fd, REFUSED_CONNECTIONS.map(instruction).as_flattened())?;
+            filter_socket(&fd, refused_connections(tcp_at).map(instruction).as_flattened())?;
             fd
         }
     })
 }
 
-/// Accepts a reset with sequence number 0, which answers a SYN, unless it comes from loopback.
-const REFUSED_CONNECTIONS: [(u32, u8, u8, u32); 8] = {
+/// Answers questions about the TCP sockets of the caller's network namespace.
+pub fn diagnostics_socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let protocol = Some(net::netlink::SOCK_DIAG);
+    Ok(net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, protocol)?)
+}
+
+/// Accepts a reset with sequence number 0, which answers a SYN. It is cut after its two ports.
+fn refused_connections(tcp_at: u32) -> [(u32, u8, u8, u32); 6] {
     use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
     [
-        (BPF_LD | BPF_B | BPF_ABS, 0, 0, 33), // TCP's flags; the kernel's resets have no IP options
-        (BPF_JMP | BPF_JEQ, 0, 5, 0x14),      // RST and ACK
-        (BPF_LD | BPF_W | BPF_ABS, 0, 0, 24), // the sequence number
-        (BPF_JMP | BPF_JEQ, 0, 3, 0),
-        (BPF_LD | BPF_B | BPF_ABS, 0, 0, 12), // the first byte of the source
-        (BPF_JMP | BPF_JEQ, 1, 0, 127),
-        (BPF_RET, 0, 0, 24),
+        (BPF_LD | BPF_B | BPF_ABS, 0, 0, tcp_at + 13), // the flags
+        (BPF_JMP | BPF_JEQ, 0, 3, 0x14),               // RST and ACK
+        (BPF_LD | BPF_W | BPF_ABS, 0, 0, tcp_at + 4),  // the sequence number
+        (BPF_JMP | BPF_JEQ, 0, 1, 0),
+        (BPF_RET, 0, 0, tcp_at + 4),
         (BPF_RET, 0, 0, 0),
     ]
-};
+}
 
 fn instruction((code, if_true, if_false, value): (u32, u8, u8, u32)) -> [u8; 8] {
     let ([a, b], [c, d, e, f]) = ((code as u16).to_ne_bytes(), value.to_ne_bytes());

@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use tokio::{io::unix::AsyncFd, net::TcpStream};
+use tokio::{io::unix::AsyncFd, net::TcpStream, task::AbortHandle};
 
-use super::{context::Shared, jail_sockets::Ends, relay::reset, slots::Slot};
+use super::{context::Shared, relay::reset, slots::Slot, tcp_sockets::Ends};
 use crate::sys::{lock, net::watch_listener};
 
 /// How long to wait after a failure, as when the whole host is out of descriptors.
@@ -30,9 +30,9 @@ pub fn accept<F: Future<Output = ()> + Send + 'static>(
     shared: Arc<Shared>,
     listener: TcpListener,
     serve: impl Fn(Arc<Shared>, Client) -> F + Send + 'static,
-) -> io::Result<()> {
+) -> io::Result<AbortHandle> {
     let listener = watch_listener(listener)?;
-    tokio::spawn(async move {
+    let task = tokio::spawn(async move {
         loop {
             match admit(&shared, &listener).await {
                 Ok(Some(client)) => client.slot.clone().spawn(serve(shared.clone(), client)),
@@ -43,7 +43,7 @@ pub fn accept<F: Future<Output = ()> + Send + 'static>(
             }
         }
     });
-    Ok(())
+    Ok(task.abort_handle())
 }
 
 /// The next connection, or `None` if there was no slot for it and it was reset.

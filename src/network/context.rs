@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    net::SocketAddr,
     sync::{Arc, LazyLock, Mutex, OnceLock},
 };
 
@@ -9,12 +10,13 @@ use tokio::sync::watch;
 
 use super::{
     event_log::EventLog,
-    jail_sockets::{Ends, JailSockets},
     live_policy::LivePolicy,
     name_addresses::Names,
+    offer_list::Offers,
     proxy::Proxies,
     resolver::HostResolver,
     slots::Slots,
+    tcp_sockets::{Ends, TcpSockets},
 };
 use crate::{
     asking::Requests,
@@ -37,7 +39,12 @@ pub struct Shared {
     pub resolver: HostResolver,
     /// Counted out at the first use, when the launch has closed its own descriptors.
     pub slots: LazyLock<Slots>,
-    pub jail_sockets: OnceLock<Option<JailSockets>>,
+    pub jail_sockets: Option<TcpSockets>,
+    /// Whether the kernel tells of them. It is asked at the first need.
+    pub has_tcp_diag: OnceLock<bool>,
+    pub offers: Offers,
+    /// The ports that are published for a login under way.
+    pub login_ports: Mutex<BTreeSet<u16>>,
     /// Each renewal of a login holds a receiver until its tokens are saved.
     pub renewing: watch::Sender<()>,
 }
@@ -50,8 +57,30 @@ impl Shared {
     /// Whether no process in the jail holds its end of a connection any more. False where the
     /// kernel does not tell.
     pub fn is_closed_in_jail(&self, ends: Ends) -> bool {
-        let open = || lock(&self.maker).make(Socket::Diagnostics).and_then(JailSockets::new).ok();
-        let sockets = self.jail_sockets.get_or_init(open);
-        sockets.as_ref().is_some_and(|sockets| sockets.is_closed(ends).unwrap_or(false))
+        self.jail_sockets().is_some_and(|sockets| sockets.is_closed(ends).unwrap_or(false))
+    }
+
+    fn jail_sockets(&self) -> Option<&TcpSockets> {
+        let is_supported =
+            |sockets: &&TcpSockets| *self.has_tcp_diag.get_or_init(|| sockets.is_supported());
+        self.jail_sockets.as_ref().filter(is_supported)
+    }
+
+    /// The ports on which the jail's own servers take connections to `localhost`.
+    pub fn servers_in_jail(&self) -> BTreeSet<u16> {
+        let listening =
+            self.jail_sockets().and_then(|sockets| sockets.listening_on_localhost().ok());
+        let policy = self.policy();
+        // Our own listeners there are those of host ports, and of rules on ranges of addresses.
+        let is_ours = |at: &SocketAddr| {
+            let is_of_range = || policy.rules.iter().any(|rule| rule.listens_everywhere(at.port()));
+            at.port() < 1024 || policy.is_host_port(at.port()) || is_of_range()
+        };
+        listening.iter().flatten().filter(|at| !is_ours(at)).map(SocketAddr::port).collect()
+    }
+
+    /// As [`Self::servers_in_jail`], but true where the kernel does not tell.
+    pub fn may_serve_in_jail(&self, port: u16) -> bool {
+        self.jail_sockets().is_none() || self.servers_in_jail().contains(&port)
     }
 }

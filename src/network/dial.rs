@@ -11,6 +11,7 @@ use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 
 use super::{
     context::Shared,
+    offers,
     proxy::{self, Proxy},
     upstream::Upstream,
 };
@@ -66,6 +67,9 @@ impl Route {
     /// A connection to the jail's own loopback goes out only on a host port.
     pub fn to_host_port(shared: &Arc<Shared>, wanted: SocketAddr) -> io::Result<Self> {
         if !shared.policy().host_ports.iter().any(|port| port.value == wanted.port()) {
+            if LOOPBACK.contains(&wanted.ip()) {
+                offers::note_tried(shared, wanted.port());
+            }
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let host = RemoteHost::Address(wanted.ip());

@@ -77,6 +77,11 @@ impl EventLog {
         }));
     }
 
+    /// For a run that nobody can answer. In any other, the queue keeps the record.
+    pub fn requested(&self, request: &Request) {
+        self.record.write(Event::Requested { rule: request.to_string(), reason: None });
+    }
+
     pub fn approved(&self, rules: Vec<String>) {
         self.record.write(Event::Approved { rules });
     }

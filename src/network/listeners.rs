@@ -10,7 +10,7 @@ use std::{
 
 use tokio::net::UdpSocket;
 
-use super::{accept::accept, connection, context::Shared, jail_sockets::Ends};
+use super::{accept::accept, connection, context::Shared, offers, tcp_sockets::Ends};
 use crate::{
     jail::network::{OWN_ADDRESS, Socket},
     policy::{
@@ -42,7 +42,7 @@ fn addresses_for(rule: &HostRule, port: u16) -> Vec<IpAddr> {
 
 /// The sockets that init is to make before the command starts.
 pub fn sockets_needed(policy: &Network, has_own_network: bool) -> Vec<Socket> {
-    if has_own_network { needed(policy) } else { Vec::new() }
+    if has_own_network { [needed(policy), vec![Socket::Diagnostics]].concat() } else { Vec::new() }
 }
 
 fn needed(policy: &Network) -> Vec<Socket> {
@@ -52,7 +52,7 @@ fn needed(policy: &Network) -> Vec<Socket> {
         addresses.extend(LOOPBACK.map(|address| SocketAddr::new(address, port.value)));
     }
     if policy.mode.value == Mode::Allowlist {
-        sockets.extend([Socket::Dns, Socket::Resets]);
+        sockets.extend([Socket::Dns, Socket::Resets, Socket::ResetsV6]);
         for rule in policy.rules.iter().filter(|rule| rule.allows()) {
             for &port in rule.ports() {
                 addresses.extend(
@@ -134,19 +134,23 @@ pub fn serve(shared: &Arc<Shared>, listener: OwnedFd) -> io::Result<()> {
         client.slot.ends.get_or_init(|| Ends { jails: client.peer, ours: client.local });
         connection::serve(shared, client.slot, client.stream, client.local)
     })
+    .map(drop)
 }
 
 /// Records the connections that the kernel refused, as no rule had us listen on their port.
 pub async fn note_resets(shared: Arc<Shared>, socket: UdpSocket) {
     loop {
         let mut packet = [0; 24];
-        let read = socket.recv(&mut packet).await;
-        let [.., a, b, c, d, _, _, _, _, high, low, _, _] = packet;
-        let (address, port) = (Ipv4Addr::new(a, b, c, d), u16::from_be_bytes([high, low]));
-        if read.is_err() || address == OWN_ADDRESS {
+        let Ok((length, source)) = socket.recv_from(&mut packet).await else { continue };
+        let [.., high, low, _, _] = packet[..length] else { continue };
+        let (address, port) = (source.ip(), u16::from_be_bytes([high, low]));
+        if LOOPBACK.contains(&address) {
+            offers::note_tried(&shared, port);
+        }
+        if address.is_loopback() || address == OWN_ADDRESS {
             continue;
         }
-        let host = lock(&shared.names).host_at(address.into());
+        let host = lock(&shared.names).host_at(address);
         match shared.policy().decide(&host, port) {
             Err(refusal) => shared.log.refused(&host, Some(port), &refusal),
             Ok(None) if is_never_advised(&host) => {

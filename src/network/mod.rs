@@ -15,24 +15,28 @@ pub mod event_log;
 pub mod fuzz;
 mod http;
 mod http_client;
-mod jail_sockets;
 mod listeners;
 pub mod live_policy;
+mod login_port;
 mod login_renewal;
 mod name_addresses;
+mod offer_list;
+mod offers;
 mod proxy;
 mod publish;
 mod relay;
 mod resolver;
+mod server_watch;
 mod slots;
 mod sniff;
+mod tcp_sockets;
 mod upstream;
 
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{Arc, LazyLock, Mutex, OnceLock, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::{
@@ -47,7 +51,7 @@ use crate::{
         Policy,
         address::LOOPBACK,
         expand::Variables,
-        network::{Mode, Network},
+        network::{Mode, Network, Published},
     },
     records::Record,
     secrets::{Broker, ca_bundles::CaBundles},
@@ -59,6 +63,8 @@ pub use error::{ApprovalError, NetworkError};
 use event_log::EventLog;
 pub use listeners::{lost_ports, sockets_needed};
 use live_policy::{Approval, LivePolicy};
+use server_watch::ServerWatch;
+use tcp_sockets::TcpSockets;
 
 /// How long the data that a command sent just before it ended may take to reach its servers.
 const FLUSH_TIME: Duration = Duration::from_secs(3);
@@ -121,12 +127,16 @@ impl PreparedNetwork {
         record: Arc<Record>,
         requests: Requests,
     ) -> io::Result<NetworkService> {
-        let mut sockets = Vec::new();
+        let (mut sockets, mut jail_sockets) = (Vec::new(), None);
         for &socket in &self.sockets {
             match maker.take() {
+                made if socket == Socket::Diagnostics => {
+                    jail_sockets = made.ok().map(TcpSockets::new)
+                }
                 Ok(fd) => sockets.push((socket, fd)),
                 // A kernel may lack IPv6.
                 Err(_) if matches!(socket, Socket::Listener(address) if address.is_ipv6()) => {}
+                Err(_) if socket == Socket::ResetsV6 => {}
                 // A jail around this one forbids raw sockets. Refusals on unlisted ports then go unrecorded.
                 Err(error)
                     if socket == Socket::Resets && error.raw_os_error() == Some(libc::EPERM) => {}
@@ -146,29 +156,38 @@ impl PreparedNetwork {
             requests,
             resolver: Default::default(),
             slots: LazyLock::new(slots::Slots::new),
-            jail_sockets: OnceLock::new(),
+            jail_sockets,
+            has_tcp_diag: OnceLock::new(),
+            offers: Default::default(),
+            login_ports: Mutex::default(),
         };
-        let idle = Idle { shared: Arc::new(shared), sockets, published: self.published };
-        Ok(NetworkService { idle: Some(idle), running: None, log, policy: self.policy })
+        Ok(NetworkService {
+            shared: Arc::new(shared),
+            idle: Some(Idle { sockets, published: self.published }),
+            running: None,
+            servers: ServerWatch::default(),
+            log,
+            policy: self.policy,
+        })
     }
 }
 
 struct Idle {
-    shared: Arc<Shared>,
     sockets: Vec<(Socket, OwnedFd)>,
     published: Vec<(std::net::TcpListener, u16)>,
 }
 
 struct Running {
-    shared: Arc<Shared>,
     runtime: tokio::runtime::Handle,
     stop: oneshot::Sender<()>,
     stopped: mpsc::Receiver<()>,
 }
 
 pub struct NetworkService {
+    shared: Arc<Shared>,
     idle: Option<Idle>,
     running: Option<Running>,
+    servers: ServerWatch,
     pub log: Arc<EventLog>,
     pub policy: LivePolicy,
 }
@@ -183,7 +202,8 @@ impl NetworkService {
     }
 
     pub fn start(&mut self) -> io::Result<()> {
-        let Some(Idle { shared, sockets, published }) = self.idle.take() else { return Ok(()) };
+        let Some(Idle { sockets, published }) = self.idle.take() else { return Ok(()) };
+        let shared = self.shared.clone();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(64)
@@ -196,7 +216,7 @@ impl NetworkService {
             publish::serve(&shared, listener, port)?;
         }
         drop(entered);
-        let (for_caller, handle) = (shared.clone(), runtime.handle().clone());
+        let handle = runtime.handle().clone();
         let (stop, stopping) = oneshot::channel();
         let (done, stopped) = mpsc::channel();
         std::thread::Builder::new().name("egress".into()).spawn(move || {
@@ -213,15 +233,15 @@ impl NetworkService {
             done.send(()).ok();
             runtime.shutdown_background();
         })?;
-        self.running = Some(Running { shared: for_caller, runtime: handle, stop, stopped });
+        self.running = Some(Running { runtime: handle, stop, stopped });
         Ok(())
     }
 
     /// Widens the running jail's network, and puts that on record. A refusal changes no rule.
     pub fn approve(&mut self, approval: &Approval) -> Result<(), ApprovalError> {
         self.start()?;
-        let Some(Running { shared, runtime, .. }) = &self.running else { return Ok(()) };
-        let (_entered, before) = (runtime.enter(), self.policy.now());
+        let Some(Running { runtime, .. }) = &self.running else { return Ok(()) };
+        let (_entered, before, shared) = (runtime.enter(), self.policy.now(), &self.shared);
         let published = self.policy.approve(approval, |wider: &Network| {
             publish::check(wider)?;
             let published = publish::listen(wider, &before.publish)?;
@@ -237,6 +257,58 @@ impl NetworkService {
             publish::serve(shared, listener, port)?;
         }
         Ok(())
+    }
+
+    /// Publishes a port of the jail, under the next free number if the host's is taken, and unless it
+    /// is published already. Returns the host's port.
+    pub fn publish_nearby(&mut self, asked: Published) -> Result<u16, ApprovalError> {
+        let policy = self.policy.now();
+        if let Some(open) = policy.publish.iter().find(|open| open.value.port == asked.port) {
+            return Ok(open.value.host_port);
+        }
+        let ports = publish::free_nearby(&policy, asked);
+        self.approve(&Approval { publish: vec![ports], ..Approval::default() })?;
+        Ok(ports.host_port)
+    }
+
+    /// Publishes a login's port while its server in the jail lasts. Returns whether there is one.
+    pub fn publish_for_login(&mut self, port: u16) -> io::Result<bool> {
+        if !self.shared.may_serve_in_jail(port) {
+            return Ok(false);
+        }
+        self.start()?;
+        let Some(Running { runtime, .. }) = &self.running else { return Ok(false) };
+        let _entered = runtime.enter();
+        login_port::open(&self.shared, port)?;
+        offers::withdraw(&self.shared, &offers::publishing(port));
+        Ok(true)
+    }
+
+    pub fn requests(&self) -> &Requests {
+        &self.shared.requests
+    }
+
+    /// When [`Self::watch_servers`] wants its next turn.
+    pub fn next_look(&self) -> Option<Instant> {
+        self.servers.due
+    }
+
+    /// Offers the servers that have started in the jail, if it is time to look for them.
+    pub fn watch_servers(&mut self, was_terminal_used: bool) {
+        if was_terminal_used && self.shared.jail_sockets.is_some() {
+            self.servers.note_use();
+        }
+        self.servers.look_if_due(&self.shared);
+    }
+
+    /// For a run that has no terminal to go by, and is about to be ended.
+    pub fn note_servers(&self) {
+        server_watch::last_look(&self.shared);
+    }
+
+    /// The ports that were offered and not answered, for the end of the run.
+    pub fn unanswered_offers(&self) -> Option<String> {
+        offers::unanswered(&self.shared)
     }
 
     /// Deals with what the jail did last: a refusal to record, or data still on its way.
@@ -260,7 +332,7 @@ fn serve(shared: &Arc<Shared>, socket: Socket, fd: OwnedFd) -> io::Result<()> {
     let datagrams = |fd: OwnedFd| UdpSocket::from_std(fd.into());
     match socket {
         Socket::Dns => drop(tokio::spawn(dns::serve(shared.clone(), datagrams(fd)?))),
-        Socket::Resets => {
+        Socket::Resets | Socket::ResetsV6 => {
             drop(tokio::spawn(listeners::note_resets(shared.clone(), datagrams(fd)?)))
         }
         _ => listeners::serve(shared, fd)?,

@@ -7,14 +7,14 @@ use std::{
     sync::Arc,
 };
 
-use tokio::net::TcpSocket;
+use tokio::{net::TcpSocket, task::AbortHandle};
 
 use super::{
     accept::{Client, accept},
     context::Shared,
     error::NetworkError,
-    jail_sockets::Ends,
     relay::{relay, reset},
+    tcp_sockets::Ends,
 };
 use crate::{
     jail::network::Socket,
@@ -102,6 +102,12 @@ pub fn listen_at_launch(policy: &Network) -> Result<Opened, NetworkError> {
     Ok(opened)
 }
 
+/// The port that was asked for if the host has it free, or else the next that is.
+pub fn free_nearby(policy: &Network, asked: Published) -> Published {
+    let other = bind(asked).err().and_then(|_| bind_above(policy, asked));
+    other.map_or(asked, |(other, _)| other)
+}
+
 /// Binds the next free port of the host that the policy has no other use for.
 fn bind_above(policy: &Network, asked: Published) -> Option<(Published, Listeners)> {
     let is_unused = |port: &u16| {
@@ -130,7 +136,7 @@ pub fn bind(Published { host_port, port }: Published) -> io::Result<Listeners> {
     Ok(listeners)
 }
 
-pub fn serve(shared: &Arc<Shared>, listener: TcpListener, port: u16) -> io::Result<()> {
+pub fn serve(shared: &Arc<Shared>, listener: TcpListener, port: u16) -> io::Result<AbortHandle> {
     accept(shared.clone(), listener, move |shared, client| async move {
         if carry(&shared, &client, port).await.is_err() {
             reset(&client.stream);

@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{capacity::Capacity, jail_sockets::Ends};
+use super::{capacity::Capacity, tcp_sockets::Ends};
 use crate::sys::lock;
 
 /// A client may connect, send and close faster than we dial. Such a connection gets this long to

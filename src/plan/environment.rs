@@ -8,8 +8,8 @@ use std::{
 use super::{context::Context, grants::Grants, system::runtime_dir};
 use crate::{
     host::{DEFAULT_PATH, packages},
-    jail::spec::view::OWN_DIR,
-    policy::{environment::Verdict, expand::Variables, files::Access, network::Mode},
+    jail::spec::view::{OPENER, OWN_DIR},
+    policy::{Backend, environment::Verdict, expand::Variables, files::Access, network::Mode},
 };
 
 pub const MPI_INTERFACE: &str = "OMPI_MCA_oob_tcp_if_include";
@@ -87,6 +87,9 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
     set("PWD", &pwd);
     set("SANDBOX_ACTIVE", &"1");
     set("SANDBOX_PROJECT_DIR", &workspace.at);
+    if context.policy.backend.value == Backend::Namespaces {
+        name_opener(context, variables);
+    }
     let name = &context.identity.inside.name;
     let runtime = runtime_dir(context);
     for (variable, value) in [
@@ -103,4 +106,16 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
         }
     }
     directory.clone()
+}
+
+/// Leads programs that open an address to our opener, unless the user has set another for the jail.
+fn name_opener(context: &Context, variables: &mut Variables) {
+    if context.policy.env.set.contains_key(OsStr::new("BROWSER")) {
+        return;
+    }
+    variables.insert("BROWSER".into(), format!("{OWN_DIR}/bin/{OPENER}").into());
+    // Node's programs bring a copy of `xdg-open`, which follows `$BROWSER` only outside a desktop.
+    if let Some(desktop) = variables.get_mut(OsStr::new("XDG_CURRENT_DESKTOP")) {
+        *desktop = "X-Generic".into();
+    }
 }

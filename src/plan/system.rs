@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 use super::{context::Context, grants::Grants};
 use crate::{
     host::{Host, hosts_file::HostsFile},
-    jail::spec::view::{Node, OWN_DIR, Service, View},
+    jail::spec::view::{Node, OPENER, OWN_DIR, Service, View},
     policy::{
         files::{Access, FileRule, FileRules, Home},
         network::Mode,
@@ -63,6 +63,7 @@ pub(super) fn add_fixed(context: &Context, view: &mut View, grants: &mut Grants)
             Path::new(OWN_DIR).join("bin/agent-sandbox"),
             Node::Host { source, access: Access::Read },
         );
+        view.put(format!("{OWN_DIR}/bin/{OPENER}"), Node::Link("agent-sandbox".into()));
     }
     for (path, node) in &context.placeholders.files {
         view.put(path, node.clone());

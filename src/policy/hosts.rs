@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr, str::FromStr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::address::unwrapped;
+use super::address::{LOOPBACK, unwrapped};
 use crate::text::escaped;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -74,6 +74,14 @@ impl RemoteHost {
     pub fn with_port(text: &str) -> Result<(Self, Option<u16>), HostSyntaxError> {
         let (host, port) = split_port(text)?;
         Ok((host.parse()?, port))
+    }
+
+    /// `localhost`, by its name or by one of its two addresses.
+    pub fn is_localhost(&self) -> bool {
+        match self {
+            Self::Name(name) => name.is_localhost(),
+            Self::Address(address) => LOOPBACK.contains(address),
+        }
     }
 
     /// `host:port`, as in a URL.

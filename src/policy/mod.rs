@@ -21,6 +21,7 @@ pub mod secrets;
 pub mod seed;
 pub mod slurm;
 pub mod source;
+pub mod web_address;
 pub mod wildcard;
 
 use std::{
@@ -194,4 +195,6 @@ pub struct Site {
     pub layers: Vec<Sourced<KernelLayer>>,
     pub syslog: bool,
     pub is_offline: bool,
+    /// No jail may have an address opened in the host's browser.
+    pub forbids_browser: bool,
 }

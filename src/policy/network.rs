@@ -62,6 +62,16 @@ impl HostRule {
         if self.pattern.port.is_some() { self.pattern.port.as_slice() } else { &WEB_PORTS }
     }
 
+    /// Whether the rule takes `port` on every address of the jail, as one for many addresses does.
+    pub fn listens_everywhere(&self, port: u16) -> bool {
+        let is_range = match self.pattern.hosts {
+            Hosts::Any => true,
+            Hosts::Network(range) => range.prefix_len() < range.max_prefix_len(),
+            Hosts::Name(_) | Hosts::Below(_) => false,
+        };
+        is_range && self.allows() && self.ports().contains(&port)
+    }
+
     fn rank(&self, host: &RemoteHost, port: u16) -> Option<impl Ord + use<>> {
         let covers =
             self.ports().contains(&port) || (!self.allows() && self.pattern.port.is_none());
@@ -241,8 +251,23 @@ impl Network {
 
     /// Only a binding rule on loopback, or on that port, stands against a host port.
     pub fn check_host_port(&self, port: u16) -> Result<(), NetworkRefusal> {
-        let mut hosts = ["127.0.0.1", "::1", "localhost"].into_iter().flat_map(str::parse);
+        let mut hosts = LOCALHOST.into_iter().flat_map(str::parse);
         hosts.find_map(|host| self.binding_denial(&host, port)).map_or(Ok(()), Err)
+    }
+
+    /// Whether any rule denies this port of the host's `localhost`, so that it is not to be offered.
+    pub fn denies_localhost(&self, port: u16) -> bool {
+        let mut hosts = LOCALHOST.into_iter().flat_map(str::parse);
+        hosts.any(|host| matches!(self.decide(&host, port), Err(NetworkRefusal::Denied(_))))
+    }
+
+    pub fn is_host_port(&self, port: u16) -> bool {
+        self.host_ports.iter().any(|open| open.value == port)
+    }
+
+    /// Whether this port of the jail is forwarded, in either direction.
+    pub fn is_forwarded(&self, port: u16) -> bool {
+        self.is_host_port(port) || self.publish.iter().any(|open| open.value.port == port)
     }
 
     pub fn binding_denial(&self, host: &RemoteHost, port: u16) -> Option<NetworkRefusal> {
@@ -305,6 +330,8 @@ impl Network {
         }
     }
 }
+
+const LOCALHOST: [&str; 3] = ["127.0.0.1", "::1", "localhost"];
 
 /// What learning opens: the web and ssh. An attempt on another port fails, and is reported too.
 const LEARNT_PORTS: &[u16] = &[22, 80, 443];

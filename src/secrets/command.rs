@@ -60,6 +60,12 @@ fn note_on(denied: &[OsString]) -> String {
     )
 }
 
+/// The programs on `PATH` that a command may not use, and the directory that stands in for them.
+pub struct Disabled {
+    names: Vec<OsString>,
+    _shadows: Option<(PathBuf, Scratch)>,
+}
+
 /// A command that has passed the checks.
 pub struct SecretCommand<'a> {
     host: &'a Host,
@@ -89,7 +95,8 @@ impl<'a> SecretCommand<'a> {
         Ok(Self { host, taint, program, arguments })
     }
 
-    pub fn output(&self) -> Result<String, CommandError> {
+    /// The command with its variables, and what must be kept until it has ended.
+    pub fn prepare(&self) -> Result<(Command, Disabled), CommandError> {
         let Self { host, taint, .. } = self;
         let dirs: Vec<_> = taint.path_dirs().collect();
         let disabled = tainted_programs(host, taint, &dirs);
@@ -109,10 +116,16 @@ impl<'a> SecretCommand<'a> {
         command.env("PATH", path.map_err(io::Error::other)?);
         command.current_dir("/").env("PWD", "/").env_remove("OLDPWD");
         command.args(self.arguments).stdin(Stdio::null()).stderr(Stdio::inherit());
+        Ok((command, Disabled { names: disabled, _shadows: shadows }))
+    }
+
+    pub fn output(&self) -> Result<String, CommandError> {
+        let Self { host, taint, .. } = self;
+        let (mut command, disabled) = self.prepare()?;
         let output = command.output()?;
         if !output.status.success() {
             let skipped = host.path_dirs().filter(|dir| taint.check(dir).is_err());
-            let denied = disabled.into_iter().chain(skipped.map(Into::into)).collect();
+            let denied = disabled.names.into_iter().chain(skipped.map(Into::into)).collect();
             return Err(CommandError::Failed { status: output.status, denied });
         }
         String::from_utf8(output.stdout).map_err(|_| CommandError::NoText)

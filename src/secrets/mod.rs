@@ -3,7 +3,7 @@
 mod broker;
 pub mod ca_bundles;
 mod certificate_authority;
-mod command;
+pub mod command;
 pub mod disclosure;
 mod inject;
 pub mod login;

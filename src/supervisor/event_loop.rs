@@ -163,6 +163,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         }
         events.wake_at(self.deadline);
         events.wake_at(self.git_watch.due());
+        events.wake_at(self.services.network.next_look());
         events.wake_after(self.watcher.timeout());
         events.wake_after(self.services.work_trees.timeout());
         events.wait()
@@ -188,6 +189,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         if events.contains(&Event::Network) {
             self.services.network.start()?;
         }
+        self.services.network.watch_servers(events.contains(&Event::Terminal));
         let ready = Vec::from_iter(events.iter().filter_map(|event| match event {
             Event::Request(socket) => Some(*socket),
             _ => None,
@@ -246,8 +248,16 @@ impl<'a, 'r> EventLoop<'a, 'r> {
     fn end(&mut self) {
         if !std::mem::replace(&mut self.is_ending, true) {
             self.pending_stop = None;
+            self.note_servers();
             self.order(ToInit::Terminate);
             self.deadline = Some(Instant::now() + GRACE);
+        }
+    }
+
+    /// Without a terminal, this is the one look for servers that the run's end can name.
+    fn note_servers(&self) {
+        if self.terminal.is_none() {
+            self.services.network.note_servers();
         }
     }
 
@@ -289,6 +299,9 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             self.pending_stop = None;
             // The user may have stopped the run in order to fill in a key.
             self.services.masks.into_iter().for_each(MaskWatch::catch_up);
+        }
+        if [libc::SIGINT, libc::SIGTERM].contains(&signal) {
+            self.note_servers();
         }
         let stops = signals::stops(signal);
         self.is_stopping |= stops;

@@ -1,6 +1,6 @@
 //! Says where a request stands, and carries out one that the user has granted.
 
-use super::context::Run;
+use super::{browser, context::Run};
 use crate::{
     jail::Jail,
     network::{NetworkService, live_policy::Approval},
@@ -35,7 +35,7 @@ impl Grants<'_, '_> {
                 network.publish.iter().any(|open| open.value.port == ports.port)
             }
             Request::Read(_) | Request::Write(_) => false,
-            Request::Open(_) => false,
+            Request::Open(address) => browser::check(self.run, &network, address).map(|_| false)?,
         };
         if is_granted {
             return Ok(Standing::Granted);
@@ -50,7 +50,15 @@ impl Grants<'_, '_> {
     /// that the user and the jail should know, such as the port that was taken.
     pub fn carry_out(&mut self, request: &Request) -> Result<Option<String>, String> {
         match request {
-            Request::Host(_) | Request::HostPort(_) | Request::Publish(_) => {
+            Request::Publish(asked) => {
+                let got = self.network.publish_nearby(*asked).map_err(|error| error.to_string())?;
+                let remark = format!(
+                    "the host's port {} is taken, so the jail's port {} is at localhost:{got}",
+                    asked.host_port, asked.port
+                );
+                Ok((got != asked.host_port).then_some(remark))
+            }
+            Request::Host(_) | Request::HostPort(_) => {
                 let approval = Approval::of(request).unwrap_or_default();
                 self.network.approve(&approval).map_err(|error| error.to_string())?;
                 Ok(None)
@@ -59,7 +67,7 @@ impl Grants<'_, '_> {
                 Err("a running jail takes no new path; start it again with --read or --write"
                     .into())
             }
-            Request::Open(_) => Err("open the address in your browser yourself".into()),
+            Request::Open(address) => browser::open(self.run, self.network, address).map(Some),
         }
     }
 }

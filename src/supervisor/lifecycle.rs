@@ -218,6 +218,7 @@ impl Run<'_> {
         network.finish().step("close the jail's connections")?;
         work_trees.finish(has_terminal);
         summary::at_end(self, &network.log);
+        summary::ports(self, &network);
         masks::at_end(self, masks);
         self.conclude(report?, typed)
     }

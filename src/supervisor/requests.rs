@@ -11,6 +11,7 @@ use rustix::net::{SocketFlags, accept_with};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    browser,
     checkpoints::Checkpoints,
     context::Run,
     control::{self, ControlRequest, Reply},
@@ -20,7 +21,7 @@ use crate::{
     explain::{Answer, Explainer, Question},
     ipc::channel::Channel,
     jail::spec::view::Service,
-    network::live_policy::LivePolicy,
+    network::NetworkService,
     records::Record,
     slurm::broker::{self, config::BrokerConfig},
     sys::{events::wait_readable, helper::Helper},
@@ -40,6 +41,8 @@ enum Origin {
 #[derive(Deserialize, Serialize)]
 pub enum JailRequest {
     Checkpoint,
+    /// An address for the host's browser.
+    Open(String),
     #[serde(untagged)]
     Explain(Question),
 }
@@ -98,7 +101,7 @@ impl<'a> RequestServer<'a> {
             match caller {
                 _ if !is_ready(&caller.1) => self.waiting.push_back(caller),
                 (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), grants),
-                (Origin::Jail(_), fd) => self.answer(fd.into(), &grants.network.policy),
+                (Origin::Jail(_), fd) => self.answer(fd.into(), grants.network),
             }
         }
         for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
@@ -126,17 +129,25 @@ impl<'a> RequestServer<'a> {
         is_stopped
     }
 
-    fn answer(&self, caller: Channel<Result<Answer, String>, JailRequest>, network: &LivePolicy) {
+    fn answer(
+        &self,
+        caller: Channel<Result<Answer, String>, JailRequest>,
+        network: &NetworkService,
+    ) {
         let question = match caller.receive() {
             Ok((JailRequest::Explain(question), _)) => question,
             Ok((JailRequest::Checkpoint, _)) => return self.checkpoints.ask(caller.into()),
+            Ok((JailRequest::Open(address), _)) => {
+                let caller = Channel::<Result<(), String>, ()>::from(OwnedFd::from(caller));
+                return drop(caller.send(&browser::ask(self.run, network, &address), None));
+            }
             Err(_) => return,
         };
         let Run { host, policy, plan, broker, .. } = self.run;
         let explainer = Explainer {
             host,
             policy,
-            network: &network.now(),
+            network: &network.policy.now(),
             plan,
             broker,
             inside: Some(self.record.summary().refused),

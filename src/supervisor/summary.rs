@@ -8,7 +8,7 @@ use std::{
 
 use super::context::{Run, Verbosity};
 use crate::{
-    network::event_log::EventLog,
+    network::{NetworkService, event_log::EventLog},
     policy::{files::Home, limits::Limit, network::Mode},
     state::{advice, mount_points::is_bare},
     sys::dir::Dir,
@@ -76,6 +76,13 @@ pub fn at_end(run: &Run, log: &EventLog) {
     }
     if run.policy.network.learn && run.plan.network == Mode::Allowlist {
         say(log.learned_rules());
+    }
+}
+
+/// Not for a job or a front end, whose messages a jail may read: they tell what the host serves.
+pub fn ports(run: &Run, network: &NetworkService) {
+    if run.verbosity != Verbosity::Quiet && run.job_dir.is_none() && run.label.is_none() {
+        network.unanswered_offers().into_iter().for_each(say);
     }
 }
 

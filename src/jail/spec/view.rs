@@ -67,6 +67,9 @@ pub enum Node {
     Service(Service),
 }
 
+/// In a jail, our binary opens addresses under this name.
+pub const OPENER: &str = "xdg-open";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Service {
     Explain,

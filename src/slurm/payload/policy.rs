@@ -67,6 +67,8 @@ wire_struct! {
         syslog: bool,
         is_offline: bool,
     }
+    // Nobody answers a job's requests.
+    left_out { forbids_browser }
 }
 
 wire_enum! {
