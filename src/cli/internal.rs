@@ -14,6 +14,7 @@ use super::{
     slurm::start_task,
 };
 use crate::{
+    jail::late_grant,
     launch,
     slurm::{
         broker::{allocation, listener},
@@ -38,6 +39,9 @@ enum Internal {
     /// Watches the project while a supervisor is stopped.
     #[command(name = "__sentry")]
     StoppedWatcher { supervisor: i32 },
+    /// Mounts a new grant in a running jail.
+    #[command(name = "__mount")]
+    Mount { supervisor: i32 },
     /// Takes a jail's Slurm calls.
     #[command(name = "__slurm")]
     SlurmListener { supervisor: i32 },
@@ -79,6 +83,7 @@ impl Internal {
             Self::Kernel(kernel) => kernel.run(),
             Self::Execute(execute) => execute.run(),
             Self::StoppedWatcher { supervisor } => Ok(watch_while_stopped::serve(supervisor)?),
+            Self::Mount { supervisor } => Ok(late_grant::serve(supervisor)?),
             Self::SlurmListener { supervisor } => {
                 listener::serve(supervisor, launch::start_srun).map(|()| 0)
             }

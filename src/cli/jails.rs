@@ -19,7 +19,7 @@ use crate::{
     },
     network::live_policy::Approval,
     plan::storage_for,
-    policy::{hosts::parse_port, network::Published},
+    policy::{files::Access, hosts::parse_port, network::Published},
     records::{
         event::{Event, Line, RunSummary, State},
         store::{MAX_AGE, Store},
@@ -62,10 +62,10 @@ pub enum Jails {
         /// The jail's id [default: the one that runs in this project]
         id: Option<String>,
     },
-    /// Open a host or a port for a running jail, until it ends
+    /// Open a host, a port or a path for a running jail, until it ends
     Allow {
         /// Hosts, written as for --allow. Put the jail's id first if several run in this project
-        #[arg(value_name = "[ID] HOST", required_unless_present_any = ["publish", "host_port"])]
+        #[arg(value_name = "[ID] HOST", required_unless_present_any = ["publish", "host_port", "read", "write"])]
         words: Vec<String>,
         /// The jail's id [default: the one that runs in this project]
         #[arg(long, value_name = "ID")]
@@ -76,6 +76,12 @@ pub enum Jails {
         /// Let the jail reach this port of the host's localhost
         #[arg(long, value_name = "PORT", value_parser = parse_port)]
         host_port: Vec<u16>,
+        /// Let the jail read a file or directory
+        #[arg(short, long, value_name = "PATH")]
+        read: Vec<PathBuf>,
+        /// Let the jail read and write a file or directory
+        #[arg(short, long, value_name = "PATH")]
+        write: Vec<PathBuf>,
     },
     /// Remove old records, and with --project that project's private state
     Prune {
@@ -132,7 +138,7 @@ impl Jails {
                     .take_while(|_| store.is_locked(&run.start.id) == Some(true))
                     .for_each(|_| sleep(POLL));
             }
-            Self::Allow { words, jail, publish, host_port } => {
+            Self::Allow { words, jail, publish, host_port, read, write } => {
                 let ids = store.ids();
                 let named = words.first().filter(|word| {
                     jail.is_none() && word.len() >= 6 && ids.iter().any(|id| is_short_for(word, id))
@@ -141,15 +147,17 @@ impl Jails {
                 let mut approval =
                     config::parse_rules(&host, &words[usize::from(named.is_some())..])?;
                 approval.1.extend(host_port);
-                send(
-                    &store,
-                    &run,
-                    &ControlRequest::Allow(Approval {
-                        hosts: approval.0,
-                        publish: publish.clone(),
-                        host_ports: approval.1,
-                    }),
-                )?;
+                let (hosts, host_ports) = approval;
+                let approval = Approval { hosts, publish: publish.clone(), host_ports };
+                if !approval.rules().is_empty() {
+                    send(&store, &run, &ControlRequest::Allow(approval))?;
+                }
+                for (access, paths) in [(Access::Read, read), (Access::Write, write)] {
+                    for path in paths {
+                        let request = ControlRequest::AllowPath(access, host.locate(path).into());
+                        send(&store, &run, &request)?;
+                    }
+                }
                 say(format_args!("allowed in {} until it ends", run.start.id));
             }
             Self::Prune { older_than, project } => {
@@ -236,7 +244,9 @@ pub fn send(store: &Store, run: &RunSummary, request: &ControlRequest) -> Result
             .unwrap_or_else(|error| Err(format!("it does not answer ({error})"))),
         State::Ended | State::Lost => Err("it has ended".into()),
     };
-    reply.map_err(|problem| format!("cannot change {}: {problem}", escaped(id)))
+    let remark = reply.map_err(|problem| format!("cannot change {}: {problem}", escaped(id)))?;
+    remark.into_iter().for_each(say);
+    Ok(())
 }
 
 fn list(store: &Store, ended: usize, json: bool) -> Result<(), Box<dyn Error>> {

@@ -12,6 +12,7 @@ use crate::sys::{
 /// The name of a user who has none, and of root inside a jail.
 pub const STAND_IN: &str = "user";
 
+#[derive(Clone)]
 pub struct Accounts {
     pub caller: Account,
     passwd: String,

@@ -69,6 +69,17 @@ impl Host {
         Ok(Self { variables, directory, home, accounts, paths: Resolver::default() })
     }
 
+    /// The same caller, with nothing remembered of the files.
+    pub fn afresh(&self) -> Self {
+        Self {
+            variables: self.variables.clone(),
+            directory: self.directory.clone(),
+            home: self.home.clone(),
+            accounts: self.accounts.clone(),
+            paths: Resolver::default(),
+        }
+    }
+
     /// A variable that is set and not empty.
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
         self.variables

@@ -5,7 +5,7 @@
 //! Only [`Taint`] makes a [`TrustedPath`] or an [`UnredirectedPath`].
 
 use std::{
-    cell::OnceCell,
+    cell::{OnceCell, RefCell},
     collections::HashSet,
     ffi::{OsStr, OsString},
     ops::Deref,
@@ -50,7 +50,7 @@ pub enum Tainted {
 pub struct Taint<'a> {
     host: &'a Host,
     /// The real paths of this run's writable roots.
-    roots: Vec<PathBuf>,
+    roots: RefCell<Vec<PathBuf>>,
     /// The real path of the state directory.
     pub state_dir: PathBuf,
     /// The markers' names without the `.UID` that root adds in another user's project.
@@ -67,13 +67,19 @@ impl<'a> Taint<'a> {
         let state_dir = host.paths.resolve(&policy.state_dir).path;
         let grants = policy.files.iter().filter(|rule| rule.access == Access::Write);
         let granted = grants.map(|rule| host.paths.resolve(&rule.path).path);
-        let roots = granted.chain([project.into(), state_dir.clone()]).collect();
+        let roots = RefCell::new(granted.chain([project.into(), state_dir.clone()]).collect());
         Self { host, roots, state_dir, markers_of_root: OnceCell::new() }
+    }
+
+    /// Counts a real path that the running jail can write from now on.
+    pub fn add_root(&self, path: &Path) {
+        self.roots.borrow_mut().push(path.into());
     }
 
     /// The writable root, of this run or an earlier one, that is or holds this real path.
     pub fn writable_root(&self, path: &Path) -> Option<PathBuf> {
-        let current = self.roots.iter().find(|root| path.starts_with(root));
+        let roots = self.roots.borrow();
+        let current = roots.iter().find(|root| path.starts_with(root));
         let earlier = || {
             // One `--write /opt` must not taint for ever what only the administrator can change.
             let mut dirs = path.ancestors().skip_while(|dir| self.is_beyond_caller(dir));

@@ -45,6 +45,8 @@ impl Init<'_> {
     pub fn run(&self) -> u8 {
         let mut held = Vec::new();
         let report = self.set_up_and_run(&mut held).unwrap_or_else(FromInit::Failed);
+        // A request for a socket must fail from now on, and not wait.
+        rustix::net::shutdown(&self.sockets, rustix::net::Shutdown::Both).ok();
         let (cpu_ms, peak_memory_bytes) = usage_of_children().unwrap_or_default();
         let usage = Usage { cpu_ms, peak_memory_bytes };
         let tell = |report| self.supervisor.send(report, None);
@@ -59,14 +61,14 @@ impl Init<'_> {
         self.release_all_but(&[&[0, 1, 2], self.config.keep_fds].concat())?;
         erase_environment().step("erase the caller's variables")?;
         Inherited::take_over().step("block signals")?;
-        let plan = if self.config.namespaces.has_namespaces {
+        let mut plan = if self.config.namespaces.has_namespaces {
             self.build()?
         } else {
             self.stand_in_for_pid_1()?
         };
         let end = match self.start(&plan, held)? {
             Ok(job) => {
-                job.watch(&self.supervisor, &self.sockets, &plan).step("watch the command")?
+                job.watch(&self.supervisor, &self.sockets, &mut plan).step("watch the command")?
             }
             Err(errno) => FromInit::CannotExecute(errno),
         };

@@ -1,6 +1,7 @@
 //! What init does while the command runs: it reaps, relays signals and makes sockets.
 
 use std::{
+    borrow::Cow,
     io,
     os::fd::{AsFd, OwnedFd},
     time::Instant,
@@ -12,7 +13,7 @@ use rustix::{
 };
 
 use super::{
-    late_cover, limit_watchdog,
+    late_cover, late_grant, limit_watchdog,
     messages::{FromInit, ToInit},
     network::{self, SocketServer},
     remount::restore,
@@ -47,9 +48,9 @@ impl RunningCommand {
         mut self,
         supervisor: &Supervisor,
         sockets: &SocketServer,
-        plan: &JailSpec,
+        plan: &mut JailSpec,
     ) -> io::Result<FromInit> {
-        let limits = &plan.limits;
+        let limits = &plan.limits.clone();
         let interval = limits.memory.or(limits.processes).map(|_| limit_watchdog::INTERVAL);
         let (mut checked, mut told) = (Instant::now(), None);
         loop {
@@ -75,6 +76,11 @@ impl RunningCommand {
                     // If that fails the jail ends, rather than go on with a file exposed.
                     (ToInit::Restore, _) => restore(plan)?,
                     (ToInit::Cover, Some(packed)) => late_cover::mount(packed)?,
+                    (ToInit::Widen, Some(helper)) => {
+                        if let Some(view) = late_grant::admit(helper)? {
+                            plan.view = Cow::Owned(view);
+                        }
+                    }
                     (order, _) => self.handle(order),
                 }
             }
@@ -136,6 +142,7 @@ impl RunningCommand {
                 | ToInit::Proceed
                 | ToInit::Hold
                 | ToInit::Cover
+                | ToInit::Widen
                 | ToInit::Restore,
                 _,
             ) => {}

@@ -14,7 +14,7 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
 
-use super::{spec::JailSpec, spec::view::Node};
+use super::spec::{JailSpec, new_mounts::spare_dirs, view::Node};
 use crate::{
     policy::{KernelLayer, files::Access},
     sys::descriptors::inherited,
@@ -61,11 +61,13 @@ fn allow_view(ruleset: &mut RulesetCreated, plan: &JailSpec) -> io::Result<()> {
     use AccessFs::{IoctlDev, MakeBlock, MakeChar, ResolveUnix, Truncate, WriteFile};
     // Sockets that the jail itself makes need no right.
     let write = AccessFs::from_all(LATEST) & !(IoctlDev | MakeBlock | MakeChar | ResolveUnix);
+    let spare_dirs = spare_dirs();
     for (path, node) in plan.view.iter() {
         let mut rights = match node {
             Node::Private { .. }
             | Node::Temporary(_)
             | Node::Host { access: Access::Write, .. } => write,
+            Node::Skeleton if path.starts_with(&spare_dirs) => write,
             Node::Terminals | Node::Host { access: Access::Device, .. } => {
                 WriteFile | Truncate | IoctlDev
             }

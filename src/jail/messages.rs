@@ -25,6 +25,8 @@ pub enum ToInit {
     Restore,
     /// Carries a `LateCover` in memory: mount a mask over a file that was saved during the run.
     Cover,
+    /// Carries a channel to the helper that mounts a new grant.
+    Widen,
     /// Send SIGTERM to every process.
     Terminate,
 }

@@ -10,6 +10,7 @@ mod init_config;
 mod init_loop;
 mod landlock;
 pub mod late_cover;
+pub mod late_grant;
 mod limit_watchdog;
 pub mod messages;
 mod mounts;

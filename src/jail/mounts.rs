@@ -74,13 +74,7 @@ pub fn stop_propagation() -> Result<(), StepError> {
 
 /// Returns the listeners of the services.
 pub fn enter(plan: &JailSpec, sources: Sources) -> Result<Vec<(Service, OwnedFd)>, StepError> {
-    let mut builder = Builder::new(Tmpfs::mount(&plan.view, plan.limits.tmp)?, sources);
-    for (path, node) in plan.view.iter() {
-        let kind = if *node == Node::Proc { StepKind::MountsProc } else { StepKind::Other };
-        builder.add(path, node).step_of(kind, format_args!("mount {}", escaped(path)))?;
-    }
-    let services = std::mem::take(&mut builder.services);
-    let root = builder.seal(&plan.view).step("make the view read-only")?;
+    let (root, services) = build(&plan.view, plan.limits.tmp, sources)?;
     // The old root ends up on top of the new one, from where it is taken off.
     process::fchdir(&root)
         .and_then(|()| process::pivot_root(".", "."))
@@ -88,6 +82,25 @@ pub fn enter(plan: &JailSpec, sources: Sources) -> Result<Vec<(Service, OwnedFd)
         .and_then(|()| process::chdir("/"))
         .step("change to the jail's root")?;
     Ok(services)
+}
+
+/// Builds a view without entering it, and returns its root.
+pub fn build_aside(view: &View, sources: Sources) -> Result<Dir, StepError> {
+    build(view, None, sources).map(|(root, _)| root)
+}
+
+fn build(
+    view: &View,
+    tmp_size: Option<u64>,
+    sources: Sources,
+) -> Result<(Dir, Vec<(Service, OwnedFd)>), StepError> {
+    let mut builder = Builder::new(Tmpfs::mount(view, tmp_size)?, sources);
+    for (path, node) in view.iter() {
+        let kind = if *node == Node::Proc { StepKind::MountsProc } else { StepKind::Other };
+        builder.add(path, node).step_of(kind, format_args!("mount {}", escaped(path)))?;
+    }
+    let services = std::mem::take(&mut builder.services);
+    Ok((builder.seal(view).step("make the view read-only")?, services))
 }
 
 /// A mount that later nodes may lie in.

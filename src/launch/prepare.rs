@@ -9,7 +9,7 @@ use crate::{
     host::{Host, project::Project, taint::Taint},
     jail::spec::namespaces::NamespaceSpec,
     network,
-    plan::{Plan, PlanRequest},
+    plan::{Placeholders, Plan, PlanRequest},
     policy::{Policy, limits::Limit},
     secrets::{Broker, ca_bundles::CaBundles},
     supervisor::cgroup,
@@ -30,6 +30,7 @@ pub enum DescriptorError {
 pub struct Prepared {
     pub network: network::PreparedNetwork,
     pub broker: Broker,
+    pub placeholders: Placeholders,
     pub plan: Plan,
 }
 
@@ -46,6 +47,14 @@ pub(super) struct Inputs<'a> {
     pub id: &'a str,
     /// Whether the commands that fetch secrets are only checked, and not run.
     pub is_preview: bool,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn to_plan(&self, placeholders: &'a Placeholders) -> PlanRequest<'a> {
+        let &Self { request, taint, namespaces, in_cgroup, id, .. } = self;
+        let (command, overrides) = (request.command, &request.overrides);
+        PlanRequest { id, namespaces, taint, command, overrides, placeholders, in_cgroup }
+    }
 }
 
 /// Prepares a run without changing anything on the host.
@@ -85,19 +94,15 @@ pub(super) fn preview_in(
 }
 
 pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
-    let &Inputs { host, policy, project, request, taint, namespaces, in_cgroup, id, is_preview } =
-        inputs;
+    let &Inputs { host, policy, project, request, taint, namespaces, is_preview, .. } = inputs;
     let command = request.command;
     let network =
         network::PreparedNetwork::new(policy, namespaces.has_own_network, &host.variables, || {
             CaBundles::find(host, taint)
         })?;
     let (broker, placeholders) = Broker::load(host, policy, taint, command, is_preview)?;
-    let (overrides, placeholders) = (&request.overrides, &placeholders);
-    let to_plan =
-        PlanRequest { id, namespaces, taint, command, overrides, placeholders, in_cgroup };
-    let plan = Plan::new(host, policy, project, &to_plan)?;
-    Ok(Prepared { network, broker, plan })
+    let plan = Plan::new(host, policy, project, &inputs.to_plan(&placeholders))?;
+    Ok(Prepared { network, broker, placeholders, plan })
 }
 
 pub(super) fn check_descriptors(kept: &[RawFd]) -> Result<(), DescriptorError> {

@@ -94,13 +94,15 @@ fn run_in(
     let is_preview = false;
     let inputs =
         Inputs { host, policy, project, request, taint, namespaces, in_cgroup, id, is_preview };
-    let Prepared { network, broker, plan } = prepare(&inputs)?;
+    let Prepared { network, broker, placeholders, plan } = prepare(&inputs)?;
     let network = network.listen()?;
 
     let run = supervisor::Run {
         host,
         policy,
         plan: &plan,
+        project,
+        plan_request: &inputs.to_plan(&placeholders),
         taint,
         presence,
         broker: broker.into(),

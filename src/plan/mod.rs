@@ -32,6 +32,7 @@ mod system;
 mod tests;
 mod tools;
 mod trees;
+pub mod widening;
 
 pub use context::storage_for;
 pub use data::Plan;

@@ -26,9 +26,14 @@ use super::{
 use crate::{
     host::{Host, project::Project, taint::Taint},
     jail::spec::{
-        command::Command, kernel::Kernel, limits::LimitSpec, namespaces::NamespaceSpec, view::View,
+        command::Command,
+        kernel::Kernel,
+        limits::LimitSpec,
+        namespaces::NamespaceSpec,
+        new_mounts::{SPARE_DIRS, spare_dir},
+        view::{Node, View},
     },
-    policy::{Policy, limits::Limit},
+    policy::{Policy, files::FileRules, limits::Limit},
     workspace::{
         Workspace,
         guard::{inputs::GuardedFiles, names},
@@ -37,6 +42,7 @@ use crate::{
 };
 
 /// What the user asked to run.
+#[derive(Clone, Copy)]
 pub struct PlanRequest<'a> {
     pub id: &'a str,
     pub namespaces: &'a NamespaceSpec,
@@ -56,18 +62,8 @@ impl Plan {
         project: &Project,
         request: &PlanRequest,
     ) -> Result<Self, PlanError> {
-        let context = Context {
-            host,
-            policy,
-            project,
-            workspace: &Workspace::of(project),
-            identity: &request.namespaces.identity,
-            storage: &storage_for(host, policy, project),
-            taint: request.taint,
-            placeholders: request.placeholders,
-            home: host.paths.resolve(&host.home).path,
-        };
-        let mut draft = PlanDraft::new(&context, request)?;
+        let plan = |context: &Context| PlanDraft::new(context, request);
+        let mut draft = in_context(host, policy, project, request, plan)?;
         if !request.namespaces.has_namespaces {
             landlock_backend::convert(&mut draft, host, policy, request.id)?;
         }
@@ -75,6 +71,37 @@ impl Plan {
         request.overrides.apply(&mut draft.command);
         Ok(Self(draft))
     }
+
+    /// The first step of planning alone: it checks each rule on a path, and searches no tree.
+    pub fn granted(
+        host: &Host,
+        policy: &Policy,
+        project: &Project,
+        request: &PlanRequest,
+    ) -> Result<FileRules, PlanError> {
+        let collect = |context: &Context| grant_sources::collect(context, None);
+        Ok(in_context(host, policy, project, request, collect)?.rules)
+    }
+}
+
+fn in_context<T>(
+    host: &Host,
+    policy: &Policy,
+    project: &Project,
+    request: &PlanRequest,
+    step: impl FnOnce(&Context) -> T,
+) -> T {
+    step(&Context {
+        host,
+        policy,
+        project,
+        workspace: &Workspace::of(project),
+        identity: &request.namespaces.identity,
+        storage: &storage_for(host, policy, project),
+        taint: request.taint,
+        placeholders: request.placeholders,
+        home: host.paths.resolve(&host.home).path,
+    })
 }
 
 impl PlanDraft {
@@ -171,6 +198,7 @@ fn system_view(
     if namespaces.has_namespaces {
         system::add_names(context, &mut view, grants);
         ssh::add(context, &mut view);
+        (0..SPARE_DIRS).for_each(|number| view.put(spare_dir(number), Node::Skeleton));
     } else if let Some(rule) = grants.moved.first() {
         let problem = "cannot be moved by the Landlock backend; leave `at` out";
         return Err(PlanError::rule(&rule.source, &rule.path, problem));

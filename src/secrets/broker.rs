@@ -104,6 +104,11 @@ impl Broker {
         self.keys.iter().map(|key| &key.rule)
     }
 
+    /// Whether a file that is read during the run, and that no jail may write, lies in this real path.
+    pub fn trusts_a_file_in(&self, top: &Path) -> bool {
+        self.ca_bundles.lie_in(top)
+    }
+
     /// Whether this server gets a secret, so that each request to it is read.
     pub fn covers(&self, host: &hosts::RemoteHost, port: u16) -> bool {
         let meant =

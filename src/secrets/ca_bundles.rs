@@ -1,7 +1,7 @@
 //! The certificate authorities that the host trusts: for checking servers, and for the jail's
 //! clients, who must trust the run's own beside them.
 
-use std::{fs, io, sync::Arc};
+use std::{fs, io, path::Path, sync::Arc};
 
 use rustls::{
     ClientConfig, RootCertStore,
@@ -73,6 +73,12 @@ impl CaBundles {
         placeholders
             .files
             .extend(self.system.iter().map(|path| (path.to_path_buf(), extended(path))));
+    }
+
+    /// Whether one of the files lies at or below this real path, or could be put there.
+    pub fn lie_in(&self, top: &Path) -> bool {
+        let files = self.named.iter().map(|(_, path)| path).chain(&self.system);
+        files.chain(&self.directories).any(|path| path.starts_with(top) || top.starts_with(path))
     }
 
     pub fn client_config(&self) -> io::Result<Arc<ClientConfig>> {

@@ -4,8 +4,8 @@ use std::{ffi::OsString, os::fd::RawFd, path::Path, sync::Arc};
 
 use super::cgroup::Cgroup;
 use crate::{
-    host::{Host, taint::Taint},
-    plan::Plan,
+    host::{Host, project::Project, taint::Taint},
+    plan::{Plan, PlanRequest},
     policy::Policy,
     secrets::Broker,
     workspace::guard::presence::Presence,
@@ -26,6 +26,9 @@ pub struct Run<'a> {
     pub host: &'a Host,
     pub policy: &'a Policy,
     pub plan: &'a Plan,
+    /// What the plan was made from, for planning again with one more grant.
+    pub project: &'a Project,
+    pub plan_request: &'a PlanRequest<'a>,
     pub taint: &'a Taint<'a>,
     /// Marks the run as live in its project.
     pub presence: &'a Presence,

@@ -4,6 +4,7 @@
 //! open for writing. No jail can open that, whatever network it has.
 
 use std::{
+    ffi::OsString,
     fs::File,
     io,
     os::fd::{AsFd, OwnedFd},
@@ -21,18 +22,24 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ipc::channel::{self, Channel},
     network::live_policy::Approval,
+    policy::files::Access,
     records::Record,
 };
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum ControlRequest {
     Allow(Approval),
+    /// An absolute path, to read or to write.
+    AllowPath(Access, OsString),
     Stop,
 }
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// A new path is searched first, as at a launch.
+const PATH_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub type Reply = Result<(), String>;
+/// A request that was carried out may come with a remark for the user.
+pub type Reply = Result<Option<String>, String>;
 
 fn address(id: &str) -> io::Result<SocketAddrUnix> {
     Ok(SocketAddrUnix::new_abstract_name(format!("agent-sandbox/{id}").as_bytes())?)
@@ -60,7 +67,11 @@ pub fn send(id: &str, record: &Path, request: &ControlRequest) -> io::Result<Rep
     if !is_own(&supervisor) {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
-    net::sockopt::set_socket_timeout(&supervisor, net::sockopt::Timeout::Recv, Some(TIMEOUT))?;
+    let timeout = match request {
+        ControlRequest::AllowPath(..) => PATH_TIMEOUT,
+        _ => TIMEOUT,
+    };
+    net::sockopt::set_socket_timeout(&supervisor, net::sockopt::Timeout::Recv, Some(timeout))?;
     supervisor.send(request, Some(File::options().append(true).open(record)?.as_fd()))?;
     match supervisor.receive() {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -68,7 +79,7 @@ pub fn send(id: &str, record: &Path, request: &ControlRequest) -> io::Result<Rep
             Ok(Err(format!(
                 "its supervisor has not answered for {} s; if that was stopped with SIGSTOP, \
                  `kill -CONT {pid}` lets it carry out the request",
-                TIMEOUT.as_secs()
+                timeout.as_secs()
             )))
         }
         reply => Ok(reply?.0),

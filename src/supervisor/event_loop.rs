@@ -9,8 +9,8 @@ use std::{
 };
 
 use super::{
-    context::Run, grants::Grants, requests::RequestServer, stray_work_trees::StrayWorkTrees,
-    terminal::Terminal, watch_while_stopped,
+    context::Run, grants::Grants, live_paths::LivePaths, requests::RequestServer,
+    stray_work_trees::StrayWorkTrees, terminal::Terminal, watch_while_stopped,
 };
 use crate::{
     asking::Requests,
@@ -58,6 +58,7 @@ pub struct Services<'a, 'r> {
     pub network: &'a mut NetworkService,
     pub guard: &'a mut Guard<'r>,
     pub private_git: &'a mut PrivateGit<'r>,
+    pub paths: LivePaths<'r>,
     pub work_trees: &'a mut StrayWorkTrees,
     pub requests: RequestServer<'a>,
     pub record: &'a Record,
@@ -131,11 +132,23 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         }
         self.order(ToInit::Proceed);
         loop {
+            if self.services.paths.take_change() {
+                self.follow_grant();
+            }
             let events = self.wait()?;
             if let Some(end) = self.handle(&events)? {
                 return Ok(end);
             }
         }
+    }
+
+    /// Takes up the watch on a path that the jail has just been granted.
+    fn follow_grant(&mut self) {
+        let Services { guard, private_git, paths, work_trees, .. } = &mut self.services;
+        work_trees.follow(paths.plan());
+        self.git_watch = private_git.watch();
+        // Its first step is due at once, and deals with all that has happened so far.
+        self.watcher.replace(guard.watched().into_iter().chain(work_trees.watched()).collect());
     }
 
     fn wait(&self) -> io::Result<Vec<Event>> {
@@ -194,8 +207,8 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             Event::Request(socket) => Some(*socket),
             _ => None,
         }));
-        let Services { run, network, guard, requests, .. } = &mut self.services;
-        let mut grants = Grants { run, jail: self.jail, network, guard };
+        let Services { run, network, guard, private_git, paths, requests, .. } = &mut self.services;
+        let mut grants = Grants { run, jail: self.jail, network, guard, private_git, paths };
         if requests.serve(&ready, &mut grants) {
             self.end();
         }

@@ -1,11 +1,13 @@
 //! Says where a request stands, and carries out one that the user has granted.
 
-use super::{browser, context::Run};
+use std::path::Path;
+
+use super::{browser, context::Run, live_paths::LivePaths};
 use crate::{
     jail::Jail,
     network::{NetworkService, live_policy::Approval},
-    policy::request::Request,
-    workspace::guard::Guard,
+    policy::{files::Access, request::Request},
+    workspace::{guard::Guard, private_git::PrivateGit},
 };
 
 /// The parts of a running jail that a grant changes.
@@ -14,6 +16,8 @@ pub struct Grants<'a, 'r> {
     pub jail: &'a Jail,
     pub network: &'a mut NetworkService,
     pub guard: &'a mut Guard<'r>,
+    pub private_git: &'a mut PrivateGit<'r>,
+    pub paths: &'a mut LivePaths<'r>,
 }
 
 #[derive(PartialEq)]
@@ -34,7 +38,8 @@ impl Grants<'_, '_> {
             Request::Publish(ports) => {
                 network.publish.iter().any(|open| open.value.port == ports.port)
             }
-            Request::Read(_) | Request::Write(_) => false,
+            Request::Read(path) => self.paths.standing(Access::Read, path)?,
+            Request::Write(path) => self.paths.standing(Access::Write, path)?,
             Request::Open(address) => browser::check(self.run, &network, address).map(|_| false)?,
         };
         if is_granted {
@@ -63,11 +68,14 @@ impl Grants<'_, '_> {
                 self.network.approve(&approval).map_err(|error| error.to_string())?;
                 Ok(None)
             }
-            Request::Read(_) | Request::Write(_) => {
-                Err("a running jail takes no new path; start it again with --read or --write"
-                    .into())
-            }
+            Request::Read(path) => self.grant_path(Access::Read, path),
+            Request::Write(path) => self.grant_path(Access::Write, path),
             Request::Open(address) => browser::open(self.run, self.network, address).map(Some),
         }
+    }
+
+    pub fn grant_path(&mut self, access: Access, path: &Path) -> Result<Option<String>, String> {
+        let granted = self.paths.grant((access, path), self.jail, self.guard, self.private_git);
+        granted.map_err(|error| error.to_string())
     }
 }

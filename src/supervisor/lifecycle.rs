@@ -16,6 +16,7 @@ use super::{
     control,
     event_loop::{EventLoop, Services},
     final_output::FinalOutput,
+    live_paths::LivePaths,
     masks,
     outcome::{End, RunError},
     report,
@@ -165,9 +166,9 @@ impl Run<'_> {
     }
 
     fn run_command<'r>(
-        &self,
+        &'r self,
         Started { jail, network, terminal, .. }: Started,
-        record: &Arc<Record>,
+        record: &'r Arc<Record>,
         (guard, private_git): (&mut Guard<'r>, &mut PrivateGit<'r>),
         requests: RequestServer,
         remains: &mut Remains,
@@ -195,6 +196,7 @@ impl Run<'_> {
                 network: &mut network,
                 guard,
                 private_git,
+                paths: LivePaths::new(self, record),
                 work_trees: &mut work_trees,
                 requests,
                 record,

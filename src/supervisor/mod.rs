@@ -13,6 +13,7 @@ mod event_loop;
 mod final_output;
 mod grants;
 mod lifecycle;
+mod live_paths;
 mod masks;
 mod outcome;
 mod report;

@@ -21,10 +21,8 @@ use crate::{
     explain::{Answer, Explainer, Question},
     ipc::channel::Channel,
     jail::spec::view::Service,
-    network::NetworkService,
     records::Record,
-    slurm::broker::{self, config::BrokerConfig},
-    sys::{events::wait_readable, helper::Helper},
+    sys::events::wait_readable,
 };
 
 /// The most connections that may be open without a request. Past it, the oldest is closed.
@@ -53,7 +51,6 @@ pub struct RequestServer<'a> {
     record: &'a Record,
     listeners: Vec<(Origin, OwnedFd)>,
     waiting: VecDeque<(Origin, OwnedFd)>,
-    slurm_listener: Option<Helper>,
 }
 
 impl<'a> RequestServer<'a> {
@@ -64,7 +61,7 @@ impl<'a> RequestServer<'a> {
         checkpoints: &'a Checkpoints<'a>,
     ) -> Self {
         let listeners = control.map(|fd| (Origin::User, fd)).into_iter().collect();
-        Self { checkpoints, run, record, listeners, waiting: VecDeque::new(), slurm_listener: None }
+        Self { checkpoints, run, record, listeners, waiting: VecDeque::new() }
     }
 
     pub fn checkpoints(&self) -> &Checkpoints<'a> {
@@ -101,15 +98,14 @@ impl<'a> RequestServer<'a> {
             match caller {
                 _ if !is_ready(&caller.1) => self.waiting.push_back(caller),
                 (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), grants),
-                (Origin::Jail(_), fd) => self.answer(fd.into(), grants.network),
+                (Origin::Jail(_), fd) => self.answer(fd.into(), grants),
             }
         }
+        let mut is_slurm_served = false;
         for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
             if *origin == Origin::Jail(Service::Slurm) {
-                let Run { host, policy, plan, id, job_dir, .. } = self.run;
-                let config = BrokerConfig::new(host, policy, plan, &self.run.broker, id, *job_dir);
-                self.slurm_listener = broker::listener::open(listener, &config, self.record).ok();
-                if self.slurm_listener.is_none() {
+                is_slurm_served = grants.paths.serve_slurm(listener);
+                if !is_slurm_served {
                     // The client tells the user that it was hung up on.
                     accept_with(listener, SocketFlags::CLOEXEC).ok();
                 }
@@ -123,32 +119,28 @@ impl<'a> RequestServer<'a> {
             );
             self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
         }
-        if self.slurm_listener.is_some() {
+        if is_slurm_served {
             self.listeners.retain(|(origin, _)| *origin != Origin::Jail(Service::Slurm));
         }
         is_stopped
     }
 
-    fn answer(
-        &self,
-        caller: Channel<Result<Answer, String>, JailRequest>,
-        network: &NetworkService,
-    ) {
+    fn answer(&self, caller: Channel<Result<Answer, String>, JailRequest>, grants: &Grants) {
         let question = match caller.receive() {
             Ok((JailRequest::Explain(question), _)) => question,
             Ok((JailRequest::Checkpoint, _)) => return self.checkpoints.ask(caller.into()),
             Ok((JailRequest::Open(address), _)) => {
                 let caller = Channel::<Result<(), String>, ()>::from(OwnedFd::from(caller));
-                return drop(caller.send(&browser::ask(self.run, network, &address), None));
+                return drop(caller.send(&browser::ask(self.run, grants.network, &address), None));
             }
             Err(_) => return,
         };
-        let Run { host, policy, plan, broker, .. } = self.run;
+        let Run { host, broker, .. } = self.run;
         let explainer = Explainer {
             host,
-            policy,
-            network: &network.policy.now(),
-            plan,
+            policy: grants.paths.policy(),
+            network: &grants.network.policy.now(),
+            plan: grants.paths.plan(),
             broker,
             inside: Some(self.record.summary().refused),
         };
@@ -165,9 +157,10 @@ impl<'a> RequestServer<'a> {
                 Err("a jail cannot be changed from inside one".into())
             }
             ControlRequest::Allow(approval) => {
-                grants.network.approve(approval).map_err(|error| error.to_string())
+                grants.network.approve(approval).map(|()| None).map_err(|error| error.to_string())
             }
-            ControlRequest::Stop => Ok(()),
+            ControlRequest::AllowPath(access, path) => grants.grant_path(*access, path.as_ref()),
+            ControlRequest::Stop => Ok(None),
         };
         // The caller may have left.
         caller.send(&reply, None).ok();

@@ -129,30 +129,8 @@ pub struct Held {
 pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError> {
     let Run { plan, policy, .. } = run;
     let owner = plan.identity.works_for();
-    let make = |path: &Path| {
-        let parent = state.make_dir(path.iter().next().unwrap_or_default().as_ref())?;
-        parent.creating_for(owner).make_dir(&path.iter().skip(1).collect::<PathBuf>())
-    };
-    let make = |path: &Path| {
-        make(path).step(format_args!("create {}", escaped(&plan.state_dir.join(path))))
-    };
-    // The project's own storage is also its marker for the taint check.
-    let own = make(&plan.storage.project)?;
-    for root in other_writable_roots(run) {
-        make(&taint::marker(root))?;
-    }
-    for (_, node) in plan.view.iter() {
-        if let Node::Private { source } | Node::Host { source, access: Access::Write } = node
-            && !source.starts_with(plan.state_dir.join(&plan.storage.project).join("copies"))
-            && let Ok(relative) = source.strip_prefix(&plan.state_dir)
-        {
-            make(relative)?;
-        }
-    }
-    let shared = make(&plan.storage.shared)?;
-    if plan.storage.shared != plan.storage.project {
-        make(&plan.storage.sharers().join(plan.storage.project.file_name().unwrap_or_default()))?;
-    }
+    let make = |path: &Path| make_dir(plan, state, path);
+    let (own, shared) = make_mounted_dirs(run.host, plan, state)?;
     let _points = claim_points(plan, state, &shared);
     let mut notices = update_copies(plan, &own, &shared).step("bring in your settings")?;
     for agent in policy.agents.iter().filter(|agent| !agent.seeds.is_empty()) {
@@ -184,9 +162,50 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError>
     Ok((Held { _scratch: scratch, _points }, notices))
 }
 
+/// The part of [`prepare`] that a plan with one more grant needs again.
+pub fn prepare_for_grant(host: &Host, plan: &Plan) -> Result<Held, StepError> {
+    let state = &open(plan)?;
+    let (own, shared) = make_mounted_dirs(host, plan, state)?;
+    let _points = claim_points(plan, state, &shared);
+    update_copies(plan, &own, &shared).step("bring in your settings")?;
+    Ok(Held { _scratch: None, _points })
+}
+
+fn make_dir(plan: &Plan, state: &Dir, path: &Path) -> Result<Dir, StepError> {
+    let make = || {
+        let parent = state.make_dir(path.iter().next().unwrap_or_default().as_ref())?;
+        let owner = plan.identity.works_for();
+        parent.creating_for(owner).make_dir(&path.iter().skip(1).collect::<PathBuf>())
+    };
+    make().step(format_args!("create {}", escaped(&plan.state_dir.join(path))))
+}
+
+/// Makes what the view mounts from the state directory, and marks each writable root. Returns the
+/// project's own storage, and that which it shares with other work trees.
+fn make_mounted_dirs(host: &Host, plan: &Plan, state: &Dir) -> Result<(Dir, Dir), StepError> {
+    let make = |path: &Path| make_dir(plan, state, path);
+    // The project's own storage is also its marker for the taint check.
+    let own = make(&plan.storage.project)?;
+    for root in other_writable_roots(host, plan) {
+        make(&taint::marker(root))?;
+    }
+    for (_, node) in plan.view.iter() {
+        if let Node::Private { source } | Node::Host { source, access: Access::Write } = node
+            && !source.starts_with(plan.state_dir.join(&plan.storage.project).join("copies"))
+            && let Ok(relative) = source.strip_prefix(&plan.state_dir)
+        {
+            make(relative)?;
+        }
+    }
+    let shared = make(&plan.storage.shared)?;
+    if plan.storage.shared != plan.storage.project {
+        make(&plan.storage.sharers().join(plan.storage.project.file_name().unwrap_or_default()))?;
+    }
+    Ok((own, shared))
+}
+
 /// The directories and files outside the project that this jail can write.
-fn other_writable_roots<'a>(run: &'a Run) -> impl Iterator<Item = &'a PathBuf> {
-    let Run { host, plan, .. } = run;
+fn other_writable_roots<'a>(host: &'a Host, plan: &'a Plan) -> impl Iterator<Item = &'a PathBuf> {
     let granted = plan.rules.iter().filter(|rule| rule.access == Access::Write);
     // A grant that is shown at another path is only in the view.
     let mounted = plan.view.iter().filter_map(|(_, node)| match node {

@@ -38,15 +38,16 @@ pub struct StrayWorkTrees {
 
 impl StrayWorkTrees {
     pub fn new(plan: &Plan) -> Self {
-        let writable = plan
-            .view
-            .iter()
-            .filter(|(_, node)| matches!(node, Node::Host { access: Access::Write, .. }));
-        let writable: Vec<_> = writable.map(|(path, _)| path.to_owned()).collect();
+        let writable = writable_in(plan);
         let repository = Repository::at(&plan.workspace.at, &|path| is_within(&writable, path));
         let list = repository.map(|repository| repository.common_dir.join("worktrees"));
         let known = entries(list.as_deref());
         Self { writable, list, known, named: Vec::new(), due: None, retries: 0 }
+    }
+
+    /// Call it when the running jail has been granted a path.
+    pub fn follow(&mut self, plan: &Plan) {
+        self.writable = writable_in(plan);
     }
 
     /// Names whose directories must be watched: the list itself, and any name in it.
@@ -97,6 +98,14 @@ impl StrayWorkTrees {
         }
         self.known.len() == present.len()
     }
+}
+
+fn writable_in(plan: &Plan) -> Vec<PathBuf> {
+    let writable = plan
+        .view
+        .iter()
+        .filter(|(_, node)| matches!(node, Node::Host { access: Access::Write, .. }));
+    writable.map(|(path, _)| path.to_owned()).collect()
 }
 
 fn message(top: &Path) -> String {

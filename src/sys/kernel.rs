@@ -9,7 +9,23 @@ use super::checked;
 
 /// Adds `MOUNT_ATTR_*` flags to a mount, and if `recursive` to those below it. From Linux 5.12.
 pub fn restrict_mount(mount: impl AsFd, attributes: u64, recursive: bool) -> io::Result<()> {
-    let change: [u64; 4] = [attributes, 0, 0, 0];
+    change_mount(mount, [attributes, 0, 0, 0], recursive)
+}
+
+/// Takes the read-only flag off one mount. From Linux 5.12.
+pub fn make_mount_writable(mount: impl AsFd) -> io::Result<()> {
+    change_mount(mount, [0, libc::MOUNT_ATTR_RDONLY, 0, 0], false)
+}
+
+/// Whether this kernel, and any filter that we run under, has the calls of Linux 5.12 that copy, change
+/// and move a tree of mounts.
+pub fn can_copy_mounts() -> bool {
+    // SAFETY: The flags are invalid, which the kernel finds before it reads any memory.
+    let refusal = checked(unsafe { libc::syscall(libc::SYS_mount_setattr, -1, 0, -1, 0, 0) });
+    refusal.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
+}
+
+fn change_mount(mount: impl AsFd, change: [u64; 4], recursive: bool) -> io::Result<()> {
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&change));
     // SAFETY: `change` is laid out as `struct mount_attr`, and the kernel only reads it.

@@ -6,7 +6,7 @@ use nix::unistd::{self, Gid, Group, Uid};
 
 use super::dir::Owner;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Account {
     pub id: Owner,
     pub name: String,

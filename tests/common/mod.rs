@@ -22,6 +22,7 @@ mod world;
 
 pub use cases::{Case, Need, landlock_abi, run_cases, run_prepared_cases};
 pub use namespaces::SERVER_ADDRESS;
+pub use old_kernel::as_on_old_kernel;
 pub use process::{Outcome, Run, Running, wait_until};
 pub use terminal::Terminal;
 pub use tools::SYSTEM_PATH;

@@ -1,6 +1,6 @@
 //! With `AGENT_SANDBOX_TEST_OLD_KERNEL` set, every command finds only the calls of Linux 4.18.
 
-use std::{env, io, sync::OnceLock};
+use std::{env, io, os::unix::process::CommandExt, process::Command, sync::OnceLock};
 
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -13,9 +13,19 @@ const NEWER: std::ops::Range<i64> = 424..512;
 const PR_GET_AUXV: u64 = 0x4155_5856;
 
 pub fn filter() -> Option<&'static BpfProgram> {
+    env::var_os("AGENT_SANDBOX_TEST_OLD_KERNEL").map(|_| program())
+}
+
+/// The same for one command, whatever the variable says.
+pub fn as_on_old_kernel(command: &mut Command) {
+    let filter = program();
+    // SAFETY: loading a filter makes system calls only, and allocates nothing.
+    unsafe { command.pre_exec(move || imitate(Some(filter))) };
+}
+
+fn program() -> &'static BpfProgram {
     static FILTER: OnceLock<BpfProgram> = OnceLock::new();
-    env::var_os("AGENT_SANDBOX_TEST_OLD_KERNEL")?;
-    Some(FILTER.get_or_init(|| {
+    FILTER.get_or_init(|| {
         let auxv = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, PR_GET_AUXV);
         let prctl = (libc::SYS_prctl, vec![SeccompRule::new(vec![auxv.unwrap()]).unwrap()]);
         let (calls, missing) = (
@@ -29,7 +39,7 @@ pub fn filter() -> Option<&'static BpfProgram> {
             env::consts::ARCH.try_into().unwrap(),
         );
         filter.unwrap().try_into().unwrap()
-    }))
+    })
 }
 
 /// Output less the line that every run prints on a kernel without Landlock. One test expects it.

@@ -26,6 +26,7 @@ mod harness;
 mod homes;
 mod identity;
 mod landlock;
+mod live_paths;
 mod masking;
 mod network;
 mod nothing_lost;
@@ -72,6 +73,7 @@ fn main() -> std::process::ExitCode {
             homes::CASES,
             identity::CASES,
             landlock::CASES,
+            live_paths::CASES,
             masking::CASES,
             network::CASES,
             nothing_lost::CASES,

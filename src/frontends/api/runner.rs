@@ -294,7 +294,7 @@ impl Runner {
             }
             if is_stopping && !stop_was_accepted {
                 let reply = control::send(id, &self.store.path(id), &control::ControlRequest::Stop);
-                stop_was_accepted = matches!(reply, Ok(Ok(())));
+                stop_was_accepted = matches!(reply, Ok(Ok(_)));
             }
         }
         Ok(printed)

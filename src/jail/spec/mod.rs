@@ -7,6 +7,7 @@ pub mod command;
 pub mod kernel;
 pub mod limits;
 pub mod namespaces;
+pub mod new_mounts;
 pub mod outer;
 pub(super) mod raw_path;
 pub mod view;

@@ -1,5 +1,7 @@
 //! What init needs to make the jail's namespaces.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     policy::network::Mode,
     sys::{dir::Owner, users::Account},
@@ -13,7 +15,7 @@ pub struct NamespaceSpec {
 }
 
 /// The user that the command runs as.
-#[derive(Clone)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Identity {
     /// As the host sees it.
     pub outside: Owner,

@@ -23,7 +23,10 @@ use super::{
 };
 use crate::{
     host::accounts::Accounts,
-    ipc::memfd::{pack, unpack},
+    ipc::{
+        channel::Channel,
+        memfd::{pack, unpack},
+    },
     records::Record,
     slurm::{Result, fork::fork_in_own_group},
     sys::{
@@ -37,20 +40,38 @@ use crate::{
 /// How many calls a jail may have under way.
 const MAX_CALLS: usize = 512;
 
-/// Starts the listener process, which takes over the socket `listener`.
-pub fn open(listener: &OwnedFd, config: &BrokerConfig, record: &Record) -> io::Result<Helper> {
-    let record = record.share().map_or(Stdio::null(), Into::into);
-    Helper::start("__slurm", [listener.try_clone()?.into(), pack(config)?.into(), record])
+/// The listener process, which ends when this is dropped.
+pub struct Listener {
+    _process: Helper,
+    /// Each message carries a configuration in memory.
+    configs: Channel<(), ()>,
 }
 
-/// The listener process. Its stdin is the socket, its stdout the configuration, and its stderr the
-/// run's record. If a call cannot be served, its connection is closed.
+impl Listener {
+    /// The calls from now on go by `config`.
+    pub fn configure(&self, config: &BrokerConfig) -> io::Result<()> {
+        self.configs.send(&(), Some(pack(config)?.as_fd()))
+    }
+}
+
+/// Starts the listener process, which takes over the socket `listener`.
+pub fn open(listener: &OwnedFd, config: &BrokerConfig, record: &Record) -> io::Result<Listener> {
+    let record = record.share().map_or(Stdio::null(), Into::into);
+    let (configs, theirs) = Channel::pair()?;
+    let streams = [listener.try_clone()?.into(), OwnedFd::from(theirs).into(), record];
+    let listener = Listener { _process: Helper::start("__slurm", streams)?, configs };
+    listener.configure(config).map(|()| listener)
+}
+
+/// The listener process. Its stdin is the socket, its stdout brings the configurations, and its stderr
+/// is the run's record. If a call cannot be served, its connection is closed.
 pub fn serve(supervisor: i32, start_srun: StartSrun) -> Result<()> {
     end_with(supervisor, Signal::KILL)?;
     Inherited::take_over()?;
     let signals = Signals::watch(Mask::ALL)?;
-    let (config, user) = (unpack(stdio::stdout())?, Accounts::read().caller);
-    let state = &BrokerState { config, user };
+    let configs = Channel::<(), ()>::from(stdio::stdout().try_clone_to_owned()?);
+    let next_config = || unpack(configs.receive()?.1.ok_or(io::ErrorKind::InvalidData)?);
+    let mut state = BrokerState { config: next_config()?, user: Accounts::read().caller };
     let [listener, record] = [stdio::stdin(), stdio::stderr()].map(|fd| fd.try_clone_to_owned());
     let (listener, record) = (listener?, record?);
     // Our own messages must not end up in the record.
@@ -58,15 +79,21 @@ pub fn serve(supervisor: i32, start_srun: StartSrun) -> Result<()> {
     stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null))?;
     let mut running = 0;
     loop {
-        let [has_connection, _] = wait_readable([listener.as_fd(), signals.as_fd()], None)?;
+        let watched = [listener.as_fd(), signals.as_fd(), configs.as_fd()];
+        let [has_connection, _, has_config] = wait_readable(watched, None)?;
         if signals.next().is_some_and(|received| received.signal == libc::SIGTERM) {
             return Ok(());
+        }
+        if has_config {
+            // The newest comes before any call.
+            state.config = next_config()?;
+            continue;
         }
         running -= std::iter::from_fn(reap).count();
         if has_connection
             && let Ok(call) = accept_with(&listener, SocketFlags::CLOEXEC)
             && running < MAX_CALLS
-            && fork_broker(call, state, &record, start_srun).is_ok()
+            && fork_broker(call, &state, &record, start_srun).is_ok()
         {
             running += 1;
         }

@@ -56,6 +56,11 @@ impl Indexes {
         Self { seen: seen.collect(), ..self.clone() }
     }
 
+    /// Takes over what `other` has read of the git directories that `is_wanted` accepts.
+    pub(super) fn extend(&mut self, other: &Self, is_wanted: impl Fn(&Path) -> bool) {
+        self.seen.extend(other.seen.clone().into_iter().filter(|(dir, _)| is_wanted(dir)));
+    }
+
     /// The repositories that are staged in `git_dir`, relative to its work tree `top`.
     pub fn nested(&mut self, git_dir: &Path, top: &Path, asked: &[&Path]) -> Vec<PathBuf> {
         let file = git_dir.join("index");

@@ -18,6 +18,7 @@ pub mod held;
 pub mod incoming;
 pub mod inputs;
 mod judge;
+mod later_grants;
 pub mod names;
 pub mod overlaps;
 pub mod pattern_search;
@@ -36,7 +37,10 @@ pub mod version;
 mod waiting;
 pub mod watch;
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     policy::Policy,
@@ -50,8 +54,10 @@ pub use decide::Ask;
 use decide::Decider;
 use exit_check::ExitCheck;
 use findings::{Finding, say_all};
+use git_index::Indexes;
 use inputs::GuardInputs;
 use judge::Judge;
+use later_grants::LaterGrants;
 use pending_check::PendingCheck;
 use presence::Presence;
 use quarantine::Quarantine;
@@ -71,6 +77,9 @@ pub struct Guard<'a> {
     record: &'a Record,
     id: &'a str,
     baseline: Baseline,
+    later: LaterGrants,
+    /// The indexes as they were when their trees became writable.
+    indexes: Indexes,
     roots: Roots,
     pending_check: PendingCheck,
     quarantine: Quarantine,
@@ -104,6 +113,8 @@ impl<'a> Guard<'a> {
             state,
             record,
             id,
+            later: LaterGrants::default(),
+            indexes: inputs.guarded.indexes.clone(),
             roots: Roots::open(&baseline.scope.roots),
             pending_check,
             quarantine: Quarantine::new(state_dir, storage, id, Some(&baseline)),
@@ -113,9 +124,25 @@ impl<'a> Guard<'a> {
         }
     }
 
+    /// Guards `top` too, which the jail is about to get. `now` is from the plan that grants it.
+    pub fn extend_to(&mut self, top: &Path, now: GuardInputs) {
+        let GuardInputs { state_dir, storage, workspace, guarded, .. } = now;
+        let others = OtherRuns::read(state_dir, storage, &workspace.source);
+        let before = &self.baseline.scope;
+        self.later.add(guarded, top, before);
+        self.indexes.extend(&guarded.indexes, |dir| !before.holds(dir));
+        self.baseline.extend_to(top, Baseline::of(&now, &others.pending, self.baseline.is_job));
+        self.pending_check.update(state_dir, storage, self.id, &self.baseline);
+        self.roots.add(&self.baseline.scope.roots);
+        self.quarantine = Quarantine::new(state_dir, storage, self.id, Some(&self.baseline));
+        self.inputs.mounted = now.mounted;
+    }
+
     fn redirects(&self) -> Vec<Redirect> {
-        let guarded = self.inputs.guarded;
-        Redirect::all(&guarded.scan, &guarded.pointers, &self.baseline, &self.roots.renames())
+        let (guarded, later, renames) = (self.inputs.guarded, &self.later, self.roots.renames());
+        let mut all = Redirect::all(&guarded.scan, &guarded.pointers, &self.baseline, &renames);
+        all.extend(Redirect::all(&later.scan, &later.pointers, &self.baseline, &renames));
+        all
     }
 
     /// Each place at which git can be redirected, with the change stamp of what may stay there.
@@ -175,9 +202,10 @@ impl<'a> Guard<'a> {
         let mut decider =
             Decider { judge, presence, waiting, quarantine, ask, findings: Vec::new() };
 
-        let mut indexes = inputs.guarded.indexes.renamed(&renames);
-        let deeper =
+        let mut indexes = self.indexes.renamed(&renames);
+        let mut deeper =
             deeper::after_run(&inputs.guarded.trees, &renames, &mut decider.judge.messages);
+        deeper.extend(deeper::after_run(&self.later.trees, &renames, &mut decider.judge.messages));
         let check = ExitCheck::make(baseline, &deeper, &mut indexes, &mut decider.judge);
         let appeared = &check.appeared;
         if !appeared.is_empty() && ask.and_then(|ask| ask(&question(appeared.keys()))) != Some(true)

@@ -50,6 +50,11 @@ impl PendingCheck {
         }
     }
 
+    /// Replaces the note of a live run. If that fails, the old one stays.
+    pub fn update(&mut self, state_dir: &Path, storage: &Storage, id: &str, baseline: &Baseline) {
+        self.0 = Self::save(state_dir, storage, id, baseline).0.or(self.0.take());
+    }
+
     /// The baselines of the runs whose check is still to come. [`Self::abandoned`] names the
     /// notes that are left out here.
     pub fn pending(state_dir: &Path, storage: &Storage) -> impl Iterator<Item = Baseline> {

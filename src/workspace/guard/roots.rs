@@ -18,6 +18,14 @@ impl Roots {
         Self(paths.into_iter().filter_map(open).collect())
     }
 
+    /// Holds those of `paths` too that are not held yet.
+    pub fn add<'a>(&mut self, paths: impl IntoIterator<Item = &'a PathBuf>) {
+        let is_new = |path: &&PathBuf| self.0.iter().all(|(held, _)| held != *path);
+        let new = Self::open(paths.into_iter().filter(is_new));
+        self.0.extend(new.0);
+        self.0.sort_by(|(one, _), (other, _)| one.cmp(other));
+    }
+
     /// Which of the trees have another path by now.
     pub fn renames(&self) -> Renames {
         let renamed = |(path, dir): &(PathBuf, Dir)| {

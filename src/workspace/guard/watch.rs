@@ -33,6 +33,12 @@ impl Watcher {
         self.due = (!self.paths.is_empty()).then(Instant::now);
     }
 
+    /// Watches `paths` from now on.
+    pub fn replace(&mut self, paths: Vec<PathBuf>) {
+        self.paths = paths;
+        self.start();
+    }
+
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.inotify.as_ref().map(AsFd::as_fd)
     }

@@ -15,6 +15,25 @@ pub struct PrivateFiles {
     pub missing_hooks: Vec<PathBuf>,
 }
 
+impl PrivateFiles {
+    pub fn only(&self, is_wanted: impl Fn(&Path) -> bool) -> Self {
+        let of = |paths: &[PathBuf]| paths.iter().filter(|it| is_wanted(it)).cloned().collect();
+        Self {
+            settings: of(&self.settings),
+            hooks: of(&self.hooks),
+            missing_hooks: of(&self.missing_hooks),
+        }
+    }
+
+    pub fn and(&self, more: &Self) -> Self {
+        Self {
+            settings: [&self.settings[..], &more.settings].concat(),
+            hooks: [&self.hooks[..], &more.hooks].concat(),
+            missing_hooks: [&self.missing_hooks[..], &more.missing_hooks].concat(),
+        }
+    }
+}
+
 /// The name of the copy of a settings file, in its directory.
 pub const SETTINGS_NAME: &str = "config";
 

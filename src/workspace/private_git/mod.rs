@@ -49,31 +49,32 @@ pub struct PrivateGit<'a> {
     places: Places<'a>,
     settings: Vec<SettingsCopy>,
     hooks: Vec<HooksCopy>,
-    missing_hooks: &'a [PathBuf],
+    missing_hooks: Vec<PathBuf>,
 }
 
 impl<'a> PrivateGit<'a> {
     /// Brings the copies up to date, which also completes the work of a run that was killed.
-    pub fn start(
-        files: &'a PrivateFiles,
-        stores: Stores<'a>,
-        places: Places<'a>,
-    ) -> io::Result<Self> {
+    pub fn start(files: &PrivateFiles, stores: Stores<'a>, places: Places<'a>) -> io::Result<Self> {
+        let (settings, hooks, missing_hooks) = Default::default();
+        let mut copies = Self { stores, places, settings, hooks, missing_hooks };
+        copies.add(files).map(|()| copies)
+    }
+
+    /// The same for more files, which the jail gets during the run.
+    pub fn add(&mut self, files: &PrivateFiles) -> io::Result<()> {
         let about = |path: &Path, error| io::Error::other(format!("{}: {error}", escaped(path)));
-        let settings = files.settings.iter().map(|path| {
-            SettingsCopy::open(&stores, path, &places).map_err(|error| about(path, error))
-        });
-        let hooks = files
-            .hooks
-            .iter()
-            .map(|path| HooksCopy::open(&stores, path).map_err(|error| about(path, error)));
-        Ok(Self {
-            settings: settings.collect::<io::Result<_>>()?,
-            hooks: hooks.collect::<io::Result<_>>()?,
-            missing_hooks: &files.missing_hooks,
-            stores,
-            places,
-        })
+        for path in &files.settings {
+            let copy = SettingsCopy::open(&self.stores, path, &self.places);
+            self.settings.retain(|other| other.path() != path);
+            self.settings.push(copy.map_err(|error| about(path, error))?);
+        }
+        for path in &files.hooks {
+            let copy = HooksCopy::open(&self.stores, path);
+            self.hooks.retain(|other| other.path() != path);
+            self.hooks.push(copy.map_err(|error| about(path, error))?);
+        }
+        self.missing_hooks.extend(files.missing_hooks.iter().cloned());
+        Ok(())
     }
 
     pub fn watch(&self) -> Watch {

@@ -1,0 +1,195 @@
+//! The jail's paths as they are now: those of the launch, and those that the user has granted since.
+
+use std::{
+    error::Error,
+    os::fd::OwnedFd,
+    path::{Component, Path},
+};
+
+use super::{context::Run, storage};
+use crate::{
+    host::{Host, taint::Taint},
+    jail::{Jail, Step, late_grant},
+    plan::{
+        Plan, PlanRequest,
+        widening::{LandlockWritable, Widening, check_decides, needs_launch},
+    },
+    policy::{
+        Policy,
+        files::{Access, FileRule},
+        source::Source,
+    },
+    records::{Record, event::Event},
+    secrets::disclosure,
+    slurm::broker::{
+        config::BrokerConfig,
+        listener::{self, Listener},
+    },
+    text::{escaped, quoted},
+    workspace::{guard::Guard, private_git::PrivateGit},
+};
+
+pub struct LivePaths<'a> {
+    run: &'a Run<'a>,
+    record: &'a Record,
+    /// `None` until the first grant.
+    widened: Option<Widened>,
+    has_changed: bool,
+    /// It tells each job which paths to have.
+    slurm: Option<Listener>,
+}
+
+struct Widened {
+    policy: Policy,
+    plan: Plan,
+    landlock: LandlockWritable,
+    held: Vec<storage::Held>,
+}
+
+impl<'a> LivePaths<'a> {
+    pub fn new(run: &'a Run<'a>, record: &'a Record) -> Self {
+        Self { run, record, widened: None, has_changed: false, slurm: None }
+    }
+
+    pub fn policy(&self) -> &Policy {
+        self.widened.as_ref().map_or(self.run.policy, |widened| &widened.policy)
+    }
+
+    pub fn plan(&self) -> &Plan {
+        self.widened.as_ref().map_or(self.run.plan, |widened| &widened.plan)
+    }
+
+    /// Whether there was a grant since the last call, so that there may be more to watch.
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
+    /// Has a process take the jail's Slurm calls at `socket`. Returns whether one does.
+    pub fn serve_slurm(&mut self, socket: &OwnedFd) -> bool {
+        self.slurm = listener::open(socket, &self.slurm_config(), self.record).ok();
+        self.slurm.is_some()
+    }
+
+    fn slurm_config(&self) -> BrokerConfig {
+        let Run { host, plan, broker, id, job_dir, .. } = self.run;
+        BrokerConfig::new(host, self.policy(), plan, broker, id, *job_dir)
+    }
+
+    /// For a path that the jail asks for: whether it has it already, or else why the user is not asked.
+    ///
+    /// The jail reads the answer, so all reasons that depend on the host's files sound alike. A hidden
+    /// path is refused even where the user could name it. No tree is searched, and nothing changes.
+    pub fn standing(&self, access: Access, path: &Path) -> Result<bool, String> {
+        let asked = FileRule::new(access, path, Source::user("jails ask"));
+        if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+            return Err(format!("name {} by its absolute path, without `..`", escaped(path)));
+        } else if self.plan().has(&asked) {
+            return Ok(true);
+        }
+        self.check_fits(&asked).map_err(|error| error.to_string())?;
+        self.check_offer(&asked).map(|()| false).map_err(|_| {
+            format!(
+                "{} cannot be asked for, as it is missing, hidden or protected; the user can learn why with `agent-sandbox jails allow --{} {}`",
+                escaped(path),
+                access.word(),
+                quoted(path)
+            )
+        })
+    }
+
+    fn check_offer(&self, asked: &FileRule) -> Result<(), Box<dyn Error>> {
+        let (host, policy) = (&self.host_now(), &self.policy_with(asked));
+        let resolve = |path: &Path| host.paths.resolve(path).path;
+        let is_hidden = |path: &Path| {
+            self.plan().rules.decide(path).is_some_and(|rule| rule.access == Access::Hide)
+        };
+        let real = FileRule { path: resolve(&asked.path), ..asked.clone() };
+        if is_hidden(&asked.path)
+            || is_hidden(&real.path)
+            || !policy.hidden_by(&asked.path, resolve).is_empty()
+        {
+            return Err("it is hidden".into());
+        }
+        let taint = &Taint::new(host, policy, &self.run.project.path);
+        let request = PlanRequest { taint, ..*self.run.plan_request };
+        check_decides(&Plan::granted(host, policy, self.run.project, &request)?, &real)?;
+        if self.plan().has(&real) { Ok(()) } else { self.check_fits(&real) }
+    }
+
+    /// The checks that look at the running jail alone.
+    fn check_fits(&self, grant: &FileRule) -> Result<(), Box<dyn Error>> {
+        self.plan().check_can_take(grant)?;
+        self.plan().check_landlock(&self.landlock(), grant)?;
+        if grant.access == Access::Write && self.run.broker.trusts_a_file_in(&grant.path) {
+            let obstacle =
+                "it holds certificates by which the hosts that get your keys are checked";
+            return Err(needs_launch(grant, obstacle).into());
+        }
+        Ok(())
+    }
+
+    /// Gives the jail an absolute path of the host. Returns what the user should know beside that.
+    pub fn grant(
+        &mut self,
+        (access, path): (Access, &Path),
+        jail: &Jail,
+        guard: &mut Guard,
+        private_git: &mut PrivateGit,
+    ) -> Result<Option<String>, Box<dyn Error>> {
+        let run = self.run;
+        let spelled = FileRule::new(access, path, Source::user("jails allow"));
+        let (host, policy) = (&self.host_now(), self.policy_with(&spelled));
+        let resolved = host.paths.resolve(path);
+        let grant = FileRule { path: resolved.path.clone(), ..spelled };
+        let taint = &Taint::new(host, &policy, &run.project.path);
+        let request = PlanRequest { taint, ..*run.plan_request };
+        // First, so that a path which no launch would take is refused for that reason.
+        check_decides(&Plan::granted(host, &policy, run.project, &request)?, &grant)?;
+        if self.plan().has(&grant) {
+            let word = access.word();
+            return Ok(Some(format!("the jail can {word} {} already", escaped(&grant.path))));
+        }
+        self.check_fits(&grant)?;
+        let wider = Plan::new(host, &policy, run.project, &request)?;
+        let Widening { plan, mounts, landlock, private_git: copies, mut warnings } =
+            self.plan().widen(host, wider, &self.landlock(), (&grant, &resolved))?;
+
+        // All that keeps the host safe from a writable tree comes before the jail can write it.
+        let held = storage::prepare_for_grant(host, &plan)?;
+        if access == Access::Write {
+            run.taint.add_root(&grant.path);
+        }
+        private_git.add(&copies).step("copy git's settings and hooks")?;
+        guard.extend_to(&grant.path, plan.guard_inputs());
+        self.has_changed = true;
+        late_grant::add(jail.channel(), &mounts)?;
+
+        let rule = format!("{} {}", access.word(), grant.path.to_string_lossy());
+        self.record.write(Event::Approved { rules: vec![disclosure::text(&run.broker, &rule)] });
+        let earlier = self.widened.take().into_iter().flat_map(|widened| widened.held);
+        let held = earlier.chain([held]).collect();
+        self.widened = Some(Widened { policy, plan, landlock, held });
+        if let Some(Err(error)) = self.slurm.as_ref().map(|it| it.configure(&self.slurm_config())) {
+            warnings.push(format!("the jail's Slurm jobs will lack it: {error}"));
+        }
+        Ok((!warnings.is_empty()).then(|| warnings.join("\n")))
+    }
+
+    fn landlock(&self) -> LandlockWritable {
+        match &self.widened {
+            Some(widened) => widened.landlock.clone(),
+            None => LandlockWritable::at_launch(self.run.plan),
+        }
+    }
+
+    /// The run's own host remembers the files as they were at the launch.
+    fn host_now(&self) -> Host {
+        self.run.host.afresh()
+    }
+
+    fn policy_with(&self, grant: &FileRule) -> Policy {
+        let mut policy = self.policy().to_draft();
+        policy.files.push(grant.clone());
+        policy.finish()
+    }
+}
