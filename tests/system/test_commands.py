@@ -294,7 +294,7 @@ IMPORTS = {
         ),
         {
             "env": {"pass": ["MY_*"]},
-            "network": {"allow": ["@github", "@packages", "db.example:5432"]},
+            "network": {"allow": ["@github", "@npm", "db.example:5432"]},
             "files": {"read": [{"from": "~/data", "at": "~/in"}]},
         },
         "agent.command",
@@ -310,8 +310,11 @@ IMPORTS = {
     ),
     ".srt-settings.json": (
         '{"network": {"deniedDomains": ["*.bad.example"]}, "filesystem": {"allowWrite": [".", "~/data"], "denyRead": ["**/*.pem"]}}',
-        {"network": {"deny": ["*.bad.example"]}, "files": {"write": ["~/data"]}},
-        "**/*.pem",
+        {
+            "network": {"deny": ["*.bad.example"]},
+            "files": {"hide": [{"path": "**/*.pem", "optional": True}], "write": ["~/data"]},
+        },
+        "reading everything",
     ),
     "sandbox.conf": (
         (

@@ -1,0 +1,136 @@
+//! Converts rules on paths.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::conversion::{Conversion, Item, NotCarried};
+use crate::policy::{expand::expand, files::Access, path_pattern::has_wildcard};
+
+/// How people spell a mount's switch, whichever of these their tool reads.
+const READ_ONLY_KEYS: [&str; 4] = ["readonly", "read_only", "readOnly", "ro"];
+
+impl Conversion<'_> {
+    /// The real path on this host, if it is the same in every project.
+    fn real_path(&self, written: &str) -> Option<PathBuf> {
+        let host = self.target.host;
+        let path = expand(written, &host.variables).ok().filter(|path| path.is_absolute())?;
+        Some(host.paths.resolve(&path).path)
+    }
+
+    /// A restriction is optional, since it is for every project and few have its path.
+    pub(super) fn restrict_path(&mut self, item: &Item) -> Result<(), NotCarried> {
+        let written = item.value.as_str().ok_or("it is not a path")?.replace('$', "$$");
+        let home = self.real_path("~").unwrap_or_default();
+        if item.verb == "hide"
+            && self.real_path(&written).is_some_and(|path| home.starts_with(path))
+        {
+            return Err(
+                "your home is absent anyway, but for the tools on PATH and what is granted".into(),
+            );
+        }
+        self.push_tried(
+            &format!("files.{}", item.verb),
+            json!({ "path": written, "optional": true }),
+        )
+        .map_err(|NotCarried(reason)| format!("it is NOT in force: {reason}").into())
+    }
+
+    pub(super) fn grant_path(
+        &mut self,
+        item: &Item,
+        list: &str,
+        written: &str,
+        at: Option<String>,
+    ) -> Result<(), NotCarried> {
+        let Some(real) = self.real_path(written) else {
+            let stays_in_project = !written.starts_with(['$', '~'])
+                && Path::new(written).components().all(|part| part != Component::ParentDir);
+            return match stays_in_project && ["files.read", "files.write"].contains(&list) {
+                // It is granted already, and a grant of its own would take it out of the guard's care.
+                true => Ok(()),
+                false => Err("it is not the same path in every project; write it in full".into()),
+            };
+        };
+        if !self.target.host.paths.exists(&real) {
+            return Err(match has_wildcard(written) {
+                true => "a grant cannot be a pattern; name each path, or a directory above them",
+                false => "it does not exist on this host",
+            }
+            .into());
+        }
+        self.check_against_restrictions(item, list, &real)?;
+        let entry = match at.filter(|at| at != written) {
+            Some(at) => json!({ "from": written, "at": at }),
+            None => written.into(),
+        };
+        self.push_tried(list, entry)?;
+        match list {
+            "files.write" => {
+                self.widens(item, "it can be changed, and programs outside may trust it")
+            }
+            "files.sockets" => self.widens(item, "whatever listens there acts for the jail"),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Here the deeper rule wins, so such a grant would lift the restriction.
+    fn check_against_restrictions(
+        &self,
+        item: &Item,
+        list: &str,
+        real: &Path,
+    ) -> Result<(), NotCarried> {
+        let (host, policy) = (self.target.host, self.target.policy);
+        let hidden = policy
+            .files
+            .iter()
+            .filter(|rule| rule.access == Access::Hide && rule.source.is_built_in());
+        let mut hidden =
+            hidden.map(|rule| &rule.path).chain([&policy.config_dir, &policy.state_dir]);
+        if hidden.any(|path| real.starts_with(host.paths.resolve(path).path)) {
+            return Err("it can hold credentials, so no jail gets it; an agent has its own settings and login anyway".into());
+        }
+        let covers = |list: &str| {
+            let written = self.list(list).iter().filter_map(|entry| entry["path"].as_str());
+            written.filter_map(|path| self.real_path(path)).any(|path| real.starts_with(path))
+        };
+        match covers("files.hide") && !item.is_exception
+            || covers("files.protect") && list == "files.write"
+        {
+            true => Err("the same file restricts it".into()),
+            false => Ok(()),
+        }
+    }
+
+    /// A mount is writable only if nothing in it could mean otherwise.
+    pub(super) fn mount(&mut self, item: &Item) -> Result<(), NotCarried> {
+        let table = item.value.as_object().ok_or("a mount needs `source` and `target`")?;
+        let source = table.get("source").and_then(Value::as_str).ok_or("it has no `source`")?;
+        let source = match source.starts_with(['/', '~', '$']) {
+            true => source.into(),
+            false => self.target.directory.join(source).to_string_lossy().replace('$', "$$"),
+        };
+        let at = table.get("target").and_then(Value::as_str).map(|target| {
+            let target = target.replace('$', "$$");
+            match Path::new(&target).strip_prefix("/home/agent") {
+                Ok(rest) => Path::new("~").join(rest).to_string_lossy().into(),
+                Err(_) => target,
+            }
+        });
+        let switches =
+            table.iter().filter(|(key, _)| !["source", "target"].contains(&key.as_str()));
+        let is_known = |(key, value): (&String, &Value)| {
+            READ_ONLY_KEYS.contains(&key.as_str()) && value.is_boolean()
+        };
+        let is_writable = switches.clone().all(|switch| is_known(switch) && *switch.1 == false);
+        self.grant_path(item, if is_writable { "files.write" } else { "files.read" }, &source, at)?;
+        match switches.clone().find(|&switch| !is_known(switch)) {
+            Some((key, value)) => {
+                Err(format!("carried over read-only, as `{key}: {value}` is not understood").into())
+            }
+            None => Ok(()),
+        }
+    }
+}
