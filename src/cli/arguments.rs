@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use super::{api, changes, config, doctor, explain, jails, kernels, profiles, run};
+use crate::host::Host;
 
 /// Words that are never run as a program, although they are no subcommand yet.
 const RESERVED: &[&str] = &["images"];
@@ -65,6 +66,20 @@ pub enum Action {
 
 /// Options end at the first other word. That word may be a subcommand, unless `--` is before it.
 pub fn parse(mut words: Vec<OsString>) -> Result<Action, clap::Error> {
+    // `help` is no word of ours, so a program of that name comes first.
+    let has_program = |name: &str| {
+        Host::observe().is_ok_and(|host| host.programs(name.as_ref()).next().is_some())
+    };
+    if words.get(1).is_some_and(|word| word == "help") && !has_program("help") {
+        words.remove(1);
+        let is_subcommand =
+            words.get(1).and_then(|word| word.to_str()).is_some_and(Action::has_subcommand);
+        words.truncate(if is_subcommand { 3 } else { 1 });
+        words.push("--help".into());
+    }
+    if words.len() == 2 && (words[1] == "jails" || words[1] == "kernels") {
+        words.push("list".into());
+    }
     // Without an option there is nothing to parse, and building the parser is a tenth of our own work.
     let is_program = |word: &str| !word.starts_with('-') && !Action::has_subcommand(word);
     let Cli { subcommand, run } = match words.get(1).and_then(|word| word.to_str()) {

@@ -1,9 +1,12 @@
-//! What the user most likely meant, when a run has failed.
+//! What the user most likely meant, when a run has failed or ended.
 
-use std::{error::Error, ffi::OsString, path::Path};
+use std::{error::Error, ffi::OsString, io::IsTerminal, path::Path};
 
 use crate::{
-    config::profiles::BUILT_IN, host::Host, policy::draft::is_draft_name, supervisor::RunError,
+    config::profiles::BUILT_IN,
+    host::Host,
+    policy::{Policy, draft::is_draft_name},
+    supervisor::RunError,
     text::escaped,
 };
 
@@ -37,6 +40,25 @@ pub fn on_error(error: &(dyn Error + 'static), cli: &clap::Command) -> Option<St
         (None, Some(known)) => format!("did you mean `{known}`?"),
         (None, None) => "it is not found outside either; check its spelling and PATH".into(),
     })
+}
+
+/// For an agent that was talked to. Its last line may be a command that resumes the conversation,
+/// which would start unjailed if it were pasted as it is.
+pub fn on_parting(host: &Host, policy: &Policy, command: &[OsString]) -> Option<String> {
+    let name = Path::new(command.first()?).file_name()?.to_str()?;
+    let agent = policy.agents.iter().find(|agent| agent.commands.iter().any(|own| own == name))?;
+    let is_no_conversation = |word: &OsString| {
+        let word = word.to_string_lossy();
+        ["-h", "--help", "--version"].contains(&&*word) || agent.subcommands.contains(&word.into())
+    };
+    let is_talked_to = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    if !is_talked_to || command[1..].iter().any(is_no_conversation) || host.is_shimmed(name) {
+        return None;
+    }
+    Some(format!(
+        "to resume, put `agent-sandbox` before `{name}`; `agent-sandbox config shims install` does that for you",
+        name = escaped(name)
+    ))
 }
 
 /// For a command that has failed.

@@ -1,6 +1,6 @@
 //! The words that start with `__`, by which this binary starts itself again.
 //!
-//! Queued jobs, installed kernels and packages hold some of them, so their names must not change.
+//! Queued jobs, installed kernels, shims and packages hold some of them, so their names must not change.
 
 use std::{ffi::OsString, os::fd::RawFd, path::PathBuf};
 
@@ -11,6 +11,7 @@ use super::{
     arguments::{Cli, usage_message},
     kernels,
     output::Outcome,
+    shim,
     slurm::start_task,
 };
 use crate::{
@@ -63,6 +64,9 @@ enum Internal {
     /// Starts a task that has a jail to itself.
     #[command(name = "__exec")]
     Exec { task: RawFd },
+    /// What a shim starts.
+    #[command(name = "__shim")]
+    Shim { name: OsString, arguments: Vec<OsString> },
     /// Writes the man pages into a directory, for packagers.
     #[command(name = "__man")]
     Man { directory: PathBuf },
@@ -97,6 +101,7 @@ impl Internal {
             Self::Exec { task } => {
                 task::exec(inherited(task).ok_or("the task's descriptor is closed")?, None, None)
             }
+            Self::Shim { name, arguments } => shim::run(name, arguments),
             Self::Man { directory } => {
                 clap_mangen::generate_to(Cli::command(), &directory).map(|()| 0).map_err(|error| {
                     format!("cannot write to {}: {error}", escaped(&directory)).into()

@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use super::output::{Outcome, outside_only, print};
+use super::{
+    output::{Outcome, outside_only, print},
+    script_jail::is_script_jail,
+};
 use crate::{
     config,
     host::{
@@ -36,7 +39,7 @@ const POLL: Duration = Duration::from_millis(50);
 pub enum Jails {
     /// List the running jails and the last 20 runs
     List {
-        /// List every run that is on record
+        /// List every run that is on record, `doctor`'s trials too
         #[arg(short, long, conflicts_with = "running")]
         all: bool,
         /// List only the running jails
@@ -255,7 +258,9 @@ fn list(store: &Store, ended: usize, json: bool) -> Result<(), Box<dyn Error>> {
         .into_iter()
         .enumerate()
         .filter(|(index, id)| *index < ended || store.is_locked(id) == Some(true));
-    let runs: Vec<_> = wanted.flat_map(|(_, id)| store.summary(&id)).collect();
+    let runs = wanted.flat_map(|(_, id)| store.summary(&id));
+    let is_listed = |run: &RunSummary| ended == usize::MAX || !is_script_jail(&run.start.project);
+    let runs: Vec<_> = runs.filter(is_listed).collect();
     Ok(print(&if json { crate::text::plain_json(&runs) + "\n" } else { table(&runs)? })?)
 }
 

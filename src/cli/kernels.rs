@@ -95,11 +95,7 @@ fn install(host: &Host, name: &str, jail: &ForwardedOptions) -> Result<(), Box<d
     // Load the options now, so that a mistake is an error here and not a kernel that dies later.
     let nowhere = Path::new(config::NO_PROJECT);
     let policy = config::load(host, nowhere, None, &jail.options)?;
-    // A link on PATH outlasts an upgrade, where the real path may hold a version.
-    let own = std::env::current_exe()?;
-    let linked = Taint::new(host, &policy, nowhere).find_program("agent-sandbox");
-    let program = linked.filter(|link| host.paths.resolve(link).path == own);
-    let program = program.as_deref().unwrap_or(&own);
+    let program = &Taint::new(host, &policy, nowhere).lasting_launcher()?;
     let options = jail.words.iter().map(|word| word.to_str().map(String::from));
     let options =
         options.collect::<Option<_>>().ok_or("a kernelspec can hold only UTF-8 options")?;

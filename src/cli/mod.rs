@@ -17,6 +17,7 @@ mod output;
 mod profiles;
 mod run;
 mod script_jail;
+mod shim;
 mod slurm;
 
 use std::{ffi::OsString, process::ExitCode};

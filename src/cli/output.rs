@@ -17,15 +17,17 @@ pub fn print(text: &str) -> std::io::Result<()> {
     }
 }
 
+pub fn has_jail_variables() -> bool {
+    ["SANDBOX_ACTIVE", "SANDBOX_PROJECT_DIR"].iter().all(|name| std::env::var_os(name).is_some())
+}
+
 /// In a jail these would act on its private home, and so seem to work.
 pub fn outside_only(command: &str) -> Result<(), String> {
-    match std::env::var_os("SANDBOX_PROJECT_DIR")
-        .filter(|_| std::env::var_os("SANDBOX_ACTIVE").is_some())
-    {
-        Some(_) => Err(format!(
+    match has_jail_variables() {
+        true => Err(format!(
             "`{command}` does not work inside a jail; the user can run it in another terminal"
         )),
-        None => Ok(()),
+        false => Ok(()),
     }
 }
 

@@ -85,8 +85,15 @@ impl Settings {
             print(&summary.to_string())?;
             return Ok(0);
         }
+        let is_watched = !self.quiet && std::io::stderr().is_terminal();
+        let parting = is_watched.then(|| hints::on_parting(&host, policy, command)).flatten();
         let end = launch::run(host, policy, project, request)?;
-        if matches!(end, End::Exited(1..)) && !self.quiet && std::io::stderr().is_terminal() {
+        // A draft's own last words say how to go on.
+        parting
+            .filter(|_| matches!(end, End::Exited(0)) && draft.is_none())
+            .into_iter()
+            .for_each(say);
+        if matches!(end, End::Exited(1..)) && is_watched {
             hints::on_failure(command).into_iter().for_each(say);
         }
         pass_on(end)

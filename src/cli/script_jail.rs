@@ -12,6 +12,14 @@ use crate::{
     state::{forget, scratch::Scratch},
 };
 
+/// The directory of these jails' projects, beside the state directory.
+const PROJECTS: &str = "agent-sandbox-errands";
+
+/// Whether a run with this project was one of these, and not the user's own.
+pub fn is_script_jail(project: &str) -> bool {
+    std::path::Path::new(project).ancestors().nth(2).is_some_and(|dir| dir.ends_with(PROJECTS))
+}
+
 #[derive(Default)]
 pub struct ScriptJail<'a> {
     pub options: &'a [&'a str],
@@ -25,7 +33,7 @@ impl ScriptJail<'_> {
     pub fn run(&self, host: &Host) -> io::Result<String> {
         let state_dir = config::load_settings(host).map_err(io::Error::other)?.state_dir.clone();
         // Compute nodes see the home, but not this node's /tmp. And no jail can reach it there.
-        let path = Scratch::path_in(&state_dir.with_file_name("agent-sandbox-errands"), &new_id()?);
+        let path = Scratch::path_in(&state_dir.with_file_name(PROJECTS), &new_id()?);
         let scratch = Scratch::create(&path, None)?;
         let mut command = Command::new(std::env::current_exe()?);
         command
@@ -44,7 +52,7 @@ impl ScriptJail<'_> {
         let output = jail.wait_with_output()?;
         forget(&state_dir, &path);
         drop(scratch);
-        std::fs::remove_dir(state_dir.with_file_name("agent-sandbox-errands")).ok();
+        std::fs::remove_dir(state_dir.with_file_name(PROJECTS)).ok();
         match String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("agent-sandbox: ") {
             _ if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
             "" => Err(io::Error::other(output.status.to_string())),

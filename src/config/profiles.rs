@@ -89,6 +89,19 @@ impl Catalogue {
         Ok(base.layer.presets.iter().map(|(name, list)| (name.clone(), rules(list))).collect())
     }
 
+    /// The commands of the profiles that keep an agent's state.
+    pub fn agent_commands(&self) -> BTreeSet<&str> {
+        let built_in = BUILT_IN.iter().filter(|profile| !profile.host_state.is_empty());
+        let own =
+            self.own.iter().filter(|(_, profile)| !profile.layer.agent.directories.is_empty());
+        let own = own.flat_map(|(name, profile)| profile.layer.agent.commands.iter().chain([name]));
+        built_in
+            .flat_map(|profile| profile.commands)
+            .copied()
+            .chain(own.map(String::as_str))
+            .collect()
+    }
+
     /// The profiles that a command's base name picks. A user's profile is also picked by its own
     /// name.
     pub fn for_command(&self, command: &str) -> Vec<&str> {

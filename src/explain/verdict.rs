@@ -9,6 +9,7 @@ use super::{
 use crate::{
     host::hosts_file::HostsFile,
     jail::spec::view::Node,
+    plan::wrong_kind,
     policy::{
         environment,
         files::Access,
@@ -77,9 +78,13 @@ impl Explainer<'_> {
             }),
         );
         let absent = |effect, reason| {
-            Verdict::new(false, by(effect, reason))
-                .changed_by(source, "read", "files.read", path)
-                .unless_tied(is_own)
+            let verdict = Verdict::new(false, by(effect, reason));
+            match self.grant_that_shows(path) {
+                Some((option, key)) => {
+                    verdict.changed_by(source, option, key, path).unless_tied(is_own)
+                }
+                None => verdict,
+            }
         };
         let is_hidden = rule.is_some_and(|rule| rule.access == Access::Hide);
         let is_the_hosts = || self.inside.is_some() || host.paths.entry(path).is_ok();
@@ -152,6 +157,24 @@ impl Explainer<'_> {
             }
             _ => absent("absent", "no rule shows it"),
         }
+    }
+
+    /// The option and the key of the narrowest grant that the launcher takes for this path.
+    fn grant_that_shows(&self, path: &Path) -> Option<(&'static str, &'static str)> {
+        let grants = [
+            (Access::Read, "files.read"),
+            (Access::Socket, "files.sockets"),
+            (Access::Device, "files.devices"),
+            (Access::Write, "files.write"),
+        ];
+        // A jail is not told what kind of file the host has.
+        let is_taken = |access| {
+            self.inside.is_some() || wrong_kind(access, &self.host.paths.resolve(path)).is_none()
+        };
+        grants
+            .into_iter()
+            .find(|(access, _)| is_taken(*access))
+            .map(|(access, key)| (access.word(), key))
     }
 
     pub(super) fn on_host(&self, text: &str) -> Result<Verdict, String> {

@@ -10,6 +10,7 @@ pub mod packages;
 pub mod paths;
 pub mod programs;
 pub mod project;
+pub mod shim;
 pub mod taint;
 
 use std::{

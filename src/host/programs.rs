@@ -12,7 +12,7 @@ use std::{
 
 use rustix::fs::FileType;
 
-use super::{DEFAULT_PATH, Host};
+use super::{DEFAULT_PATH, Host, shim::is_shim};
 
 impl Host {
     /// The directories on `PATH`. Relative and empty entries are left out, because they depend on
@@ -23,8 +23,17 @@ impl Host {
     }
 
     /// Each executable file of this name on `PATH`, in order and as spelled. An absolute name
-    /// stands for itself.
+    /// stands for itself. Our own shims are left out.
     pub fn programs(&self, name: &Path) -> impl Iterator<Item = PathBuf> {
+        self.executables(name).filter(|path| !is_shim(path))
+    }
+
+    /// Whether typing this name starts a shim.
+    pub fn is_shimmed(&self, name: &str) -> bool {
+        self.executables(name.as_ref()).next().is_some_and(|path| is_shim(&path))
+    }
+
+    fn executables(&self, name: &Path) -> impl Iterator<Item = PathBuf> {
         let places = match name.is_absolute() {
             true => vec![name.into()],
             false => self.path_dirs().map(|dir| dir.join(name)).collect(),

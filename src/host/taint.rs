@@ -190,6 +190,15 @@ impl<'a> Taint<'a> {
     pub fn find_program(&self, name: impl AsRef<Path>) -> Option<TrustedPath> {
         self.host.programs(name.as_ref()).find_map(|path| self.check_program(&path).ok())
     }
+
+    /// The path by which a kernelspec or a shim starts this binary. A link on `PATH` outlasts an
+    /// upgrade, where the real path may hold a version.
+    pub fn lasting_launcher(&self) -> std::io::Result<PathBuf> {
+        let own = std::env::current_exe()?;
+        let linked = self.find_program("agent-sandbox");
+        let linked = linked.filter(|link| self.host.paths.resolve(link).path == own);
+        Ok(linked.map_or(own, |link| link.0))
+    }
 }
 
 macro_rules! acts_as_path {

@@ -225,7 +225,7 @@ impl Grants {
 }
 
 /// Why this kind of file cannot be granted in this way, if it cannot.
-fn wrong_kind(access: Access, resolved: &Resolved) -> Option<&'static str> {
+pub fn wrong_kind(access: Access, resolved: &Resolved) -> Option<&'static str> {
     let is_memory = || {
         ["/dev/mem", "/dev/kmem", "/dev/port"].iter().any(|path| resolved.path == Path::new(path))
     };

@@ -39,6 +39,7 @@ pub use data::Plan;
 pub use draft::check_draft;
 pub use environment::MPI_INTERFACE;
 pub use error::PlanError;
+pub use grants::wrong_kind;
 pub use overrides::Overrides;
 pub use placeholders::Placeholders;
 pub use slurm::{SLURM_COMMANDS, ranks_dir};

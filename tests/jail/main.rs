@@ -25,6 +25,7 @@ mod guard_content;
 mod harness;
 mod homes;
 mod identity;
+mod imports;
 mod landlock;
 mod live_paths;
 mod masking;
@@ -36,6 +37,7 @@ mod processes;
 mod records;
 mod release;
 mod secrets;
+mod shims;
 mod signals;
 mod sockets;
 mod streams;
@@ -72,6 +74,7 @@ fn main() -> std::process::ExitCode {
             harness::CASES,
             homes::CASES,
             identity::CASES,
+            imports::CASES,
             landlock::CASES,
             live_paths::CASES,
             masking::CASES,
@@ -83,6 +86,7 @@ fn main() -> std::process::ExitCode {
             records::CASES,
             release::CASES,
             secrets::CASES,
+            shims::CASES,
             signals::CASES,
             sockets::CASES,
             streams::CASES,

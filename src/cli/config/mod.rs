@@ -8,6 +8,7 @@ mod new_file;
 pub(super) mod prompt;
 mod refusals;
 mod registries;
+mod shims;
 mod trust;
 mod validate;
 
@@ -47,6 +48,9 @@ pub enum Config {
     Allow(allow::Allow),
     /// Convert the settings of another sandbox
     Import(import::Import),
+    /// Make typing an agent's name start it jailed
+    #[command(subcommand)]
+    Shims(shims::Shims),
     /// Print a JSON Schema of the configuration, for editors
     Schema,
 }
@@ -61,6 +65,7 @@ impl Config {
             Self::Accept(accept) => return accept.run(&host),
             Self::Allow(allow) => return allow.run(&host),
             Self::Import(import) => import.run(&host)?,
+            Self::Shims(shims) => shims.run(&host)?,
             Self::Schema => print(&(serde_json::to_string_pretty(&config::json_schema())? + "\n"))?,
         }
         Ok(0)

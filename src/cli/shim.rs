@@ -1,0 +1,26 @@
+//! What a shim starts: the command in a new jail or, where there is one already, the command itself.
+
+use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
+
+use super::{
+    output::{Outcome, has_jail_variables},
+    run::Run,
+};
+use crate::{host::Host, jail::spec::view::Service, supervisor::RunError};
+
+pub fn run(name: OsString, arguments: Vec<OsString>) -> Outcome {
+    if !is_jailed() {
+        return Run::plain([vec![name], arguments].concat()).run();
+    }
+    let shown = name.to_string_lossy().into_owned();
+    let program = Host::observe()?.programs(name.as_ref()).next();
+    let program = program.ok_or_else(|| RunError::NotFound(shown.clone()))?;
+    Err(RunError::NotExecutable(shown, Command::new(program).args(arguments).exec()).into())
+}
+
+/// A jail's variables alone prove nothing, as a project's settings for a shell or an editor can set
+/// them outside. The Landlock backend has no socket of ours at the usual path.
+fn is_jailed() -> bool {
+    let is_confined = rustix::thread::no_new_privs().unwrap_or(false);
+    is_confined && (Service::Explain.path().exists() || has_jail_variables())
+}
