@@ -23,6 +23,7 @@ use crate::{
     records::{Record, event::Event as Recorded},
     sys::{
         events::Events,
+        inotify::remove_watches,
         signals::{self, Mask, Received, Signals},
     },
     workspace::{
@@ -117,6 +118,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
     }
 
     pub fn into_terminal(self) -> Option<Terminal> {
+        self.watcher.fd().into_iter().chain(self.git_watch.fd()).for_each(remove_watches);
         self.terminal
     }
 

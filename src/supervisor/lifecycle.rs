@@ -44,6 +44,7 @@ use crate::{
     text::{defer_messages, escaped, say},
     workspace::{
         guard::{Ask, Exit, Guard},
+        masking::watch::MaskWatch,
         objects::ObjectReader,
         private_git::{PrivateGit, addresses::Places, store::Stores},
         tree::Tree,
@@ -212,6 +213,7 @@ impl Run<'_> {
         remains.output.deadline =
             if is_killed { Some(Instant::now()) } else { event_loop.output_deadline() };
         let terminal = event_loop.into_terminal();
+        let masked = masks.map(MaskWatch::finish);
         // A cgroup can be removed only when init has left it.
         (remains.usage, remains.init) = jail.finish(self.cgroup.is_some());
         let typed = terminal.as_ref().is_some_and(Terminal::was_interrupted);
@@ -221,7 +223,7 @@ impl Run<'_> {
         work_trees.finish(has_terminal);
         summary::at_end(self, &network.log);
         summary::ports(self, &network);
-        masks::at_end(self, masks);
+        masks::at_end(self, masked);
         self.conclude(report?, typed)
     }
 

@@ -18,7 +18,11 @@ use crate::{
     },
     plan::Plan,
     text::say,
-    workspace::masking::{blocked_git::KeptPaths, saves::Mount, watch::MaskWatch},
+    workspace::masking::{
+        blocked_git::KeptPaths,
+        saves::{Mount, Report},
+        watch::MaskWatch,
+    },
 };
 
 /// `None` if this jail cannot mount a mask. The command must not have started yet.
@@ -51,8 +55,8 @@ pub(super) fn watch(plan: &Plan, jail: &Jail) -> io::Result<Option<MaskWatch>> {
 }
 
 /// Says what was masked during the run, and where git could not replace a file.
-pub(super) fn at_end(run: &Run, watch: Option<MaskWatch>) {
-    if let Some(report) = watch.map(MaskWatch::finish) {
+pub(super) fn at_end(run: &Run, report: Option<Report>) {
+    if let Some(report) = report {
         report.warnings.iter().for_each(say);
         if run.verbosity != Verbosity::Quiet {
             report.notices.iter().for_each(say);

@@ -6,6 +6,7 @@ pub mod descriptors;
 pub mod dir;
 pub mod events;
 pub mod helper;
+pub mod inotify;
 pub mod kernel;
 pub mod modes;
 pub mod mount_table;

@@ -30,6 +30,7 @@ use crate::{
     policy::{dotenv, files::FileRules},
     sys::{
         events::{time_until, wait_readable},
+        inotify::remove_watches,
         lock,
     },
     text::escaped,
@@ -121,6 +122,7 @@ impl MaskWatch {
     pub fn finish(self) -> Report {
         drop(self.stop);
         let state = lock(&self.state);
+        state.inotify.as_deref().map(AsFd::as_fd).into_iter().for_each(remove_watches);
         let mut report = state.saves.report();
         report.notices.extend(state.unwatched.iter().filter(|_| state.has_searched).map(|dir| {
             format!(
