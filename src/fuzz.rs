@@ -23,7 +23,7 @@ use crate::{
 pub type Target = fn(&[u8]);
 
 /// Each has its seeds in `fuzz/seeds/NAME`.
-pub const TARGETS: [(&str, Target); 13] = [
+pub const TARGETS: [(&str, Target); 14] = [
     ("control", control_message),
     ("dns", network::fuzz::dns),
     ("dotenv", dotenv_file),
@@ -35,6 +35,7 @@ pub const TARGETS: [(&str, Target); 13] = [
     ("slurm-directives", slurm::fuzz::directives),
     ("slurm-request", slurm::fuzz::request),
     ("slurm-words", slurm::fuzz::words),
+    ("terminal", crate::asking::fuzz::terminal),
     ("text", text),
     ("web-address", web_address),
 ];

@@ -5,7 +5,10 @@ use std::{
     fmt::{self, Display, Write as _},
     io::{self, IsTerminal, Write as _},
     os::unix::ffi::OsStrExt,
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use crate::sys::{descriptors::write_now, lock};
@@ -81,13 +84,28 @@ pub fn say(message: impl Display) {
 /// For what must not wait for the end of a run: writes at once as much as stderr takes.
 pub fn say_at_once(message: impl Display) {
     say(message);
-    if let Some(messages) = &mut *lock(&DEFERRED)
+    IS_URGENT.store(true, Ordering::Relaxed);
+    write_urgent();
+}
+
+/// While they are held, not even [`say_at_once`] writes. They can name what a jail chose.
+pub fn hold_messages(are_held: bool) {
+    ARE_HELD.store(are_held, Ordering::Relaxed);
+    write_urgent();
+}
+
+fn write_urgent() {
+    if !ARE_HELD.load(Ordering::Relaxed)
+        && IS_URGENT.swap(false, Ordering::Relaxed)
+        && let Some(messages) = &mut *lock(&DEFERRED)
         && let Ok(count) = write_now(io::stderr(), messages)
     {
         messages.drain(..count);
     }
 }
 
+static ARE_HELD: AtomicBool = AtomicBool::new(false);
+static IS_URGENT: AtomicBool = AtomicBool::new(false);
 /// The messages that wait to be written, while [`say`] must not wait for a reader.
 static DEFERRED: Mutex<Option<Vec<u8>>> = Mutex::new(None);
 

@@ -10,15 +10,16 @@ use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::watch;
 
 use crate::{
-    policy::request::Request,
+    policy::{
+        request::{MAX_REASON, Request},
+        terminal::Terminal,
+    },
     records::{Record, event::Event},
     sys::lock,
 };
 
 /// Past this many, a new request takes the place of the oldest that has no reason.
 const MAX_PENDING: usize = 30;
-/// How much of a reason is kept, in characters.
-const MAX_REASON: usize = 300;
 
 #[derive(Clone)]
 pub struct Pending {
@@ -33,6 +34,7 @@ pub struct Requests(Option<Arc<Shared>>);
 
 struct Shared {
     queue: Mutex<Queue>,
+    settings: Terminal,
     record: Arc<Record>,
     /// Tells the supervisor's loop that the queue has changed.
     wake: OwnedFd,
@@ -47,14 +49,16 @@ struct Queue {
     refused: Vec<Request>,
     /// Whether a request was added since the last [`Requests::take_news`].
     has_news: bool,
+    /// Whether the jail has ended, so that no answer will come.
+    is_closed: bool,
 }
 
 impl Requests {
     /// The queue of a run with a user at its terminal.
-    pub fn attended(record: Arc<Record>) -> io::Result<Self> {
+    pub fn attended(settings: Terminal, record: Arc<Record>) -> io::Result<Self> {
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (queue, changed) = (Mutex::default(), watch::Sender::new(()));
-        Ok(Self(Some(Arc::new(Shared { queue, record, wake, changed }))))
+        Ok(Self(Some(Arc::new(Shared { queue, settings, record, wake, changed }))))
     }
 
     pub fn is_attended(&self) -> bool {
@@ -65,11 +69,11 @@ impl Requests {
     /// checked that no rule stands against it.
     pub fn raise(&self, request: Request, reason: Option<&str>) -> bool {
         let Some(shared) = &self.0 else { return false };
-        let reason = reason.map(|text| String::from_iter(text.chars().take(MAX_REASON)));
-        let queue = &mut *lock(&shared.queue);
-        if queue.refused.contains(&request) {
+        if self.is_refused(&request) {
             return false;
         }
+        let reason = reason.map(|text| format!("{text:.MAX_REASON$}"));
+        let queue = &mut *lock(&shared.queue);
         match queue.pending.iter_mut().find(|pending| pending.request == request) {
             Some(known) if known.reason.is_some() || reason.is_none() => return true,
             Some(known) => known.reason = reason.clone(),
@@ -83,7 +87,7 @@ impl Requests {
             }
         }
         queue.has_news = true;
-        shared.record.write(Event::Requested { rule: request.to_string(), reason });
+        shared.record.write(Event::requested(&request, reason.as_deref()));
         shared.announce();
         true
     }
@@ -101,6 +105,20 @@ impl Requests {
         self.withdraw(request);
     }
 
+    /// Whether the user has refused it, in this run or for good.
+    pub fn is_refused(&self, request: &Request) -> bool {
+        self.0.as_ref().is_some_and(|shared| {
+            shared.settings.never_asks(request) || lock(&shared.queue).refused.contains(request)
+        })
+    }
+
+    /// Ends every [`Self::until_settled`].
+    pub fn close(&self) {
+        let Some(shared) = &self.0 else { return };
+        lock(&shared.queue).is_closed = true;
+        shared.announce();
+    }
+
     /// Oldest first.
     pub fn pending(&self) -> Vec<Pending> {
         self.0.as_ref().map(|shared| lock(&shared.queue).pending.clone()).unwrap_or_default()
@@ -115,7 +133,10 @@ impl Requests {
     /// Waits until `request` has left the queue. The policy then tells whether it was granted.
     pub async fn until_settled(&self, request: &Request) {
         let Some(shared) = &self.0 else { return };
-        shared.changed.subscribe().wait_for(|()| !self.is_pending(request)).await.ok();
+        let mut changes = shared.changed.subscribe();
+        while self.is_pending(request) && !lock(&shared.queue).is_closed {
+            changes.changed().await.ok();
+        }
     }
 
     /// Readable from a change of the queue until [`Self::take_news`].

@@ -86,6 +86,8 @@ pub enum Jails {
         #[arg(short, long, value_name = "PATH")]
         write: Vec<PathBuf>,
     },
+    /// Inside a jail: ask the user for a host, a path or a port, and wait (exit status 0: granted, 1: not)
+    Ask(super::ask::Ask),
     /// Remove old records, and with --project that project's private state
     Prune {
         /// Remove the records older than this [default: 30d]
@@ -99,6 +101,9 @@ pub enum Jails {
 
 impl Jails {
     pub fn run(&self) -> Outcome {
+        if let Self::Ask(ask) = self {
+            return ask.run();
+        }
         outside_only("jails")?;
         let host = Host::observe()?;
         let here =
@@ -163,6 +168,7 @@ impl Jails {
                 }
                 say(format_args!("allowed in {} until it ends", run.start.id));
             }
+            Self::Ask(_) => {}
             Self::Prune { older_than, project } => {
                 if let Some(path) = project {
                     let path = host.paths.resolve(&host.locate(path)).path;

@@ -2,6 +2,7 @@
 
 mod api;
 mod arguments;
+mod ask;
 mod changes;
 mod command_policy;
 mod config;

@@ -2,19 +2,37 @@
 
 use std::{fs::File, io, path::Path};
 
-use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
+use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 use super::{document::Document, error::ConfigError};
 use crate::{
     policy::source::Source,
     sys::{dir::Dir, read::read_text},
+    text::escaped,
 };
 
-/// Each addition is a table's name, a list's key, and an item.
+/// A table's name, a list's key, and an item.
+pub type Addition<'a, Item = Value> = (&'a str, &'a str, Item);
+
+/// A path as a configuration file holds it.
+pub fn spelled(path: &Path) -> Result<String, String> {
+    let text = path.to_str().map(|text| text.replace('$', "$$"));
+    text.ok_or_else(|| format!("{} is not UTF-8, so no TOML file can name it", escaped(path)))
+}
+
 pub fn add(
     file: &Path,
     project: Option<&str>,
-    additions: &[(&str, &str, String)],
+    additions: &[Addition<String>],
+) -> Result<(), ConfigError> {
+    let values = additions.iter().map(|(table, key, item)| (*table, *key, item.into()));
+    add_values(file, project, &Vec::from_iter(values))
+}
+
+pub(super) fn add_values(
+    file: &Path,
+    project: Option<&str>,
+    additions: &[Addition],
 ) -> Result<(), ConfigError> {
     let failed = |error| ConfigError::Unwritable(file.into(), error);
     let parent = |path: &Path| path.parent().map(Path::to_owned).unwrap_or_default();
@@ -42,11 +60,7 @@ pub fn add(
         .map_err(failed)
 }
 
-fn with_additions(
-    text: &str,
-    project: Option<&str>,
-    additions: &[(&str, &str, String)],
-) -> Option<String> {
+fn with_additions(text: &str, project: Option<&str>, additions: &[Addition]) -> Option<String> {
     let mut document: DocumentMut = text.parse().ok()?;
     // Comments after the last setting would otherwise move below a new table.
     let mut closing = document.trailing().as_str().map(String::from);
@@ -68,8 +82,8 @@ fn with_additions(
             *value.decor_mut() = decor;
         }
         let list = value.as_array_mut()?;
-        if list.iter().all(|present| present.as_str() != Some(item)) {
-            push_in_style(list, item);
+        if !list.iter().any(|present| is_same(present, item)) {
+            push_in_style(list, item.clone());
         }
     }
     document.set_trailing(closing.unwrap_or_default());
@@ -81,14 +95,20 @@ fn with_additions(
     })
 }
 
+/// Compares two texts, or two rules in their long form.
+fn is_same(left: &Value, right: &Value) -> bool {
+    fn subject(value: &Value) -> Option<&str> {
+        value.as_str().or_else(|| value.as_inline_table()?.get("path")?.as_str())
+    }
+    subject(left) == subject(right)
+}
+
 /// In a list of several lines the item gets its own, after the last one's comment.
-fn push_in_style(list: &mut Array, item: &str) {
+fn push_in_style(list: &mut Array, item: Value) {
     let trailing = list.trailing().as_str().unwrap_or_default().to_owned();
     match trailing.rsplit_once('\n') {
         Some((comment, indent)) => {
-            list.push_formatted(
-                toml_edit::Value::from(item).decorated(format!("{comment}\n{indent}  "), ""),
-            );
+            list.push_formatted(item.decorated(format!("{comment}\n{indent}  "), ""));
             list.set_trailing(format!("\n{indent}"));
         }
         None => list.push(item),

@@ -159,6 +159,9 @@ impl Merger<'_> {
         if let Some((allowed, rule)) = site.value(&enforce.nested) {
             cap("syscalls.nested", &mut policy.nested, allowed, rule)?;
         }
+        if let Some((allowed, rule)) = site.value(&enforce.ask) {
+            cap("network.ask", &mut policy.network.ask, allowed, rule)?;
+        }
         if let Some((false, rule)) = site.value(&enforce.learn).filter(|_| policy.network.learn) {
             return Err(forbidden(&Source::user("--learn"), "learning", &rule));
         }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    changes,
+    answers, changes,
     document::Document,
     error::ConfigError,
     profiles::{BUILT_IN, BuiltIn, Catalogue},
@@ -263,6 +263,7 @@ impl<'a> Merger<'a> {
         document.set(&mut self.policy.nested, &layer.syscalls.nested);
         document.set(&mut self.policy.guard_tracked, &layer.guard.tracked);
         changes::add(&mut self.policy.changes, document, &layer.changes)?;
+        answers::add_terminal(&mut self.policy.terminal, document, &layer.terminal)?;
         document.set(&mut self.policy.agent_state, &agent.state);
         self.policy.git.extend_from_slice(&layer.git.settings);
         self.add_files(document, layer)?;
@@ -318,6 +319,7 @@ impl<'a> Merger<'a> {
     fn add_network(&mut self, document: &Document, layer: &Layer) -> Result<(), ConfigError> {
         let network = &layer.network;
         document.set(&mut self.policy.network.mode, &network.mode);
+        document.set(&mut self.policy.network.ask, &network.ask);
         let is_expected = self.extending.last().is_some_and(|profile| profile != "base");
         let denial = if is_expected { Effect::DenyQuietly } else { Effect::Deny };
         for (effect, list) in [(Effect::Allow, &network.allow), (denial, &network.deny)] {

@@ -1,5 +1,6 @@
 //! Reads the layers of configuration, in their order, into a [`Policy`].
 
+pub mod answers;
 mod changes;
 pub mod docker_seccomp;
 mod document;

@@ -78,6 +78,9 @@ pub struct Options {
     /// Open public hosts on ports 22, 80 and 443 for this run, then print the rules that it needed
     #[arg(long, help_heading = "Network")]
     pub learn: bool,
+    /// Hold a connection to an unlisted public host for up to 60 s, until you answer at the terminal
+    #[arg(long, help_heading = "Network")]
+    pub ask: bool,
     /// Make a server in the jail reachable on the host's localhost, by your user alone
     #[arg(long, value_name = "[HOST_PORT:]PORT", help_heading = "Network")]
     pub publish: Vec<Published>,
@@ -179,6 +182,9 @@ impl Options {
             .extend(self.host_port.iter().map(|&port| by("--host-port", port)));
         if let Some(mode) = self.network {
             policy.network.mode = by("--network", mode);
+        }
+        if self.ask {
+            policy.network.ask = by("--ask", true);
         }
         if let Some(backend) = self.backend {
             policy.backend = by("--backend", backend);

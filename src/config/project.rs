@@ -30,11 +30,12 @@ pub const NAME: &str = ".agent-sandbox.toml";
 const PATH_KEYS: [&str; 2] = ["files.hide", "files.protect"];
 /// Keys that tighten whatever they hold, and values that do.
 const TIGHT_KEYS: [&str; 4] = ["version", "description", "env.block", "network.deny"];
-const TIGHT_VALUES: [&str; 11] = [
+const TIGHT_VALUES: [&str; 12] = [
     "changes.checkpoint = \"always\"",
     "env.clean = true",
     "files.home = \"temporary\"",
     "guard.tracked = \"read-only\"",
+    "network.ask = false",
     "network.mode = \"none\"",
     "syscalls.filter = \"strict\"",
     "syscalls.nested = false",
@@ -189,6 +190,7 @@ impl Merger<'_> {
             document.value(&layer.slurm.enabled).map(|(on, source)| (Some(on), source)),
             |new, _| *new == Some(false),
         );
+        tighten(&mut policy.network.ask, document.value(&layer.network.ask), |new, _| !new);
         tighten(&mut policy.nested, document.value(&layer.syscalls.nested), |new, _| !new);
         tighten(&mut policy.env.clean, document.value(&layer.env.clean), |new, _| *new);
         tighten(&mut policy.home, document.value(&layer.files.home), |new, _| {

@@ -51,6 +51,8 @@ pub struct Layer {
     pub limits: LimitsTable,
     pub slurm: SlurmTable,
     pub agent: AgentTable,
+    /// How a running jail asks you for more.
+    pub terminal: TerminalTable,
     /// In the user's file: settings for the projects at or below a path.
     #[schemars(with = "BTreeMap<String, Layer>")]
     pub projects: BTreeMap<String, Spanned<Layer>>,
@@ -128,6 +130,20 @@ pub struct NetworkTable {
     pub publish: Items<Scalar>,
     #[schemars(with = "OneOrMany<Scalar>")]
     pub host_ports: Items<Scalar>,
+    /// Whether a connection to an unlisted public host waits up to 60 s for your answer.
+    #[schemars(with = "bool")]
+    pub ask: Single<bool>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TerminalTable {
+    /// The key that shows the pending requests, such as "ctrl-]". With "none" there are no requests.
+    #[schemars(with = "String")]
+    pub key: Single<String>,
+    /// The paths and ports that you have refused for good.
+    #[schemars(with = "OneOrMany<String>")]
+    pub never_ask: Items<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -278,6 +294,9 @@ pub struct EnforceTable {
     pub nested: Single<bool>,
     #[schemars(with = "bool")]
     pub learn: Single<bool>,
+    /// Whether `network.ask` may be set.
+    #[schemars(with = "bool")]
+    pub ask: Single<bool>,
     /// Whether a jail may ask to have an address opened in the host's browser.
     #[schemars(with = "bool")]
     pub browser: Single<bool>,

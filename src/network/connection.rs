@@ -18,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use super::{
     context::Shared,
     dial::{Failure, Route},
-    http,
+    hold, http,
     relay::{relay_upstream, reset},
     slots::Slot,
     sniff::{Protocol, classify},
@@ -51,6 +51,7 @@ async fn carry(
         Route::to_host_port(shared, wanted)?
     } else {
         let host = lock(&shared.names).host_at(wanted.ip());
+        hold::until_answered(shared, &host, wanted.port()).await;
         Route::new(shared, host, wanted.port())
     };
     let is_web = WEB_PORTS.contains(&wanted.port()) || route.is_brokered();

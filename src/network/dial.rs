@@ -123,8 +123,12 @@ impl Route {
     pub fn refuse(&self, host: &RemoteHost, refusal: &NetworkRefusal) -> Failure {
         self.shared.log.refused(host, Some(self.port), refusal);
         let remedy = refusal.remedy(host, Some(self.port));
-        let remedy = remedy.map(|rule| {
-            format!(" The user can allow it with --allow {}.", quoted(&rule.to_string()))
+        let can_ask = self.shared.log.is_asked(host, Some(self.port));
+        let remedy = remedy.map(|rule| match quoted(&rule.to_string()) {
+            rule if can_ask => {
+                format!(" To ask the user and wait: agent-sandbox jails ask {rule} --why REASON")
+            }
+            rule => format!(" The user can allow it with --allow {rule}."),
         });
         let (subject, remedy) = (host.authority(self.port), remedy.unwrap_or_default());
         let reason = refusal.reason(host);

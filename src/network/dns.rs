@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, sync::Arc};
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE, rdata::RData};
 use tokio::{io::Interest, net::UdpSocket};
 
-use super::{context::Shared, listeners, name_addresses::MAX_NAMES};
+use super::{context::Shared, hold, listeners, name_addresses::MAX_NAMES};
 use crate::{
     host::hosts_file::loopback_in_jail,
     policy::{
@@ -43,6 +43,9 @@ fn look_up(shared: &Arc<Shared>, name: HostName) -> Result<Ipv4Addr, RCODE> {
                 None => ports = ports.or(Err(NetworkRefusal::Near(address, Reach::Local))),
             }
         }
+    }
+    if ports.as_ref().is_err_and(|refusal| hold::applies(shared, &host, refusal)) {
+        ports = Ok(Default::default());
     }
     let ports = ports.map_err(|refusal| {
         shared.log.refused(&host, None, &refusal);

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Write,
+    path::Path,
     sync::{Arc, Mutex},
 };
 
@@ -10,7 +11,7 @@ use crate::{
     asking::Requests,
     policy::{
         hosts::{HostPattern, RemoteHost},
-        network::{NetworkRefusal, is_never_advised},
+        network::{Network, NetworkRefusal, is_never_advised},
         request::Request,
     },
     records::{
@@ -33,12 +34,27 @@ pub struct EventLog {
 
 #[derive(Default)]
 struct ExitSummary {
-    /// By subject: why, and the rule that would allow it.
-    refused: BTreeMap<String, (String, Option<HostPattern>)>,
+    /// By subject.
+    refused: BTreeMap<String, Entry>,
     /// By the limit that was reached: the first subject that it affected.
     limits: BTreeMap<String, String>,
     unreachable: BTreeMap<String, String>,
     learned: BTreeSet<HostPattern>,
+}
+
+struct Entry {
+    host: RemoteHost,
+    port: Option<u16>,
+    reason: String,
+    /// `None` if a request was refused for its content.
+    refusal: Option<NetworkRefusal>,
+}
+
+impl Entry {
+    /// The rule that would allow it.
+    fn remedy(&self) -> Option<HostPattern> {
+        self.refusal.as_ref()?.remedy(&self.host, self.port)
+    }
 }
 
 impl EventLog {
@@ -52,7 +68,11 @@ impl EventLog {
 
     /// `port` is unknown when only the name was asked for.
     pub fn refused(&self, host: &RemoteHost, port: Option<u16>, refusal: &NetworkRefusal) {
-        self.note(host, port, refusal.reason(host), refusal.remedy(host, port), refusal.is_quiet());
+        let (reason, quiet) = (refusal.reason(host), refusal.is_quiet());
+        self.note(
+            Entry { host: host.clone(), port, reason, refusal: Some(refusal.clone()) },
+            quiet,
+        );
         if refusal.can_be_asked(host) {
             self.requests.raise(Request::Host(host.rule(port)), None);
         }
@@ -60,7 +80,13 @@ impl EventLog {
 
     /// A request to an allowed host was refused for its content, so no rule can be advised.
     pub fn rejected(&self, host: &RemoteHost, port: u16, reason: &str, is_quiet: bool) {
-        self.note(host, Some(port), reason.into(), None, is_quiet);
+        let (host, reason) = (host.clone(), reason.into());
+        self.note(Entry { host, port: Some(port), reason, refusal: None }, is_quiet);
+    }
+
+    /// Whether the user is being asked for this host.
+    pub fn is_asked(&self, host: &RemoteHost, port: Option<u16>) -> bool {
+        self.requests.is_pending(&Request::Host(host.rule(port)))
     }
 
     /// A limit on the jail's network was reached. That is said at exit however much else was refused.
@@ -90,25 +116,33 @@ impl EventLog {
         self.record.write(Event::Secret { name: name.into(), host: host.to_string() });
     }
 
-    fn note(
-        &self,
-        host: &RemoteHost,
-        port: Option<u16>,
-        reason: String,
-        remedy: Option<HostPattern>,
-        quiet: bool,
-    ) {
-        let allow = remedy.as_ref().map(ToString::to_string);
+    fn note(&self, entry: Entry, quiet: bool) {
         self.record.write(Event::Refused(Refused {
-            host: host.to_string(),
-            port,
-            reason: reason.clone(),
-            allow,
+            host: entry.host.to_string(),
+            port: entry.port,
+            reason: entry.reason.clone(),
+            allow: entry.remedy().map(String::from),
             quiet,
         }));
         let refused = &mut lock(&self.summary).refused;
         if !quiet && refused.len() < REMEMBERED {
-            refused.insert(host.rule(port).to_string(), (reason, remedy));
+            refused.insert(entry.host.rule(entry.port).to_string(), entry);
+        }
+    }
+
+    /// Whether the user has allowed it since, or has refused it: in this run, or in `user_file`.
+    fn is_answered(&self, entry: &Entry, now: &Network, user_file: &Path) -> bool {
+        let Entry { host, port, .. } = entry;
+        match &entry.refusal {
+            Some(NetworkRefusal::Unlisted) if !is_never_advised(host) => {
+                let is_open = |port| now.decide(host, port).is_ok();
+                port.map_or_else(|| now.open_ports(host).is_ok(), is_open)
+                    || self.requests.is_refused(&Request::Host(host.rule(*port)))
+            }
+            Some(NetworkRefusal::Denied(rule)) if Path::new(&*rule.source.origin) == user_file => {
+                true
+            }
+            _ => entry.remedy().is_some_and(|rule| now.allows_already(&rule) == Ok(true)),
         }
     }
 
@@ -128,9 +162,10 @@ impl EventLog {
         }
     }
 
-    /// The refusals, with the options that allow them.
-    pub fn refusals(&self) -> Option<String> {
-        let ExitSummary { refused, limits, .. } = &*lock(&self.summary);
+    /// The refusals that still need an answer under the policy of `now`, with the options that allow them.
+    pub fn refusals(&self, now: &Network, user_file: &Path) -> Option<String> {
+        let ExitSummary { refused, limits, .. } = &mut *lock(&self.summary);
+        refused.retain(|_, entry| !self.is_answered(entry, now, user_file));
         if refused.is_empty() && limits.is_empty() {
             return None;
         }
@@ -139,10 +174,10 @@ impl EventLog {
             write!(text, "\n{first}, and any others past this limit ({reason})").ok()?;
         }
         let mut remedies = BTreeSet::new();
-        for (subject, (reason, remedy)) in refused.iter().take(NAMED) {
-            write!(text, "\n{subject} ({reason})").ok()?;
+        for (subject, entry) in refused.iter().take(NAMED) {
+            write!(text, "\n{subject} ({})", entry.reason).ok()?;
             remedies.extend(
-                remedy.iter().map(|rule| format!(" --allow {}", quoted(&rule.to_string()))),
+                entry.remedy().map(|rule| format!(" --allow {}", quoted(&rule.to_string()))),
             );
         }
         if refused.len() > NAMED {

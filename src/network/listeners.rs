@@ -62,7 +62,7 @@ fn needed(policy: &Network) -> Vec<Socket> {
                 );
             }
         }
-        if policy.learn {
+        if policy.learn || policy.ask.value {
             addresses.extend(
                 ANY.iter().flat_map(|&any| WEB_PORTS.map(|port| SocketAddr::new(any, port))),
             );

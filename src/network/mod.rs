@@ -13,6 +13,7 @@ mod error;
 pub mod event_log;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod hold;
 mod http;
 mod http_client;
 mod listeners;

@@ -14,6 +14,11 @@ use crate::{
 };
 
 const NOTE: &str = include_str!("../../agent-profiles/note.md");
+const ASKING: &str = "When the work needs a host, a path or a port, tell the user to press {key}, and run \
+    `agent-sandbox jails ask [HOST[:PORT]...] [--read PATH] [--write PATH] [--publish PORT] [--host-port PORT] --why TEXT` \
+    with a long timeout. `--publish` lets the user reach your server, and `--host-port` lets you reach their localhost. \
+    It waits for the answer. After status 0 you have what you asked for, so try again. After 1 you do not, so say what you need and why.";
+const NOT_ASKING: &str = "Say what you need and why. In another terminal the user can grant it with `agent-sandbox jails allow`.";
 const IN_DRAFT: &str = "You work on a draft, a private copy of the project that the user applies later. \
     Big ignored directories, such as installed packages, are read-only in it until the user restarts you with `--write PATH`.";
 
@@ -100,6 +105,14 @@ fn note(context: &Context) -> String {
         Mode::Host => "The network is open.",
     };
     let project = escaped(&context.workspace.at).to_string();
-    let note = NOTE.trim_end().replace("{network}", network).replace("{project}", &project);
+    let asking = match context.policy.terminal.key {
+        Some(key) => ASKING.replace("{key}", &key.to_string()),
+        None => NOT_ASKING.into(),
+    };
+    let note = NOTE
+        .trim_end()
+        .replace("{asking}", &asking)
+        .replace("{network}", network)
+        .replace("{project}", &project);
     if context.workspace.draft.is_some() { format!("{note} {IN_DRAFT}") } else { note }
 }

@@ -21,6 +21,7 @@ pub mod secrets;
 pub mod seed;
 pub mod slurm;
 pub mod source;
+pub mod terminal;
 pub mod web_address;
 pub mod wildcard;
 
@@ -73,6 +74,7 @@ pub struct Draft {
     pub backend: Sourced<Backend>,
     pub limits: limits::Limits,
     pub slurm: slurm::SlurmPolicy,
+    pub terminal: terminal::Terminal,
     pub site: Site,
     /// What the user should hear about the layers themselves.
     pub notices: Vec<String>,

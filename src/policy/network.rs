@@ -114,6 +114,8 @@ pub struct Network {
     pub host_ports: Vec<Sourced<u16>>,
     /// Whether public hosts that no rule speaks of are open for this run.
     pub learn: bool,
+    /// Whether a connection to such a host waits for the user's answer.
+    pub ask: Sourced<bool>,
 }
 
 /// Why a connection is not made.

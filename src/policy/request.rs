@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{hosts::HostPattern, network::Published};
 use crate::text::escaped;
 
+/// How much of the reason for a request is kept, in characters.
+pub const MAX_REASON: usize = 300;
+
 /// The jail chose every part of it, so it is shown only through `Display`, which escapes.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,5 +38,47 @@ impl fmt::Display for Request {
             Self::Write(path) => write!(out, "write {}", escaped(path)),
             Self::Open(address) => write!(out, "open {}", escaped(address)),
         }
+    }
+}
+
+/// What the user says to a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    AllowForRun,
+    AllowForProject,
+    AllowAlways,
+    RefuseForRun,
+    RefuseAlways,
+}
+
+impl Answer {
+    pub const ALL: [Self; 5] = [
+        Self::AllowForRun,
+        Self::AllowForProject,
+        Self::AllowAlways,
+        Self::RefuseForRun,
+        Self::RefuseAlways,
+    ];
+
+    pub fn allows(self) -> bool {
+        !matches!(self, Self::RefuseForRun | Self::RefuseAlways)
+    }
+
+    /// Whether it goes into the user's configuration.
+    pub fn is_saved(self) -> bool {
+        !matches!(self, Self::AllowForRun | Self::RefuseForRun)
+    }
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::AllowForRun => "allow for this run",
+            Self::AllowForProject => "allow for this project",
+            Self::AllowAlways => "allow always, in every project",
+            Self::RefuseForRun => "refuse for this run",
+            Self::RefuseAlways => "refuse for good, in every project",
+        })
     }
 }

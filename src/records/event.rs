@@ -5,7 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::changes::Changes;
-use crate::policy::{limits::Limit, network::Mode};
+use crate::policy::{
+    limits::Limit,
+    network::Mode,
+    request::{Answer, MAX_REASON, Request},
+};
 
 pub const VERSION: u32 = 1;
 /// How many refusals, hosts and guard events a summary lists.
@@ -40,6 +44,10 @@ pub enum Event {
         /// The jail's own words.
         reason: Option<String>,
     },
+    Answered {
+        rule: String,
+        answer: Answer,
+    },
     /// The user widened the running jail.
     Approved {
         rules: Vec<String>,
@@ -69,6 +77,13 @@ pub enum Event {
     /// From a later release.
     #[serde(other)]
     Unknown,
+}
+
+impl Event {
+    pub fn requested(request: &Request, reason: Option<&str>) -> Self {
+        let reason = reason.map(|text| format!("{text:.MAX_REASON$}"));
+        Self::Requested { rule: request.to_string(), reason }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

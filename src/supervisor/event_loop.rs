@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    context::Run, grants::Grants, live_paths::LivePaths, requests::RequestServer,
+    asking::Asking, context::Run, grants::Grants, live_paths::LivePaths, requests::RequestServer,
     stray_work_trees::StrayWorkTrees, terminal::Terminal, watch_while_stopped,
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
         messages::{FromInit, ToInit},
     },
     network::NetworkService,
-    policy::limits::Limit,
+    policy::{limits::Limit, request::Request},
     records::{Record, event::Event as Recorded},
     sys::{
         events::Events,
@@ -49,6 +49,8 @@ enum Event {
     /// git's settings or hooks have changed, outside or in the jail's copy.
     Git,
     Request(RawFd),
+    /// The queue of requests for the user has changed.
+    Queue,
 }
 
 /// The supervisor's services for one run.
@@ -56,6 +58,7 @@ pub struct Services<'a, 'r> {
     pub run: &'a Run<'a>,
     /// The requests that wait for the user.
     pub queue: Requests,
+    pub asking: Asking<'a>,
     pub network: &'a mut NetworkService,
     pub guard: &'a mut Guard<'r>,
     pub private_git: &'a mut PrivateGit<'r>,
@@ -117,6 +120,11 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         if self.is_ending { Some(Instant::now()) } else { self.deadline }
     }
 
+    /// What the command asked for and got no answer to. Nothing waits for an answer after this.
+    pub fn stop_asking(&mut self) -> Vec<Request> {
+        self.services.asking.finish()
+    }
+
     pub fn into_terminal(self) -> Option<Terminal> {
         self.watcher.fd().into_iter().chain(self.git_watch.fd()).for_each(remove_watches);
         self.terminal
@@ -173,6 +181,9 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         for socket in self.services.requests.fds() {
             events.on_readable(socket, Event::Request(socket.as_raw_fd()));
         }
+        if let Some(queue) = self.services.queue.wake_fd() {
+            events.on_readable(queue, Event::Queue);
+        }
         if let Some(terminal) = &self.terminal {
             terminal.register(&mut events, Event::Terminal);
         }
@@ -209,13 +220,11 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             Event::Request(socket) => Some(*socket),
             _ => None,
         }));
-        let Services { run, network, guard, private_git, paths, requests, .. } = &mut self.services;
-        let mut grants = Grants { run, jail: self.jail, network, guard, private_git, paths };
-        if requests.serve(&ready, &mut grants) {
-            self.end();
-        }
         if self.terminal.as_mut().is_some_and(Terminal::pump) {
             self.order(ToInit::Foreground(true));
+        }
+        if self.serve_requests(&ready, events.contains(&Event::Queue))? {
+            self.end();
         }
         if events.contains(&Event::Signal)
             && let Some(received) = self.signals.next()
@@ -240,6 +249,16 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             self.stop_again(signal)?;
         }
         Ok(None)
+    }
+
+    /// Serves the sockets that are `ready`, and our screen. Returns whether the user asked for a stop.
+    fn serve_requests(&mut self, ready: &[RawFd], has_queue_changed: bool) -> io::Result<bool> {
+        let Services { run, network, guard, private_git, paths, requests, asking, .. } =
+            &mut self.services;
+        let mut grants = Grants { run, jail: self.jail, network, guard, private_git, paths };
+        let is_stopped = requests.serve(ready, &mut grants, asking);
+        asking.step(has_queue_changed, self.terminal.as_mut(), &mut grants)?;
+        Ok(is_stopped)
     }
 
     fn order(&mut self, order: ToInit) {
@@ -303,8 +322,11 @@ impl<'a, 'r> EventLoop<'a, 'r> {
                 let is_in_front = terminal.resume();
                 self.order(ToInit::Foreground(is_in_front));
             }
-            (libc::SIGWINCH, Some(terminal)) if terminal.resize() || sender.is_none() => {
-                return;
+            (libc::SIGWINCH, Some(terminal)) => {
+                let is_told = terminal.resize();
+                if is_told || sender.is_none() {
+                    return;
+                }
             }
             // Our own writes raise these.
             (libc::SIGPIPE | libc::SIGXFSZ, _) if sender == Some(std::process::id()) => return,

@@ -10,6 +10,7 @@ use std::{
 
 use super::{
     account,
+    asking::Asking,
     checkpoints::Checkpoints,
     confirm::{answer_by, has_terminal},
     context::Run,
@@ -93,7 +94,7 @@ impl Run<'_> {
         }
         record.write(Event::Start(report::start(self)));
         let outcome = prepared.map_err(Into::into).and_then(|(_held, notices)| {
-            summary::at_start(self, &state, &notices);
+            summary::at_start(self, &state, &notices, self.can_ask(started.terminal.as_ref()));
             self.plan.guarded.trees.iter().for_each(Tree::save);
             let is_writable = |dir: &Path| self.taint.writable_root(dir).is_some();
             let mut private_git = self.start_private_git(&state, &is_writable)?;
@@ -168,7 +169,7 @@ impl Run<'_> {
 
     fn run_command<'r>(
         &'r self,
-        Started { jail, network, terminal, .. }: Started,
+        Started { jail, network, mut terminal, .. }: Started,
         record: &'r Arc<Record>,
         (guard, private_git): (&mut Guard<'r>, &mut PrivateGit<'r>),
         requests: RequestServer,
@@ -178,7 +179,7 @@ impl Run<'_> {
         let (jail, maker) = jail?;
         requests.checkpoints().keep_taking();
         let_go_of_streams(self.keep_fds).step("hand over the standard streams")?;
-        let queue = self.queue_of_requests(terminal.as_ref(), record)?;
+        let queue = self.queue_of_requests(terminal.as_mut(), record)?;
         let attached = network.attach(maker, self.broker.clone(), record.clone(), queue.clone());
         let mut network = match attached {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -193,6 +194,7 @@ impl Run<'_> {
             terminal,
             Services {
                 run: self,
+                asking: Asking::new(self, record, queue.clone()),
                 queue,
                 network: &mut network,
                 guard,
@@ -212,6 +214,7 @@ impl Run<'_> {
         let is_killed = matches!(report, Ok(FromInit::Killed(_)));
         remains.output.deadline =
             if is_killed { Some(Instant::now()) } else { event_loop.output_deadline() };
+        let unanswered = event_loop.stop_asking();
         let terminal = event_loop.into_terminal();
         let masked = masks.map(MaskWatch::finish);
         // A cgroup can be removed only when init has left it.
@@ -221,23 +224,32 @@ impl Run<'_> {
         remains.output.unshown = terminal.and_then(Terminal::finish);
         network.finish().step("close the jail's connections")?;
         work_trees.finish(has_terminal);
-        summary::at_end(self, &network.log);
+        summary::at_end(self, &network, &unanswered);
         summary::ports(self, &network);
         masks::at_end(self, masked);
         self.conclude(report?, typed)
     }
 
     /// Somebody can answer only where the command has a terminal to itself, and no front end runs it.
+    fn can_ask(&self, terminal: Option<&Terminal>) -> bool {
+        let is_direct = self.job_dir.is_none() && self.label.is_none();
+        is_direct
+            && self.policy.terminal.key.is_some()
+            && terminal.is_some_and(Terminal::is_only_outlet)
+    }
+
     fn queue_of_requests(
         &self,
-        terminal: Option<&Terminal>,
+        terminal: Option<&mut Terminal>,
         record: &Arc<Record>,
     ) -> Result<Requests, StepError> {
-        let is_direct = self.job_dir.is_none() && self.label.is_none();
-        if !(is_direct && terminal.is_some_and(Terminal::is_alone)) {
+        let settings = &self.policy.terminal;
+        let terminal = terminal.filter(|terminal| self.can_ask(Some(terminal)));
+        let Some((terminal, key)) = terminal.zip(settings.key) else {
             return Ok(Requests::default());
-        }
-        Requests::attended(record.clone()).step("prepare for requests")
+        };
+        terminal.add_overlay(key, self.host.variable("TMUX").is_some());
+        Requests::attended(settings.clone(), record.clone()).step("prepare for requests")
     }
 
     fn conclude(&self, report: FromInit, typed: bool) -> Result<End, RunError> {

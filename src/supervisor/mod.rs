@@ -1,6 +1,7 @@
 //! Looks after one run. The supervisor stays outside the jail, and lives as long as the command.
 
 mod account;
+pub mod asking;
 mod browser;
 pub mod cgroup;
 mod checkpoint_progress;

@@ -1,4 +1,4 @@
-//! Answers what a running supervisor is asked: `explain` and `changes checkpoint` from inside, and
+//! Answers what a running supervisor is asked: `explain`, `jails ask` and `changes checkpoint` from inside, and
 //! `jails` from outside.
 
 use std::{
@@ -11,6 +11,7 @@ use rustix::net::{SocketFlags, accept_with};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    asking::{Ask, Asking},
     browser,
     checkpoints::Checkpoints,
     context::Run,
@@ -39,6 +40,7 @@ enum Origin {
 #[derive(Deserialize, Serialize)]
 pub enum JailRequest {
     Checkpoint,
+    Ask(Ask),
     /// An address for the host's browser.
     Open(String),
     #[serde(untagged)]
@@ -91,14 +93,17 @@ impl<'a> RequestServer<'a> {
 
     /// Serves those of [`Self::fds`] that are `ready`, without waiting. Returns whether the user asked
     /// for a stop.
-    pub fn serve(&mut self, ready: &[RawFd], grants: &mut Grants) -> bool {
+    pub fn serve(&mut self, ready: &[RawFd], grants: &mut Grants, asking: &mut Asking) -> bool {
         let is_ready = |fd: &OwnedFd| ready.contains(&fd.as_raw_fd());
         let mut is_stopped = false;
         for caller in std::mem::take(&mut self.waiting) {
             match caller {
                 _ if !is_ready(&caller.1) => self.waiting.push_back(caller),
-                (Origin::User, fd) => is_stopped |= self.obey(&fd.into(), grants),
-                (Origin::Jail(_), fd) => self.answer(fd.into(), grants),
+                (Origin::User, fd) => {
+                    is_stopped |= self.obey(&fd.into(), grants);
+                    asking.settle_granted(grants);
+                }
+                (Origin::Jail(_), fd) => self.answer(fd.into(), grants, asking),
             }
         }
         let mut is_slurm_served = false;
@@ -125,7 +130,12 @@ impl<'a> RequestServer<'a> {
         is_stopped
     }
 
-    fn answer(&self, caller: Channel<Result<Answer, String>, JailRequest>, grants: &Grants) {
+    fn answer(
+        &self,
+        caller: Channel<Result<Answer, String>, JailRequest>,
+        grants: &Grants,
+        asking: &mut Asking,
+    ) {
         let question = match caller.receive() {
             Ok((JailRequest::Explain(question), _)) => question,
             Ok((JailRequest::Checkpoint, _)) => return self.checkpoints.ask(caller.into()),
@@ -133,6 +143,7 @@ impl<'a> RequestServer<'a> {
                 let caller = Channel::<Result<(), String>, ()>::from(OwnedFd::from(caller));
                 return drop(caller.send(&browser::ask(self.run, grants.network, &address), None));
             }
+            Ok((JailRequest::Ask(ask), _)) => return asking.ask(caller.into(), ask, grants),
             Err(_) => return,
         };
         let Run { host, broker, .. } = self.run;

@@ -8,8 +8,9 @@ use std::{
 
 use super::context::{Run, Verbosity};
 use crate::{
-    network::{NetworkService, event_log::EventLog},
-    policy::{files::Home, limits::Limit, network::Mode},
+    config::user_file,
+    network::NetworkService,
+    policy::{files::Home, limits::Limit, network::Mode, request::Request},
     state::{advice, mount_points::is_bare},
     sys::dir::Dir,
     text::{escaped, say},
@@ -23,7 +24,7 @@ impl Run<'_> {
     }
 }
 
-pub fn at_start(run: &Run, state: &Dir, notices: &[String]) {
+pub fn at_start(run: &Run, state: &Dir, notices: &[String], is_attended: bool) {
     let Run { plan, policy, .. } = run;
     if run.is_chatty() {
         let rules: BTreeSet<_> = policy
@@ -45,7 +46,11 @@ pub fn at_start(run: &Run, state: &Dir, notices: &[String]) {
             policy.profiles.iter().map(|name| format!("{}, ", escaped(name))).collect();
         let draft = plan.workspace.draft.as_ref().map(|name| format!("the draft `{name}` of "));
         let (draft, project) = (draft.unwrap_or_default(), escaped(&plan.workspace.at));
-        say(format_args!("jailed in {draft}{project} ({profiles}{network})"));
+        // An agent's screen hides a refusal, so the bell is all that its user gets.
+        let needs_key = is_attended && (!policy.agents.is_empty() || policy.network.ask.value);
+        let key = policy.terminal.key.filter(|_| needs_key);
+        let key = key.map(|key| format!("; after a bell, press {key}")).unwrap_or_default();
+        say(format_args!("jailed in {draft}{project} ({profiles}{network}){key}"));
     }
     if run.verbosity == Verbosity::Verbose {
         say(format_args!("run {}, with {}", run.id, plan.kernel.layer_names().join(", ")));
@@ -67,9 +72,17 @@ pub fn at_start(run: &Run, state: &Dir, notices: &[String]) {
     }
 }
 
-pub fn at_end(run: &Run, log: &EventLog) {
+/// `unanswered` is what the command asked for with `jails ask`.
+pub fn at_end(run: &Run, network: &NetworkService, unanswered: &[Request]) {
+    let log = &network.log;
     if run.verbosity != Verbosity::Quiet {
-        log.refusals().into_iter().for_each(say);
+        log.refusals(&network.policy.now(), &user_file(run.host)).into_iter().for_each(say);
+        if !unanswered.is_empty() {
+            let lines = String::from_iter(unanswered.iter().map(|request| format!("\n{request}")));
+            say(format_args!(
+                "the command asked for these, and got no answer; each is an option, such as --read PATH:{lines}"
+            ));
+        }
     }
     if run.is_chatty() {
         log.failures().into_iter().for_each(say);

@@ -16,7 +16,7 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::{OFlags, fcntl_setfl, fstat},
+    fs::{FileType, OFlags, fcntl_setfl, fstat},
     io::{Errno, ioctl_fionread, read, write},
     process::getpgrp,
     stdio,
@@ -25,7 +25,9 @@ use rustix::{
 
 use super::final_output::STALL;
 use crate::{
+    asking::Overlay,
     jail::pty::Wanted,
+    policy::terminal::Key,
     sys::{descriptors::write_now, events::Events},
 };
 
@@ -52,6 +54,8 @@ pub struct Terminal {
     output: Vec<u8>,
     /// The last key that would have signalled the caller's job.
     last_key: Option<SpecialCodeIndex>,
+    /// Only in a run whose user can answer requests.
+    overlay: Option<Box<Overlay>>,
 }
 
 impl Terminal {
@@ -85,6 +89,7 @@ impl Terminal {
             input: Vec::new(),
             output: Vec::new(),
             last_key: None,
+            overlay: None,
         };
         terminal.is_wanted = terminal.is_alone() && terminal.is_in_front();
         Some(terminal)
@@ -102,8 +107,53 @@ impl Terminal {
         }
     }
 
-    pub fn is_alone(&self) -> bool {
+    fn is_alone(&self) -> bool {
         self.streams[0] && self.streams[1]
+    }
+
+    /// Whether the command has the terminal to itself, and reaches it only through us. What it wrote
+    /// to a pipe could be copied onto our screen.
+    pub fn is_only_outlet(&self) -> bool {
+        let is_file = |stat: rustix::fs::Stat| {
+            FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile
+                || stat.st_rdev == rustix::fs::makedev(1, 3)
+        };
+        self.is_alone() && (self.streams[2] || fstat(stdio::stderr()).is_ok_and(is_file))
+    }
+
+    /// Lets `key` open our own screen.
+    pub fn add_overlay(&mut self, key: Key, is_in_tmux: bool) {
+        let size = self.wanted().size;
+        self.overlay = Some(Box::new(Overlay::new(key, (size.ws_row, size.ws_col), is_in_tmux)));
+    }
+
+    pub fn overlay(&mut self) -> Option<&mut Overlay> {
+        self.overlay.as_deref_mut()
+    }
+
+    fn is_overlaid(&self) -> bool {
+        self.overlay.as_ref().is_some_and(|overlay| overlay.is_open())
+    }
+
+    /// Sends what the overlay has written, and gives the command any size that it has missed.
+    pub fn show_overlay(&mut self) {
+        self.tick_overlay();
+        self.write_output();
+        self.resize();
+    }
+
+    fn tick_overlay(&mut self) {
+        if let Some(overlay) = &mut self.overlay {
+            overlay.tick(Instant::now(), self.is_held);
+            self.output.extend(overlay.take_output());
+        }
+    }
+
+    fn remove_overlay(&mut self) {
+        if let Some(overlay) = &mut self.overlay {
+            overlay.step_aside();
+            self.output.extend(overlay.take_output());
+        }
     }
 
     /// A terminal that does not control us has no background.
@@ -160,6 +210,7 @@ impl Terminal {
 
     /// Gives the terminal back. Returns whether the key for stopping was typed.
     pub fn pause(&mut self) -> bool {
+        self.remove_overlay();
         // Bounded, as other processes of the jail may still be writing.
         for _ in 0..64 {
             if !self.drain_output() || !self.read_output() {
@@ -179,6 +230,7 @@ impl Terminal {
     /// Shows what the ended jail left, and gives the terminal back. If that stalls, returns it with
     /// the output that it has not taken.
     pub fn finish(mut self) -> Option<(OwnedFd, Vec<u8>)> {
+        self.remove_overlay();
         while self.read_output() {}
         let is_shown = self.drain_output();
         self.release();
@@ -193,20 +245,22 @@ impl Terminal {
     }
 
     /// Returns whether the size changed, of which the kernel then tells the command.
-    pub fn resize(&self) -> bool {
+    pub fn resize(&mut self) -> bool {
         let (Some(outer), Some(master)) = (&self.outer, &self.master) else { return false };
         let (Ok(size), Ok(old)) = (termios::tcgetwinsize(outer), termios::tcgetwinsize(master))
         else {
             return false;
         };
-        size != old && termios::tcsetwinsize(master, size).is_ok()
+        self.overlay.iter_mut().for_each(|overlay| overlay.resize((size.ws_row, size.ws_col)));
+        // Under our screen the command would redraw, and wait in vain for the terminal's replies.
+        size != old && !self.is_overlaid() && termios::tcsetwinsize(master, size).is_ok()
     }
 
     /// Each side is read only when the other has taken all that was read before.
     pub fn register<'a, E: Copy>(&'a self, events: &mut Events<'a, E>, event: E) {
         let (Some(outer), Some(master)) = (&self.outer, &self.master) else { return };
         let is_listening = if self.is_held {
-            self.input.is_empty()
+            self.input.is_empty() || self.is_overlaid()
         } else {
             self.streams[0] && self.unread_since.is_none()
         };
@@ -215,11 +269,12 @@ impl Terminal {
         } else {
             events.on_hangup(outer.as_fd(), event);
         }
-        if self.output.is_empty() {
-            events.on_readable(master.as_fd(), event);
-        } else {
+        if !self.output.is_empty() {
             events.on_writable(outer.as_fd(), event);
+        } else if !self.is_overlaid() {
+            events.on_readable(master.as_fd(), event);
         }
+        events.wake_at(self.overlay.as_ref().and_then(|overlay| overlay.next_tick()));
         if !self.input.is_empty() {
             events.on_writable(master.as_fd(), event);
         }
@@ -228,10 +283,18 @@ impl Terminal {
 
     /// Moves what is ready in each direction. Returns whether that made us take the keyboard.
     pub fn pump(&mut self) -> bool {
-        if self.output.is_empty() {
+        if self.output.is_empty() && !self.is_overlaid() {
             self.read_output();
         }
+        // Input first: our key is the command's if more follows it, however late we come to look.
+        let has_taken_keyboard = self.pump_input();
+        self.tick_overlay();
         self.write_output();
+        has_taken_keyboard
+    }
+
+    fn pump_input(&mut self) -> bool {
+        let is_overlaid = self.is_overlaid();
         let Some((outer, master)) = self.outer.as_ref().zip(self.master.as_ref()) else {
             return false;
         };
@@ -239,9 +302,15 @@ impl Terminal {
         if state.intersects(PollFlags::HUP | PollFlags::ERR) {
             // Closing the master hangs up the jail's terminal in turn.
             (self.outer, self.master, self.unread_since) = (None, None, None);
+            self.overlay = None;
             return false;
         }
         if !self.is_held {
+            // A job that began in the background may never have asked for the keyboard.
+            if self.overlay.as_ref().is_some_and(|overlay| overlay.is_armed()) && self.is_in_front()
+            {
+                return self.want();
+            }
             let is_waiting = self.streams[0] && state.contains(PollFlags::IN);
             let since = self.unread_since.take().filter(|_| is_waiting);
             if since.is_some_and(|since| since.elapsed() >= UNREAD) {
@@ -252,12 +321,16 @@ impl Terminal {
         }
         self.unread_since = None;
         // Counted first, as another process of the pipeline may have been quicker.
-        if self.input.is_empty() && ioctl_fionread(outer).is_ok_and(|count| count > 0) {
+        let has_room = self.input.is_empty() || is_overlaid;
+        if has_room && ioctl_fionread(outer).is_ok_and(|count| count > 0) {
             let mut keys = [0; 4096];
-            match read(outer, &mut keys) {
-                Ok(count) => self.input.extend(&keys[..count]),
-                Err(Errno::IO) => self.is_held = false,
-                Err(_) => {}
+            match (read(outer, &mut keys), &mut self.overlay) {
+                (Ok(count), Some(overlay)) => {
+                    overlay.take_input(&keys[..count], Instant::now(), &mut self.input);
+                }
+                (Ok(count), None) => self.input.extend(&keys[..count]),
+                (Err(Errno::IO), _) => self.is_held = false,
+                (Err(_), _) => {}
             }
             let signalling =
                 [SpecialCodeIndex::VINTR, SpecialCodeIndex::VQUIT, SpecialCodeIndex::VSUSP];
@@ -294,6 +367,7 @@ impl Terminal {
                 .map(|(&byte, _)| byte)
                 .collect();
         }
+        self.overlay.iter_mut().for_each(|overlay| overlay.follow(&output, Instant::now()));
         self.output.extend(output);
         true
     }

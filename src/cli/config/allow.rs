@@ -187,8 +187,5 @@ fn written(path: &Path) -> Result<String, Box<dyn Error>> {
     // With `..` in it, it would depend on the directory that it was typed in.
     let climbs = path.components().any(|part| part == Component::ParentDir);
     let path: PathBuf = if climbs { path.canonicalize()? } else { path.components().collect() };
-    Ok(path
-        .to_str()
-        .ok_or_else(|| format!("{} is not UTF-8, so no TOML file can name it", escaped(&path)))?
-        .replace('$', "$$"))
+    Ok(edit::spelled(&path)?)
 }

@@ -52,8 +52,8 @@ wire_struct! {
         agent_state: Sourced<StateScope>,
     }
     // Slurm sets a job's limits, and the user has seen the notices at submission. A job takes
-    // no checkpoints.
-    left_out { limits, notices, changes }
+    // no checkpoints, and has no terminal.
+    left_out { limits, notices, changes, terminal }
 }
 
 wire_enum! { Filter for policy::Filter { Default = "default", Strict = "strict" } }
@@ -133,8 +133,8 @@ wire_struct! {
 wire_struct! {
     #[serde(default)]
     Network for network::Network { mode: Sourced<Mode>, rules: Vec<HostRule>, learn: bool }
-    // These are ports of the machine on which the job was submitted.
-    left_out { publish, host_ports }
+    // These are ports of the machine on which the job was submitted, and nobody answers a job.
+    left_out { publish, host_ports, ask }
 }
 
 wire_struct! {
