@@ -96,6 +96,8 @@ fn dotenv_file(bytes: &[u8]) {
     let file = [before, b"\n", spelling.as_bytes(), b"\n", after].concat();
     let masked = dotenv::masked(".env".as_ref(), &file).unwrap();
     assert!(shows(around) || !shows(&masked), "{}", masked.escape_ascii());
+    let text = String::from_utf8_lossy(around);
+    assert!(dotenv::values(&text).iter().all(|(name, _)| text.contains(name) && !name.is_empty()));
     let masked = dotenv::masked(".env".as_ref(), around);
     assert!(!secrets::holds_token(masked.as_deref().unwrap_or(around)));
 }

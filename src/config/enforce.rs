@@ -165,6 +165,11 @@ impl Merger<'_> {
         if let Some((false, rule)) = site.value(&enforce.learn).filter(|_| policy.network.learn) {
             return Err(forbidden(&Source::user("--learn"), "learning", &rule));
         }
+        if let Some((false, rule)) = site.value(&enforce.login_requests)
+            && let Some(request) = policy.login_requests.first()
+        {
+            return Err(forbidden(&request.source, "agent.login_requests", &rule));
+        }
         if let Some((only, rule)) =
             site.value(&enforce.backend).filter(|(only, _)| *only != policy.backend.value)
         {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{
+    agent_keys::LateHost,
     answers, changes,
     document::Document,
     error::ConfigError,
@@ -34,6 +35,7 @@ pub struct Merger<'a> {
     pub policy: Draft,
     pub host: &'a Host,
     pub project: &'a Path,
+    pub(super) late_hosts: Vec<LateHost>,
     catalogue: &'a Catalogue,
     /// The profiles that are being added, outermost first.
     extending: Vec<String>,
@@ -59,6 +61,7 @@ impl<'a> Merger<'a> {
             policy,
             host,
             project,
+            late_hosts: Vec::new(),
             catalogue,
             extending,
             added,
@@ -269,6 +272,7 @@ impl<'a> Merger<'a> {
         self.add_files(document, layer)?;
         self.add_env(document, layer)?;
         self.add_secrets(document, layer)?;
+        self.add_login_requests(document, layer)?;
         self.add_network(document, layer)
     }
 
@@ -366,6 +370,9 @@ impl<'a> Merger<'a> {
         agent.arguments.extend_from_slice(&table.arguments);
         agent.subcommands.extend_from_slice(&table.subcommands);
         agent.seeds.extend_from_slice(&table.seed);
+        agent.keys.extend(&table.keys);
+        agent.options.extend_from_slice(&table.option);
+        agent.probes.extend_from_slice(&table.probes);
         agent.approvals = table.approvals.clone().or(agent.approvals.take());
         agent.login = table.login.clone().or(agent.login.take());
     }
@@ -451,6 +458,7 @@ fn has_setup(document: &Document) -> bool {
     lists.iter().any(|list| !list.is_empty())
         || !(agent.links.is_empty() && agent.files.is_empty() && agent.seed.is_empty())
         || agent.login.is_some()
+        || !(agent.keys.file.is_empty() && agent.option.is_empty() && agent.probes.is_empty())
         || agent.approvals.is_some()
 }
 

@@ -1,5 +1,6 @@
 //! Reads the layers of configuration, in their order, into a [`Policy`].
 
+mod agent_keys;
 pub mod answers;
 mod changes;
 pub mod docker_seccomp;
@@ -150,6 +151,7 @@ fn merge_layers<'a>(
     }
     options.apply(&mut merger)?;
     merger.finish()?;
+    merger.add_agent_keys();
     site.iter().filter(|_| project.is_some()).try_for_each(|site| merger.enforce(site))?;
     Ok(merger)
 }

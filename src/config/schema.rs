@@ -9,7 +9,9 @@ use toml::Spanned;
 use super::lenient::{OneOrMany, Scalar, TextOr};
 use crate::policy::{
     Backend, KernelLayer,
-    agent::{Approvals, StateScope},
+    agent::{Approvals, Probe, StateScope},
+    agent_keys::AgentKeys,
+    agent_options::SandboxOption,
     changes::Checkpoints,
     credentials::Login,
     files::Home,
@@ -161,6 +163,8 @@ pub struct SecretTable {
     pub base_url: Items<String>,
     #[schemars(with = "OneOrMany<String>")]
     pub headers: Items<String>,
+    /// Whether `hosts` are allowed only if the secret has a value.
+    pub only_if_set: bool,
     pub exclusive: Option<bool>,
     pub optional: Option<bool>,
 }
@@ -219,6 +223,15 @@ pub struct AgentTable {
     #[schemars(with = "Vec<serde_json::Value>")]
     pub seed: Vec<Seed>,
     pub login: Option<Login>,
+    /// Further requests that get an agent's login, as `METHOD host/path`.
+    #[schemars(with = "OneOrMany<String>")]
+    pub login_requests: Items<String>,
+    #[schemars(with = "serde_json::Value")]
+    pub keys: AgentKeys,
+    #[schemars(with = "Vec<serde_json::Value>")]
+    pub option: Vec<SandboxOption>,
+    #[schemars(with = "Vec<serde_json::Value>")]
+    pub probes: Vec<Probe>,
     #[schemars(with = "serde_json::Value")]
     pub approvals: Option<Approvals>,
 }
@@ -300,6 +313,9 @@ pub struct EnforceTable {
     /// Whether a jail may ask to have an address opened in the host's browser.
     #[schemars(with = "bool")]
     pub browser: Single<bool>,
+    /// Whether `agent.login_requests` may be used.
+    #[schemars(with = "bool")]
+    pub login_requests: Single<bool>,
     #[schemars(with = "Backend")]
     pub backend: Single<Backend>,
     /// The fewest checkpoints, and the greatest sizes.

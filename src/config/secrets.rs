@@ -1,6 +1,7 @@
 //! `[secrets.NAME]` and `--secret`.
 
 use super::{
+    agent_keys::LateHost,
     document::Document,
     error::ConfigError,
     lenient::OneOrMany,
@@ -28,7 +29,16 @@ impl Merger<'_> {
             let (source, table) = (document.source_of(table), table.get_ref());
             let words = |list| document.items(list).map(|(word, _): (&String, _)| word.clone());
             for (host, source) in document.items(&table.hosts) {
-                self.add_secret_host(name, host, source)?;
+                if !host.contains('$') {
+                    secret_host(host, &source)?;
+                }
+                if table.only_if_set || host.contains('$') {
+                    let (secret, template) = (name.clone(), host.clone());
+                    let needs_value = table.only_if_set;
+                    self.late_hosts.push(LateHost { secret, template, needs_value, source });
+                } else {
+                    self.add_secret_host(name, host, source)?;
+                }
             }
             for (variable, source) in document.items(&table.base_url) {
                 self.follow_base_url(name, variable, &source);
@@ -52,7 +62,7 @@ impl Merger<'_> {
             rule.headers.extend(words(&table.headers).map(|name| name.to_ascii_lowercase()));
             rule.exclusive = table.exclusive.unwrap_or(rule.exclusive);
             rule.optional = table.optional.unwrap_or(rule.optional);
-            if rule.hosts.is_empty() && table.base_url.is_none() {
+            if rule.hosts.is_empty() && self.late_hosts.iter().all(|late| late.secret != *name) {
                 let problem =
                     format!("the secret {} needs `hosts`, to which it may go", escaped(name));
                 return Err(ConfigError::at(&source, problem));
@@ -62,7 +72,11 @@ impl Merger<'_> {
     }
 
     /// The rule of this name, which later layers add to.
-    fn secret(&mut self, name: &str, source: &Source) -> Result<&mut SecretRule, ConfigError> {
+    pub(super) fn secret(
+        &mut self,
+        name: &str,
+        source: &Source,
+    ) -> Result<&mut SecretRule, ConfigError> {
         check_variable_name(name, source)?;
         let secrets = &mut self.policy.secrets;
         let index = secrets.iter().position(|rule| rule.name == name).unwrap_or_else(|| {
@@ -93,20 +107,7 @@ impl Merger<'_> {
         host: &str,
         source: Source,
     ) -> Result<(), ConfigError> {
-        let pattern: HostPattern = host.parse().map_err(|error| ConfigError::at(&source, error))?;
-        let problem = match &pattern.hosts {
-            Hosts::Any => Some("a secret cannot go to every host; name those that need it"),
-            Hosts::Network(range) if range.prefix_len() != range.max_prefix_len() => {
-                Some("a secret cannot go to a range of addresses; name its host")
-            }
-            hosts if hosts.is_loopback() && pattern.port.is_none() => {
-                Some("a server on loopback needs its port, as in localhost:4000")
-            }
-            _ => None,
-        };
-        if let Some(problem) = problem {
-            return Err(ConfigError::at(&source, problem));
-        }
+        let pattern = secret_host(host, &source)?;
         self.secret(name, &source)?.hosts.push(pattern.clone());
         let network = &mut self.policy.network;
         match pattern.port.filter(|_| pattern.hosts.is_loopback()) {
@@ -118,15 +119,50 @@ impl Merger<'_> {
 
     /// If the user has pointed the client at a gateway, the secret follows.
     fn follow_base_url(&mut self, name: &str, variable: &str, source: &Source) {
-        let set = self.policy.env.set.get(std::ffi::OsStr::new(variable));
-        let url = set.map(|setting| setting.value.as_os_str()).or(self.host.variable(variable));
-        let Some(url) = url.and_then(|url| url.to_str()).map(String::from) else { return };
         let source = Source { origin: format!("${variable}").into(), line: None, ..source.clone() };
-        let Ok(mut pattern) = url.parse::<HostPattern>() else { return };
-        if pattern.hosts.is_loopback() {
-            pattern.port.get_or_insert(if url.starts_with("https") { 443 } else { 80 });
-        }
-        // The client will say what is wrong with a URL that we cannot use either.
-        self.add_secret_host(name, &pattern.to_string(), source).ok();
+        let template = match self.policy.env.set.get(std::ffi::OsStr::new(variable)) {
+            Some(setting) => setting.value.to_string_lossy().replace('$', "$$"),
+            None => format!("${{{variable}}}"),
+        };
+        self.late_hosts.push(LateHost {
+            secret: name.into(),
+            template,
+            needs_value: false,
+            source,
+        });
     }
+
+    pub(super) fn add_login_requests(
+        &mut self,
+        document: &Document,
+        layer: &Layer,
+    ) -> Result<(), ConfigError> {
+        for (request, source) in document.items(&layer.agent.login_requests) {
+            if !request.split_once(' ').is_some_and(|(_, place)| place.contains('/')) {
+                let problem =
+                    format!("`{}` is not a request; write METHOD host/path", escaped(request));
+                return Err(ConfigError::at(&source, problem));
+            }
+            self.policy.login_requests.push(Sourced { value: request.clone(), source });
+        }
+        Ok(())
+    }
+}
+
+fn secret_host(host: &str, source: &Source) -> Result<HostPattern, ConfigError> {
+    let pattern: HostPattern = host.parse().map_err(|error| ConfigError::at(source, error))?;
+    let problem = match &pattern.hosts {
+        Hosts::Any => Some("a secret cannot go to every host; name those that need it"),
+        Hosts::Network(range) if range.prefix_len() != range.max_prefix_len() => {
+            Some("a secret cannot go to a range of addresses; name its host")
+        }
+        hosts if hosts.is_loopback() && pattern.port.is_none() => {
+            Some("a server on loopback needs its port, as in localhost:4000")
+        }
+        _ => None,
+    };
+    if let Some(problem) = problem {
+        return Err(ConfigError::at(source, problem));
+    }
+    Ok(pattern)
 }

@@ -1,6 +1,7 @@
 //! What this machine and this caller are like.
 
 pub mod accounts;
+pub mod agent_keys;
 pub mod git;
 pub mod hosts_file;
 pub mod jobserver;

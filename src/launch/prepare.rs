@@ -6,12 +6,12 @@ use rustix::fs::{FileType, fstat};
 
 use super::{draft, request::RunRequest};
 use crate::{
-    host::{Host, project::Project, taint::Taint},
+    host::{Host, agent_keys, project::Project, taint::Taint},
     jail::spec::namespaces::NamespaceSpec,
     network,
     plan::{Placeholders, Plan, PlanRequest},
     policy::{Policy, limits::Limit},
-    secrets::{Broker, ca_bundles::CaBundles},
+    secrets::{Broker, Sources, ca_bundles::CaBundles},
     supervisor::cgroup,
     sys::descriptors::inherited,
 };
@@ -96,11 +96,20 @@ pub(super) fn preview_in(
 pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
     let &Inputs { host, policy, project, request, taint, namespaces, is_preview, .. } = inputs;
     let command = request.command;
-    let network =
-        network::PreparedNetwork::new(policy, namespaces.has_own_network, &host.variables, || {
-            CaBundles::find(host, taint)
-        })?;
-    let (broker, placeholders) = Broker::load(host, policy, taint, command, is_preview)?;
+    // An agent's own settings may hold keys, a proxy and certificate authorities.
+    let found = &agent_keys::find(host, policy, taint);
+    let with_found = found.laid_over(host).map(|all| Host::with(all, host.directory.clone()));
+    let with_found = with_found.transpose()?;
+    let as_agent = with_found.as_ref().unwrap_or(host);
+    let network = network::PreparedNetwork::new(
+        policy,
+        namespaces.has_own_network,
+        &as_agent.variables,
+        || CaBundles::find(as_agent, taint),
+    )?;
+    let network = network.expecting_probes(policy, command);
+    let sources = Sources { host: as_agent, shell: &host.variables, found, project: &project.path };
+    let (broker, placeholders) = Broker::load(sources, policy, taint, command, is_preview)?;
     let plan = Plan::new(host, policy, project, &inputs.to_plan(&placeholders))?;
     Ok(Prepared { network, broker, placeholders, plan })
 }

@@ -13,6 +13,7 @@ use super::{
     live_policy::LivePolicy,
     name_addresses::Names,
     offer_list::Offers,
+    probes::Probes,
     proxy::Proxies,
     resolver::HostResolver,
     slots::Slots,
@@ -30,6 +31,7 @@ pub struct Shared {
     pub live_policy: LivePolicy,
     pub broker: Arc<Broker>,
     pub proxies: Proxies,
+    pub probes: Probes,
     pub maker: Mutex<SocketMaker>,
     pub names: Mutex<Names>,
     /// The sockets that we have in the jail.

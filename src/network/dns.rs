@@ -19,7 +19,7 @@ use crate::{
 const TIME_TO_LIVE: u32 = 3600;
 
 pub async fn serve(shared: Arc<Shared>, socket: UdpSocket) {
-    let answer = |query: &[u8]| reply_to(query, |name| look_up(&shared, name));
+    let answer = |query: &[u8], port| reply_to(query, |name| look_up(&shared, name, port));
     loop {
         // A query that cannot be answered is lost like any datagram.
         socket.async_io(Interest::READABLE, || answer_datagram(&socket, answer)).await.ok();
@@ -27,12 +27,17 @@ pub async fn serve(shared: Arc<Shared>, socket: UdpSocket) {
     }
 }
 
-fn look_up(shared: &Arc<Shared>, name: HostName) -> Result<Ipv4Addr, RCODE> {
+/// `from` is the port of the socket that asks.
+fn look_up(shared: &Arc<Shared>, name: HostName, from: u16) -> Result<Ipv4Addr, RCODE> {
     if name.is_localhost() {
         return Ok(Ipv4Addr::LOCALHOST);
     }
     let host = RemoteHost::Name(name.clone());
     let mut ports = shared.policy().open_ports(&host);
+    if ports == Err(NetworkRefusal::Unlisted) && shared.probes.includes(&host, from) {
+        shared.log.rejected(&host, 443, "the agent probes it by itself, and does without", true);
+        return Err(RCODE::NameError);
+    }
     if let Some(address) = shared.resolver.listed_address(&name) {
         let is_own = shared.resolver.is_own(address).unwrap_or(false);
         if shared.policy().is_out_of_reach(&host, address, is_own) {

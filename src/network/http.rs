@@ -1,6 +1,6 @@
 //! Carries HTTP/1 request by request, so that each one's `Host` is checked. Bodies stream.
 
-use std::{convert::Infallible, io, ops::ControlFlow, sync::Arc};
+use std::{convert::Infallible, io, net::IpAddr, ops::ControlFlow, sync::Arc};
 
 use http_body_util::Either;
 use hyper::{
@@ -21,7 +21,13 @@ use super::{
     login_renewal,
     slots::Slot,
 };
-use crate::{policy::hosts::RemoteHost, secrets::Server};
+use crate::{
+    policy::{
+        address::{Reach, reach},
+        hosts::RemoteHost,
+    },
+    secrets::Server,
+};
 
 /// Serves one client, over one connection to the server at a time. With `tls`, that connection is
 /// encrypted, and the server must prove to have this name.
@@ -67,11 +73,10 @@ impl Session {
         let (shared, mut used) = (self.upstream.route.shared.clone(), Vec::new());
         if self.upstream.route.is_brokered() {
             let Route { host, port, .. } = &self.upstream.route;
-            let server = Server {
-                host,
-                port: *port,
-                is_private: self.upstream.tls.is_some() || self.upstream.route.is_host_port(),
-            };
+            if let Some(failure) = shared.broker.renew_keys(&head.headers).await {
+                shared.log.unreachable(host, *port, &failure);
+            }
+            let server = Server { host, port: *port, is_private: self.is_private().await };
             let injected = shared.broker.inject(&mut head, &server);
             used =
                 injected.map_err(|why| self.upstream.route.reject_as(&why.reason, why.is_quiet))?;
@@ -93,6 +98,19 @@ impl Session {
             self.upgrade = Some(hyper::upgrade::on(&mut response));
         }
         Ok(response.map(Either::Left))
+    }
+
+    /// Whether a secret may travel on this connection.
+    async fn is_private(&self) -> bool {
+        let HttpClient { route, tls, .. } = &self.upstream;
+        if tls.is_some() || route.is_host_port() {
+            return true;
+        }
+        let shared = &route.shared;
+        let is_near = |address: &IpAddr| reach(*address) != Reach::Public;
+        shared.broker.is_clear_text_gateway(&route.host, route.port)
+            && route.proxy(true).is_none()
+            && shared.resolver.resolve(&route.host).await.is_ok_and(|all| all.iter().all(is_near))
     }
 
     fn check(&self, request: &Request<Incoming>) -> Result<(), Failure> {

@@ -23,6 +23,7 @@ mod login_renewal;
 mod name_addresses;
 mod offer_list;
 mod offers;
+mod probes;
 mod proxy;
 mod publish;
 mod relay;
@@ -75,6 +76,7 @@ pub struct PreparedNetwork {
     policy: LivePolicy,
     has_own_network: bool,
     proxies: proxy::Proxies,
+    probes: probes::Probes,
     published: Vec<(std::net::TcpListener, u16)>,
     /// As [`sockets_needed`] gives them.
     sockets: Vec<Socket>,
@@ -104,9 +106,15 @@ impl PreparedNetwork {
             policy: LivePolicy::new(network.clone(), policy.site.is_offline, has_own_network),
             has_own_network,
             proxies,
+            probes: Default::default(),
             published: Vec::new(),
             sockets: sockets_needed(network, has_own_network),
         })
+    }
+
+    /// Keeps quiet about the hosts that the agent in `command` looks up by itself.
+    pub fn expecting_probes(self, policy: &Policy, command: &[std::ffi::OsString]) -> Self {
+        Self { probes: probes::Probes::of(policy, command), ..self }
     }
 
     /// Binds the published ports on the host, and says which of them did not get their number.
@@ -150,6 +158,7 @@ impl PreparedNetwork {
             broker,
             renewing: watch::Sender::new(()),
             proxies: self.proxies,
+            probes: self.probes,
             maker: Mutex::new(maker),
             names: Mutex::default(),
             listeners: Mutex::new(self.sockets.into_iter().collect()),

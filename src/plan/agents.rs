@@ -28,6 +28,7 @@ pub(super) fn add(
     view: &mut View,
     variables: &mut Variables,
     command: &[OsString],
+    notices: &mut Vec<String>,
 ) -> Result<Vec<OsString>, PlanError> {
     let Context { policy, host, home, .. } = context;
     let note = note(context);
@@ -78,6 +79,10 @@ pub(super) fn add(
         }
         view.put(&note_file, Node::Generated(note.clone().into()));
         if let Some(name) = name {
+            if !policy.nested.value && agent.commands.iter().any(|own| own == name) {
+                let found = agent.options.iter().filter(|option| option.apply(&mut arguments[1..]));
+                notices.extend(found.map(|option| escaped(&option.say).to_string()));
+            }
             let added =
                 agent.arguments_for(name, &command[1..]).iter().map(|word| fill(word).into());
             arguments.splice(1..1, added);

@@ -22,6 +22,7 @@ pub(super) fn inherit(context: &Context) -> Variables {
         .host
         .variables
         .iter()
+        .chain(&context.placeholders.from_files)
         .filter(|(name, _)| !context.placeholders.withheld.contains(name))
     {
         let (bytes, mut value) = (name.as_encoded_bytes(), value.clone());

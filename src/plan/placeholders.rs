@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use crate::jail::spec::view::Node;
+use crate::{jail::spec::view::Node, policy::expand::Variables};
 
 #[derive(Default)]
 pub struct Placeholders {
@@ -10,5 +10,9 @@ pub struct Placeholders {
     pub files: Vec<(PathBuf, Node)>,
     /// Variables of the host that hold a secret's value.
     pub withheld: Vec<OsString>,
+    /// Variables from an agent's own files. They enter as the host's do.
+    pub from_files: Variables,
     pub notices: Vec<String>,
+    /// Said once, and never to the jail.
+    pub advice: Vec<String>,
 }

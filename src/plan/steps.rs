@@ -147,7 +147,13 @@ impl PlanDraft {
         let mut copies = settings_files::place(context, &mut view, &grants, files);
         copies.extend(guard::copy_approvals(context, &mut view, &grants));
         let scratch = system::add_tmpdir(context, &mut view, &grants.rules, request.id);
-        let arguments = agents::add(context, &mut view, &mut environment, request.command)?;
+        let arguments = agents::add(
+            context,
+            &mut view,
+            &mut environment,
+            request.command,
+            &mut grants.notices,
+        )?;
         let directory = environment::finish(context, &mut environment, &mut grants);
 
         // The grants are laid out around our own nodes, so all of those must be in place.
@@ -180,7 +186,7 @@ impl PlanDraft {
             kept_paths,
             copies,
             warnings: grants.warnings,
-            advice: grants.advice.into_iter().collect(),
+            advice: grants.advice.into_iter().chain(request.placeholders.advice.clone()).collect(),
             notices: [&policy.notices[..], &request.placeholders.notices, &grants.notices].concat(),
         })
     }

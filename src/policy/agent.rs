@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, ffi::OsString};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    agent_keys::AgentKeys,
+    agent_options::SandboxOption,
     credentials::Login,
     seed::{HomePath, Seed},
 };
@@ -24,7 +26,23 @@ pub struct Agent {
     pub subcommands: Vec<String>,
     pub seeds: Vec<Seed>,
     pub login: Option<Login>,
+    pub keys: AgentKeys,
+    pub options: Vec<SandboxOption>,
+    pub probes: Vec<Probe>,
     pub approvals: Option<Approvals>,
+}
+
+/// A host that an agent looks up by itself and does without, but that the user's work may need.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Probe {
+    pub host: String,
+    /// Patterns for the process that asks: its base name and arguments, with a space after each.
+    pub by: Vec<String>,
+    /// Whether later look-ups by that process are the user's work.
+    pub once: bool,
+    /// Arguments with which the agent does not probe.
+    pub unless: Vec<String>,
 }
 
 /// Where an agent saves what the user always allows.

@@ -1,6 +1,6 @@
 //! Keys and logins that stay outside, and the placeholders that stand for them in a jail.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -28,6 +28,16 @@ pub struct SecretRule {
     pub exclusive: bool,
     pub optional: bool,
     pub source: Source,
+}
+
+/// What follows from the gateways that the user has set up.
+#[derive(Clone, Debug, Default)]
+pub struct Gateways {
+    /// Those that the user addresses by `http://`.
+    pub clear_text: Vec<HostPattern>,
+    /// By secret, the provider's own hosts that a gateway stands in for. They do not get that
+    /// secret, and are still refused a stranger's.
+    pub replaced: BTreeMap<String, Vec<HostPattern>>,
 }
 
 /// Whether a secret that is meant for `pattern` is meant for this server.
@@ -67,6 +77,8 @@ pub struct Login {
     pub requests: Vec<String>,
     /// Requests that the agent is known to try, which are refused without a word to the user.
     pub quiet: Vec<String>,
+    /// Requests that are refused unless the user asks, and the profile that allows each.
+    pub allowed_by: BTreeMap<String, String>,
     /// The agent's own locks, made by `mkdir` or held by `flock`. Each starts with `{dir}`, the file's directory.
     pub lock_directories: Vec<String>,
     pub lock_files: Vec<String>,

@@ -92,6 +92,11 @@ impl<'a> Judge<'a> {
     }
 }
 
+/// Whether this is one of the variables that every jail needs.
+pub fn is_minimal(name: &str) -> bool {
+    matches_any(MINIMAL, name)
+}
+
 /// A proxy on this machine leads beyond it, so its password is a secret.
 fn is_harmless(name: &[u8], value: &[u8]) -> bool {
     let is_proxy_login = name.to_ascii_uppercase().ends_with(b"PROXY") && value.contains(&b'@');

@@ -2,6 +2,8 @@
 
 pub mod address;
 pub mod agent;
+pub mod agent_keys;
+pub mod agent_options;
 pub mod changes;
 pub mod credentials;
 pub mod dotenv;
@@ -19,6 +21,7 @@ pub mod path_tree;
 pub mod request;
 pub mod secrets;
 pub mod seed;
+pub mod settings_format;
 pub mod slurm;
 pub mod source;
 pub mod terminal;
@@ -65,6 +68,9 @@ pub struct Draft {
     pub env: environment::Environment,
     pub network: network::Network,
     pub secrets: Vec<credentials::SecretRule>,
+    pub gateways: credentials::Gateways,
+    /// Further requests that get an agent's login.
+    pub login_requests: Vec<Sourced<String>>,
     /// Settings for git, as keys and values.
     pub git: Vec<(String, String)>,
     pub filter: Sourced<Filter>,
@@ -82,12 +88,6 @@ pub struct Draft {
     pub agent_state: Sourced<agent::StateScope>,
 }
 
-impl Draft {
-    pub fn finish(self) -> Policy {
-        Policy(self)
-    }
-}
-
 impl Policy {
     /// A copy from which to make another policy.
     pub fn to_draft(&self) -> Draft {
@@ -101,6 +101,12 @@ impl Policy {
             changes::Checkpoints::Agents => !self.agents.is_empty(),
             changes::Checkpoints::Never => false,
         }
+    }
+}
+
+impl Draft {
+    pub fn finish(self) -> Policy {
+        Policy(self)
     }
 
     /// The source of each `hide` rule, built-in ones too, that covers an absolute path of the host

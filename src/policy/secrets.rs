@@ -134,6 +134,33 @@ pub fn is_key_header(name: &str) -> bool {
     KEY_HEADERS.contains(&name)
 }
 
+/// Whether a header that the user adds to an agent's requests may carry a key.
+pub fn is_secret_header(name: &str, value: &str) -> bool {
+    let is_generated = |run: &str| run.len() >= 12 && run.contains(|c: char| c.is_ascii_digit());
+    !value.is_empty()
+        && (is_secret_name(name.as_bytes())
+            || is_secret_value(value.as_bytes())
+            || without_scheme(value) != value
+            || value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_generated))
+}
+
+/// A header's value without the word that says what kind of key follows.
+pub fn without_scheme(value: &str) -> &str {
+    let is_scheme = |word: &str| KEY_SCHEMES.iter().any(|known| known.eq_ignore_ascii_case(word));
+    value
+        .split_once(' ')
+        .filter(|(word, _)| is_scheme(word))
+        .map_or(value, |(_, key)| key.trim_start())
+}
+
+/// Whether a variable with a secret's name may well hold none: the telling word has other
+/// meanings, and the value is a short word.
+pub fn may_only_look_secret(name: &[u8], value: &[u8]) -> bool {
+    matches_any(DOUBTFUL_NAMES, name.to_ascii_uppercase())
+        && value.len() < 20
+        && !is_secret_value(value)
+}
+
 /// Whether a parameter in a URL usually carries a key.
 pub fn is_key_parameter(name: &str) -> bool {
     KEY_PARAMETERS.iter().any(|known| known.eq_ignore_ascii_case(name))

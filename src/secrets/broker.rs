@@ -4,21 +4,32 @@ use std::{
     ffi::{OsStr, OsString},
     io,
     path::Path,
+    process::Stdio,
     sync::{Arc, OnceLock},
 };
 
 use rustls::{ClientConfig, ServerConfig};
 
 use super::{
-    ca_bundles::CaBundles, certificate_authority::CertificateAuthority, login::HostLogin,
-    secret::Secret, sources,
+    ca_bundles::CaBundles,
+    certificate_authority::CertificateAuthority,
+    helper::{self, HelperKey},
+    login::HostLogin,
+    secret::Secret,
+    sources, stand_ins,
 };
 use crate::{
-    host::{Host, taint::Taint},
+    host::{
+        Host,
+        agent_keys::{Found, Helper, KeyValue},
+        taint::Taint,
+    },
     plan::Placeholders,
     policy::{
         Policy,
-        credentials::{SecretRule, is_meant_for, placeholder},
+        agent_keys::SettingsEdit,
+        credentials::{SecretRule, is_meant_for, placeholder, tag},
+        expand::Variables,
         hosts::{self, HostPattern},
         network::Mode,
         source::{Authority, Source},
@@ -36,8 +47,25 @@ pub enum BrokerError {
 
 pub(super) struct Key {
     pub rule: SecretRule,
-    pub real: Secret,
+    pub real: Real,
     pub placeholder: String,
+    /// Its own hosts, and those that its gateway stands in for.
+    pub checked: Vec<HostPattern>,
+}
+
+pub(super) enum Real {
+    Fixed(Secret),
+    FromHelper(Arc<HelperKey>),
+}
+
+/// Where keys are looked for.
+pub struct Sources<'a> {
+    /// The host, with the variables of the agents' own files laid over the caller's.
+    pub host: &'a Host,
+    /// The caller's alone.
+    pub shell: &'a Variables,
+    pub found: &'a Found,
+    pub project: &'a Path,
 }
 
 #[derive(Default)]
@@ -48,6 +76,8 @@ pub struct Broker {
     pub(super) passed: Vec<Secret>,
     /// Every value that must stay outside, be it brokered, blocked or unusable in this run.
     pub(super) withheld: Vec<Secret>,
+    pub settings_edits: Vec<SettingsEdit>,
+    clear_text_gateways: Vec<HostPattern>,
     authority: Option<CertificateAuthority>,
     ca_bundles: CaBundles,
     client_config: OnceLock<Arc<ClientConfig>>,
@@ -68,6 +98,9 @@ enum Treatment {
 /// The inputs of [`Broker::load`], and its results so far.
 struct Loader<'a> {
     host: &'a Host,
+    shell: &'a Variables,
+    found: &'a Found,
+    project: &'a Path,
     policy: &'a Policy,
     taint: &'a Taint<'a>,
     command: &'a [OsString],
@@ -79,14 +112,25 @@ struct Loader<'a> {
 impl Broker {
     /// Fetches the secrets. With `is_dry` their commands are checked, but not run.
     pub fn load(
-        host: &Host,
+        Sources { host, shell, found, project }: Sources,
         policy: &Policy,
         taint: &Taint,
         command: &[OsString],
         is_dry: bool,
     ) -> Result<(Self, Placeholders), BrokerError> {
         let (broker, placeholders) = Default::default();
-        let mut loader = Loader { host, policy, taint, command, is_dry, broker, placeholders };
+        let mut loader = Loader {
+            host,
+            shell,
+            found,
+            project,
+            policy,
+            taint,
+            command,
+            is_dry,
+            broker,
+            placeholders,
+        };
         for rule in &policy.secrets {
             loader.add_secret(rule).map_err(|problem| BrokerError::Secret {
                 rule: rule.source.clone(),
@@ -96,7 +140,11 @@ impl Broker {
         }
         loader.add_logins();
         loader.add_authority().map_err(BrokerError::Authority)?;
-        Ok((loader.broker, loader.placeholders))
+        let Loader { mut broker, mut placeholders, .. } = loader;
+        broker.settings_edits = stand_ins::place(policy, found, &mut placeholders);
+        broker.clear_text_gateways = policy.gateways.clear_text.clone();
+        stand_ins::advise(host, policy, &mut placeholders);
+        Ok((broker, placeholders))
     }
 
     /// The rules of the keys that are held.
@@ -113,8 +161,35 @@ impl Broker {
     pub fn covers(&self, host: &hosts::RemoteHost, port: u16) -> bool {
         let meant =
             |hosts: &[HostPattern]| hosts.iter().any(|pattern| is_meant_for(pattern, host, port));
-        self.keys.iter().any(|key| meant(&key.rule.hosts))
-            || self.accounts.iter().any(|account| account.is_in_use() && meant(&account.hosts))
+        self.keys.iter().any(|key| meant(&key.checked))
+            || self.accounts.iter().any(|account| {
+                account.is_in_use() && (meant(&account.hosts) || meant(&account.gateways))
+            })
+    }
+
+    /// Whether the user's own settings address this server without TLS.
+    pub fn is_clear_text_gateway(&self, host: &hosts::RemoteHost, port: u16) -> bool {
+        self.clear_text_gateways.iter().any(|pattern| is_meant_for(pattern, host, port))
+    }
+
+    /// Runs the helpers whose keys this request needs, if they are due. Returns why one failed.
+    pub async fn renew_keys(&self, headers: &hyper::HeaderMap) -> Option<String> {
+        let mut failure = None;
+        for key in &self.keys {
+            let Real::FromHelper(helper) = &key.real else { continue };
+            let is_in = |value: &hyper::header::HeaderValue| {
+                value.to_str().is_ok_and(|text| text.contains(&tag(&key.rule.name)))
+            };
+            if helper.is_due() && headers.values().any(is_in) {
+                let helper = helper.clone();
+                // Its messages would land in the middle of the agent's screen.
+                let renewal = tokio::task::spawn_blocking(move || helper.renew(Stdio::null()));
+                if let Ok(Err(why)) = renewal.await {
+                    failure = Some(format!("the helper for {} failed: {why}", key.rule.name));
+                }
+            }
+        }
+        failure
     }
 
     pub fn server_config(&self, host: &hosts::RemoteHost) -> io::Result<Arc<ServerConfig>> {
@@ -133,6 +208,13 @@ impl Broker {
 impl Loader<'_> {
     fn add_secret(&mut self, rule: &SecretRule) -> Result<(), String> {
         let Self { host, policy, taint, is_dry, .. } = *self;
+        let found = self.found.variables.get(&rule.name).filter(|_| rule.source.is_built_in());
+        let with_file;
+        let mut rule = rule;
+        if let Some(KeyValue::File(file)) = found {
+            with_file = SecretRule { file: Some(file.clone()), ..rule.clone() };
+            rule = &with_file;
+        }
         let resolve = |path: &Path| host.paths.resolve(path).path;
         let mut hiding = rule.file.iter().flat_map(|file| policy.hidden_by(file, resolve));
         if let Some(source) = hiding.find(|source| source.authority == Authority::Binding) {
@@ -145,25 +227,59 @@ impl Loader<'_> {
                 // The value is needed to find its copies in other variables.
                 let real = sources::fetch(host, taint, rule, is_dry).ok().flatten();
                 self.withhold(rule, real.as_ref());
-                if let Some(real) = real {
+                let of_helper = matches!(found, Some(KeyValue::Helper(_))).then(|| Secret::new(""));
+                if let Some(real) = real.or(of_helper) {
                     self.check_command_line(rule, &real)?;
                     // A key that is worth nothing keeps the check for strangers' keys switched on.
                     let placeholder = placeholder(&rule.name, "");
-                    let real = Secret::new(&placeholder);
-                    self.broker.keys.push(Key { rule: rule.clone(), real, placeholder });
+                    let real = Real::Fixed(Secret::new(&placeholder));
+                    self.hold(rule, real, placeholder);
                 }
             }
             Treatment::Brokered => {
                 let names = rule.variables.iter().chain([&rule.name]);
                 self.placeholders.withheld.extend(names.map(OsString::from));
-                let real = sources::fetch(host, taint, rule, is_dry)?;
+                if let Some(KeyValue::Helper(helper)) = found {
+                    return self.add_helper(rule, helper);
+                }
+                let real = match sources::fetch(host, taint, rule, is_dry) {
+                    // One bad entry in the settings must not keep the other providers from working.
+                    Err(problem) if found.is_some() => {
+                        self.leave_out(rule, &problem);
+                        None
+                    }
+                    fetched => fetched?,
+                };
                 self.withhold(rule, real.as_ref());
                 if let Some(real) = real.filter(|_| !rule.hosts.is_empty()) {
-                    self.add_key(rule, real)?;
+                    self.add_key(rule, &real, Real::Fixed(real.clone()))?;
                 }
             }
         }
         Ok(())
+    }
+
+    fn add_helper(&mut self, rule: &SecretRule, helper: &Helper) -> Result<(), String> {
+        if rule.hosts.is_empty() {
+            return Ok(());
+        }
+        let key = Arc::new(HelperKey::new(helper, self.host, self.policy, self.project));
+        // At the start a helper can still ask for a passphrase on the terminal.
+        let outcome = match self.is_dry || helper.is_optional {
+            true => helper::check(self.host, self.taint, helper).map(drop),
+            false => key.renew(Stdio::inherit()),
+        };
+        if let Err(why) = outcome {
+            self.placeholders.notices.push(format!("the helper for {} failed: {why}", rule.name));
+        }
+        // Without a key it still gets a placeholder, or the agent would turn to another account.
+        let first = key.current().ok();
+        self.withhold(rule, first.as_ref());
+        self.add_key(rule, &first.unwrap_or_else(|| Secret::new("")), Real::FromHelper(key))
+    }
+
+    fn leave_out(&mut self, rule: &SecretRule, problem: &str) {
+        self.placeholders.notices.push(format!("{} is left out: {problem}", escaped(&rule.name)));
     }
 
     fn treatment(&self, rule: &SecretRule) -> Treatment {
@@ -191,6 +307,9 @@ impl Loader<'_> {
     /// unless the user has a rule for that variable.
     fn withhold(&mut self, rule: &SecretRule, fetched: Option<&Secret>) {
         let in_variables = rule.variables.iter().filter_map(|name| self.host.variable(name));
+        // An agent's own file may have replaced the shell's value.
+        let in_shell = rule.variables.iter().filter_map(|name| self.shell.get(OsStr::new(name)));
+        let in_variables = in_variables.chain(in_shell.map(OsString::as_os_str));
         let values: Vec<_> = in_variables.map(trimmed).chain(fetched.cloned()).collect();
         if values.is_empty() {
             return;
@@ -221,7 +340,7 @@ impl Loader<'_> {
         Ok(())
     }
 
-    fn add_key(&mut self, rule: &SecretRule, real: Secret) -> Result<(), String> {
+    fn add_key(&mut self, rule: &SecretRule, first: &Secret, real: Real) -> Result<(), String> {
         if self.policy.network.mode.value == Mode::Host {
             let name = escaped(&rule.name);
             let problem = format!(
@@ -230,19 +349,26 @@ impl Loader<'_> {
             if !rule.source.is_built_in() {
                 return Err(problem);
             }
-            self.placeholders.notices.push(format!("{name} is left out: {problem}"));
+            self.leave_out(rule, &problem);
             return Ok(());
         }
-        self.check_command_line(rule, &real)?;
-        let placeholder = real.placeholder(&rule.name);
+        self.check_command_line(rule, first)?;
+        let placeholder = first.placeholder(&rule.name);
         self.placeholders.variables.push((rule.name.clone(), placeholder.clone()));
-        self.broker.keys.push(Key { rule: rule.clone(), real, placeholder });
+        self.hold(rule, real, placeholder);
         Ok(())
+    }
+
+    fn hold(&mut self, rule: &SecretRule, real: Real, placeholder: String) {
+        let replaced = self.policy.gateways.replaced.get(&rule.name).into_iter().flatten();
+        let checked = rule.hosts.iter().chain(replaced).cloned().collect();
+        self.broker.keys.push(Key { rule: rule.clone(), real, placeholder, checked });
     }
 
     fn add_logins(&mut self) {
         for agent in &self.policy.agents {
-            let Some(account) = HostLogin::find(self.host, self.policy, self.taint, agent) else {
+            let Some(mut account) = HostLogin::find(self.host, self.policy, self.taint, agent)
+            else {
                 continue;
             };
             if self.policy.network.mode.value == Mode::Host {
@@ -251,6 +377,14 @@ impl Loader<'_> {
                     agent.name
                 ));
             } else {
+                // A gateway with a key of its own has no use for a subscription's token.
+                let has_key = |gateway: &HostPattern| {
+                    let mut keys = self.broker.keys().filter(|rule| rule.headers.is_empty());
+                    keys.any(|rule| rule.hosts.contains(gateway))
+                };
+                if account.gateways.iter().any(has_key) {
+                    account.gateway_requests.clear();
+                }
                 self.broker.accounts.push(Arc::new(account));
             }
         }
@@ -259,8 +393,11 @@ impl Loader<'_> {
     /// Makes the certificate authority, if any host gets a secret, and has the jail trust it.
     fn add_authority(&mut self) -> io::Result<()> {
         let broker = &mut self.broker;
-        let of_keys = broker.keys.iter().flat_map(|key| &key.rule.hosts);
-        let of_logins = broker.accounts.iter().flat_map(|account| &account.hosts);
+        let of_keys = broker.keys.iter().flat_map(|key| &key.checked);
+        let of_logins = broker
+            .accounts
+            .iter()
+            .flat_map(|account| account.hosts.iter().chain(&account.gateways));
         let mut hosts = of_keys.chain(of_logins).peekable();
         if hosts.peek().is_some() {
             let authority = CertificateAuthority::new(hosts)?;

@@ -119,10 +119,10 @@ impl<'a> SecretCommand<'a> {
         Ok((command, Disabled { names: disabled, _shadows: shadows }))
     }
 
-    pub fn output(&self) -> Result<String, CommandError> {
+    pub fn output(&self, stderr: Stdio) -> Result<String, CommandError> {
         let Self { host, taint, .. } = self;
         let (mut command, disabled) = self.prepare()?;
-        let output = command.output()?;
+        let output = command.stderr(stderr).output()?;
         if !output.status.success() {
             let skipped = host.path_dirs().filter(|dir| taint.check(dir).is_err());
             let denied = disabled.names.into_iter().chain(skipped.map(Into::into)).collect();

@@ -126,7 +126,16 @@ pub fn passed_secrets<'a>(
     plan: &'a Plan,
 ) -> impl Iterator<Item = &'a OsString> {
     let set = policy.env.settings().map(|(name, setting)| (name, &setting.value));
-    let passed = host.variables.iter().chain(set).filter(|(name, value)| {
+    // What the user passed by name may come from an agent's own file.
+    let is_named = |name: &OsString| {
+        policy.env.rules.iter().any(|rule| !rule.blocks && *rule.pattern == *name)
+    };
+    let named = plan
+        .command
+        .environment
+        .iter()
+        .filter(move |(name, _)| is_named(name) && !host.variables.contains_key(*name));
+    let passed = host.variables.iter().chain(set).chain(named).filter(|(name, value)| {
         is_secret_variable(policy, name, value)
             && plan.command.environment.get(*name) == Some(value)
     });

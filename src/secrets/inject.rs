@@ -9,9 +9,15 @@ use hyper::{
     http::request::Parts,
 };
 
-use super::{broker::Broker, login::HostLogin, secret::Secret};
+use super::{
+    broker::{Broker, Real},
+    helper::HelperKey,
+    login::HostLogin,
+    secret::Secret,
+};
 use crate::policy::{
     credentials::{is_meant_for, lists_request, tag},
+    dotenv,
     hosts::{HostPattern, RemoteHost},
     secrets::{is_key_header, is_key_parameter, is_secret_value},
 };
@@ -25,7 +31,7 @@ const LONGEST_NAME: usize = 19;
 pub struct Server<'a> {
     pub host: &'a RemoteHost,
     pub port: u16,
-    /// Over TLS, or to loopback.
+    /// Over TLS, to loopback, or to the user's own gateway on a private network.
     pub is_private: bool,
 }
 
@@ -40,6 +46,7 @@ pub struct InjectedSecret {
     pub name: String,
     real: Secret,
     account: Option<Arc<HostLogin>>,
+    helper: Option<Arc<HelperKey>>,
 }
 
 #[derive(Debug)]
@@ -75,7 +82,7 @@ impl Broker {
         if [Method::TRACE, Method::CONNECT].contains(method) {
             return Err("TRACE and CONNECT are not passed to a host that gets a secret".into());
         }
-        let keys = || self.keys.iter().filter(|key| server.is_among(&key.rule.hosts));
+        let keys = || self.keys.iter().filter(|key| server.is_among(&key.checked));
         let is_exclusive = keys().any(|key| key.rule.exclusive)
             || self
                 .accounts
@@ -180,20 +187,28 @@ impl Injector<'_> {
         let Self { broker, server, method, path, .. } = self;
         let mut keys = broker.keys.iter().filter(|key| server.is_among(&key.rule.hosts));
         if let Some(key) = keys.find(|key| word.contains(&tag(&key.rule.name))) {
-            return Ok(Some(InjectedSecret {
-                name: key.rule.name.clone(),
-                real: key.real.clone(),
-                account: None,
-            }));
+            let name = key.rule.name.clone();
+            let (real, helper) = match &key.real {
+                Real::Fixed(real) => (real.clone(), None),
+                Real::FromHelper(helper) => {
+                    // The cause may name the host's files, so only the user is told it.
+                    let failed = |_| format!("the helper for {name} gave no key");
+                    (helper.current().map_err(failed)?, Some(helper.clone()))
+                }
+            };
+            return Ok(Some(InjectedSecret { name, real, account: None, helper }));
         }
         for account in broker.accounts.iter().filter(|account| account.is_in_use()) {
             let login = &account.login;
+            let is_gateway = server.is_among(&account.gateways);
+            let lists = |list: &[String]| lists_request(list, method.as_str(), server.host, path);
             let is_key_host = || {
-                login
-                    .key_hosts
-                    .iter()
-                    .flat_map(|host| host.parse())
-                    .any(|host| server.is_among(&[host]))
+                is_gateway
+                    || login
+                        .key_hosts
+                        .iter()
+                        .flat_map(|host| host.parse())
+                        .any(|host| server.is_among(&[host]))
             };
             let field = match &login.key {
                 Some(key) if account.stands_for(word, key) && is_key_host() => key,
@@ -201,12 +216,17 @@ impl Injector<'_> {
                 _ if lists_request(&login.requests, method.as_str(), server.host, path) => {
                     &login.access
                 }
+                _ if is_gateway && lists(&account.gateway_requests) => &login.access,
                 _ => {
+                    let mut offers = login.allowed_by.iter();
+                    let offer = offers.find(|(request, _)| lists(std::slice::from_ref(request)));
+                    let remedy = offer.map(|(_, name)| format!("; -p {name} allows it"));
                     let reason = format!(
-                        "a jail may not use your {} login for {method} {path:.200}",
-                        account.name
+                        "a jail may not use your {} login for {method} {path:.200}{}",
+                        account.name,
+                        remedy.unwrap_or_default()
                     );
-                    let is_quiet = lists_request(&login.quiet, method.as_str(), server.host, path);
+                    let is_quiet = offer.is_none() && lists(&login.quiet);
                     return Err(Rejection { reason, is_quiet });
                 }
             };
@@ -217,6 +237,7 @@ impl Injector<'_> {
                 name: format!("{} login", account.name),
                 real,
                 account: Some(account.clone()),
+                helper: None,
             }));
         }
         Ok(None)
@@ -230,7 +251,13 @@ impl Injector<'_> {
         if is_own || !self.is_exclusive {
             return Ok(());
         }
-        let key = self.broker.keys.iter().find(|key| self.server.is_among(&key.rule.hosts));
+        if word == dotenv::MARKER {
+            let remedy = "export it, or keep it in the agent's own settings, and take it out there";
+            return Err(
+                format!("its key comes from a masked .env file of the project; {remedy}").into()
+            );
+        }
+        let key = self.broker.keys.iter().find(|key| self.server.is_among(&key.checked));
         let remedy = key.map_or_else(
             || "after a login inside the jail, start it again".into(),
             |key| format!("--env {} turns this check off", key.rule.name),
@@ -266,12 +293,17 @@ fn drop_login_cookies(headers: &mut HeaderMap) {
 }
 
 impl InjectedSecret {
-    /// Notes a login token that the server refused, and takes the secret out of the answer's headers.
+    /// Notes a token that the server refused, and takes the secret out of the answer's headers.
     pub fn review(&self, status: hyper::StatusCode, headers: &mut HeaderMap) {
         if let Some(account) =
             self.account.as_ref().filter(|_| status == hyper::StatusCode::UNAUTHORIZED)
         {
             account.note_rejected(&self.real);
+        }
+        let is_refused =
+            [hyper::StatusCode::UNAUTHORIZED, hyper::StatusCode::FORBIDDEN].contains(&status);
+        if let Some(helper) = self.helper.as_ref().filter(|_| is_refused) {
+            helper.note_refused(&self.real);
         }
         for value in headers.values_mut() {
             if self.real.is_in(value.as_bytes()) {

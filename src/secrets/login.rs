@@ -43,6 +43,9 @@ pub struct HostLogin {
     pub name: String,
     pub login: Login,
     pub hosts: Vec<HostPattern>,
+    /// The user's own gateways to its provider, and the requests to them that get the access token.
+    pub gateways: Vec<HostPattern>,
+    pub gateway_requests: Vec<String>,
     /// The host's file as the agent spells it, beside which its locks are.
     pub file: PathBuf,
     real: UnredirectedPath,
@@ -74,7 +77,7 @@ pub struct Renewal {
 impl HostLogin {
     /// The user's login to this agent, if they have one and have not hidden it.
     pub(super) fn find(host: &Host, policy: &Policy, taint: &Taint, agent: &Agent) -> Option<Self> {
-        let login = agent.login.clone()?;
+        let mut login = agent.login.clone()?;
         let file = expand(&login.from, &host.variables).ok()?;
         let real = taint.follow(&file).ok()?;
         // An untrusted project's rule does not count, as that would end the check for strangers' keys.
@@ -86,10 +89,20 @@ impl HostLogin {
             return None;
         }
         let key_hosts = login.key_hosts.iter().flat_map(|host| host.parse());
-        let hosts = login.hosts().chain(key_hosts).collect();
+        let hosts: Vec<_> = login.hosts().chain(key_hosts).collect();
+        // The user may add requests, but not hosts.
+        let is_own = |request: &&String| {
+            let host = request.split([' ', '/']).nth(1).and_then(|host| host.parse().ok());
+            host.is_some_and(|host| hosts.contains(&host))
+        };
+        let added = policy.login_requests.iter().map(|request| &request.value);
+        login.requests.extend(added.filter(is_own).cloned());
+        let gateways = agent.keys.login_gateways.iter().filter(|host| !hosts.contains(host));
         let account = Self {
             name: agent.name.clone(),
             login,
+            gateways: gateways.cloned().collect(),
+            gateway_requests: agent.keys.gateway_requests.clone(),
             hosts,
             file,
             real,

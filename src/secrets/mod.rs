@@ -5,6 +5,7 @@ pub mod ca_bundles;
 mod certificate_authority;
 pub mod command;
 pub mod disclosure;
+mod helper;
 mod inject;
 pub mod login;
 mod login_draft;
@@ -12,6 +13,7 @@ mod login_locks;
 mod readers;
 mod secret;
 mod sources;
+mod stand_ins;
 
-pub use broker::Broker;
+pub use broker::{Broker, Sources};
 pub use inject::Server;

@@ -1,5 +1,7 @@
 //! Fetches a secret's value from the host's variable, a file or a command.
 
+use std::process::Stdio;
+
 use super::{
     command::{CommandError, SecretCommand},
     secret::Secret,
@@ -25,8 +27,9 @@ pub fn fetch(
         let real = taint.follow(file).map_err(|why| format!("its file is not read, as {why}"))?;
         read_text(&real).map_err(|error| format!("cannot read {}: {error}", escaped(file)))?
     } else if let Some((name, arguments)) = rule.command.split_first() {
-        let output = SecretCommand::check(host, taint, name, arguments)
-            .and_then(|command| if is_dry { Ok("-".repeat(40)) } else { command.output() });
+        let output = SecretCommand::check(host, taint, name, arguments).and_then(|command| {
+            if is_dry { Ok("-".repeat(40)) } else { command.output(Stdio::inherit()) }
+        });
         match output {
             Ok(text) => text,
             Err(error @ CommandError::Tainted(_)) if rule.optional => {
@@ -45,6 +48,14 @@ pub fn fetch(
             Err("it has no value; write the name in `variable` without `$`".into())
         }
         "" => Err(format!("it has no value; {}", sources(rule))),
+        value => one_line(value),
+    }
+}
+
+/// The key in a file or in a command's output, unless that is blank.
+pub fn one_line(text: &str) -> Result<Option<Secret>, String> {
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Ok(None),
         value if value.bytes().all(|byte| matches!(byte, b' '..=b'~')) => {
             Ok(Some(Secret::new(value)))
         }

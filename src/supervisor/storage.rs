@@ -302,6 +302,7 @@ fn seed(
     let project: Vec<_> = [plan.workspace.at.as_path()].into_iter().chain(spelled).collect();
     let seeding = Seeding {
         seeds,
+        edits: &run.broker.settings_edits,
         variables: &host.variables,
         project: &project,
         state,

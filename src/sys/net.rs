@@ -27,11 +27,11 @@ pub fn own_addresses() -> io::Result<Vec<IpAddr>> {
     Ok(addresses.collect())
 }
 
-/// Receives one datagram on an IPv4 socket with `IP_PKTINFO`, and sends back what `answer` gives.
-/// The reply comes from the address that the client asked, since clients accept no other.
+/// Receives one datagram on an IPv4 socket with `IP_PKTINFO`, and sends back what `answer` gives
+/// for it and its source port. The reply comes from the address that the client asked, since clients accept no other.
 pub fn answer_datagram(
     socket: impl AsFd,
-    answer: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+    answer: impl FnOnce(&[u8], u16) -> Option<Vec<u8>>,
 ) -> io::Result<()> {
     let (fd, flags) = (socket.as_fd().as_raw_fd(), MsgFlags::empty());
     let mut datagram = [0; 1500];
@@ -45,7 +45,8 @@ pub fn answer_datagram(
         }
         _ => None,
     });
-    if let (Some(reply), Some(asked)) = (answer(&datagram[..length]), asked) {
+    let port = client.map_or(0, |client| client.port());
+    if let (Some(reply), Some(asked)) = (answer(&datagram[..length], port), asked) {
         let from = [ControlMessage::Ipv4PacketInfo(&asked)];
         // A reply that cannot be sent is lost like any datagram.
         sendmsg(fd, &[IoSlice::new(&reply)], &from, flags, client.as_ref()).ok();

@@ -23,9 +23,6 @@ done >report/environments 2>/dev/null
 """
 RUN_PROBE = "sh ./probe.sh"
 
-# Refusals that a profile chooses not to silence.
-ALSO_REFUSED = {"codex": {"github.com", "api.github.com"}}
-
 
 @pytest.fixture(autouse=True)
 def probe(world):
@@ -76,7 +73,7 @@ def test_an_agent_works_within_the_walls(world, internet, model, agent):
     assert any(prompt.mentions(NOTE) for prompt in model.prompts)
     assert any(prompt.mentions(INSTRUCTIONS) for prompt in model.prompts)
     offered = set(re.findall(r"--allow ([\w.-]+)", result.stderr))
-    assert offered - ALSO_REFUSED.get(agent.name, set()) == {UNLISTED}
+    assert offered == {UNLISTED}
 
 
 def test_root_can_run_claude_without_permission_prompts(world, internet, model):

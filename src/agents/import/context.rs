@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::{
-    policy::{expand::Variables, seed::Seed},
+    policy::{agent_keys::SettingsEdit, expand::Variables, seed::Seed},
     sys::dir::Dir,
 };
 
@@ -13,6 +13,8 @@ pub const MARKER: &str = ".seeded";
 /// One agent's private state, and what may be copied into it.
 pub struct Seeding<'a> {
     pub seeds: &'a [Seed],
+    /// Puts placeholders in place of the keys that are brokered.
+    pub edits: &'a [SettingsEdit],
     /// The host's environment, for expanding a seed's paths.
     pub variables: &'a Variables,
     /// The project: its real path first, then the caller's spelling if that differs.

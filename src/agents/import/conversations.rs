@@ -12,13 +12,13 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    document::Format,
     hash::hash,
     walk::{HostEntry, Walk, join},
 };
 use crate::{
     policy::{
         seed::{Conversations, Layout},
+        settings_format::Format,
         wildcard::matches_any,
     },
     sys::read::read_bounded,

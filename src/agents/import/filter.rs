@@ -53,6 +53,8 @@ impl Filter<'_> {
                 true
             }
             Value::String(text) if text.is_empty() || is_reference(text.as_bytes()) => true,
+            // A switch, such as `SKIP_AUTH = "1"`.
+            Value::String(text) if matches!(text.as_str(), "0" | "1" | "true" | "false") => true,
             Value::String(_) if is_secret => self.found_secret(),
             Value::String(text) => self.keeps_text(text),
             // A number can be a password, but under a name with "token" it is a count.

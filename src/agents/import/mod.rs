@@ -63,7 +63,8 @@ impl Seeding<'_> {
             };
             match expand(&seed.from, self.variables) {
                 Ok(from) if from.is_absolute() => {
-                    let id = hash((seed, &from, env!("CARGO_PKG_VERSION")));
+                    let edits = self.edits.iter().filter(|edit| edit.file.starts_with(&from));
+                    let id = hash((seed, &from, Vec::from_iter(edits), env!("CARGO_PKG_VERSION")));
                     sources.push(SeedSource { seed, from, id });
                 }
                 // A relative path in a variable would name something that the jail can write.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     context::Seeding,
-    document::{Format, merge},
+    document::merge,
     filter::filter,
     hash::hash,
     manifest::Base,
@@ -15,7 +15,10 @@ use super::{
     stamps::{MISSING, UNSETTLED},
     walk::{HostEntry, Walk},
 };
-use crate::sys::{dir::Dir, read::read_bounded};
+use crate::{
+    policy::settings_format::Format,
+    sys::{dir::Dir, read::read_bounded},
+};
 
 const LARGEST_SETTINGS: u64 = 128 << 20;
 /// Parsed, a crafted file takes many times its size.
@@ -51,9 +54,11 @@ impl Walk<'_> {
         let (seeding, seed) = (self.seeding, self.source.seed);
         let project = seeding.project.first().filter(|_| !seed.by_project.is_empty());
         let project = project.map(|path| path.to_string_lossy().into_owned()).unwrap_or_default();
+        let file = self.source.from.join(path);
+        let edits = Vec::from_iter(seeding.edits.iter().filter(|edit| edit.file == file));
         let stamp = match entry.map_or(MISSING, |entry| entry.stamp) {
             UNSETTLED => UNSETTLED,
-            stamp => hash((stamp, &project)),
+            stamp => hash((stamp, &project, &edits)),
         };
         self.update(path, stamp, |walk, to| {
             let content = entry.map_or(Some(Vec::new()), |it| walk.read(it, LARGEST_SETTINGS))?;
@@ -61,7 +66,9 @@ impl Walk<'_> {
                 walk.skip(path, "its syntax is wrong, so secrets cannot be told from settings");
                 return None;
             };
+            edits.iter().for_each(|edit| edit.remove_from(&mut host));
             let secrets = filter(&mut host, seed, &|path| seeding.in_project(path));
+            edits.iter().for_each(|edit| edit.put_into(&mut host));
             if !secrets.is_empty() {
                 walk.remark(LEFT_OUT, format_args!("~/{to} ({})", list(&secrets)));
             }

@@ -58,6 +58,7 @@ impl Scene {
             Some(real).filter(|real| !real.starts_with(self.path("host/hidden")))
         };
         Seeding {
+            edits: &[],
             seeds: std::slice::from_ref(&self.seed),
             variables: &[("HOME".into(), self.path("host").into())].into(),
             project: &[&self.project],

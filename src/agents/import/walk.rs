@@ -10,14 +10,13 @@ use std::{
 
 use super::{
     context::{SeedSource, Seeding},
-    document::Format,
     hash::hash,
     manifest::Manifest,
     notices::Notices,
     stamps::{self, Stamp, WatchList},
 };
 use crate::{
-    policy::wildcard::matches_any,
+    policy::{settings_format::Format, wildcard::matches_any},
     sys::dir::{Dir, relative},
 };
 

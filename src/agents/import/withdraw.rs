@@ -2,12 +2,12 @@
 
 use super::{
     context::Seeding,
-    document::Format,
     file::Existing,
     manifest::{Base, Manifest},
     notices::Notices,
     settings::withdraw_settings,
 };
+use crate::policy::settings_format::Format;
 
 /// Takes back what the host no longer has, as far as the jail has left it alone.
 pub fn withdraw(

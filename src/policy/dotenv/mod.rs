@@ -7,10 +7,12 @@ mod entry;
 mod line;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::ffi::OsStr;
 
 use super::wildcard::matches_any;
+pub use values::values;
 
 pub const MARKER: &str = "secret-hidden-by-agent-sandbox";
 /// With the copies that editors and people keep beside them.

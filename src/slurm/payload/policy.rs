@@ -53,7 +53,7 @@ wire_struct! {
     }
     // Slurm sets a job's limits, and the user has seen the notices at submission. A job takes
     // no checkpoints, and has no terminal.
-    left_out { limits, notices, changes, terminal }
+    left_out { gateways, login_requests, limits, notices, changes, terminal }
 }
 
 wire_enum! { Filter for policy::Filter { Default = "default", Strict = "strict" } }
@@ -191,6 +191,8 @@ wire_struct! {
         login: Option<Login>,
         approvals: Option<Approvals>,
     }
+    // The hosts were fixed at submission, and by now the files may hold another gateway's key.
+    left_out { keys, options, probes }
 }
 
 /// A job imports none of the host's agent state, because many nodes would race to copy it.
@@ -227,6 +229,7 @@ wire_struct! {
         lock_directories: Vec<String>,
         lock_files: Vec<String>,
     }
+    left_out { allowed_by }
 }
 
 wire_struct! { Approvals for agent::Approvals { from: String, list: String, to: HomePath } }

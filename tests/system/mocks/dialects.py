@@ -1,7 +1,10 @@
 """One scripted model behind the APIs of Anthropic, OpenAI (both of them) and Google."""
 
+import base64
 import json
+import struct
 import uuid
+import zlib
 
 from .server import Internet, Reply, Request
 
@@ -15,19 +18,21 @@ class Model:
         self.command: str | None = None
         # A tool to call in place of the shell, with arguments that hold `command`.
         self.tool: tuple[str, dict] | None = None
+        # A script for Codex to run in place of the command.
+        self.script: str | None = None
         self.answer = "The mock has spoken."
         self.prompts: list[Request] = []
         for pattern, dialect in {
-            r"POST api\.anthropic\.com/v1/messages": self.messages,
-            r"POST api\.openai\.com/v1/responses": self.responses,
-            r"POST chatgpt\.com/backend-api/codex/responses": self.responses,
-            r"POST cloudcode-pa\.googleapis\.com/.*:streamGenerateContent": self.code_assist,
+            r"POST .*/v1/messages": self.messages,
+            r"POST .*/model/.*/invoke-with-response-stream": self.bedrock,
+            r"POST .*/responses": self.responses,
             r"POST .*/chat/completions": self.chat,
-            r"POST generativelanguage\.googleapis\.com/.*:streamGenerateContent": self.gemini,
+            r"POST .*:streamGenerateContent": self.gemini,
+            r"POST cloudcode-pa\.googleapis\.com/.*:streamGenerateContent": self.code_assist,
         }.items():
             internet.route(pattern, dialect)
         internet.route(
-            r"POST generativelanguage\.googleapis\.com/.*:generateContent", _routing
+            r"POST .*:generateContent", _routing
         )
         internet.route(
             r"POST cloudcode-pa\.googleapis\.com/.*:generateContent",
@@ -35,7 +40,7 @@ class Model:
         )
         # Codex tries a WebSocket first, and gives up at once only on this status.
         internet.route(
-            r"GET (api\.openai|chatgpt)\.com/.*/responses", lambda _: Reply(status=426)
+            r"GET .*/responses", lambda _: Reply(status=426)
         )
 
     def _due(self, request: Request) -> bool:
@@ -80,7 +85,7 @@ class Model:
             [
                 {
                     "type": "message_start",
-                    "message": message | {"model": body["model"], "usage": usage},
+                    "message": message | {"model": body.get("model"), "usage": usage},
                 },
                 {"type": "content_block_start", "index": 0, "content_block": block},
                 {"type": "content_block_delta", "index": 0, "delta": delta},
@@ -90,9 +95,17 @@ class Model:
             ]
         )
 
+    def bedrock(self, request: Request) -> Reply:
+        """Anthropic's events, each in a frame of Amazon's binary stream."""
+        lines = self.messages(request).body.splitlines()
+        events = (line[6:] for line in lines if line.startswith(b"data: "))
+        frames = b"".join(map(_amazon_frame, events))
+        return Reply(frames, content_type="application/vnd.amazon.eventstream")
+
     def responses(self, request: Request) -> Reply:
-        if self._due(request):
-            script = (
+        is_due = self._due(request)
+        if is_due or (self.script and not request.mentions(self.script)):
+            script = self.script or (
                 f"text(await tools.exec_command({json.dumps({'cmd': self.command})}))"
             )
             item = {
@@ -166,6 +179,18 @@ class Model:
                 [_candidate({"functionCall": {"name": call[0], "args": call[1]}})]
             )
         return Reply.events([_candidate({"text": self.answer})])
+
+
+def _amazon_frame(event: bytes) -> bytes:
+    fields = {b":event-type": b"chunk", b":message-type": b"event"}
+    head = b"".join(
+        bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value
+        for name, value in fields.items()
+    )
+    body = json.dumps({"bytes": base64.b64encode(event).decode()}).encode()
+    frame = struct.pack(">II", len(head) + len(body) + 16, len(head))
+    frame += struct.pack(">I", zlib.crc32(frame)) + head + body
+    return frame + struct.pack(">I", zlib.crc32(frame))
 
 
 def _wrapped(reply: Reply) -> Reply:

@@ -21,7 +21,8 @@ def _web_token(claims: dict) -> str:
 class Issuer:
     """The first access token that it issues is expired, so that agents must refresh."""
 
-    def __init__(self, internet: Internet, agent: str):
+    def __init__(self, internet: Internet, agent: str, plan="plus"):
+        self.plan = plan
         self.agent, self.refreshes, self.issued = agent, 0, []
         self.refresh = None
         self.delay = 0.0
@@ -33,8 +34,8 @@ class Issuer:
         )
         account = {
             "id": ACCOUNT,
-            "plan_type": "plus",
-            "structure": "personal",
+            "plan_type": plan,
+            "structure": "personal" if plan == "plus" else "workspace",
             "workspace_backend_origin": "https://chatgpt.com",
             "account_routing_override": "NO_CONSTRAINT",
         }
@@ -44,6 +45,7 @@ class Issuer:
                 "account_ordering": [ACCOUNT],
                 "default_account_id": ACCOUNT,
             },
+            r"GET chatgpt\.com/backend-api/wham/config/bundle": {},
             r"POST oauth2\.googleapis\.com/tokeninfo": {
                 "expires_in": 3600,
                 "scope": "openid",
@@ -57,7 +59,7 @@ class Issuer:
 
     def _issue(self, life: int):
         self.expiry = int(time.time()) + life
-        account = {"chatgpt_account_id": ACCOUNT, "chatgpt_plan_type": "plus"}
+        account = {"chatgpt_account_id": ACCOUNT, "chatgpt_plan_type": self.plan}
         claims = {
             "exp": self.expiry,
             "email": "tester@example.org",

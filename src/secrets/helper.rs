@@ -1,0 +1,103 @@
+//! A key that an agent's helper prints. The helper runs outside, and again when its key has grown
+//! old or a server has refused it.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use super::{command::SecretCommand, secret::Secret, sources::one_line};
+use crate::{
+    host::{Host, agent_keys::Helper, taint::Taint},
+    policy::{Policy, expand::Variables},
+    sys::lock,
+};
+
+/// A jail can provoke refusals, so only the first has the helper run sooner than this after its
+/// last run. A helper that failed is left alone for as long.
+const PAUSE: Duration = Duration::from_secs(3);
+
+pub struct HelperKey {
+    helper: Helper,
+    /// What its checks are made from at each run, as a jail may have been granted more since.
+    variables: Variables,
+    policy: Policy,
+    project: PathBuf,
+    /// Held while the helper runs.
+    running: Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    key: Option<Secret>,
+    failure: Option<String>,
+    /// When it last ran, and for how long that result stands.
+    ran: Option<(Instant, Duration)>,
+    was_refused: bool,
+}
+
+impl HelperKey {
+    pub fn new(helper: &Helper, host: &Host, policy: &Policy, project: &Path) -> Self {
+        Self {
+            helper: helper.clone(),
+            variables: host.variables.clone(),
+            policy: policy.clone(),
+            project: project.into(),
+            running: Mutex::default(),
+            state: Mutex::default(),
+        }
+    }
+
+    /// The latest key, or why there is none.
+    pub fn current(&self) -> Result<Secret, String> {
+        let state = lock(&self.state);
+        state.key.clone().ok_or_else(|| state.failure.clone().unwrap_or_default())
+    }
+
+    pub fn is_due(&self) -> bool {
+        lock(&self.state).ran.is_none_or(|(at, stands)| at.elapsed() >= stands)
+    }
+
+    pub fn note_refused(&self, key: &Secret) {
+        let state = &mut *lock(&self.state);
+        if let Some((_, stands)) = state.ran.as_mut().filter(|_| state.key.as_ref() == Some(key)) {
+            *stands = if state.was_refused { PAUSE.min(*stands) } else { Duration::ZERO };
+            state.was_refused = true;
+        }
+    }
+
+    /// Runs the helper if that is due, and blocks meanwhile. If it fails, the earlier key stays.
+    pub fn renew(&self, stderr: Stdio) -> Result<(), String> {
+        let _running = lock(&self.running);
+        if !self.is_due() {
+            return Ok(());
+        }
+        let outcome = self.run(stderr);
+        let mut state = lock(&self.state);
+        let stands = if outcome.is_ok() { self.helper.lifetime } else { PAUSE };
+        state.ran = Some((Instant::now(), stands));
+        state.failure = outcome.as_ref().err().cloned();
+        state.key = Some(outcome?);
+        Ok(())
+    }
+
+    fn run(&self, stderr: Stdio) -> Result<Secret, String> {
+        let host = Host::with(self.variables.clone(), "/".into()).map_err(|why| why.to_string())?;
+        let taint = Taint::new(&host, &self.policy, &self.project);
+        let command = check(&host, &taint, &self.helper)?;
+        let output = command.output(stderr).map_err(|why| why.to_string())?;
+        one_line(&output)?.ok_or_else(|| "it printed nothing".into())
+    }
+}
+
+pub fn check<'a>(
+    host: &'a Host,
+    taint: &'a Taint,
+    helper: &'a Helper,
+) -> Result<SecretCommand<'a>, String> {
+    let (name, arguments) = helper.command.split_first().ok_or("it is empty")?;
+    SecretCommand::check(host, taint, name, arguments).map_err(|why| why.to_string())
+}
