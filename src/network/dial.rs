@@ -150,7 +150,7 @@ impl Route {
     }
 
     /// The upstream proxy on the way, if any.
-    fn proxy(&self, is_plain_http: bool) -> Result<Option<&Proxy>, Failure> {
+    pub fn proxy(&self, is_plain_http: bool) -> Result<Option<&Proxy>, Failure> {
         match &self.permit {
             Permit::Refused(refusal) => Err(self.refuse(&self.host, refusal)),
             Permit::HostPort => Ok(None),

@@ -109,7 +109,7 @@ impl Session {
         let shared = &route.shared;
         let is_near = |address: &IpAddr| reach(*address) != Reach::Public;
         shared.broker.is_clear_text_gateway(&route.host, route.port)
-            && route.proxy(true).is_none()
+            && matches!(route.proxy(true), Ok(None))
             && shared.resolver.resolve(&route.host).await.is_ok_and(|all| all.iter().all(is_near))
     }
 

@@ -17,6 +17,7 @@ def converse(world, model, name: str, ready: str):
 
     assert (world.project / "made-inside").exists()
     assert any(prompt.mentions(NOTE) for prompt in model.prompts)
+    assert "the network refused" not in terminal.screen()
 
 
 def test_claude(world, model):

@@ -325,8 +325,10 @@ def test_the_agent_works_and_its_key_stays_outside(world, internet, model, set_u
         assert {name: prompt.headers[name] for name in set_up.headers} == set_up.headers
     assert not world.leaks(KEY, HEADER_KEY)
     assert "secrets are left out" not in messages
-    elsewhere = (request for request in internet.requests if request.host != set_up.host)
-    assert not any(KEY in str(request.headers) for request in elsewhere)
+    assert not loud_refusals(world)
+    got_key = {one.host for one in internet.requests if KEY in str(one.headers)}
+    # Bedrock lists its models on a host of its own.
+    assert got_key <= {set_up.host, set_up.host.replace("bedrock-runtime", "bedrock")}
 
 
 def test_claude_reaches_its_provider_through_the_proxy_in_its_settings(
@@ -408,6 +410,16 @@ def test_codex_is_refused_its_search_aloud_until_the_user_allows_it(world, inter
     world.jail("-p", "codex-search", *CODEX.command("Search."))
     assert searches()[-1].headers["Authorization"] == f"Bearer {issuer.access}"
     assert model.prompts[-1].mentions("Tusks.")
+
+
+def test_a_host_that_codex_probes_is_not_silenced_for_its_work(world, model):
+    world.environment["CODEX_API_KEY"] = KEY
+    command = "git ls-remote https://github.com/walrus/lab.git"
+
+    result = world.jail(*CODEX.will_run(model, command))
+
+    assert "--allow github.com" in result.stderr
+    assert loud_refusals(world) == {"github.com"}
 
 
 def test_geminis_login_finds_its_account_and_project(world, internet, model):
