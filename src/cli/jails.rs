@@ -2,16 +2,18 @@
 
 use std::{
     error::Error,
+    ffi::OsString,
     fmt::Write,
     fs::File,
     io::{BufRead, BufReader},
+    os::fd::OwnedFd,
     path::{Path, PathBuf},
     thread::sleep,
     time::Duration,
 };
 
 use super::{
-    output::{Outcome, outside_only, print},
+    output::{Outcome, outside_only, pass_on, print},
     script_jail::is_script_jail,
 };
 use crate::{
@@ -28,7 +30,10 @@ use crate::{
         store::{MAX_AGE, Store},
     },
     state::scratch::remove_tree,
-    supervisor::control::{self, ControlRequest},
+    supervisor::{
+        Shell,
+        control::{self, ControlRequest},
+    },
     text::{command_line, escaped, quoted, say},
 };
 
@@ -88,6 +93,14 @@ pub enum Jails {
     },
     /// Inside a jail: ask the user for a host, a path or a port, and wait (exit status 0: granted, 1: not)
     Ask(super::ask::Ask),
+    /// Run the jail's $SHELL, or a command, in a running jail, under the same policy
+    Shell {
+        /// The jail's id [default: the one that runs in this project]
+        id: Option<String>,
+        /// The command and its arguments
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
     /// Remove old records, and with --project that project's private state
     Prune {
         /// Remove the records older than this [default: 30d]
@@ -169,6 +182,15 @@ impl Jails {
                 say(format_args!("allowed in {} until it ends", run.start.id));
             }
             Self::Ask(_) => {}
+            Self::Shell { id, command } => {
+                let run = choose(&store, id.as_deref(), &here).map_err(|error| match id {
+                    Some(_) if command.is_empty() => {
+                        format!("{error}; a command goes after `--`").into()
+                    }
+                    _ => error,
+                })?;
+                return enter(&store, &run, command, &host.directory);
+            }
             Self::Prune { older_than, project } => {
                 if let Some(path) = project {
                     let path = host.paths.resolve(&host.locate(path)).path;
@@ -243,19 +265,35 @@ fn choose(store: &Store, id: Option<&str>, project: &Path) -> Result<RunSummary,
     }
 }
 
+/// Runs `command` in the jail: in `directory` if that lies in its project.
+fn enter(store: &Store, run: &RunSummary, command: &[OsString], directory: &Path) -> Outcome {
+    let directory = Some(directory).filter(|it| it.starts_with(&run.start.project));
+    let shell = Shell::new(command.into(), directory);
+    // The command needs the supervisor for its network. If this fails, the call says why.
+    let _awake = control::keep_awake(&run.start.id);
+    let connection = call(store, run, &ControlRequest::Shell(shell.spec.clone()))
+        .map_err(|problem| format!("cannot enter {}: {problem}", escaped(&run.start.id)))?;
+    pass_on(shell.run(connection)?)
+}
+
 pub fn send(store: &Store, run: &RunSummary, request: &ControlRequest) -> Result<(), String> {
+    let sent = call(store, run, request).map(drop);
+    sent.map_err(|problem| format!("cannot change {}: {problem}", escaped(&run.start.id)))
+}
+
+/// Has the run's supervisor carry out a request. Returns the connection.
+fn call(store: &Store, run: &RunSummary, request: &ControlRequest) -> Result<OwnedFd, String> {
     let id = &run.start.id;
-    let reply = match run.state {
+    let (reply, connection) = match run.state {
         State::Running if run.start.node != node_name() => {
             Err(format!("it runs on {}; run this there", escaped(&run.start.node)))
         }
-        State::Running => control::send(id, &store.path(id), request)
-            .unwrap_or_else(|error| Err(format!("it does not answer ({error})"))),
+        State::Running => control::call(id, &store.path(id), request)
+            .map_err(|error| format!("it does not answer ({error})")),
         State::Ended | State::Lost => Err("it has ended".into()),
-    };
-    let remark = reply.map_err(|problem| format!("cannot change {}: {problem}", escaped(id)))?;
-    remark.into_iter().for_each(say);
-    Ok(())
+    }?;
+    reply?.into_iter().for_each(say);
+    Ok(connection)
 }
 
 fn list(store: &Store, ended: usize, json: bool) -> Result<(), Box<dyn Error>> {

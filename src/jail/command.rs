@@ -17,8 +17,8 @@ use super::{
     error::{Step, StepError},
     identity,
     init_config::InitConfig,
-    landlock, limit_watchdog,
-    spec::{JailSpec, command::Command},
+    landlock,
+    spec::{JailSpec, command::Command, shell::ShellSpec},
 };
 use crate::{
     ipc::channel::Channel,
@@ -27,20 +27,23 @@ use crate::{
         cpus,
         kernel::load_seccomp,
         process::{CloneFlags, execute, fork},
+        signals,
     },
     text::escaped,
 };
 
-/// Starts the command. The inner error is the errno of `exec`.
+/// Starts the command, in the foreground of a terminal if it is given one. `shell` is `None` for the
+/// jail's first command. The inner error is the errno of `exec`.
 pub fn spawn(
     config: &InitConfig,
     plan: &JailSpec,
-    terminal: Option<&OwnedFd>,
+    foreground: Option<&OwnedFd>,
+    shell: Option<&ShellSpec>,
 ) -> Result<Result<Pid, i32>, StepError> {
     // The child's end closes on `exec`. It sends a message only if it does not get that far.
     let (child, init) = Channel::<(), Result<i32, StepError>>::pair().step("start the command")?;
     let become_command = || {
-        let error = confine(config, plan, terminal).map(|()| exec(&plan.command));
+        let error = confine(config, plan, foreground, shell).map(|()| exec(&plan.command));
         let errno = error.map(|error| error.raw_os_error().unwrap_or(libc::EINVAL));
         init.send(&errno, None).ok();
         125
@@ -56,27 +59,30 @@ pub fn spawn(
 fn confine(
     config: &InitConfig,
     plan: &JailSpec,
-    terminal: Option<&OwnedFd>,
+    foreground: Option<&OwnedFd>,
+    shell: Option<&ShellSpec>,
 ) -> Result<(), StepError> {
     // A group apart from init's, or the kernel would take it for orphaned and ignore Ctrl-Z.
     process::setpgid(None, None).step("start the command's process group")?;
-    if let Some(terminal) =
-        terminal.filter(|_| config.terminal.as_ref().is_some_and(|wanted| wanted.foreground))
-    {
+    if let Some(terminal) = foreground {
         termios::tcsetpgrp(terminal, process::getpid()).step("give the command its terminal")?;
     }
     identity::drop_capabilities(&CapsHashSet::new()).step("drop capabilities")?;
     let directory = &plan.command.directory;
     process::chdir(directory).step(format_args!("change to {}", escaped(directory)))?;
-    landlock::apply(plan, config.keep_fds).step("apply Landlock")?;
+    match shell {
+        None => landlock::apply(plan, config.keep_fds),
+        Some(_) => landlock::apply_in_running_jail(plan),
+    }
+    .step("apply Landlock")?;
     process::setrlimit(Resource::Nofile, config.open_files)
         .step("restore the limit on open files")?;
-    plan.limits
-        .processes
-        .map_or(Ok(()), limit_watchdog::limit_processes)
-        .step("limit the processes")?;
     plan.limits.cpus.as_deref().map_or(Ok(()), cpus::confine_to).step("limit the CPUs")?;
-    config.signals.restore().step("restore the caller's signals")?;
+    match shell {
+        None => config.signals.restore(),
+        Some(shell) => signals::ignore_only(&shell.ignored_signals),
+    }
+    .step("restore the caller's signals")?;
     // Last, since it forbids some of the above.
     [filter(plan)]
         .into_iter()

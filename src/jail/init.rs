@@ -14,6 +14,7 @@ use super::{
     identity,
     init_config::InitConfig,
     init_loop::RunningCommand,
+    job::Job,
     landlock, late_cover, limit_watchdog,
     messages::{FromInit, ToInit, Usage},
     mounts,
@@ -67,9 +68,9 @@ impl Init<'_> {
             self.stand_in_for_pid_1()?
         };
         let end = match self.start(&plan, held)? {
-            Ok(job) => {
-                job.watch(&self.supervisor, &self.sockets, &mut plan).step("watch the command")?
-            }
+            Ok(job) => job
+                .watch(self.config, &self.supervisor, &self.sockets, &mut plan)
+                .step("watch the command")?,
             Err(errno) => FromInit::CannotExecute(errno),
         };
         if plan.limits.tmp.is_some() && limit_watchdog::is_tmp_full() {
@@ -156,15 +157,20 @@ impl Init<'_> {
             }
         }
         identity::drop_capabilities(&kept).step("drop capabilities")?;
+        // While init is alone in the jail. It holds for init too, so `jails shell` cannot go past it.
+        let processes = plan.limits.processes;
+        processes.map_or(Ok(()), limit_watchdog::limit_processes).step("limit the processes")?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD)).step("watch for children")?;
         // The supervisor first saves the pending guard check and starts to watch the project, so that
         // nothing the command does goes unseen.
         self.await_start(plan, held).step("wait for the supervisor")?;
-        let started = command::spawn(config, plan, terminal.as_ref())?;
+        let is_in_front = config.terminal.as_ref().is_some_and(|wanted| wanted.foreground);
+        let foreground = terminal.as_ref().filter(|_| is_in_front);
+        let started = command::spawn(config, plan, foreground, None)?;
         // The reader of the command's output sees its end only once init has released it too.
         let own = terminal.iter().chain(&*held).map(AsFd::as_fd).chain([children.as_fd()]);
         self.release_all_but(&Vec::from_iter(own.map(|fd| fd.as_raw_fd())))?;
-        Ok(started.map(|command| RunningCommand::new(command, children, terminal)))
+        Ok(started.map(|command| RunningCommand(Job::new(command, children, terminal))))
     }
 
     fn await_start(&self, plan: &JailSpec, held: &mut Vec<OwnedFd>) -> io::Result<()> {

@@ -1,51 +1,34 @@
-//! What init does while the command runs: it reaps, relays signals and makes sockets.
+//! What init does while the command runs: it reaps, relays signals, keeps the mounts and makes sockets.
 
-use std::{
-    borrow::Cow,
-    io,
-    os::fd::{AsFd, OwnedFd},
-    time::Instant,
-};
+use std::{borrow::Cow, io, os::fd::AsFd, time::Instant};
 
-use rustix::{
-    process::{self, Pid, WaitOptions},
-    termios,
-};
+use rustix::process::{self, WaitOptions};
 
 use super::{
+    init_config::InitConfig,
+    job::Job,
     late_cover, late_grant, limit_watchdog,
     messages::{FromInit, ToInit},
     network::{self, SocketServer},
     remount::restore,
+    shell,
     spec::JailSpec,
 };
 use crate::{
     ipc::channel::Channel,
-    sys::{
-        events::wait_readable,
-        signals::{self, Signals},
-    },
+    sys::{events::wait_readable, signals},
 };
 
 type Supervisor = Channel<FromInit, ToInit>;
 
-/// The command, which leads a process group.
-pub struct RunningCommand {
-    command: Pid,
-    children: Signals,
-    terminal: Option<OwnedFd>,
-    /// The group that had the terminal when the job went to the background.
-    last_foreground: Option<Pid>,
-}
+/// The jail's own command, with which the jail ends.
+pub struct RunningCommand(pub Job);
 
 impl RunningCommand {
-    pub fn new(command: Pid, children: Signals, terminal: Option<OwnedFd>) -> Self {
-        Self { command, children, terminal, last_foreground: None }
-    }
-
     /// Returns how the command ended.
     pub fn watch(
         mut self,
+        config: &InitConfig,
         supervisor: &Supervisor,
         sockets: &SocketServer,
         plan: &mut JailSpec,
@@ -54,7 +37,7 @@ impl RunningCommand {
         let interval = limits.memory.or(limits.processes).map(|_| limit_watchdog::INTERVAL);
         let (mut checked, mut told) = (Instant::now(), None);
         loop {
-            let watched = [self.children.as_fd(), supervisor.as_fd(), sockets.as_fd()];
+            let watched = [self.0.as_fd(), supervisor.as_fd(), sockets.as_fd()];
             let [child, order, socket] = wait_readable(watched, interval)?;
             if interval.is_some() && checked.elapsed() >= limit_watchdog::INTERVAL {
                 if let Some((limit, is_exceeded)) = limit_watchdog::check(limits) {
@@ -68,7 +51,7 @@ impl RunningCommand {
                 checked = Instant::now();
             }
 
-            if child && let Some(end) = self.reap(supervisor)? {
+            if child && let Some(end) = self.0.reap(supervisor)? {
                 return Ok(end);
             }
             if order {
@@ -81,7 +64,10 @@ impl RunningCommand {
                             plan.view = Cow::Owned(view);
                         }
                     }
-                    (order, _) => self.handle(order),
+                    (ToInit::Shell(spec), Some(caller)) => {
+                        shell::start(config, plan, &spec, caller)
+                    }
+                    (order, _) => self.0.obey(order),
                 }
             }
             if socket {
@@ -89,69 +75,6 @@ impl RunningCommand {
             }
         }
     }
-
-    /// Reaps orphans too. Returns how the command ended, if it did.
-    fn reap(&self, supervisor: &Supervisor) -> io::Result<Option<FromInit>> {
-        self.children.next();
-        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
-        {
-            match (status.exit_status(), status.terminating_signal(), status.stopping_signal()) {
-                _ if pid != self.command => {}
-                (Some(code), ..) => return Ok(Some(FromInit::Exited(code as u8))),
-                (_, Some(signal), _) => return Ok(Some(FromInit::Killed(signal))),
-                (.., Some(signal)) => supervisor.send(&FromInit::Stopped(signal), None)?,
-                _ => {}
-            }
-        }
-        Ok(None)
-    }
-
-    /// These calls fail only if their target has ended, which `reap` then reports.
-    fn handle(&mut self, order: ToInit) {
-        let leader = process::getpgid(Some(self.command)).unwrap_or(self.command);
-        match (order, &self.terminal) {
-            (ToInit::Signal { signal, job: true }, _) if !is_own(leader) => {
-                signals::send(-leader.as_raw_pid(), signal).ok();
-            }
-            (ToInit::Signal { signal, .. }, _) => {
-                signals::send(self.command.as_raw_pid(), signal).ok();
-            }
-            (ToInit::Terminate, _) => {
-                // A stopped process would never act on it.
-                signals::send(-1, libc::SIGTERM)
-                    .and_then(|()| signals::send(-1, libc::SIGCONT))
-                    .ok();
-            }
-            (ToInit::Foreground(true), Some(terminal))
-                if termios::tcgetpgrp(terminal).is_ok_and(is_own) =>
-            {
-                let group = self.last_foreground.take().unwrap_or(leader);
-                termios::tcsetpgrp(terminal, group)
-                    .or_else(|_| termios::tcsetpgrp(terminal, leader))
-                    .ok();
-            }
-            (ToInit::Foreground(false), Some(terminal)) => {
-                let group = termios::tcgetpgrp(terminal).ok().filter(|group| !is_own(*group));
-                self.last_foreground = group.or(self.last_foreground);
-                termios::tcsetpgrp(terminal, process::getpid()).ok();
-            }
-            (
-                ToInit::Foreground(_)
-                | ToInit::Placed
-                | ToInit::Build
-                | ToInit::Proceed
-                | ToInit::Hold
-                | ToInit::Cover
-                | ToInit::Widen
-                | ToInit::Restore,
-                _,
-            ) => {}
-        }
-    }
-}
-
-fn is_own(group: Pid) -> bool {
-    group == process::getpid()
 }
 
 /// Kills whatever the command left. Here `kill(-1)` reaches only the jail, because of its PID namespace

@@ -4,7 +4,7 @@
 use std::{
     error::Error,
     io,
-    os::fd::{AsFd, RawFd},
+    os::fd::{AsFd, OwnedFd, RawFd},
     path::Path,
 };
 
@@ -17,25 +17,54 @@ use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
 use super::spec::{JailSpec, new_mounts::spare_dirs, view::Node};
 use crate::{
     policy::{KernelLayer, files::Access},
-    sys::descriptors::inherited,
+    sys::{
+        descriptors::inherited,
+        dir::{Dir, relative},
+    },
 };
 
 /// The newest that the crate knows. It leaves out what this kernel lacks.
 const LATEST: ABI = ABI::V10;
 
-/// Ports are left alone: the network namespace decides on those, and inside it any may be used.
+/// Opens a path of the view for a rule. One that gives `None` gets no rule.
+type Open<'a> = &'a dyn Fn(&Path) -> io::Result<Option<OwnedFd>>;
+
+/// For the jail's first command.
 pub fn apply(plan: &JailSpec, keep_fds: &[RawFd]) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let open = |path: &Path| Ok(Some(rustix::fs::open(path, flags, Mode::empty())?));
+    restrict(plan, Scope::from_all(LATEST), &open, keep_fds)
+}
+
+/// For a later command. The kernel lets no process join another's domain, so it gets one of its own.
+pub fn apply_in_running_jail(plan: &JailSpec) -> io::Result<()> {
+    let mut scopes = Scope::from_all(LATEST);
+    // The user must be able to signal the jail's other processes. The PID namespace holds no others.
+    if plan.kernel.has(KernelLayer::Namespaces) {
+        scopes.remove(Scope::Signal);
+    }
+    // By now the jail may have removed a path, or put a link in the place of a directory above it.
+    let root = Dir::open("/".as_ref())?;
+    restrict(plan, scopes, &|path| Ok(root.handle(relative(path)).ok()), &[])
+}
+
+/// Ports are left alone: the network namespace decides on those, and inside it any may be used.
+fn restrict(
+    plan: &JailSpec,
+    scopes: BitFlags<Scope>,
+    open: Open,
+    keep_fds: &[RawFd],
+) -> io::Result<()> {
     if !plan.kernel.has_file_rules && !plan.kernel.has(KernelLayer::LandlockScopes) {
         return Ok(());
     }
-    let mut ruleset =
-        Ruleset::default().scope(Scope::from_all(LATEST)).map_err(io::Error::other)?;
+    let mut ruleset = Ruleset::default().scope(scopes).map_err(io::Error::other)?;
     if plan.kernel.has_file_rules {
         ruleset = ruleset.handle_access(AccessFs::from_all(LATEST)).map_err(io::Error::other)?;
     }
     let mut ruleset = ruleset.create().map_err(io::Error::other)?;
     if plan.kernel.has_file_rules {
-        allow_view(&mut ruleset, plan)?;
+        allow_view(&mut ruleset, plan, open)?;
         allow_streams(&mut ruleset, keep_fds)?;
     }
     match ruleset.restrict_self().map_err(io::Error::other)?.ruleset {
@@ -57,7 +86,7 @@ pub fn enclose_signals() -> io::Result<()> {
     }
 }
 
-fn allow_view(ruleset: &mut RulesetCreated, plan: &JailSpec) -> io::Result<()> {
+fn allow_view(ruleset: &mut RulesetCreated, plan: &JailSpec, open: Open) -> io::Result<()> {
     use AccessFs::{IoctlDev, MakeBlock, MakeChar, ResolveUnix, Truncate, WriteFile};
     // Sockets that the jail itself makes need no right.
     let write = AccessFs::from_all(LATEST) & !(IoctlDev | MakeBlock | MakeChar | ResolveUnix);
@@ -84,12 +113,9 @@ fn allow_view(ruleset: &mut RulesetCreated, plan: &JailSpec) -> io::Result<()> {
         } {
             rights |= AccessFs::from_read(LATEST);
         }
-        if !rights.is_empty() {
-            let handle = rustix::fs::open(
-                path,
-                OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-                Mode::empty(),
-            )?;
+        if !rights.is_empty()
+            && let Some(handle) = open(path)?
+        {
             allow(ruleset, handle, rights)?;
         }
     }

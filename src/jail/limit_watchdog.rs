@@ -94,8 +94,8 @@ pub fn is_tmp_full() -> bool {
 /// Linux 5.14 it counts all of the user's, and then the watchdog is left alone with it.
 pub fn limit_processes(most: u64) -> io::Result<()> {
     let before = getrlimit(Resource::Nproc);
-    // Init, this process and its child.
-    setrlimit(Resource::Nproc, Rlimit { current: Some(3), ..before })?;
+    // Init and its child.
+    setrlimit(Resource::Nproc, Rlimit { current: Some(2), ..before })?;
     let Ok(child) = fork(CloneFlags::empty(), || 0) else {
         return Ok(setrlimit(Resource::Nproc, before)?);
     };

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{error::StepError, spec::view::Service};
+use super::{
+    error::StepError,
+    spec::{shell::ShellSpec, view::Service},
+};
 use crate::policy::limits::Limit;
 
 /// From the supervisor to init.
@@ -27,6 +30,8 @@ pub enum ToInit {
     Cover,
     /// Carries a channel to the helper that mounts a new grant.
     Widen,
+    /// Carries a connection to `jails shell`: start one more command.
+    Shell(ShellSpec),
     /// Send SIGTERM to every process.
     Terminate,
 }
@@ -39,6 +44,8 @@ pub enum FromInit {
     CannotExecute(i32),
     /// Carries the master of the jail's terminal.
     Terminal,
+    /// For `jails shell`: carries the outer end of the pipe at this descriptor.
+    Pipe(usize),
     /// Carries the listener at which the jail asks for this service.
     Service(Service),
     Hit(Limit),

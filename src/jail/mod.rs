@@ -8,6 +8,7 @@ mod identity;
 mod init;
 mod init_config;
 mod init_loop;
+mod job;
 mod landlock;
 pub mod late_cover;
 pub mod late_grant;
@@ -19,6 +20,7 @@ pub mod network;
 pub mod outer_mounts;
 pub mod pty;
 mod remount;
+mod shell;
 pub mod spec;
 mod tmpfs;
 

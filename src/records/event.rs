@@ -52,6 +52,10 @@ pub enum Event {
     Approved {
         rules: Vec<String>,
     },
+    /// The user entered the running jail. The command is empty for its `$SHELL`.
+    Shell {
+        command: Vec<String>,
+    },
     /// A secret was sent, once or more on one connection.
     Secret {
         name: String,

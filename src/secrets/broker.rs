@@ -157,6 +157,11 @@ impl Broker {
         self.ca_bundles.lie_in(top)
     }
 
+    /// Whether one of these words holds a secret that is kept outside.
+    pub fn is_in_any(&self, words: &[OsString]) -> bool {
+        self.withheld.iter().any(|it| words.iter().any(|word| it.is_in(word.as_encoded_bytes())))
+    }
+
     /// Whether this server gets a secret, so that each request to it is read.
     pub fn covers(&self, host: &hosts::RemoteHost, port: u16) -> bool {
         let meant =

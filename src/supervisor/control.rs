@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ipc::channel::{self, Channel},
+    jail::spec::shell::ShellSpec,
     network::live_policy::Approval,
     policy::files::Access,
     records::Record,
@@ -31,6 +32,8 @@ pub enum ControlRequest {
     Allow(Approval),
     /// An absolute path, to read or to write.
     AllowPath(Access, OsString),
+    /// Once it is accepted, the connection leads to the jail.
+    Shell(ShellSpec),
     Stop,
 }
 
@@ -62,6 +65,16 @@ pub fn is_authorised(proof: Option<OwnedFd>, record: &Record) -> bool {
 }
 
 pub fn send(id: &str, record: &Path, request: &ControlRequest) -> io::Result<Reply> {
+    call(id, record, request).map(|(reply, _)| reply)
+}
+
+/// A connection that asks nothing. While it is open, the supervisor of a suspended run stays awake.
+pub fn keep_awake(id: &str) -> io::Result<OwnedFd> {
+    Channel::<ControlRequest, Reply>::connect(&address(id)?).map(Into::into)
+}
+
+/// As [`send`], and also returns the connection.
+pub fn call(id: &str, record: &Path, request: &ControlRequest) -> io::Result<(Reply, OwnedFd)> {
     let supervisor = Channel::<ControlRequest, Reply>::connect(&address(id)?)?;
     // Once a run is over, another user can bind its socket's name.
     if !is_own(&supervisor) {
@@ -73,15 +86,17 @@ pub fn send(id: &str, record: &Path, request: &ControlRequest) -> io::Result<Rep
     };
     net::sockopt::set_socket_timeout(&supervisor, net::sockopt::Timeout::Recv, Some(timeout))?;
     supervisor.send(request, Some(File::options().append(true).open(record)?.as_fd()))?;
-    match supervisor.receive() {
+    let reply = match supervisor.receive() {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
             let pid = socket_peercred(&supervisor)?.pid;
-            Ok(Err(format!(
+            Err(format!(
                 "its supervisor has not answered for {} s; if that was stopped with SIGSTOP, \
                  `kill -CONT {pid}` lets it carry out the request",
                 timeout.as_secs()
-            )))
+            ))
         }
-        reply => Ok(reply?.0),
-    }
+        reply => reply?.0,
+    };
+    net::sockopt::set_socket_timeout(&supervisor, net::sockopt::Timeout::Recv, None)?;
+    Ok((reply, supervisor.into()))
 }

@@ -9,8 +9,9 @@ use std::{
 };
 
 use super::{
-    asking::Asking, context::Run, grants::Grants, live_paths::LivePaths, requests::RequestServer,
-    stray_work_trees::StrayWorkTrees, terminal::Terminal, watch_while_stopped,
+    asking::Asking, context::Run, grants::Grants, live_paths::LivePaths, relay,
+    requests::RequestServer, stray_work_trees::StrayWorkTrees, terminal::Terminal,
+    watch_while_stopped,
 };
 use crate::{
     asking::Requests,
@@ -35,6 +36,9 @@ use crate::{
 
 /// How long a jail that is told to end may take over it.
 const GRACE: Duration = Duration::from_secs(3);
+/// How often a suspended run that is awake for the user looks whether it is in the foreground again.
+/// The caller's shell takes it to be running, so its `fg` sends no signal.
+const LOOK_FOR_FG: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Event {
@@ -190,6 +194,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         events.wake_at(self.deadline);
         events.wake_at(self.git_watch.due());
         events.wake_at(self.services.network.next_look());
+        events.wake_after(self.pending_stop.map(|_| LOOK_FOR_FG));
         events.wake_after(self.watcher.timeout());
         events.wake_after(self.services.work_trees.timeout());
         events.wait()
@@ -243,9 +248,7 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             self.services.record.write(Recorded::Limit { limit: Limit::Timeout });
             self.end();
         }
-        if let Some(signal) =
-            self.pending_stop.take_if(|_| !self.services.requests.is_user_waiting())
-        {
+        if let Some(signal) = self.pending_stop {
             self.stop_again(signal)?;
         }
         Ok(None)
@@ -315,40 +318,14 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         Ok(None)
     }
 
-    fn relay(&mut self, Received { signal, sender }: Received) {
-        match (signal, self.terminal.as_mut()) {
-            (libc::SIGCHLD, _) => return,
-            (libc::SIGCONT, Some(terminal)) => {
-                let is_in_front = terminal.resume();
-                self.order(ToInit::Foreground(is_in_front));
-            }
-            (libc::SIGWINCH, Some(terminal)) => {
-                let is_told = terminal.resize();
-                if is_told || sender.is_none() {
-                    return;
-                }
-            }
-            // Our own writes raise these.
-            (libc::SIGPIPE | libc::SIGXFSZ, _) if sender == Some(std::process::id()) => return,
-            _ => {}
-        }
-        if signal == libc::SIGCONT {
+    fn relay(&mut self, received: Received) {
+        if received.signal == libc::SIGCONT {
             self.pending_stop = None;
             // The user may have stopped the run in order to fill in a key.
             self.services.masks.into_iter().for_each(MaskWatch::catch_up);
         }
-        if [libc::SIGINT, libc::SIGTERM].contains(&signal) {
-            self.note_servers();
-        }
-        let stops = signals::stops(signal);
-        self.is_stopping |= stops;
-        // We cannot tell whether we were signalled alone or with our group. These usually go to a group.
-        let is_for_group = [libc::SIGINT, libc::SIGQUIT, libc::SIGCONT].contains(&signal);
-        let is_hangup = signal == libc::SIGHUP && self.terminal.is_some();
-        self.order(ToInit::Signal {
-            signal,
-            job: stops || is_for_group || is_hangup || sender.is_none(),
-        });
+        self.is_stopping |= signals::stops(received.signal);
+        relay::orders_for(received, self.terminal.as_mut()).for_each(|order| self.order(order));
     }
 
     /// Stops as the command did, so that the caller's shell sees it, unless it only wants the terminal.
@@ -396,13 +373,15 @@ impl<'a, 'r> EventLoop<'a, 'r> {
         Ok(())
     }
 
-    /// Goes back to being stopped, unless the user has brought the job to the foreground meanwhile.
+    /// Goes back to being stopped once the user is served, unless the job is in the foreground by then.
     fn stop_again(&mut self, signal: i32) -> io::Result<()> {
         if self.terminal.as_ref().is_some_and(Terminal::is_in_front) {
             self.continue_command();
-            return Ok(());
+        } else if !self.services.requests.is_user_waiting() {
+            self.pending_stop = None;
+            self.stop(signal)?;
         }
-        self.stop(signal)
+        Ok(())
     }
 
     fn continue_command(&mut self) {

@@ -253,27 +253,8 @@ impl Run<'_> {
     }
 
     fn conclude(&self, report: FromInit, typed: bool) -> Result<End, RunError> {
-        let name =
-            || self.command.first().map(|name| escaped(name).to_string()).unwrap_or_default();
-        match report {
-            FromInit::Exited(status) => Ok(End::Exited(status)),
-            FromInit::Killed(signal) => Ok(End::Killed {
-                signal,
-                typed: typed && [libc::SIGINT, libc::SIGQUIT].contains(&signal),
-            }),
-            FromInit::CannotExecute(libc::ENOENT) => Err(RunError::NotFound(name())),
-            FromInit::CannotExecute(errno) => {
-                Err(RunError::NotExecutable(name(), io::Error::from_raw_os_error(errno)))
-            }
-            FromInit::Failed(error) => Err(error.into()),
-            FromInit::Terminal
-            | FromInit::Stopped(_)
-            | FromInit::Service(_)
-            | FromInit::Hit(_)
-            | FromInit::Emptied(_) => {
-                Ok(Err(io::ErrorKind::InvalidData).step("follow the jail's reports")?)
-            }
-        }
+        let name = self.command.first().map(|name| escaped(name).to_string());
+        End::of(report, name.unwrap_or_default(), typed)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::diagnose::diagnose;
-use crate::jail::StepError;
+use crate::jail::{Step, StepError, messages::FromInit};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
@@ -38,4 +38,30 @@ pub enum End {
         signal: i32,
         typed: bool,
     },
+}
+
+impl End {
+    /// From the jail's last report on the command `name`. `typed`: an interrupting key came last.
+    pub(super) fn of(report: FromInit, name: String, typed: bool) -> Result<Self, RunError> {
+        match report {
+            FromInit::Exited(status) => Ok(Self::Exited(status)),
+            FromInit::Killed(signal) => Ok(Self::Killed {
+                signal,
+                typed: typed && [libc::SIGINT, libc::SIGQUIT].contains(&signal),
+            }),
+            FromInit::CannotExecute(libc::ENOENT) => Err(RunError::NotFound(name)),
+            FromInit::CannotExecute(errno) => {
+                Err(RunError::NotExecutable(name, io::Error::from_raw_os_error(errno)))
+            }
+            FromInit::Failed(error) => Err(error.into()),
+            FromInit::Terminal
+            | FromInit::Pipe(_)
+            | FromInit::Stopped(_)
+            | FromInit::Service(_)
+            | FromInit::Hit(_)
+            | FromInit::Emptied(_) => {
+                Ok(Err(io::ErrorKind::InvalidData).step("follow the jail's reports")?)
+            }
+        }
+    }
 }

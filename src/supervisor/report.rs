@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     fs::File,
     io::{self, Write},
     path::{Component, Path, PathBuf},
@@ -20,6 +21,12 @@ use crate::{
     sys::dir::Dir,
     text::escaped,
 };
+
+/// A command line as the record has it.
+pub fn command(run: &Run, words: &[OsString]) -> Vec<String> {
+    let words = disclosure::command(&run.broker, words);
+    words.iter().take(1000).map(|word| format!("{word:.4096}")).collect()
+}
 
 pub fn start(run: &Run) -> RunStart {
     let Run { policy, plan, .. } = run;
@@ -54,11 +61,7 @@ pub fn start(run: &Run) -> RunStart {
     }
     RunStart {
         id: run.id.into(),
-        command: disclosure::command(&run.broker, run.command)
-            .iter()
-            .take(1000)
-            .map(|word| format!("{word:.4096}"))
-            .collect(),
+        command: command(run, run.command),
         project: plan.workspace.at.to_string_lossy().into(),
         profiles: policy.profiles.clone(),
         network: plan.network,

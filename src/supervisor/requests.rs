@@ -17,12 +17,16 @@ use super::{
     context::Run,
     control::{self, ControlRequest, Reply},
     grants::Grants,
+    report,
 };
 use crate::{
     explain::{Answer, Explainer, Question},
     ipc::channel::Channel,
-    jail::spec::view::Service,
-    records::Record,
+    jail::{
+        messages::ToInit,
+        spec::{shell::ShellSpec, view::Service},
+    },
+    records::{Record, event::Event},
     sys::events::wait_readable,
 };
 
@@ -161,6 +165,14 @@ impl<'a> RequestServer<'a> {
         }
     }
 
+    fn accept_shell(&self, shell: &ShellSpec) -> Reply {
+        if self.run.broker.is_in_any(&shell.arguments) {
+            return Err("the command line holds the value of a secret; let the jail expand the variable, as in sh -c '... $NAME'".into());
+        }
+        self.record.write(Event::Shell { command: report::command(self.run, &shell.arguments) });
+        Ok(None)
+    }
+
     fn obey(&self, caller: &Channel<Reply, ControlRequest>, grants: &mut Grants) -> bool {
         let Ok((request, proof)) = caller.receive() else { return false };
         let reply = match &request {
@@ -171,10 +183,15 @@ impl<'a> RequestServer<'a> {
                 grants.network.approve(approval).map(|()| None).map_err(|error| error.to_string())
             }
             ControlRequest::AllowPath(access, path) => grants.grant_path(*access, path.as_ref()),
+            ControlRequest::Shell(shell) => self.accept_shell(shell),
             ControlRequest::Stop => Ok(None),
         };
         // The caller may have left.
         caller.send(&reply, None).ok();
+        if let (Ok(_), ControlRequest::Shell(shell)) = (&reply, &request) {
+            // If init has ended, the connection closes, and the caller says so.
+            grants.jail.channel().send(&ToInit::Shell(shell.clone()), Some(caller.as_fd())).ok();
+        }
         reply.is_ok() && matches!(request, ControlRequest::Stop)
     }
 }

@@ -86,6 +86,30 @@ impl Inherited {
     }
 }
 
+/// The signals that our caller had us ignore.
+pub fn ignored() -> Vec<i32> {
+    let is_ignored = |&signal: &i32| {
+        if signal == libc::SIGPIPE {
+            return PIPE_WAS_IGNORED.load(Ordering::Relaxed);
+        }
+        // SAFETY: All zeros are a valid `sigaction`. Given no new action, the call only fills this in.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+                && action.sa_sigaction == libc::SIG_IGN
+        }
+    };
+    (1..=libc::SIGRTMAX()).filter(is_ignored).collect()
+}
+
+/// Gives every other signal its default action, and blocks none.
+pub fn ignore_only(ignored: &[i32]) -> io::Result<()> {
+    for signal in 1..=libc::SIGRTMAX() {
+        set_ignored(signal, ignored.contains(&signal));
+    }
+    unblock_all()
+}
+
 /// The number of a signal that is named as `TERM` or `SIGTERM`.
 pub fn by_name(name: &str) -> Option<i32> {
     let name = format!("SIG{}", name.strip_prefix("SIG").unwrap_or(name));

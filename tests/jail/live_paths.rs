@@ -3,7 +3,7 @@
 use crate::common::{Caller, Need, Outcome, Run, Running, World, landlock_abi, wait_until};
 use crate::site::{Site, Table, assert_mentions, ready};
 
-const NEW_MOUNTS: Need = Need::Host("Linux 5.12", can_copy_mounts);
+pub const NEW_MOUNTS: Need = Need::Host("Linux 5.12", can_copy_mounts);
 const GIT: Need = Need::Program("git");
 const USER: Need = Need::Callers(&[Caller::Ordinary]);
 
@@ -47,7 +47,7 @@ impl Live {
     }
 
     #[track_caller]
-    fn probes(&mut self, table: Table) {
+    pub fn probes(&mut self, table: Table) {
         for (line, expected) in table {
             assert_eq!(self.run(&format!("probe {line}")), *expected, "probe {line}");
         }
@@ -113,11 +113,12 @@ fn a_late_grant_hides_and_protects_what_a_launch_would(world: &mut World) {
     for name in ["plain", "deep/key.pem", "secret/file", "fixed"] {
         world.write(&format!("data/{name}"), "text");
     }
+    world.write("data/.env", "API_KEY=sk-canary0123456789abcdef0123456789\n");
     world.write("~/.config/gh/hosts.yml", "text");
     world.write("~/.config/editor/settings", "text");
     world.config("");
     let rules = "--hide '/mnt/data/**/*.pem' --hide /mnt/data/secret --protect /mnt/data/fixed";
-    let survey = "cd /mnt; for path in data/plain data/deep/key.pem data/secret/file data/fixed \
+    let survey = "cd /mnt; for path in data/plain data/deep/key.pem data/secret/file data/fixed data/.env \
         home/.config/gh/hosts.yml home/.config/editor/settings home/.config/agent-sandbox/config.toml \
         home/.local/state/agent-sandbox/version; \
         do echo $path $(cat $path 2>/dev/null) $(probe open-for-writing $path); done; \

@@ -28,6 +28,7 @@ mod identity;
 mod imports;
 mod landlock;
 mod live_paths;
+mod live_shell;
 mod masking;
 mod network;
 mod nothing_lost;
@@ -77,6 +78,7 @@ fn main() -> std::process::ExitCode {
             imports::CASES,
             landlock::CASES,
             live_paths::CASES,
+            live_shell::CASES,
             masking::CASES,
             network::CASES,
             nothing_lost::CASES,

@@ -15,6 +15,7 @@ crate::cases![
     plain_values_are_neither_masked_nor_dropped: [Need::Callers(&[Caller::Ordinary])],
     a_file_that_equals_its_commit_is_left_to_git,
     a_key_that_is_saved_during_the_run_is_masked,
+    a_save_is_masked_while_a_shell_is_open_too: [Need::Callers(&[Caller::Ordinary])],
     what_the_jail_saves_stays_its_own,
     a_file_that_the_jail_moves_into_place_stays_its_own,
     the_last_save_of_a_run_is_not_taken_for_the_users,
@@ -175,6 +176,13 @@ fn a_key_that_is_saved_during_the_run_is_masked(world: &mut World) {
     jail.send("exit\n");
     assert_mentions(&jail.wait().stderr, &["sub/prod.env was saved during the run"]);
     assert!(world.read("project/.env").starts_with("TOKEN=hunter2"));
+}
+
+fn a_save_is_masked_while_a_shell_is_open_too(world: &mut World) {
+    let mut jail = shell(world);
+    let _entered = ready(&mut world.launch("jails shell -- probe hold"));
+    save_outside(world, "echo DB_PASSWORD=$key >.env");
+    wait_for_mask(&mut jail, ".env", "DB_PASSWORD=");
 }
 
 fn what_the_jail_saves_stays_its_own(world: &mut World) {

@@ -10,6 +10,7 @@ pub mod namespaces;
 pub mod new_mounts;
 pub mod outer;
 pub(super) mod raw_path;
+pub mod shell;
 pub mod view;
 
 use std::{
@@ -26,7 +27,7 @@ use kernel::Kernel;
 use limits::LimitSpec;
 use view::View;
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct JailSpec<'a> {
     pub view: Cow<'a, View>,
     pub kernel: Cow<'a, Kernel>,

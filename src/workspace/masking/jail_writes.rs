@@ -111,7 +111,13 @@ fn below(pid: u32) -> Option<Written> {
     let mut sum = Written::default();
     for process in &processes[1..] {
         let text = match fs::read_to_string(format!("/proc/{process}/io")) {
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return None,
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                // Init's own child for a `jails shell` is undumpable too, and writes no file.
+                if seccomp_state(*process)? != seccomp_state(pid)? {
+                    return None;
+                }
+                continue;
+            }
             text => text.unwrap_or_default(),
         };
         let field = |name: &str| {
@@ -122,6 +128,14 @@ fn below(pid: u32) -> Option<Written> {
     }
     // A reaped process has its count added to its parent's, so it was counted twice or not at all.
     processes[1..].iter().all(|process| is_unreaped(*process)).then_some(sum)
+}
+
+/// Each of the jail's commands has a filter more than init. Where the kernel does not count filters,
+/// the two can look alike, and a save is then masked rather than left.
+fn seccomp_state(pid: u32) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    Some(status.lines().filter(|line| line.starts_with("Seccomp")).collect())
 }
 
 fn children(pid: u32) -> Vec<u32> {
