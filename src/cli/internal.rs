@@ -15,6 +15,7 @@ use super::{
     slurm::start_task,
 };
 use crate::{
+    config::registries::Questions,
     jail::late_grant,
     launch,
     slurm::{
@@ -49,6 +50,12 @@ enum Internal {
     /// Reads a repository's objects, with git in a small jail.
     #[command(name = "__objects")]
     Objects(ObjectsJail),
+    /// Asks package managers for their registries, in a small jail.
+    #[command(name = "__registries")]
+    Registries(Questions),
+    /// Asks a registry where its files are.
+    #[command(name = "__downloads")]
+    Downloads(Questions),
     /// The command of the real `salloc`, which keeps its allocation.
     #[command(name = "__hold")]
     Allocation,
@@ -92,6 +99,8 @@ impl Internal {
                 listener::serve(supervisor, launch::start_srun).map(|()| 0)
             }
             Self::Objects(jail) => launch::serve_objects(&jail).map(|()| 0),
+            Self::Registries(asked) => launch::ask_package_managers(&asked).map(|()| 0),
+            Self::Downloads(asked) => launch::ask_registries(&asked).map(|()| 0),
             Self::Allocation => allocation::hold().map(|()| 0),
             Self::Job { script } => {
                 start_task(Payload::from_script(&std::fs::read_to_string(script)?)?)

@@ -8,6 +8,7 @@ mod command_policy;
 mod config;
 mod doctor;
 mod explain;
+mod first_launch;
 mod forwarded_options;
 mod hints;
 mod internal;

@@ -5,7 +5,10 @@ use std::fmt::Write;
 use super::output::{Outcome, print};
 use crate::{
     config::{profiles::Catalogue, user_dir},
-    host::Host,
+    host::{
+        Host,
+        package_managers::{kinds, programs_of},
+    },
     text::{escaped, suggestion},
 };
 
@@ -41,11 +44,10 @@ impl Profiles {
             for (name, hosts) in Catalogue::presets()? {
                 writeln!(out, "  @{name:<13}{}", hosts.join(", "))?;
             }
-            writeln!(
-                out,
-                "  @{:<13}the registries that your package managers' settings name",
-                "packages"
-            )?;
+            for kind in kinds() {
+                writeln!(out, "  @{kind:<13}the registries of your {}", programs_of(kind))?;
+            }
+            writeln!(out, "  @{:<13}those that their settings name, and your `presets.packages`", "packages")?;
         }
         print(&out)?;
         Ok(0)

@@ -3,7 +3,9 @@
 use std::{ffi::OsString, io::IsTerminal, os::fd::RawFd, path::PathBuf};
 
 use super::{
-    command_policy, explain, hints,
+    command_policy, explain,
+    first_launch::offer_registries,
+    hints,
     output::{Outcome, pass_on, print},
 };
 use crate::{
@@ -69,7 +71,14 @@ impl Settings {
     }
 
     fn run(&self, host: Host, command: &[OsString]) -> Outcome {
-        let (project, policy) = &command_policy::load(&host, &self.options, command)?;
+        let mut loaded = command_policy::load(&host, &self.options, command)?;
+        if !self.dry_run
+            && !self.quiet
+            && let Some(options) = offer_registries(&host, &loaded.1, &loaded.0.path, &self.options)
+        {
+            loaded = command_policy::load(&host, &options, command)?;
+        }
+        let (project, policy) = &loaded;
         let verbosity = match (self.quiet, self.verbose) {
             (true, _) => Verbosity::Quiet,
             (_, true) => Verbosity::Verbose,

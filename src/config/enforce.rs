@@ -45,6 +45,13 @@ pub fn read_site() -> Result<Option<Document>, ConfigError> {
     Ok(Some(document))
 }
 
+/// Whether the site allows no network at all.
+pub(super) fn is_offline(site: &Document) -> bool {
+    let loosest =
+        site.layer.enforce.as_ref().and_then(|table| site.value(&table.get_ref().network));
+    matches!(loosest, Some((Mode::None, _)))
+}
+
 fn binding(source: Source) -> Source {
     Source { authority: Authority::Binding, ..source }
 }

@@ -1,7 +1,6 @@
 //! Adds layers to a policy: lists add up, and the later scalar wins.
 
 use std::{
-    collections::BTreeMap,
     ffi::OsString,
     path::{Path, PathBuf},
 };
@@ -12,10 +11,11 @@ use super::{
     document::Document,
     error::ConfigError,
     profiles::{BUILT_IN, BuiltIn, Catalogue},
+    registries::{self, Presets, Registries},
     schema::{self, Layer},
 };
 use crate::{
-    host::{Host, packages::Packages, project::main_work_tree, taint::Taint},
+    host::{Host, project::main_work_tree, taint::Taint},
     policy::{
         Draft,
         agent::Agent,
@@ -40,11 +40,11 @@ pub struct Merger<'a> {
     /// The profiles that are being added, outermost first.
     extending: Vec<String>,
     added: Vec<String>,
-    presets: BTreeMap<String, Vec<(String, Source)>>,
+    presets: Presets,
     /// Network rules as written. A preset may be defined after it is used.
     hosts: Vec<(String, Effect, Source)>,
-    /// Whether the preset `packages` has the user's registries in it yet.
-    has_registries: bool,
+    /// Whether package managers may be asked for their registries, which starts a jail.
+    pub may_ask: bool,
 }
 
 impl<'a> Merger<'a> {
@@ -67,7 +67,7 @@ impl<'a> Merger<'a> {
             added,
             presets,
             hosts,
-            has_registries: false,
+            may_ask: false,
         }
     }
 
@@ -380,18 +380,9 @@ impl<'a> Merger<'a> {
     /// Parses the network rules that were added since the last call, now that every preset is known.
     pub fn finish(&mut self) -> Result<(), ConfigError> {
         self.policy.profiles.retain(|name| name != "base");
-        let in_presets = self.presets.values().flatten().map(|(rule, _)| rule);
-        let mut rules = self.hosts.iter().map(|(rule, ..)| rule).chain(in_presets);
-        // Reading the package managers' settings takes time, so do it only if a rule needs them.
-        let is_used = rules.any(|rule| rule.to_lowercase() == "@packages");
-        let registries = self.presets.entry("packages".into()).or_default();
-        if is_used && !self.has_registries {
-            self.has_registries = true;
-            let source = Source::built_in("your package managers' settings");
-            let taint = Taint::new(self.host, &self.policy, self.project);
-            let found = Packages::read(self.host, &taint).registries.into_iter();
-            registries.extend(found.map(|registry| (registry.to_string(), source.clone())));
-        }
+        let registries = Registries::new(self.host, &self.policy, self.project);
+        let (presets, notices) = registries.complete(&self.presets, &self.hosts, self.may_ask);
+        self.policy.notices.extend(notices);
         let network = &mut self.policy.network;
         for (rule, effect, source) in &std::mem::take(&mut self.hosts) {
             let mut pending = vec![(rule, source)];
@@ -403,7 +394,7 @@ impl<'a> Merger<'a> {
                     let rule = HostRule { pattern, effect: *effect, source: source.clone() };
                     // The jail has a loopback of its own, so this can only mean the host's.
                     let is_mirror = rule.pattern.hosts.is_loopback()
-                        && (seen.last().is_some_and(|name| name == "packages")
+                        && (seen.last().is_some_and(|name: &String| registries::is_preset(name))
                             || matches!(rule.pattern.hosts, Hosts::Name(_)));
                     match rule.pattern.port.filter(|_| is_mirror && rule.allows()) {
                         Some(value) => {
@@ -413,8 +404,8 @@ impl<'a> Merger<'a> {
                     }
                     continue;
                 };
-                let members = self.presets.get(&name).ok_or_else(|| {
-                    let nearest = suggestion(&name, self.presets.keys().map(String::as_str));
+                let members = presets.get(&name).ok_or_else(|| {
+                    let nearest = suggestion(&name, presets.keys().map(String::as_str));
                     ConfigError::at(
                         written_at,
                         format!("there is no preset `{}`{nearest}", escaped(rule)),

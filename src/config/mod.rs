@@ -16,6 +16,7 @@ pub mod options;
 mod path_rules;
 pub mod profiles;
 pub mod project;
+pub mod registries;
 mod schema;
 mod secrets;
 
@@ -150,6 +151,7 @@ fn merge_layers<'a>(
         merger.add_file(&Document::read(&host.locate(path), Authority::User)?)?;
     }
     options.apply(&mut merger)?;
+    merger.may_ask = project.is_some() && !site.as_ref().is_some_and(enforce::is_offline);
     merger.finish()?;
     merger.add_agent_keys();
     site.iter().filter(|_| project.is_some()).try_for_each(|site| merger.enforce(site))?;
@@ -185,6 +187,7 @@ pub fn parse_rules(
     let mut merger = merge_layers(host, &catalogue, None, None, &Options::default())?;
     // Of the layers only the presets are wanted.
     merger.policy.network = Default::default();
+    merger.may_ask = !enforce::read_site()?.as_ref().is_some_and(enforce::is_offline);
     for rule in rules.iter().flat_map(|rules| rules.split(',')) {
         merger.add_host_rule(rule, Effect::Allow, Source::user("--allow"));
     }

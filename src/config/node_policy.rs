@@ -63,6 +63,7 @@ fn enforce(
     let earlier = mem::take(&mut policy.site);
     merger.policy = policy;
     merger.add_enforced_rules(&site)?;
+    merger.may_ask = true;
     merger.finish()?;
     merger.enforce(&site)?;
 

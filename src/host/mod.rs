@@ -7,6 +7,7 @@ pub mod hosts_file;
 pub mod jobserver;
 pub mod mounts;
 pub mod namespace_settings;
+pub mod package_managers;
 pub mod packages;
 pub mod paths;
 pub mod programs;

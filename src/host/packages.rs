@@ -14,16 +14,17 @@ use secrecy::zeroize::Zeroizing;
 use super::{Host, taint::Taint};
 use crate::policy::{
     expand::expand,
-    hosts::{HostPattern, Hosts},
+    hosts::HostPattern,
     secrets::{is_secret_name, is_secret_value},
-    wildcard::matches_any,
+    wildcard::{glob_matches, matches_any},
 };
 
 include!(concat!(env!("OUT_DIR"), "/packages.rs"));
 
 #[derive(Default)]
 pub struct Packages {
-    pub registries: BTreeSet<HostPattern>,
+    /// The text of each file and variable, less the secrets, with its kind of registry.
+    texts: Vec<(&'static str, String)>,
     /// Each file's path in a jail, and its text less the secrets.
     pub copies: Vec<(PathBuf, String)>,
 }
@@ -31,16 +32,19 @@ pub struct Packages {
 impl Packages {
     pub fn read(host: &Host, taint: &Taint) -> Self {
         let mut packages = Self::default();
-        let listed = SETTINGS.iter().filter_map(|entry| {
+        let listed = with_kinds(SETTINGS).filter_map(|(kind, entry)| {
             let (from, to) = entry.split_once(" => ").unzip();
             let from = expand(from.unwrap_or(entry), &host.variables).ok()?;
             Some((
+                kind,
                 from,
                 to.and_then(|to| expand(to, &host.variables).ok()).map(|to| host.home.join(to)),
             ))
         });
-        let named = SETTINGS_VARIABLES.iter().filter_map(|name| host.variable(name));
-        for (from, to) in listed.chain(named.map(|path| (path.into(), Some(path.into())))) {
+        let named = with_kinds(SETTINGS_VARIABLES).filter_map(|(kind, name)| {
+            host.variable(name).map(|path| (kind, path.into(), Some(path.into())))
+        });
+        for (kind, from, to) in listed.chain(named) {
             // A jail that wrote one of these files could otherwise allow itself a host.
             let Some(real) = taint.trusted(&from) else { continue };
             let is_file = host.paths.resolve(&real).is(FileType::RegularFile);
@@ -55,21 +59,48 @@ impl Packages {
                 })
             };
             let to = to.or_else(|| has_secret().then(|| real.to_path_buf()));
-            packages.registries.extend(text.lines().flat_map(registries));
-            packages.copies.extend(to.map(|to| (to, text)));
+            packages.copies.extend(to.map(|to| (to, text.clone())));
+            packages.texts.push((kind, text));
         }
-        for (_, value) in
-            host.variables.iter().filter(|(name, _)| names_registry(name.as_encoded_bytes()))
-        {
-            packages.registries.extend(registries(&without_logins(&value.to_string_lossy())));
+        for (name, value) in &host.variables {
+            if let Some(kind) = kind_of_variable(name.as_encoded_bytes()) {
+                let value = without_logins(&value.to_string_lossy());
+                packages.texts.push((kind, format!("{} {value}", name.display())));
+            }
         }
         packages
     }
+
+    /// All that the settings of one kind say.
+    pub fn texts(&self, kind: &str) -> impl Iterator<Item = &str> {
+        self.texts.iter().filter(move |(own, _)| *own == kind).map(|(_, text)| text.as_str())
+    }
+
+    /// The hosts that the settings of one kind name.
+    pub fn registries(&self, kind: &str) -> BTreeSet<HostPattern> {
+        self.texts(kind).flat_map(registries).collect()
+    }
+}
+
+/// Splits each entry of a table into its kind of registry and the rest.
+fn with_kinds(table: &[&'static str]) -> impl Iterator<Item = (&'static str, &'static str)> {
+    table.iter().filter_map(|entry| entry.split_once(' '))
+}
+
+fn kind_of_variable(variable: &[u8]) -> Option<&'static str> {
+    let name = variable.to_ascii_uppercase();
+    let mut known = with_kinds(REGISTRY_VARIABLES);
+    known.find(|(_, pattern)| glob_matches(pattern.as_bytes(), &name)).map(|(kind, _)| kind)
 }
 
 /// Whether a variable's value is the URL of a registry.
 pub fn names_registry(variable: &[u8]) -> bool {
-    matches_any(REGISTRY_VARIABLES, variable.to_ascii_uppercase())
+    kind_of_variable(variable).is_some()
+}
+
+/// The host of a URL or an authority, unless that is a wildcard or a range.
+pub fn single_host(word: &str) -> Option<HostPattern> {
+    word.parse().ok().filter(|pattern: &HostPattern| pattern.hosts.single().is_some())
 }
 
 /// The hosts of the web URLs in a text.
@@ -77,12 +108,7 @@ fn registries(text: &str) -> impl Iterator<Item = HostPattern> {
     let words = text.split(|c: char| c.is_whitespace() || ",|\"'".contains(c));
     words.filter_map(|word| {
         let start = word.find("https://").or_else(|| word.find("http://"))?;
-        let pattern: HostPattern = word[start..].parse().ok()?;
-        let is_one = match &pattern.hosts {
-            Hosts::Network(range) => range.prefix_len() == range.max_prefix_len(),
-            hosts => matches!(hosts, Hosts::Name(_)),
-        };
-        is_one.then_some(pattern)
+        single_host(&word[start..])
     })
 }
 

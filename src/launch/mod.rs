@@ -4,6 +4,7 @@
 mod draft;
 mod objects_jail;
 mod prepare;
+mod questions_jail;
 mod request;
 mod run;
 mod srun_jail;
@@ -12,6 +13,7 @@ pub use objects_jail::serve_objects;
 #[cfg(any(test, fuzzing))]
 pub use prepare::Prepared;
 pub use prepare::preview;
+pub use questions_jail::{ask_package_managers, ask_registries};
 pub use request::RunRequest;
 pub use run::run;
 pub use srun_jail::start_srun;

@@ -9,6 +9,7 @@ mod connection;
 mod context;
 mod dial;
 mod dns;
+pub mod downloads;
 mod error;
 pub mod event_log;
 #[cfg(any(test, fuzzing))]

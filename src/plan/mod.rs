@@ -23,6 +23,7 @@ mod outward_links;
 mod overrides;
 mod pattern_rules;
 mod placeholders;
+mod questions_jail;
 mod root_user;
 mod settings_files;
 mod slurm;

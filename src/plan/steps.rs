@@ -193,7 +193,7 @@ impl PlanDraft {
 }
 
 /// The view before any grant is in it: the kernel's file systems, the home, caches and names.
-fn system_view(
+pub(super) fn system_view(
     context: &Context,
     grants: &mut Grants,
     namespaces: &NamespaceSpec,

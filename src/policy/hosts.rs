@@ -135,6 +135,17 @@ impl Hosts {
         }
     }
 
+    /// The one host that this stands for, unless it is a wildcard or a range.
+    pub fn single(&self) -> Option<RemoteHost> {
+        match self {
+            Self::Name(name) => Some(RemoteHost::Name(name.clone())),
+            Self::Network(range) if range.prefix_len() == range.max_prefix_len() => {
+                Some(RemoteHost::Address(range.addr()))
+            }
+            _ => None,
+        }
+    }
+
     /// How specific this is, if it matches.
     pub fn specificity(&self, host: &RemoteHost) -> Option<usize> {
         match (self, host) {

@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod mount_points;
 pub mod path_list_format;
+pub mod registry_answers;
 pub mod scratch;
 pub mod trust;
 

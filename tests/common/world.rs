@@ -208,6 +208,7 @@ impl World {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .env_clear()
+            .env("AGENT_SANDBOX_NO_OFFER", "1")
             .env("HOME", self.path("~"))
             .env("PATH", format!("{}:{}", self.path("tools/bin"), tools::SYSTEM_PATH));
         if let Some(namespaces) = &self.namespaces {

@@ -14,7 +14,7 @@ fn commands_start_as_the_caller_with_a_cleared_environment(world: &mut World) {
     assert_eq!(world.host_sh("id -u").run().success(), world.caller_ids().0.to_string());
     let environment = world.host("env").run().success();
     let names: Vec<_> = environment.lines().map(|line| line.split_once('=').unwrap().0).collect();
-    assert_eq!(names, ["HOME", "PATH"]);
+    assert_eq!(names, ["AGENT_SANDBOX_NO_OFFER", "HOME", "PATH"]);
 }
 
 fn an_isolated_world_has_its_own_loopback_and_mounts(world: &mut World) {

@@ -53,6 +53,7 @@ class World(ExitStack):
         self.as_user = AS_USER
         self.environment = {
             "HOME": str(HOME),
+            "AGENT_SANDBOX_NO_OFFER": "1",
             "USER": "tester",
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",

@@ -2,8 +2,17 @@
 
 use std::error::Error;
 
-use super::{new_file::write_new, prompt::user_agrees, registries};
-use crate::{cli::output::outside_only, config, host::Host, text::escaped};
+use super::{
+    new_file::write_new,
+    prompt::user_agrees,
+    registries::{Offer, apply_to_running},
+};
+use crate::{
+    cli::output::outside_only,
+    config::{self, registries::kind_rules},
+    host::Host,
+    text::escaped,
+};
 
 const TEMPLATE: &str = include_str!("../../../data/config.template");
 
@@ -17,12 +26,10 @@ pub fn init(host: &Host, yes: bool) -> Result<(), Box<dyn Error>> {
         )
         .into());
     }
-    let found: Vec<_> = registries::ask(host).iter().map(ToString::to_string).collect();
-    let question = format!(
-        "your package managers use {}\nlet agents and package managers reach them? [y/N]",
-        found.join(", ")
-    );
-    let is_wanted = !found.is_empty() && (yes || user_agrees(&question));
-    let line = format!("{}packages = {found:?}", if is_wanted { "" } else { "# " });
-    write_new(&file, &TEMPLATE.replace("{packages}", &line))
+    let policy = config::load_settings(host)?;
+    let offer = Offer::from_settings(host, &policy);
+    let is_wanted = yes || (!offer.is_empty() && user_agrees(&offer.question("[y/N]")));
+    let line = format!("{}packages = {:?}", if is_wanted { "" } else { "# " }, kind_rules());
+    write_new(&file, &TEMPLATE.replace("{packages}", &line))?;
+    if is_wanted { apply_to_running(host, &policy) } else { Ok(()) }
 }

@@ -7,7 +7,7 @@ mod init;
 mod new_file;
 pub(super) mod prompt;
 mod refusals;
-mod registries;
+pub(super) mod registries;
 mod shims;
 mod trust;
 mod validate;

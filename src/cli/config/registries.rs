@@ -1,31 +1,91 @@
-//! Finds out which registries the installed package managers use.
+//! Offers the registries that the user's package managers report, and saves a yes.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    error::Error,
+    path::Path,
+};
 
-use crate::{cli::script_jail::ScriptJail, host::Host, policy::hosts::HostPattern};
+use crate::{
+    cli::jails,
+    config::{
+        self, NO_PROJECT,
+        profiles::Catalogue,
+        registries::{Registries, kind_rules},
+    },
+    host::{Host, project::Project},
+    network::live_policy::Approval,
+    policy::{
+        Policy,
+        hosts::HostPattern,
+        network::{Mode, NetworkRefusal},
+    },
+    records::store::Store,
+    supervisor::control::ControlRequest,
+    text::say,
+};
 
-/// Each package manager names its registry, which may be its built-in one.
-const QUESTIONS: &str = r#"
-    npm config get registry &
-    go env GOPROXY GOSUMDB &
-    { conda config --show channel_alias || "${MAMBA_EXE:-micromamba}" config list --all channel_alias; } &
-    for python in python3 python; do
-        "$python" -m pip config get global.index-url && break
-        "$python" -c 'from pip._internal.models.index import PyPI as it; print(it.simple_url, it.file_storage_domain)' && break
-    done
-    wait
-"#;
+/// The hosts that the package managers report and that no rule speaks of, by their kind.
+pub struct Offer(BTreeMap<&'static str, BTreeSet<HostPattern>>);
 
-pub fn ask(host: &Host) -> BTreeSet<HostPattern> {
-    let answers = ScriptJail {
-        options: &["--network", "none", "--timeout", "60s"],
-        script: QUESTIONS,
-        ..ScriptJail::default()
+impl Offer {
+    pub fn new(host: &Host, policy: &Policy, project: &Path) -> Self {
+        let mut found = Registries::new(host, policy, project).reported();
+        let is_unlisted = |pattern: &HostPattern| {
+            // A mirror on this machine is named in the settings, and so is open already.
+            !pattern.hosts.is_loopback()
+                && pattern.hosts.single().is_some_and(|host| {
+                    let verdict = policy.network.decide(&host, pattern.port.unwrap_or(443));
+                    matches!(verdict, Err(NetworkRefusal::Unlisted))
+                })
+        };
+        found.values_mut().for_each(|hosts| hosts.retain(is_unlisted));
+        found.retain(|_, hosts| !hosts.is_empty());
+        Self(found)
     }
-    .run(host)
-    .unwrap_or_default();
-    let words = answers
-        .split([' ', '\n', ',', '|'])
-        .filter(|word| word.contains('.') && !word.contains('*'));
-    words.flat_map(str::parse).collect()
+
+    /// The same outside a launch.
+    pub fn from_settings(host: &Host, policy: &Policy) -> Self {
+        let project = Project::find(host, None).map_or(NO_PROJECT.into(), |project| project.path);
+        Self::new(host, policy, &project)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `choices` ends it, such as `[y/N]`.
+    pub fn question(&self, choices: &str) -> String {
+        let mut text = String::from("your package managers use these registries:\n");
+        for (kind, hosts) in &self.0 {
+            let hosts = Vec::from_iter(hosts.iter().map(ToString::to_string));
+            text += &format!("  @{kind:<10}{}\n", hosts.join(", "));
+        }
+        text + "a yes also covers the hosts of their downloads, and tools that you install later\n"
+            + &format!("let agents and package managers reach them, in all projects? {choices}")
+    }
+}
+
+/// The hosts that the package managers report and that are not open yet.
+pub fn ask(host: &Host) -> BTreeSet<HostPattern> {
+    let offer = config::load_settings(host).map(|policy| Offer::from_settings(host, &policy));
+    offer.into_iter().flat_map(|offer| offer.0.into_values().flatten()).collect()
+}
+
+/// Opens every kind in the running jails whose profile has `@packages`.
+pub fn apply_to_running(host: &Host, policy: &Policy) -> Result<(), Box<dyn Error>> {
+    let catalogue = Catalogue::read(&config::user_dir(host))?;
+    let has_packages =
+        |name: &String| catalogue.text(name).is_some_and(|text| text.contains("\"@packages\""));
+    let store = Store::new(&policy.state_dir);
+    let runs = store.running().filter(|run| {
+        run.start.network == Mode::Allowlist && run.start.profiles.iter().any(has_packages)
+    });
+    for run in runs {
+        let (hosts, host_ports) = config::parse_rules(host, kind_rules())?;
+        let request = ControlRequest::Allow(Approval { hosts, host_ports, ..Approval::default() });
+        let sent = jails::send(&store, &run, &request);
+        say(sent.map_or_else(|problem| problem, |()| format!("applied to {}", run.start.id)));
+    }
+    Ok(())
 }
