@@ -47,7 +47,11 @@ impl Profiles {
             for kind in kinds() {
                 writeln!(out, "  @{kind:<13}the registries of your {}", programs_of(kind))?;
             }
-            writeln!(out, "  @{:<13}those that their settings name, and your `presets.packages`", "packages")?;
+            writeln!(
+                out,
+                "  @{:<13}those that their settings name, and your `presets.packages`",
+                "packages"
+            )?;
         }
         print(&out)?;
         Ok(0)

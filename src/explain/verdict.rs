@@ -124,7 +124,7 @@ impl Explainer<'_> {
                     path,
                 )
             }
-            Node::Generated(_) if !is_hidden => Verdict::new(
+            Node::Generated(_) | Node::Script(_) if !is_hidden => Verdict::new(
                 true,
                 Rule::because(
                     "replaced",

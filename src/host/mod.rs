@@ -5,6 +5,7 @@ pub mod agent_keys;
 pub mod git;
 pub mod hosts_file;
 pub mod jobserver;
+mod maven_settings;
 pub mod mounts;
 pub mod namespace_settings;
 pub mod package_managers;

@@ -11,15 +11,21 @@ use std::{collections::BTreeSet, path::PathBuf};
 use rustix::fs::FileType;
 use secrecy::zeroize::Zeroizing;
 
-use super::{Host, taint::Taint};
-use crate::policy::{
-    expand::expand,
-    hosts::HostPattern,
-    secrets::{is_secret_name, is_secret_value},
-    wildcard::{glob_matches, matches_any},
+use super::{Host, maven_settings, taint::Taint};
+use crate::{
+    policy::{
+        expand::expand,
+        hosts::HostPattern,
+        secrets::{is_secret_name, is_secret_value},
+        wildcard::{glob_matches, matches_any},
+    },
+    sys::read::read_real,
 };
 
 include!(concat!(env!("OUT_DIR"), "/packages.rs"));
+
+/// The size of a file of certificates.
+const MAX_AUTHORITIES: u64 = 8 << 20;
 
 #[derive(Default)]
 pub struct Packages {
@@ -51,7 +57,12 @@ impl Packages {
             let bytes = is_file.then(|| std::fs::read(&real).ok()).flatten().unwrap_or_default();
             let bytes = Zeroizing::new(bytes);
             let original = str::from_utf8(&bytes).unwrap_or_default();
-            let text = without_secrets(original);
+            let text = if from.extension().is_some_and(|extension| extension == "xml") {
+                let Some(text) = maven_settings::public_part(original) else { continue };
+                without_logins(&Zeroizing::new(text))
+            } else {
+                without_secrets(original)
+            };
             let has_secret = || {
                 original.lines().any(|line| {
                     line != *Zeroizing::new(without_logins(line))
@@ -80,6 +91,25 @@ impl Packages {
     pub fn registries(&self, kind: &str) -> BTreeSet<HostPattern> {
         self.texts(kind).flat_map(registries).collect()
     }
+
+    /// The files of certificate authorities that the settings name, as they are spelled.
+    pub fn authorities(&self, host: &Host) -> BTreeSet<PathBuf> {
+        let lines = self.texts.iter().flat_map(|(_, text)| text.lines());
+        let named = lines.filter_map(|line| {
+            let (key, value) = line.split_once(['=', ':'])?;
+            let is_authority = AUTHORITY_KEYS.contains(&key.trim().to_ascii_lowercase().as_str());
+            let path = is_authority.then(|| value.trim().trim_matches(['"', '\'']))?;
+            expand(path, &host.variables).ok().filter(|path| path.is_absolute())
+        });
+        let holds_no_key = |path: &PathBuf| {
+            let real = host.paths.resolve(path).path;
+            let bytes = read_real(&real, MAX_AUTHORITIES).map(Zeroizing::new);
+            bytes.is_ok_and(|bytes| {
+                str::from_utf8(&bytes).is_ok_and(|text| !text.contains("PRIVATE KEY"))
+            })
+        };
+        named.filter(holds_no_key).collect()
+    }
 }
 
 /// Splits each entry of a table into its kind of registry and the rest.
@@ -105,7 +135,7 @@ pub fn single_host(word: &str) -> Option<HostPattern> {
 
 /// The hosts of the web URLs in a text.
 fn registries(text: &str) -> impl Iterator<Item = HostPattern> {
-    let words = text.split(|c: char| c.is_whitespace() || ",|\"'".contains(c));
+    let words = text.split(|c: char| c.is_whitespace() || ",|\"'<>".contains(c));
     words.filter_map(|word| {
         let start = word.find("https://").or_else(|| word.find("http://"))?;
         single_host(&word[start..])

@@ -163,6 +163,10 @@ impl<'a> Builder<'a> {
                 let (dir, name) = self.parent(path)?;
                 return dir.create_new(name, 0o644)?.write_all(content);
             }
+            Node::Script(text) if above == Some(&Node::Skeleton) => {
+                let (dir, name) = self.parent(path)?;
+                return dir.create_new(name, 0o755)?.write_all(text.as_bytes());
+            }
             Node::Blank { size, is_executable } if above == Some(&Node::Skeleton) => {
                 let (dir, name) = self.parent(path)?;
                 return fill_blank(&dir.create_new(name, 0o600)?, *size, *is_executable);
@@ -214,6 +218,7 @@ impl<'a> Builder<'a> {
                 self.tmpfs.file(Some(&original), addition.as_bytes(), 0o644)
             }
             Node::Generated(content) => self.tmpfs.file(None, content, 0o644),
+            Node::Script(text) => self.tmpfs.file(None, text.as_bytes(), 0o755),
             Node::Blank { size, is_executable } => {
                 let file = File::from(self.tmpfs.file(None, &[], 0o600)?);
                 fill_blank(&file, *size, *is_executable).map(|()| file.into())
@@ -314,6 +319,7 @@ fn restrictions(node: &Node) -> Option<MountFlags> {
         Node::Host { access: Access::Device, .. } => Some(MountFlags::RDONLY | MountFlags::NOSUID),
         Node::Host { .. }
         | Node::Generated(_)
+        | Node::Script(_)
         | Node::Blank { .. }
         | Node::Pin { .. }
         | Node::Extended { .. }

@@ -49,6 +49,7 @@ impl Tmpfs {
         if let Some(size) = size {
             let own = view.iter().map(|(_, node)| match node {
                 Node::Generated(content) => content.len() as u64,
+                Node::Script(text) => text.len() as u64,
                 Node::Blank { size, .. } if *size <= MAX_EMPTY_LINES => u64::from(*size),
                 Node::Extended { source, addition } => {
                     source.metadata().map_or(0, |found| found.len()) + addition.len() as u64

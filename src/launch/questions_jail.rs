@@ -32,7 +32,7 @@ use crate::{
     sys::events::wait_readable,
 };
 
-const TIME_LIMIT: Duration = Duration::from_secs(45);
+const TIME_LIMIT: Duration = Duration::from_secs(90);
 
 /// The site's and the user's settings, with the `write` grants of the run that asks, and its project.
 fn setting(host: &Host, asked: &Questions) -> Result<(Policy, Project), Box<dyn Error>> {

@@ -8,7 +8,7 @@ use super::{
     grants::Grants,
     root_user,
     slurm::ranks_dir,
-    tools::{devices, toolchains},
+    tools::{devices, packages, toolchains},
 };
 use crate::{
     policy::{
@@ -35,6 +35,7 @@ pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grant
     for rule in built_in
         .into_iter()
         .chain(&toolchains::needed(context, program))
+        .chain(&packages::authorities(context))
         .chain(&devices::present(context))
     {
         grants.offer(context, rule);

@@ -157,6 +157,7 @@ impl Layout<'_> {
             let is_dir = match node {
                 Node::Host { source, .. } => kind(source) == Ok(FileType::Directory),
                 Node::Generated(_)
+                | Node::Script(_)
                 | Node::Blank { .. }
                 | Node::Extended { .. }
                 | Node::Unreadable

@@ -20,7 +20,9 @@ use super::{
     pattern_rules,
     placeholders::Placeholders,
     root_user, settings_files, slurm, system,
-    tools::{git, git_repository, hard_links, packages, ssh, toolchains, user_git::UserGit},
+    tools::{
+        git, git_repository, hard_links, installs, packages, ssh, toolchains, user_git::UserGit,
+    },
     trees,
 };
 use crate::{
@@ -144,6 +146,7 @@ impl PlanDraft {
         hard_links::advise(context, &mut grants);
         let mut environment = environment::inherit(context);
         files.extend(packages::settings(context, &mut environment));
+        files.extend(installs::redirect(context, &mut view, &grants, &mut environment));
         let mut copies = settings_files::place(context, &mut view, &grants, files);
         copies.extend(guard::copy_approvals(context, &mut view, &grants));
         let scratch = system::add_tmpdir(context, &mut view, &grants.rules, request.id);

@@ -11,6 +11,7 @@ use rustls::{
 use crate::{
     host::{
         Host,
+        packages::Packages,
         taint::{Taint, TrustedPath},
     },
     jail::spec::view::{Node, OWN_DIR},
@@ -25,6 +26,8 @@ include!(concat!(env!("OUT_DIR"), "/trust.rs"));
 pub struct CaBundles {
     system: Option<TrustedPath>,
     named: Vec<(&'static str, TrustedPath)>,
+    /// Those that package managers' settings name.
+    in_settings: Vec<TrustedPath>,
     directories: Vec<TrustedPath>,
 }
 
@@ -34,7 +37,9 @@ impl CaBundles {
         let named = variables
             .filter_map(|&name| Some((name, taint.trusted(host.variable(name)?.as_ref())?)));
         let directories = host.variable("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths);
+        let in_settings = Packages::read(host, taint).authorities(host);
         Self {
+            in_settings: in_settings.iter().filter_map(|path| taint.trusted(path)).collect(),
             system: SYSTEM_BUNDLES.iter().find_map(|path| taint.trusted(path.as_ref())),
             named: named.collect(),
             directories: directories.filter_map(|dir| taint.trusted(&dir)).collect(),
@@ -70,20 +75,20 @@ impl CaBundles {
             placeholders.variables.push(((*name).into(), made[index].1.clone()));
         }
         // For clients that read no variable, or whose environment was cleared.
-        placeholders
-            .files
-            .extend(self.system.iter().map(|path| (path.to_path_buf(), extended(path))));
+        let in_place = self.system.iter().chain(&self.in_settings);
+        placeholders.files.extend(in_place.map(|path| (path.to_path_buf(), extended(path))));
     }
 
     /// Whether one of the files lies at or below this real path, or could be put there.
     pub fn lie_in(&self, top: &Path) -> bool {
-        let files = self.named.iter().map(|(_, path)| path).chain(&self.system);
+        let files =
+            self.named.iter().map(|(_, path)| path).chain(&self.system).chain(&self.in_settings);
         files.chain(&self.directories).any(|path| path.starts_with(top) || top.starts_with(path))
     }
 
     pub fn client_config(&self) -> io::Result<Arc<ClientConfig>> {
         let listed = self.directories.iter().flat_map(|dir| paths_in(dir));
-        let named = self.named.iter().map(|(_, path)| path);
+        let named = self.named.iter().map(|(_, path)| path).chain(&self.in_settings);
         let mut roots = RootCertStore::empty();
         for path in self.system.iter().chain(named).map(|path| path.to_path_buf()).chain(listed) {
             let text = fs::read(path).unwrap_or_default();

@@ -183,7 +183,9 @@ def test_uv_sync_works_under_claude_after_one_yes(world, internet, model):
     world.environment["ANTHROPIC_AUTH_TOKEN"] = "dummy"
     model.command = "uv sync"
 
-    terminal = Terminal(world, f"{LAUNCHER} claude -p hi --dangerously-skip-permissions")
+    terminal = Terminal(
+        world, f"{LAUNCHER} claude -p hi --dangerously-skip-permissions"
+    )
     terminal.wait_for(QUESTION)
     assert index in terminal.screen() and not internet.lookups
     terminal.enter("yes", until="ended with 0.")

@@ -6,13 +6,10 @@ from pathlib import Path
 
 import pytest
 from mocks.services import serve_registries
+from package_managers import on_path
 from world import HOME, INSTALLED
 
 CLIENTS = INSTALLED / "clients"
-
-
-def on_path(world, directory):
-    world.environment["PATH"] = f"{directory}:{world.environment['PATH']}"
 
 
 def assert_same_on_both_sides(world, script: str, expected: str, options=""):

@@ -35,6 +35,8 @@ pub enum Node {
     Directory,
     /// A read-only file with this content.
     Generated(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The same, and executable.
+    Script(String),
     /// A read-only file of this size that says nothing. It stands for a hidden one that git tracks.
     Blank {
         size: u32,

@@ -4,6 +4,7 @@ pub mod devices;
 pub mod git;
 pub mod git_repository;
 pub mod hard_links;
+pub mod installs;
 pub mod packages;
 pub mod ssh;
 pub mod toolchains;

@@ -5,10 +5,37 @@ use std::path::PathBuf;
 use crate::{
     host::packages::Packages,
     plan::{context::Context, settings_files::SettingsFiles},
-    policy::expand::Variables,
+    policy::{
+        expand::{Variables, expand},
+        files::{Access, FileRule, Home},
+        source::Source,
+    },
+    sys::read::read_real,
 };
 
 const SHELL_START: &str = include_str!("../../../agent-profiles/shellrc.sh");
+
+/// Read-only grants for the certificate authorities that the settings name.
+pub fn authorities(context: &Context) -> Vec<FileRule> {
+    let Context { host, taint, .. } = context;
+    let source = Source::built_in("your package managers' settings");
+    let named = Packages::read(host, taint).authorities(host).into_iter();
+    named.map(|path| FileRule::new(Access::Read, path, source.clone())).collect()
+}
+
+/// pre-commit finds the hooks that the host has by this list, and adds the jail's own to it.
+fn pre_commit_list(context: &Context) -> Option<(PathBuf, Vec<u8>)> {
+    let Context { host, policy, taint, workspace, .. } = context;
+    // In any other home the copy would be read-only.
+    if policy.home.value != Home::Private
+        || host.paths.entry(&workspace.at.join(".pre-commit-config.yaml")).is_err()
+    {
+        return None;
+    }
+    let path = expand("${PRE_COMMIT_HOME:-~/.cache/pre-commit}/db.db", &host.variables).ok()?;
+    let content = read_real(&taint.trusted(&path)?, 1 << 22).ok()?;
+    Some((path, content))
+}
 
 pub fn settings(context: &Context, variables: &mut Variables) -> SettingsFiles {
     let Context { host, home, taint, .. } = context;
@@ -17,6 +44,13 @@ pub fn settings(context: &Context, variables: &mut Variables) -> SettingsFiles {
         .iter()
         .map(|(path, text)| (path.clone(), text.clone().into()))
         .collect();
+    files.extend(pre_commit_list(context));
+    // mise's record of the projects that it trusts stays outside. In a jail, it need not ask.
+    let mise = expand("${MISE_DATA_DIR:-~/.local/share/mise}", &host.variables);
+    if mise.is_ok_and(|dir| host.paths.exists(&dir)) {
+        let trusted = variables.entry("MISE_TRUSTED_CONFIG_PATHS".into());
+        trusted.or_insert_with(|| context.workspace.at.clone().into());
+    }
     let start = SHELL_START.split_once('\n').map_or(SHELL_START, |(_lint, rest)| rest);
     if ["CONDA_EXE", "MAMBA_EXE", "MODULESHOME", "NVM_DIR"]
         .iter()

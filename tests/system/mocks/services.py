@@ -53,18 +53,19 @@ def serve_registries(internet: Internet, host: str):
     """A package `walrus` for pip, below /simple, and for npm."""
     wheel, tarball = io.BytesIO(), io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("walrus.py", "print('tusks')")
+        archive.writestr("walrus.py", "print('tusks')\ndef main(): pass")
         for name, text in {
             "METADATA": "Metadata-Version: 2.1\nName: walrus\nVersion: 1.0\n",
             "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            "entry_points.txt": "[console_scripts]\nwalrus = walrus:main\n",
             "RECORD": "",
         }.items():
             archive.writestr(f"walrus-1.0.dist-info/{name}", text)
-    package = {"name": "walrus", "version": "1.0.0"}
+    package = {"name": "walrus", "version": "1.0.0", "bin": {"walrus": "index.js"}}
     with tarfile.open(fileobj=tarball, mode="w:gz") as archive:
         for name, text in {
             "package.json": json.dumps(package),
-            "index.js": "console.log('tusks')",
+            "index.js": "#!/usr/bin/env node\nconsole.log('tusks')",
         }.items():
             member = tarfile.TarInfo(f"package/{name}")
             member.size = len(text)
