@@ -360,6 +360,16 @@ def test_the_sites_later_rules_apply_to_a_running_jails_step(user):
     assert jail.communicate("\n")[0] == "1\n"
 
 
+def test_a_later_step_has_a_path_that_was_granted_meanwhile(user):
+    data = user.write("/home/ada/granted/file", "open\n").parent
+    step = f"srun -Q cat {data}/file </dev/null 2>/dev/null || echo absent"
+    jail = user.start(LAUNCHER, "sh", "-c", f"{step}; read _; {step}")
+    assert jail.stdout.readline() == "absent\n"
+    user.run(LAUNCHER, "jails", "allow", "--read", data)
+    assert user.run(LAUNCHER, "jails", "shell", "--", "sh", "-c", step).stdout == "open"
+    assert jail.communicate("\n")[0] == "open\n"
+
+
 def test_a_queued_job_that_the_site_now_forbids_fails_and_says_why(user):
     job = user.jailed("sbatch --parsable -H -o job.out --wrap 'touch ran'", "--nested")
     enforce("nested = false")

@@ -104,6 +104,24 @@ def test_a_running_jail_is_widened_from_outside(world):
     assert [one("curl -s more.example") for one in (shell, other)] == ["", "hello"]
 
 
+def test_a_shell_has_the_jails_network_and_placeholders(world, internet):
+    real = world.environment["KEY"] = "ghp_" + "R3al" * 9
+    _jail = Shell(world, "--secret", "KEY=api.example")
+    script = """
+        echo $KEY
+        curl -sS -H "Authorization: Bearer $KEY" https://api.example/
+        ! curl -s bad.example
+    """
+    placeholder, reply = world.jail(
+        "jails", "shell", "--", "sh", "-ec", script
+    ).stdout.split()
+    assert placeholder.startswith("ghp_agentsandbox") and reply == "hello"
+    assert [one.headers["Authorization"] for one in internet.requests] == [
+        f"Bearer {real}"
+    ]
+    assert {event["host"] for event in world.events("refused")} == {"bad.example"}
+
+
 def test_no_jail_can_widen_one(world):
     shell = Shell(world)
     run = runs(world)[0]["id"]
@@ -312,7 +330,10 @@ IMPORTS = {
         '{"network": {"deniedDomains": ["*.bad.example"]}, "filesystem": {"allowWrite": [".", "~/data"], "denyRead": ["**/*.pem"]}}',
         {
             "network": {"deny": ["*.bad.example"]},
-            "files": {"hide": [{"path": "**/*.pem", "optional": True}], "write": ["~/data"]},
+            "files": {
+                "hide": [{"path": "**/*.pem", "optional": True}],
+                "write": ["~/data"],
+            },
         },
         "reading everything",
     ),
