@@ -24,7 +24,6 @@ use crate::{
     jail::network::{Socket, SocketMaker},
     policy::network::Network,
     secrets::Broker,
-    sys::lock,
 };
 
 pub struct Shared {
