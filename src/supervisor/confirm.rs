@@ -34,11 +34,20 @@ pub fn confirms(question: &str) -> bool {
 
 /// `None` unless somebody types yes or no before `deadline`.
 pub fn answer_by(question: &str, deadline: Option<Instant>) -> Option<bool> {
+    match line_by(question, deadline)?.as_str() {
+        "y" | "yes" => Some(true),
+        "n" | "no" => Some(false),
+        _ => None,
+    }
+}
+
+/// The line that is typed before `deadline`, trimmed and in lower case. `None` at a signal or Ctrl-D.
+pub fn line_by(question: &str, deadline: Option<Instant>) -> Option<String> {
     if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
         return None;
     }
     let mut terminal = foreground_terminal()?;
-    let mut answer = || -> io::Result<Option<bool>> {
+    let mut answer = || -> io::Result<Option<String>> {
         // The jail can make the terminal send a reply to an escape sequence, which must not count as an answer.
         termios::tcflush(&terminal, termios::QueueSelector::IFlush)?;
         say(question);
@@ -56,11 +65,8 @@ pub fn answer_by(question: &str, deadline: Option<Instant>) -> Option<bool> {
         }
         let mut line = [0; 256];
         let length = terminal.read(&mut line)?;
-        Ok(match &line[..length].trim_ascii().to_ascii_lowercase()[..] {
-            b"y" | b"yes" => Some(true),
-            b"n" | b"no" => Some(false),
-            _ => None,
-        })
+        let typed = String::from_utf8_lossy(line[..length].trim_ascii()).to_ascii_lowercase();
+        Ok((length > 0).then_some(typed))
     };
     answer().ok().flatten()
 }

@@ -29,7 +29,7 @@ pub mod watch_while_stopped;
 
 pub use checkpoint_progress::with_progress;
 pub use checkpoints::CheckpointReply;
-pub use confirm::{answer_by, confirms, has_terminal};
+pub use confirm::{answer_by, confirms, has_terminal, line_by};
 pub use context::{Run, Verbosity};
 pub use lifecycle::Started;
 pub use outcome::{End, RunError};

@@ -7,7 +7,8 @@ use std::{
 };
 
 use super::{
-    prompt::user_agrees,
+    choices::Choices,
+    prompt::is_attended,
     refusals::{Refusals, is_worth_offering},
     registries,
 };
@@ -44,7 +45,7 @@ pub struct Allow {
     /// Let jails read and write a file or directory
     #[arg(short, long, value_name = "PATH")]
     write: Vec<PathBuf>,
-    /// Offer the hosts that were refused in this project's last ten runs
+    /// Ask about each host that was refused in this project's last ten runs
     #[arg(long)]
     refused: bool,
     /// Save it for this project only, not for all projects
@@ -64,9 +65,21 @@ impl Allow {
         let (paths, mut rules): (Vec<_>, Vec<_>) =
             self.subjects.iter().cloned().partition(|word| word.starts_with(['/', '~', '.']));
         if self.refused {
-            match self.offer(host, &policy, &store, here.as_deref()) {
-                Ok(accepted) => rules.extend(accepted),
-                Err(status) => return Ok(status),
+            let project = here.as_deref();
+            let offered = offer(host, &policy, &store, project);
+            if offered.is_empty() {
+                return Ok(0);
+            }
+            let choices = Choices { host, store: &store, project, is_for_project: self.project };
+            if self.yes {
+                rules.extend(offered.iter().map(ToString::to_string));
+            } else if !(is_attended() && choices.settle(&offered)?) {
+                say(
+                    "nothing was changed; --yes allows them all, and `agent-sandbox config allow HOST` allows one",
+                );
+                return Ok(1);
+            } else if self.subjects.is_empty() && self.read.is_empty() && self.write.is_empty() {
+                return Ok(0);
             }
         }
         let (hosts, host_ports) = config::parse_rules(host, &rules)?;
@@ -129,54 +142,49 @@ impl Allow {
         }
         Ok(0)
     }
+}
 
-    /// The hosts that the user accepts, or else the exit status.
-    fn offer(
-        &self,
-        host: &Host,
-        policy: &Policy,
-        store: &Store,
-        project: Option<&Path>,
-    ) -> Result<Vec<String>, u8> {
-        let Refusals { rules, full_records } = Refusals::read(store, project);
-        for id in full_records {
-            say(format_args!("the record of run {id} is full, so it may lack some refusals"));
-        }
-        let mut worth_offering =
-            rules.iter().filter(|rule| is_worth_offering(rule, &policy.network));
-        let mut offered: BTreeSet<_> = worth_offering.by_ref().take(OFFERED).cloned().collect();
-        if offered.is_empty() {
-            say("nothing to allow: the latest runs were refused no host that is still closed");
-            return Err(0);
-        }
-        let mut text: String = offered.iter().map(|pattern| format!("\n{pattern}")).collect();
-        // One refusal hides the next: an index names a second host for its files.
-        let registries = registries::ask(host);
-        if !registries.is_disjoint(&offered) {
-            text.extend(
-                registries
-                    .difference(&offered)
-                    .map(|pattern| format!("\n{pattern} (your package managers will need it too)")),
-            );
-            offered.extend(registries);
-        }
-        match worth_offering.count() {
-            0 => {}
-            rest => {
-                text += &format!(
-                    "\n{rest} more are not offered now; `agent-sandbox jails log` lists them"
-                )
-            }
-        }
-        say(format_args!("refused lately (the jailed command chose these, so check each):{text}"));
-        if !self.yes && !user_agrees("allow these from now on? [y/N]") {
-            say(
-                "nothing was changed; --yes allows them all, and `agent-sandbox config allow HOST` allows one",
-            );
-            return Err(1);
-        }
-        Ok(offered.iter().map(ToString::to_string).collect())
+/// Lists the refused hosts that still need an answer, and returns them.
+fn offer(
+    host: &Host,
+    settings: &Policy,
+    store: &Store,
+    project: Option<&Path>,
+) -> Vec<HostPattern> {
+    // An answer may have been saved for this project alone.
+    let own = project.and_then(|path| config::load(host, path, None, &Options::default()).ok());
+    let policy = own.as_ref().unwrap_or(settings);
+    let Refusals { rules, full_records } = Refusals::read(store, project);
+    for id in full_records {
+        say(format_args!("the record of run {id} is full, so it may lack some refusals"));
     }
+    let mut worth_offering = rules.iter().filter(|rule| is_worth_offering(rule, &policy.network));
+    let mut offered: BTreeSet<_> = worth_offering.by_ref().take(OFFERED).cloned().collect();
+    if offered.is_empty() {
+        say("nothing to allow: the latest runs were refused no host that is still closed");
+        return Vec::new();
+    }
+    let mut text: String = offered.iter().map(|pattern| format!("\n{pattern}")).collect();
+    // One refusal hides the next: an index names a second host for its files.
+    let mut registries = registries::ask(host);
+    registries.retain(|rule| is_worth_offering(rule, &policy.network));
+    if !registries.is_disjoint(&offered) {
+        text.extend(
+            registries
+                .difference(&offered)
+                .map(|pattern| format!("\n{pattern} (your package managers will need it too)")),
+        );
+        offered.extend(registries);
+    }
+    match worth_offering.count() {
+        0 => {}
+        rest => {
+            text +=
+                &format!("\n{rest} more are not offered now; `agent-sandbox jails log` lists them")
+        }
+    }
+    say(format_args!("refused lately (the jailed command chose these, so check each):{text}"));
+    Vec::from_iter(offered)
 }
 
 /// A path as a configuration file holds it.

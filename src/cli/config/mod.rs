@@ -2,6 +2,7 @@
 
 pub(super) mod accept;
 mod allow;
+mod choices;
 mod import;
 mod init;
 mod new_file;

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::Path};
 use crate::{
     policy::{
         hosts::{HostPattern, RemoteHost},
-        network::{Network, is_never_advised},
+        network::Network,
     },
     records::{event::Event, store::Store},
 };
@@ -48,9 +48,11 @@ impl Refusals {
 }
 
 /// Whether a rule from a record opens a host that is still closed, and may be advised. Release
-/// 0.1.0 recorded advice for any address, so a record's word is not enough.
+/// 0.1.0 recorded advice for any address, so a record's word is not enough. A host that the user
+/// or the site has denied since has had its answer.
 pub fn is_worth_offering(rule: &HostPattern, network: &Network) -> bool {
     RemoteHost::with_port(&rule.to_string()).is_ok_and(|(host, port)| {
-        !is_never_advised(&host) && network.verdict(&host, port.unwrap_or(443)).is_err()
+        let verdict = network.verdict(&host, port.unwrap_or(443));
+        verdict.is_err_and(|refusal| refusal.remedy(&host, port).is_some())
     })
 }

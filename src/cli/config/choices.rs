@@ -1,0 +1,98 @@
+//! `config allow --refused` on a terminal: each host gets its own answer, as on a jail's screen.
+
+use std::{error::Error, path::Path};
+
+use crate::{
+    cli::jails,
+    config::{self, answers},
+    host::{Host, project::main_work_tree},
+    network::live_policy::Approval,
+    policy::{
+        hosts::HostPattern,
+        request::{Answer, Request},
+    },
+    records::store::Store,
+    supervisor::{control::ControlRequest, line_by},
+    text::{escaped, say},
+};
+
+/// Not `y` or `n`, which a habit of other questions would type.
+const LETTERS: [(&str, Answer); 4] = [
+    ("r", Answer::AllowForRun),
+    ("p", Answer::AllowForProject),
+    ("a", Answer::AllowAlways),
+    ("d", Answer::RefuseAlways),
+];
+
+pub struct Choices<'a> {
+    pub host: &'a Host,
+    pub store: &'a Store,
+    /// The project that the user is in, if any.
+    pub project: Option<&'a Path>,
+    /// Whether `--project` rules out a grant for all projects.
+    pub is_for_project: bool,
+}
+
+impl Choices<'_> {
+    /// Returns whether anything was changed. Nothing is, if the user breaks off.
+    pub fn settle(&self, hosts: &[HostPattern]) -> Result<bool, Box<dyn Error>> {
+        let chosen = self.ask(hosts).unwrap_or_default();
+        let file = config::user_file(self.host);
+        let project = self.project.map(|project| main_work_tree(self.host, project));
+        let project = project.unwrap_or_default();
+        let mut saved = String::new();
+        for (pattern, answer) in chosen.iter().filter(|(_, answer)| answer.is_saved()) {
+            answers::save(&file, &project, &Request::Host(pattern.clone()), *answer)?;
+            saved += &format!("\n{pattern}: {answer}");
+        }
+        if !saved.is_empty() {
+            say(format_args!("saved in {}:{saved}", escaped(&file)));
+        }
+        for run in self.store.running() {
+            let is_here = self.is_here(&run.start.project);
+            let allowed = chosen.iter().filter(|(_, answer)| {
+                *answer == Answer::AllowAlways || (answer.allows() && is_here)
+            });
+            let hosts = Vec::from_iter(allowed.map(|(pattern, _)| pattern.clone()));
+            if !hosts.is_empty() {
+                let request = ControlRequest::Allow(Approval { hosts, ..Approval::default() });
+                say(jails::send(self.store, &run, &request)
+                    .map_or_else(|problem| problem, |()| format!("applied to {}", run.start.id)));
+            }
+        }
+        Ok(!chosen.is_empty())
+    }
+
+    /// Whether a run in `project` is one of this project's, in any of its work trees.
+    fn is_here(&self, project: &str) -> bool {
+        let main = |project: &Path| main_work_tree(self.host, project);
+        self.project.is_some_and(|here| main(here) == main(project.as_ref()))
+    }
+
+    /// `None` if the user breaks off.
+    fn ask(&self, hosts: &[HostPattern]) -> Option<Vec<(HostPattern, Answer)>> {
+        let mut letters = Vec::from(LETTERS);
+        letters.retain(|(_, answer)| match answer {
+            Answer::AllowForRun => self.store.running().any(|run| self.is_here(&run.start.project)),
+            Answer::AllowForProject => self.project.is_some(),
+            Answer::AllowAlways => !self.is_for_project,
+            Answer::RefuseForRun | Answer::RefuseAlways => true,
+        });
+        let legend = letters.iter().map(|(letter, answer)| format!("\n{letter}  {answer}"));
+        let legend = String::from_iter(legend);
+        say(format_args!("type a letter for each, or only Enter to leave it:{legend}"));
+        let list = Vec::from_iter(letters.iter().map(|(letter, _)| *letter)).join("/");
+        let mut chosen = Vec::new();
+        for pattern in hosts {
+            loop {
+                let typed = line_by(&format!("{pattern}? [{list}]"), None)?;
+                let answer = letters.iter().find(|(letter, _)| *letter == typed);
+                chosen.extend(answer.map(|(_, answer)| (pattern.clone(), *answer)));
+                if answer.is_some() || ["", "n", "no"].contains(&typed.as_str()) {
+                    break;
+                }
+            }
+        }
+        Some(chosen)
+    }
+}
