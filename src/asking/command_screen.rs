@@ -4,12 +4,10 @@
 //! Ours goes on the alternate screen, and the terminal itself keeps the main one. Only a command that
 //! is on the alternate screen needs a copy of its text, so only then is its output emulated.
 
-use std::num::NonZeroU16;
-
-use super::sequences::{ESC, MAX_SEQUENCE, Piece, Splitter, numbers};
-
-/// The terminal's rows and columns.
-pub type Size = (u16, u16);
+use super::{
+    screen_copy::{ScreenCopy, Size},
+    sequences::{ESC, MAX_SEQUENCE, Piece, Splitter, numbers},
+};
 
 const ORIGIN: u32 = 6;
 const WRAP: u32 = 7;
@@ -59,7 +57,7 @@ pub struct CommandScreen {
     size: Size,
     modes: Modes,
     /// The alternate screen, while the command is on it.
-    alternate: Option<Box<vt100::Parser>>,
+    alternate: Option<Box<ScreenCopy>>,
     /// Set whenever the output may have switched the marks around a paste off.
     pub may_have_unmarked_pastes: bool,
 }
@@ -83,24 +81,14 @@ impl CommandScreen {
         }
         // A terminal drops them too.
         (self.modes.scroll_region, self.modes.side_margins) = (None, None);
-        let (rows, columns) = emulated_size(size);
-        self.alternate.iter_mut().for_each(|copy| copy.set_size(rows, columns));
+        self.alternate.iter_mut().for_each(|copy| copy.resize(size));
     }
 
     pub fn follow(&mut self, piece: Piece) {
         match piece {
             Piece::Text(text) => self.follow_text(text),
             Piece::Sequence(sequence) => {
-                // A long repeat would let a few bytes keep the supervisor busy.
-                let is_long_repeat = sequence.ends_with(b"b") && sequence.len() > 5;
-                let is_string = sequence.ends_with(b"\x07") || sequence.len() == MAX_SEQUENCE;
-                if let Some(copy) =
-                    self.alternate.as_mut().filter(|_| !is_long_repeat && !is_string)
-                    && !sequence.contains(&ESC)
-                {
-                    copy.process(&[ESC]);
-                    copy.process(sequence);
-                }
+                self.alternate.iter_mut().for_each(|copy| copy.follow_sequence(sequence));
                 self.follow_sequence(sequence);
             }
         }
@@ -111,7 +99,7 @@ impl CommandScreen {
         self.may_have_unmarked_pastes |= text.contains(&0x9b);
         let modes = &mut self.modes;
         if modes.character_sets == [None, None] {
-            self.alternate.iter_mut().for_each(|copy| copy.process(text));
+            self.alternate.iter_mut().for_each(|copy| copy.follow_text(text));
             return;
         }
         for &byte in text {
@@ -122,7 +110,7 @@ impl CommandScreen {
             let line = LINES.get(usize::from(byte.wrapping_sub(b'j')));
             let line = line.filter(|_| set.is_some_and(|set| set.ends_with(b"0")));
             if let Some(copy) = &mut self.alternate {
-                copy.process(line.map_or(&[byte], |line| line.as_bytes()));
+                copy.follow_text(line.map_or(&[byte], |line| line.as_bytes()));
             }
         }
     }
@@ -181,11 +169,8 @@ impl CommandScreen {
             _ if MOUSE.contains(&mode) => modes.mouse = is_on.then_some(mode),
             _ if ALTERNATE.contains(&mode) && !is_on => self.alternate = None,
             _ if ALTERNATE.contains(&mode) && self.alternate.is_none() => {
-                let (rows, columns) = emulated_size(self.size);
-                let mut copy = Box::new(vt100::Parser::new(rows, columns, 0));
-                if let Some(region) = &modes.scroll_region {
-                    copy.process(&[&[ESC], &region[..]].concat());
-                }
+                let mut copy = Box::new(ScreenCopy::new(self.size));
+                modes.scroll_region.iter().for_each(|region| copy.follow_sequence(region));
                 self.alternate = Some(copy);
             }
             _ => {}
@@ -223,16 +208,16 @@ impl CommandScreen {
     pub fn come_back(&self, output: &Splitter) -> Vec<u8> {
         let (modes, mut out) = (&self.modes, Vec::new());
         let mut add = |is_needed: bool, text: &[u8]| out.extend(if is_needed { text } else { &[] });
-        let copy = self.alternate.as_ref().map(|copy| copy.screen());
+        let copy = self.alternate.as_deref();
         // Each screen has its own stack of these.
         add(modes.uses_kitty_keys, b"\x1b[<u");
         add(true, b"\x1b[?7h");
-        add(true, copy.map(vt100::Screen::contents_formatted).unwrap_or_default().as_bytes());
+        add(true, &copy.map(ScreenCopy::cells).unwrap_or_default());
         // These move the cursor, so they come before it is put back.
         add(modes.has_side_margins, b"\x1b[?69h");
         add(true, &replayed([&modes.side_margins, &modes.scroll_region]));
         add(modes.has_origin, b"\x1b[?6h");
-        add(true, copy.map_or("\x1b[?1049l".into(), |copy| self.cursor_of(copy)).as_bytes());
+        add(true, &copy.map_or("\x1b[?1049l".into(), |copy| self.cursor_of(copy)));
         add(true, if modes.hides_cursor { b"\x1b[?25l" } else { b"\x1b[?25h" });
         add(modes.never_wraps, b"\x1b[?7l");
         add(modes.inserts, b"\x1b[4h");
@@ -250,17 +235,11 @@ impl CommandScreen {
         if self.modes.marks_pastes { b"\x1b[?2004h" } else { b"\x1b[?2004l" }
     }
 
-    fn cursor_of(&self, copy: &vt100::Screen) -> String {
+    fn cursor_of(&self, copy: &ScreenCopy) -> Vec<u8> {
+        // In origin mode, rows count from the top of the region.
         let region = self.modes.scroll_region.as_ref().filter(|_| self.modes.has_origin);
-        let place = match region.and_then(|region| numbers(&region[1..]).next()?) {
-            // Rows then count from the top of the region.
-            Some(top @ 1..) => {
-                let (row, column) = copy.cursor_position();
-                format!("\x1b[{};{}H", (u32::from(row) + 2).saturating_sub(top), column + 1)
-            }
-            _ => copy.cursor_state_formatted(),
-        };
-        place + &copy.attributes_formatted()
+        let top = region.and_then(|region| numbers(&region[1..]).next()?);
+        copy.cursor(top.unwrap_or(1).max(1))
     }
 }
 
@@ -270,10 +249,4 @@ fn is_plain(parameters: &[u8]) -> bool {
 
 fn replayed<'a>(sequences: impl IntoIterator<Item = &'a Option<Vec<u8>>>) -> Vec<u8> {
     sequences.into_iter().flatten().flat_map(|sequence| [&[ESC], &sequence[..]].concat()).collect()
-}
-
-/// At least two cells each way, as a wide character needs, and never more than a screen can show.
-fn emulated_size((rows, columns): Size) -> (NonZeroU16, NonZeroU16) {
-    let bounded = |count: u16| NonZeroU16::MIN.saturating_add(count.clamp(2, 2000) - 1);
-    (bounded(rows), bounded(columns))
 }

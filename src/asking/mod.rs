@@ -11,6 +11,7 @@ mod keyboard;
 mod overlay;
 mod page;
 mod queue;
+mod screen_copy;
 mod sequences;
 
 pub use dialog::{Dialog, Step};

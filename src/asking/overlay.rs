@@ -4,8 +4,9 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    command_screen::{CommandScreen, Size},
+    command_screen::CommandScreen,
     keyboard::{Input, Keyboard, PAUSE, PasteMarks},
+    screen_copy::Size,
     sequences::{Piece, Splitter},
 };
 use crate::policy::terminal::Key;

@@ -3,7 +3,7 @@
 //! All of it is plain, in the default colours, so no palette can hide one line and show another.
 //! Each line of the jail's own words stands behind a bar.
 
-use super::{command_screen::Size, queue::Pending};
+use super::{queue::Pending, screen_copy::Size};
 use crate::{
     policy::request::{Answer, Request},
     text::escaped,
