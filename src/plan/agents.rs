@@ -14,9 +14,9 @@ use crate::{
 };
 
 const NOTE: &str = include_str!("../../agent-profiles/note.md");
-const ASKING: &str = "When the work needs a host, a path or a port, tell the user to press {key}, and run \
+const ASKING: &str = "When the work needs a host, a path or a port, tell the user that {key} shows your request. Then run \
     `agent-sandbox jails ask [HOST[:PORT]...] [--read PATH] [--write PATH] [--publish PORT] [--host-port PORT] --why TEXT` \
-    with a long timeout. `--publish` lets the user reach your server, and `--host-port` lets you reach their localhost. \
+    yourself, with a long timeout. `--publish` lets the user reach your server, and `--host-port` lets you reach their localhost. \
     It waits for the answer. After status 0 you have what you asked for, so try again. After 1 you do not, so say what you need and why.";
 const NOT_ASKING: &str = "Say what you need and why. In another terminal the user can grant it with `agent-sandbox jails allow`.";
 const IN_DRAFT: &str = "You work on a draft, a private copy of the project that the user applies later. \

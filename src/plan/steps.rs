@@ -21,7 +21,8 @@ use super::{
     placeholders::Placeholders,
     root_user, settings_files, slurm, system,
     tools::{
-        git, git_repository, hard_links, installs, packages, ssh, toolchains, user_git::UserGit,
+        git, git_repository, hard_links, installs, login_shell, packages, ssh, toolchains,
+        user_git::UserGit,
     },
     trees,
 };
@@ -207,6 +208,7 @@ pub(super) fn system_view(
     if namespaces.has_namespaces {
         system::add_names(context, &mut view, grants);
         ssh::add(context, &mut view);
+        login_shell::add(context, &mut view);
         (0..SPARE_DIRS).for_each(|number| view.put(spare_dir(number), Node::Skeleton));
     } else if let Some(rule) = grants.moved.first() {
         let problem = "cannot be moved by the Landlock backend; leave `at` out";

@@ -5,6 +5,7 @@ pub mod git;
 pub mod git_repository;
 pub mod hard_links;
 pub mod installs;
+pub mod login_shell;
 pub mod packages;
 pub mod ssh;
 pub mod toolchains;
