@@ -178,8 +178,9 @@ impl Run<'_> {
         Inherited::take_over().step("block signals")?;
         let (jail, maker) = jail?;
         requests.checkpoints().keep_taking();
-        let_go_of_streams(self.keep_fds).step("hand over the standard streams")?;
+        // While the kept descriptors are still ours to look at.
         let queue = self.queue_of_requests(terminal.as_mut(), record)?;
+        let_go_of_streams(self.keep_fds).step("hand over the standard streams")?;
         let attached = network.attach(maker, self.broker.clone(), record.clone(), queue.clone());
         let mut network = match attached {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -235,7 +236,7 @@ impl Run<'_> {
         let is_direct = self.job_dir.is_none() && self.label.is_none();
         is_direct
             && self.policy.terminal.key.is_some()
-            && terminal.is_some_and(Terminal::is_only_outlet)
+            && terminal.is_some_and(|terminal| terminal.is_only_outlet(self.keep_fds))
     }
 
     fn queue_of_requests(

@@ -8,7 +8,7 @@ use std::{
     fs::File,
     io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, OwnedFd, RawFd},
         unix::fs::OpenOptionsExt,
     },
     time::{Duration, Instant},
@@ -28,7 +28,10 @@ use crate::{
     asking::Overlay,
     jail::pty::Wanted,
     policy::terminal::Key,
-    sys::{descriptors::write_now, events::Events},
+    sys::{
+        descriptors::{inherited, write_now},
+        events::Events,
+    },
 };
 
 /// How long a typed line may lie unread before we take it to be for the command, which may be
@@ -112,13 +115,16 @@ impl Terminal {
     }
 
     /// Whether the command has the terminal to itself, and reaches it only through us. What it wrote
-    /// to a pipe could be copied onto our screen.
-    pub fn is_only_outlet(&self) -> bool {
+    /// to a pipe could be copied onto our screen. `kept` are the further descriptors that it gets.
+    pub fn is_only_outlet(&self, kept: &[RawFd]) -> bool {
         let is_file = |stat: rustix::fs::Stat| {
             FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile
                 || stat.st_rdev == rustix::fs::makedev(1, 3)
         };
-        self.is_alone() && (self.streams[2] || fstat(stdio::stderr()).is_ok_and(is_file))
+        let mut kept = kept.iter().copied().filter(|&number| number > 2).filter_map(inherited);
+        self.is_alone()
+            && (self.streams[2] || fstat(stdio::stderr()).is_ok_and(is_file))
+            && kept.all(|fd| fstat(fd).is_ok_and(is_file))
     }
 
     /// Lets `key` open our own screen.
