@@ -16,7 +16,8 @@ class Terminal:
         world.callback(self._close)
 
     def _tmux(self, *command: str) -> str:
-        tmux = [shutil.which("tmux"), "-f", "/dev/null", "-S", HOME / "tmux.socket"]
+        socket = HOME / f"tmux-{id(self)}.socket"
+        tmux = [shutil.which("tmux"), "-f", "/dev/null", "-S", socket]
         return subprocess.check_output(
             [*self._world.as_user, *tmux, *command],
             cwd=self._world.project,
