@@ -4,12 +4,12 @@
 name=${0##*/} own=$HOME/.local/jail
 
 # A version manager's shim may run the next program of its name, which must not be this one.
-rest=$PATH: PATH=
+rest=$PATH: others=
 while [ -n "$rest" ]; do
-    [ "${rest%%:*}" = "${0%/*}" ] || PATH=$PATH:${rest%%:*}
+    [ "${rest%%:*}" = "${0%/*}" ] || others=$others:${rest%%:*}
     rest=${rest#*:}
 done
-PATH=${PATH#:}
+PATH=${others#:}
 
 # Whether a directory can be written, or made.
 is_writable() {

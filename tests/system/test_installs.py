@@ -135,3 +135,9 @@ def test_corepack_enable(world):
     assert world.output("", script) == "pnpm.js"
     world.jail("corepack", "disable")
     assert world.output("", script) == "pnpm"
+
+
+def test_npm_gets_the_variables_that_no_shell_can_name(world):
+    world.environment["npm_config_@lab:registry"] = "https://lab.example/"
+    answer = world.jail("npm", "config", "get", "@lab:registry")
+    assert answer.stdout == "https://lab.example/\n"

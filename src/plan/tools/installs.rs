@@ -54,7 +54,7 @@ pub fn redirect(
     view.put(&wrappers, Node::Skeleton);
     for name in WRAPPED {
         if let Some(program) = host.programs(name.as_ref()).next() {
-            view.put(wrappers.join(name), Node::Script(WRAPPER.into()));
+            view.put(wrappers.join(name), Node::Script(wrapper(context)));
             read_only.extend(program.parent().map(Path::to_owned));
         }
     }
@@ -75,6 +75,15 @@ pub fn redirect(
 
     let has_moved = |name: &OsStr| variables.get(name) != inherited.get(name);
     if has_moved(PYTHON_BASE.as_ref()) { hosts_python_packages(context, &prefix) } else { vec![] }
+}
+
+/// Where `sh` is dash, it drops variables such as `npm_config_@scope:registry`. bash passes them on.
+fn wrapper(context: &Context) -> String {
+    if context.host.paths.exists("/bin/bash".as_ref()) {
+        WRAPPER.replacen("#!/bin/sh", "#!/bin/bash --posix", 1)
+    } else {
+        WRAPPER.into()
+    }
 }
 
 /// The variable, its path below the prefix, and the place where the tool would install.
