@@ -112,7 +112,7 @@ async fn dial(
 
 /// The host in `dl` of a Cargo index's settings, or those that a Python index links wheels from.
 /// Only names on the HTTPS port count.
-pub(super) fn hosts_on(page: &[u8]) -> BTreeSet<HostPattern> {
+fn hosts_on(page: &[u8]) -> BTreeSet<HostPattern> {
     let settings: serde_json::Value = serde_json::from_slice(page).unwrap_or_default();
     let text = String::from_utf8_lossy(page);
     let links = text.split("href=\"").skip(1).filter_map(|rest| rest.split(['"', '#']).next());
