@@ -107,7 +107,7 @@ pub(super) fn prepare(inputs: &Inputs) -> Result<Prepared, Box<dyn Error>> {
         &as_agent.variables,
         || CaBundles::find(as_agent, taint),
     )?;
-    let network = network.expecting_probes(policy, command);
+    let network = network.expecting_probes(policy);
     let sources = Sources { host: as_agent, shell: &host.variables, found, project: &project.path };
     let (broker, placeholders) = Broker::load(sources, policy, taint, command, is_preview)?;
     let plan = Plan::new(host, policy, project, &inputs.to_plan(&placeholders))?;

@@ -113,9 +113,9 @@ impl PreparedNetwork {
         })
     }
 
-    /// Keeps quiet about the hosts that the agent in `command` looks up by itself.
-    pub fn expecting_probes(self, policy: &Policy, command: &[std::ffi::OsString]) -> Self {
-        Self { probes: probes::Probes::of(policy, command), ..self }
+    /// Keeps quiet about the hosts that an agent looks up by itself.
+    pub fn expecting_probes(self, policy: &Policy) -> Self {
+        Self { probes: probes::Probes::of(policy), ..self }
     }
 
     /// Binds the published ports on the host, and says which of them did not get their number.

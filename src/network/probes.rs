@@ -6,20 +6,15 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
     fs,
+    iter::successors,
     path::Path,
     sync::Mutex,
     time::{Duration, Instant},
 };
 
 use crate::{
-    policy::{
-        Policy,
-        agent::Probe,
-        hosts::{HostName, RemoteHost},
-        wildcard::matches_any,
-    },
+    policy::{Policy, agent::Probe, hosts::RemoteHost, wildcard::matches_any},
     sys::{
         lock,
         read::{paths_in, read_bounded},
@@ -34,54 +29,73 @@ const ONE_LOOK_UP: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Probes {
     expected: Vec<Probe>,
+    /// The base names of the agents' programs.
+    commands: Vec<String>,
     seen: Mutex<Seen>,
 }
 
 #[derive(Default)]
 struct Seen {
     searches: usize,
-    /// By host: when it was first probed, and the port that asked last.
-    probed: BTreeMap<String, (Instant, u16)>,
+    /// By host: the port that probed it last, and when.
+    last: BTreeMap<String, (u16, Instant)>,
+    /// By the probe's place in the list and the agent's process: when that first made it.
+    first: BTreeMap<(usize, u32), Instant>,
 }
 
 impl Probes {
-    /// Those of the agent that `command` starts.
-    pub fn of(policy: &Policy, command: &[OsString]) -> Self {
-        let name = command.first().and_then(|program| Path::new(program).file_name());
-        let is_given = |word: &String| command.iter().any(|given| **word == *given);
-        let agents = policy
-            .agents
-            .iter()
-            .filter(|agent| agent.commands.iter().any(|own| Some(own.as_ref()) == name));
-        let probes = agents.flat_map(|agent| &agent.probes);
-        let expected = probes.filter(|probe| !probe.unless.iter().any(is_given)).cloned().collect();
-        Self { expected, seen: Mutex::default() }
+    /// Those of the policy's agents, be one the command or started from a shell inside.
+    pub fn of(policy: &Policy) -> Self {
+        let agents = || policy.agents.iter();
+        Self {
+            expected: agents().flat_map(|agent| agent.probes.clone()).collect(),
+            commands: agents().flat_map(|agent| agent.commands.clone()).collect(),
+            seen: Mutex::default(),
+        }
     }
 
-    /// Whether a query for `host` from this UDP port of the jail is the agent's first own one.
+    /// Whether a query for `host` from this UDP port of the jail is an agent's own.
     pub fn includes(&self, host: &RemoteHost, port: u16) -> bool {
-        let is_host = |probe: &&Probe| {
-            probe.host.parse::<HostName>().is_ok_and(|name| RemoteHost::Name(name) == *host)
-        };
-        let Some(probe) = self.expected.iter().find(is_host) else { return false };
-        let seen = &mut *lock(&self.seen);
-        let earlier = seen.probed.get(&probe.host).copied();
-        match earlier {
-            Some((first, _)) if first.elapsed() > ONE_LOOK_UP && probe.once => return false,
-            // The client may have closed its socket after the first answer.
-            Some((_, last)) if last == port => return true,
-            _ if seen.searches == MOST_SEARCHES => return false,
-            _ => seen.searches += 1,
+        let (seen, name) = (&mut *lock(&self.seen), host.to_string());
+        // The client may have closed its socket after the first answer.
+        if seen.last.get(&name).is_some_and(|&(last, at)| last == port && is_recent(at)) {
+            return true;
         }
-        let is_probe = descendants().into_iter().any(|process| {
-            matches_any(&probe.by, command_line(process)) && has_udp_port(process, port)
-        });
+        let is_expected = self.expected.iter().any(|probe| matches_any(&[&probe.host], &name));
+        if !is_expected || seen.searches == MOST_SEARCHES {
+            return false;
+        }
+        seen.searches += 1;
+        let Some((place, agent)) = self.find(&name, port) else { return false };
+        let first = *seen.first.entry((place, agent)).or_insert_with(Instant::now);
+        let is_probe = !self.expected[place].once || is_recent(first);
         if is_probe {
-            let first = earlier.map_or_else(Instant::now, |(first, _)| first);
-            seen.probed.insert(probe.host.clone(), (first, port));
+            seen.last.insert(name, (port, Instant::now()));
         }
         is_probe
     }
+
+    /// The place of the probe that fits the process with this UDP port, and the agent's process.
+    fn find(&self, host: &str, port: u16) -> Option<(usize, u32)> {
+        let parents = descendants();
+        parents.keys().find_map(|&asker| {
+            let line = words(asker).join(" ") + " ";
+            let (place, probe) = self.expected.iter().enumerate().find(|(_, probe)| {
+                matches_any(&[&probe.host], host) && matches_any(&probe.by, &line)
+            })?;
+            let is_agent = |process: &u32| {
+                words(*process).first().is_some_and(|name| self.commands.contains(name))
+            };
+            let mut lineage = successors(Some(asker), |process| parents.get(process).copied());
+            let agent = lineage.find(is_agent).unwrap_or(asker);
+            let does_probe = !words(agent).iter().any(|word| probe.unless.contains(word));
+            (does_probe && has_udp_port(asker, port)).then_some((place, agent))
+        })
+    }
+}
+
+fn is_recent(time: Instant) -> bool {
+    time.elapsed() <= ONE_LOOK_UP
 }
 
 fn read(process: u32, file: &str) -> String {
@@ -90,8 +104,8 @@ fn read(process: u32, file: &str) -> String {
     String::from_utf8_lossy(&content.unwrap_or_default()).into_owned()
 }
 
-/// The processes below this one.
-fn descendants() -> Vec<u32> {
+/// The processes below this one, each with its parent.
+fn descendants() -> BTreeMap<u32, u32> {
     let mut children = BTreeMap::<u32, Vec<u32>>::new();
     for process in
         paths_in("/proc".as_ref()).filter_map(|path| path.file_name()?.to_str()?.parse().ok())
@@ -101,20 +115,21 @@ fn descendants() -> Vec<u32> {
         let parent = stat.rsplit(')').next().and_then(|rest| rest.split(' ').nth(2)?.parse().ok());
         children.entry(parent.unwrap_or(0)).or_default().push(process);
     }
-    let (mut found, mut pending) = (Vec::new(), vec![std::process::id()]);
+    let (mut found, mut pending) = (BTreeMap::new(), vec![std::process::id()]);
     while let Some(process) = pending.pop() {
         let below = children.remove(&process).unwrap_or_default();
-        found.extend(&below);
+        found.extend(below.iter().map(|&child| (child, process)));
         pending.extend(below);
     }
     found
 }
 
-/// The program's base name and its arguments, with a space after each.
-fn command_line(process: u32) -> String {
-    let words = read(process, "cmdline");
-    let (program, arguments) = words.split_once('\0').unwrap_or((&words, ""));
-    format!("{} {}", program.rsplit('/').next().unwrap_or(program), arguments.replace('\0', " "))
+/// The program's base name, and its arguments.
+fn words(process: u32) -> Vec<String> {
+    let line = read(process, "cmdline");
+    let mut words = line.split_terminator('\0');
+    let name = words.next().and_then(|program| program.rsplit('/').next());
+    name.into_iter().chain(words).map(String::from).collect()
 }
 
 fn has_udp_port(process: u32, port: u16) -> bool {

@@ -36,6 +36,7 @@ pub struct Agent {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Probe {
+    /// A name, in which `*` stands for any run of characters.
     pub host: String,
     /// Patterns for the process that asks: its base name and arguments, with a space after each.
     pub by: Vec<String>,
