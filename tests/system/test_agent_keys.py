@@ -4,7 +4,18 @@ import json
 from dataclasses import dataclass, field, replace
 
 import pytest
-from agents import AIDER, CLAUDE, CODEX, COPILOT, GEMINI, KILO, OPENCODE, PI, QWEN, Agent
+from agents import (
+    AIDER,
+    CLAUDE,
+    CODEX,
+    COPILOT,
+    GEMINI,
+    KILO,
+    OPENCODE,
+    PI,
+    QWEN,
+    Agent,
+)
 from isolation import PRIVATE_ADDRESS
 from mocks import Issuer, Reply
 from mocks.services import serve_proxy
@@ -70,7 +81,11 @@ SET_UPS = [
         {".claude.json": {"primaryApiKey": KEY}},
     ),
     claude(
-        "helper", "api.anthropic.com", {"x-api-key": KEY}, HELPER, apiKeyHelper="~/bin/key"
+        "helper",
+        "api.anthropic.com",
+        {"x-api-key": KEY},
+        HELPER,
+        apiKeyHelper="~/bin/key",
     ),
     claude(
         "gateway",
@@ -98,11 +113,12 @@ SET_UPS = [
             "AWS_BEARER_TOKEN_BEDROCK": KEY,
         },
     ),
-    claude(
+    SetUp(
         "bedrock-gateway",
+        CLAUDE,
         GATEWAY,
         BEARER,
-        env={
+        variables={
             "CLAUDE_CODE_USE_BEDROCK": "1",
             "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1",
             "ANTHROPIC_BEDROCK_BASE_URL": f"https://{GATEWAY}/bedrock",
@@ -118,6 +134,16 @@ SET_UPS = [
             "CLAUDE_CODE_USE_FOUNDRY": "1",
             "ANTHROPIC_FOUNDRY_RESOURCE": "lab",
             "ANTHROPIC_FOUNDRY_API_KEY": KEY,
+        },
+    ),
+    claude(
+        "foundry-token",
+        "lab.services.ai.azure.com",
+        BEARER,
+        env={
+            "CLAUDE_CODE_USE_FOUNDRY": "1",
+            "ANTHROPIC_FOUNDRY_BASE_URL": "https://lab.services.ai.azure.com/anthropic",
+            "ANTHROPIC_FOUNDRY_AUTH_TOKEN": KEY,
         },
     ),
     codex(
@@ -205,7 +231,11 @@ SET_UPS = [
             ".qwen/settings.json": {
                 "modelProviders": {
                     "openai": [
-                        {"id": "m", "baseUrl": f"https://{GATEWAY}/v1", "envKey": "LAB_KEY"}
+                        {
+                            "id": "m",
+                            "baseUrl": f"https://{GATEWAY}/v1",
+                            "envKey": "LAB_KEY",
+                        }
                     ]
                 },
                 "env": {"LAB_KEY": KEY},
@@ -236,6 +266,7 @@ SET_UPS = [
             ".local/share/opencode/auth.json": {"lab": {"type": "api", "key": KEY}},
             "keys/id": f"{HEADER_KEY}\n",
         },
+        OPENCODE.environment,
     ),
     SetUp(
         "provider",
@@ -394,7 +425,57 @@ def test_codex_starts_on_a_company_plan(world, internet, model, plan):
     assert not world.leaks(*issuer.issued)
 
 
-def test_codex_is_refused_its_search_aloud_until_the_user_allows_it(world, internet, model):
+def test_claude_gets_its_companys_settings(world, internet, model):
+    issuer = Issuer(internet, "claude")
+    path, text = issuer.login_file()
+    world.write(path, text.replace('"max"', '"enterprise"'))
+
+    work(world, model, CLAUDE)
+
+    served = {one.path: one.headers["Authorization"] for one in internet.requests}
+    for name in ("settings", "policy_limits"):
+        assert served[f"/api/claude_code/{name}"] == f"Bearer {issuer.access}"
+    assert not loud_refusals(world)
+
+
+def test_codex_makes_images_with_its_login(world, internet, model):
+    issuer = Issuer(internet, "codex")
+    world.write(*issuer.login_file())
+    model.script = 'text(await tools.image_gen__imagegen({prompt:"A walrus."}))'
+
+    world.jail(*CODEX.command("Draw."))
+
+    asked = [
+        one for one in internet.requests if one.path.endswith("/images/generations")
+    ]
+    assert asked[0].headers["Authorization"] == f"Bearer {issuer.access}"
+    assert not loud_refusals(world)
+
+
+def test_pi_reaches_bedrock_although_it_prefers_http2(world, internet):
+    world.environment["AWS_BEARER_TOKEN_BEDROCK"] = KEY
+    pi = with_model(PI, "amazon-bedrock/amazon.nova-pro-v1:0")
+
+    # The mock does not speak Amazon's own dialect.
+    world.jail(*pi.command("Hello."), check=False)
+
+    asked = [one for one in internet.requests if one.path.endswith("/converse-stream")]
+    assert asked[0].host == "bedrock-runtime.us-east-1.amazonaws.com"
+    assert asked[0].headers["Authorization"] == f"Bearer {KEY}"
+
+
+def test_claudes_commands_get_variables_that_only_look_secret(world, model):
+    passed = {"SAMPLE_KEY": "sample_id", "FILTER_PASS": "PASS"}
+    world.environment |= passed | {"ANTHROPIC_API_KEY": KEY}
+
+    world.jail(*CLAUDE.will_run(model, "echo $SAMPLE_KEY $FILTER_PASS >seen"))
+
+    assert (world.project / "seen").read_text() == "sample_id PASS\n"
+
+
+def test_codex_is_refused_its_search_aloud_until_the_user_allows_it(
+    world, internet, model
+):
     issuer = Issuer(internet, "codex")
     world.write(*issuer.login_file())
     internet.route(r"POST .*/alpha/search", lambda _: Reply.json({"output": "Tusks."}))
@@ -431,17 +512,24 @@ def test_geminis_login_finds_its_account_and_project(world, internet, model):
     }
     write_all(world, files)
     world.environment["GOOGLE_GENAI_USE_GCA"] = "true"
+    world.environment["GEMINI_DEFAULT_AUTH_TYPE"] = "oauth-personal"
 
     work(world, model, GEMINI)
 
+    assert b"GEMINI_DEFAULT_AUTH_TYPE=oauth" in (world.project / "seen").read_bytes()
+    assert "www.googleapis.com" not in {one["host"] for one in world.events("refused")}
     asked = [one for one in internet.requests if one.path.endswith(":loadCodeAssist")]
     assert asked[0].json()["cloudaicompanionProject"] == "walrus-lab"
     assert not loud_refusals(world)
 
 
 def test_opencode_searches_with_the_rg_that_it_downloaded_on_the_host(world, model):
-    ripgrep = next(INSTALLED.glob("npm/lib/node_modules/@qwen-code/*/vendor/ripgrep/x64-linux/rg"))
-    world.write(".cache/opencode/bin/rg", "", mode=0o755).write_bytes(ripgrep.read_bytes())
+    ripgrep = next(
+        INSTALLED.glob("npm/lib/node_modules/@qwen-code/*/vendor/ripgrep/x64-linux/rg")
+    )
+    world.write(".cache/opencode/bin/rg", "", mode=0o755).write_bytes(
+        ripgrep.read_bytes()
+    )
     world.write(world.project / "found-by-search", "tusks\n")
     world.environment["ANTHROPIC_API_KEY"] = KEY
     model.tool = ("grep", {"pattern": "tus+ks"})

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from isolation import INTERNET_ADDRESS, OWN_ADDRESS
 from mocks import Reply
-from world import LAUNCHER
+from world import INSTALLED, LAUNCHER
 
 CURL = "curl -sS --max-time 60"
 HOSTS = Path("/etc/hosts")
@@ -66,21 +66,23 @@ def test_a_name_that_is_added_during_the_run_is_found(world):
 
 
 def test_each_jail_of_a_project_gets_a_port_and_says_which(world):
-    world.config("[network]\npublish = [5173, 5174]")
-    serve = 'cd /tmp; echo "$0" >page; exec python3 -um http.server 5173'
+    world.write("project/.agent-sandbox.toml", "[network]\npublish = [5173, 5174]")
+    world.jail("config", "trust")
+    world.environment["PATH"] += f":{INSTALLED}/vite/bin"
+    serve = 'mkdir /tmp/site; cd /tmp/site; echo "$0" >page.txt; exec vite'
     said = []
     for name in ("first", "second"):
         merged = ["sh", "-c", 'exec "$@" 2>&1', "-"]
         jail = world.start(*merged, LAUNCHER, "sh", "-c", serve, name)
         said.append("")
-        while "Serving" not in (line := jail.stdout.readline()):
+        while "Local" not in (line := jail.stdout.readline()):
             assert line
             said[-1] += line
 
-    assert said[0] == ""
+    assert "agent-sandbox" not in said[0]
     assert "this jail's port 5173 is at localhost:5175" in said[1]
     assert "this jail's port 5174 is at localhost:5176" in said[1]
-    pages = [f"http://localhost:{port}/page" for port in (5173, 5175)]
+    pages = [f"http://localhost:{port}/page.txt" for port in (5173, 5175)]
     assert world.host("curl", "-sS", *pages).stdout == "first\nsecond\n"
     assert "port 5173" in world.refusal("--publish", "5173", "true")
 

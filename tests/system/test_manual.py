@@ -35,7 +35,7 @@ def test_an_example_of_the_manual_runs(world, page, text):
     world.environment |= dict.fromkeys(
         re.findall(r"\[secrets\.(\w+)", text), "dummy-value"
     )
-    if "[[agent.seed]]" in text:
+    if "[[agent." in text:
         world.write(".config/agent-sandbox/profiles/example.toml", text)
         world.jail("-p", "example", "true")
     else:
