@@ -92,6 +92,10 @@ impl Host {
             .filter(|value: &&OsStr| !value.is_empty())
     }
 
+    pub fn has_desktop(&self) -> bool {
+        ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| self.variable(name).is_some())
+    }
+
     /// A path from the command line. Shells leave the `~` of `--read=~/data` alone.
     pub fn locate(&self, path: &Path) -> PathBuf {
         paths::rebased(path, "~".as_ref(), &self.home).unwrap_or_else(|| self.directory.join(path))

@@ -1,6 +1,6 @@
 //! Takes over a jail's request to renew a login. It is the one body that is read and rewritten.
 
-use std::{io, ops::ControlFlow, time::Duration};
+use std::{collections::HashMap, io, ops::ControlFlow, time::Duration};
 
 use http_body_util::{BodyExt, Either, Limited};
 use hyper::{
@@ -9,17 +9,20 @@ use hyper::{
     header,
     http::request::Parts,
 };
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
+    context::Shared,
     dial::Failure,
     http_client::{Body, HttpClient},
 };
+use crate::sys::lock;
 
 const MAX_BODY: usize = 64 << 10;
 const ISSUER_TIME: Duration = Duration::from_secs(60);
 
-/// Answers the request if it renews a brokered login. Otherwise gives its body back.
+/// Answers the request if it renews a brokered login, or replaces it. Otherwise gives its body back.
 pub async fn intercept(
     upstream: &HttpClient,
     head: &Parts,
@@ -37,6 +40,15 @@ pub async fn intercept(
         return Ok(ControlFlow::Continue(Either::Left(body)));
     };
     let body = whole(body).await?;
+    if completes_agreed_login(&route.shared, &body) {
+        let request = Request::from_parts(head.clone(), Either::Right(body.into()));
+        let answer = HttpClient::new(route.again(), tls.clone(), None).send(request).await?;
+        if answer.status().is_success() {
+            // Otherwise the jail's new token would be refused as a stranger's.
+            account.give_way();
+        }
+        return Ok(ControlFlow::Break(answer.map(Either::Left)));
+    }
     let Some(asked) = account.renewal(&body) else {
         return Ok(ControlFlow::Continue(Either::Right(body.into())));
     };
@@ -82,6 +94,16 @@ pub async fn intercept(
         .header(header::CONTENT_TYPE, "application/json")
         .body(Either::Right(answer.into()));
     Ok(ControlFlow::Break(answer.map_err(io::Error::other)?))
+}
+
+/// Whether `body` trades a code for tokens, in a login whose address the user has agreed to open.
+fn completes_agreed_login(shared: &Shared, body: &[u8]) -> bool {
+    let fields: HashMap<String, Value> = serde_json::from_slice(body).unwrap_or_else(|_| {
+        form_urlencoded::parse(body).map(|(name, value)| (name.into(), value.into())).collect()
+    });
+    let text = |name| fields.get(name).and_then(Value::as_str);
+    text("grant_type") == Some("authorization_code")
+        && text("redirect_uri").is_some_and(|uri| lock(&shared.agreed_logins).contains(uri))
 }
 
 async fn whole(body: Incoming) -> io::Result<Bytes> {

@@ -58,7 +58,7 @@ use crate::{
     },
     records::Record,
     secrets::{Broker, ca_bundles::CaBundles},
-    sys::events::Events,
+    sys::{events::Events, lock},
     text::say,
 };
 use context::Shared;
@@ -171,6 +171,7 @@ impl PreparedNetwork {
             has_tcp_diag: OnceLock::new(),
             offers: Default::default(),
             login_ports: Mutex::default(),
+            agreed_logins: Mutex::default(),
         };
         Ok(NetworkService {
             shared: Arc::new(shared),
@@ -291,8 +292,18 @@ impl NetworkService {
         let Some(Running { runtime, .. }) = &self.running else { return Ok(false) };
         let _entered = runtime.enter();
         login_port::open(&self.shared, port)?;
-        offers::withdraw(&self.shared, &offers::publishing(port));
+        self.withdraw_offer(port);
         Ok(true)
+    }
+
+    /// Takes back the offer of a port that a yes to an address would publish.
+    pub fn withdraw_offer(&self, port: u16) {
+        offers::withdraw(&self.shared, &offers::publishing(port));
+    }
+
+    /// Lets the login with this `redirect_uri` take the place of the host's, if it succeeds.
+    pub fn expect_login(&self, callback: String) {
+        lock(&self.shared.agreed_logins).insert(callback);
     }
 
     pub fn requests(&self) -> &Requests {

@@ -36,6 +36,8 @@ pub struct ServerWatch {
     settled: BTreeSet<u16>,
     /// Since when each port has differed from that.
     changing: BTreeMap<u16, Instant>,
+    /// The ports at which logins were seen to wait for their browser.
+    logins: BTreeSet<u16>,
 }
 
 impl ServerWatch {
@@ -76,6 +78,22 @@ impl ServerWatch {
         }
         // The jail was waiting for a server of its own, and not for the host's.
         listening.iter().for_each(|&port| withdraw(shared, &Request::HostPort(port)));
+        self.withdraw_ended_logins(shared);
+    }
+
+    /// A login that was given up, or finished with a pasted code, needs no browser.
+    fn withdraw_ended_logins(&mut self, shared: &Shared) {
+        let waiting = std::mem::take(&mut self.logins);
+        for pending in shared.requests.pending() {
+            let Request::Open(address) = &pending.request else { continue };
+            let address = address.parse::<WebAddress>().ok();
+            let Some(port) = address.and_then(|address| address.callback_port()) else { continue };
+            if shared.may_serve_in_jail(port) {
+                self.logins.insert(port);
+            } else if waiting.contains(&port) {
+                shared.requests.withdraw(&pending.request);
+            }
+        }
     }
 }
 

@@ -115,6 +115,11 @@ fn name_opener(context: &Context, variables: &mut Variables) {
         return;
     }
     variables.insert("BROWSER".into(), format!("{OWN_DIR}/bin/{OPENER}").into());
+    let logins = context.policy.agents.iter().flat_map(|agent| &agent.login);
+    let wanted = logins.flat_map(|login| &login.desktop_variable);
+    for name in wanted.filter(|_| context.host.has_desktop()) {
+        variables.insert(name.into(), "none".into());
+    }
     // Node's programs bring a copy of `xdg-open`, which follows `$BROWSER` only outside a desktop.
     if let Some(desktop) = variables.get_mut(OsStr::new("XDG_CURRENT_DESKTOP")) {
         *desktop = "X-Generic".into();

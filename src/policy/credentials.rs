@@ -79,6 +79,10 @@ pub struct Login {
     pub quiet: Vec<String>,
     /// Requests that are refused unless the user asks, and the profile that allows each.
     pub allowed_by: BTreeMap<String, String>,
+    /// What the quiet refusals cost. The user is told it once.
+    pub advice: Option<String>,
+    /// A variable without which the agent opens no browser. It is set if the host has a desktop.
+    pub desktop_variable: Option<String>,
     /// The agent's own locks, made by `mkdir` or held by `flock`. Each starts with `{dir}`, the file's directory.
     pub lock_directories: Vec<String>,
     pub lock_files: Vec<String>,

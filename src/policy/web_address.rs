@@ -34,10 +34,15 @@ pub struct WebAddress {
 impl WebAddress {
     /// The port of `localhost` to which a login at this address sends the browser back.
     pub fn callback_port(&self) -> Option<u16> {
+        let callback: Self = self.callback()?.parse().ok()?;
+        callback.host.is_localhost().then_some(callback.port)
+    }
+
+    /// Where a login at this address sends the browser back to, as the address spells it.
+    pub fn callback(&self) -> Option<String> {
         let (_, query) = self.rest.split('#').next()?.split_once('?')?;
         let mut pairs = form_urlencoded::parse(query.as_bytes());
-        let callback: Self = pairs.find(|(name, _)| name == "redirect_uri")?.1.parse().ok()?;
-        callback.host.is_localhost().then_some(callback.port)
+        Some(pairs.find(|(name, _)| name == "redirect_uri")?.1.into())
     }
 
     fn usual_port(is_https: bool) -> u16 {

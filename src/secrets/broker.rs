@@ -390,6 +390,7 @@ impl Loader<'_> {
                 if account.gateways.iter().any(has_key) {
                     account.gateway_requests.clear();
                 }
+                self.placeholders.advice.extend(account.login.advice.clone());
                 self.broker.accounts.push(Arc::new(account));
             }
         }

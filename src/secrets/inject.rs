@@ -260,7 +260,10 @@ impl Injector<'_> {
         let key = self.broker.keys.iter().find(|key| self.server.is_among(&key.checked));
         let remedy = key.map_or_else(
             || "after a login inside the jail, start it again".into(),
-            |key| format!("--env {} turns this check off", key.rule.name),
+            |key| {
+                let name = &key.rule.name;
+                format!("for a login made inside, start without {name} set; --env {name} turns this check off")
+            },
         );
         Err(format!(
             "it carries a key that the user did not give, which may be a stranger's ({remedy})"

@@ -128,6 +128,11 @@ impl HostLogin {
         self.is_in_use.load(Ordering::Relaxed)
     }
 
+    /// The jail has a login of its own from now on.
+    pub fn give_way(&self) {
+        self.is_in_use.store(false, Ordering::Relaxed);
+    }
+
     pub(super) fn stands_for(&self, word: &str, field: &str) -> bool {
         word.contains(&tag(&format!("{}{field}", self.name)))
     }

@@ -293,7 +293,9 @@ fn check_form(request: &Request) -> Result<(), &'static str> {
 fn remark_on(request: &Request) -> Option<String> {
     if let Request::Open(address) = request {
         let port = address.parse::<WebAddress>().ok()?.callback_port()?;
-        return Some(format!("and to take the login's answer at localhost:{port}"));
+        return Some(format!(
+            "This is a login. It ends at localhost:{port}, and the jail can read its tokens."
+        ));
     }
     let (Request::Read(path) | Request::Write(path)) = request else { return None };
     let real = path.canonicalize().ok().filter(|real| real != path)?;

@@ -19,8 +19,6 @@ use crate::{
 
 /// Past this many addresses, a new one takes the place of the oldest.
 const MAX_PENDING: usize = 3;
-/// With one of these set, the host has a desktop for `xdg-open` to use.
-const DISPLAYS: [&str; 2] = ["DISPLAY", "WAYLAND_DISPLAY"];
 
 /// The address, unless a rule stands against opening it. No name is looked up.
 pub fn check(run: &Run, network: &Network, text: &str) -> Result<WebAddress, String> {
@@ -47,7 +45,8 @@ pub fn check(run: &Run, network: &Network, text: &str) -> Result<WebAddress, Str
 
 /// Puts an address to the user, without waiting for the answer.
 pub fn ask(run: &Run, network: &NetworkService, text: &str) -> Result<(), String> {
-    let request = Request::Open(check(run, &network.policy.now(), text)?.to_string());
+    let address = check(run, &network.policy.now(), text)?;
+    let request = Request::Open(address.to_string());
     let queue = network.requests();
     if !queue.is_attended() {
         return Err("nobody can agree to that in this run; open it yourself".into());
@@ -57,7 +56,11 @@ pub fn ask(run: &Run, network: &NetworkService, text: &str) -> Result<(), String
     if addresses.len() >= MAX_PENDING && !addresses.contains(&request) {
         queue.withdraw(&addresses[0]);
     }
-    if queue.raise(request, None) { Ok(()) } else { Err("the user has refused it".into()) }
+    if !queue.raise(request, None) {
+        return Err("the user has refused it".into());
+    }
+    address.callback_port().into_iter().for_each(|port| network.withdraw_offer(port));
+    Ok(())
 }
 
 /// The address that `/etc/hosts` gives `host`, or else `host` itself.
@@ -90,6 +93,10 @@ pub fn open(run: &Run, network: &mut NetworkService, text: &str) -> Result<Strin
         })?;
         ports.extend(is_open.then_some(port));
     }
+    // The screen calls only such an address a login.
+    if let Some(callback) = address.callback().filter(|_| address.callback_port().is_some()) {
+        network.expect_login(callback);
+    }
     network.log.approved(vec![format!("open {text}")]);
     let mut note = match start_browser(run, &address) {
         Ok(()) => format!("sent to your browser; if it shows nothing, open\n{address}"),
@@ -115,8 +122,7 @@ fn openers(run: &Run) -> Vec<Vec<String>> {
             line.split_whitespace().filter(|word| !word.contains("%s")).map(Into::into).collect()
         }
     };
-    let has_desktop = DISPLAYS.iter().any(|name| run.host.variable(name).is_some());
-    named.split(':').chain(has_desktop.then_some("xdg-open")).map(words).collect()
+    named.split(':').chain(run.host.has_desktop().then_some("xdg-open")).map(words).collect()
 }
 
 fn start_browser(run: &Run, address: &WebAddress) -> Result<(), String> {

@@ -96,6 +96,13 @@ pub fn at_end(run: &Run, network: &NetworkService, unanswered: &[Request]) {
 pub fn ports(run: &Run, network: &NetworkService) {
     if run.verbosity != Verbosity::Quiet && run.job_dir.is_none() && run.label.is_none() {
         network.unanswered_offers().into_iter().for_each(say);
+        let pending = network.requests().pending();
+        let has_address = pending.iter().any(|one| matches!(one.request, Request::Open(_)));
+        if let Some(key) = run.policy.terminal.key.filter(|_| has_address) {
+            say(format_args!(
+                "the command asked to open an address in your browser, and got no answer; to agree, and let a login's callback in, press {key} while it waits"
+            ));
+        }
     }
 }
 
