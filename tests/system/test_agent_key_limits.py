@@ -111,7 +111,9 @@ def test_a_helper_in_the_project_is_not_run(world, internet):
     helper = world.write(world.project / "key", f"#!/bin/sh\ntouch {HOME}/ran\n", 0o755)
     world.write(SETTINGS, json.dumps({"apiKeyHelper": str(helper)}))
 
-    result = world.sh("-p claude", ASK + FROM_HELPER + "ask https://api.anthropic.com $key")
+    result = world.sh(
+        "-p claude", ASK + FROM_HELPER + "ask https://api.anthropic.com $key"
+    )
 
     assert f"a jail could have written {helper}" in result.stderr
     assert "gave no key" in result.stdout
@@ -126,13 +128,19 @@ def test_a_helpers_key_is_used_for_its_lifetime(world, internet, lifetime, runs)
     }
     world.write(SETTINGS, json.dumps(settings))
 
-    world.sh("-p claude", ASK + FROM_HELPER + "ask https://api.anthropic.com $key\n" * 2)
+    world.sh(
+        "-p claude", ASK + FROM_HELPER + "ask https://api.anthropic.com $key\n" * 2
+    )
 
-    assert [header for _, header in heard(internet)] == [f"Bearer key-{n}" for n in runs]
+    assert [header for _, header in heard(internet)] == [
+        f"Bearer key-{n}" for n in runs
+    ]
 
 
 @pytest.mark.parametrize("is_private", [True, False])
-def test_a_key_goes_in_clear_text_only_to_a_private_gateway(world, internet, is_private):
+def test_a_key_goes_in_clear_text_only_to_a_private_gateway(
+    world, internet, is_private
+):
     if is_private:
         internet.addresses[GATEWAY] = [PRIVATE_ADDRESS]
     world.environment |= {
@@ -140,7 +148,9 @@ def test_a_key_goes_in_clear_text_only_to_a_private_gateway(world, internet, is_
         "ANTHROPIC_AUTH_TOKEN": KEY,
     }
 
-    answer = world.output("-p claude", ASK + "ask $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN")
+    answer = world.output(
+        "-p claude", ASK + "ask $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN"
+    )
 
     assert hosts_that_got(internet, KEY) == ({GATEWAY} if is_private else set())
     assert ("never sent in clear text" in answer) != is_private
@@ -193,7 +203,10 @@ def test_only_the_agents_variables_come_from_the_homes_dotenv(world):
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(world):
     world.write(".gemini/.env", "").write_text(f"GEMINI_API_KEY={KEY}", "utf-16")
 
-    assert ".gemini/.env are not used: it is not UTF-8" in world.sh("-p gemini", "true").stderr
+    assert (
+        ".gemini/.env are not used: it is not UTF-8"
+        in world.sh("-p gemini", "true").stderr
+    )
 
 
 def test_variables_that_only_look_secret_pass_and_dropped_ones_are_named_once(world):
@@ -222,7 +235,9 @@ def test_variables_that_only_look_secret_pass_and_dropped_ones_are_named_once(wo
         ("gemini", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_API_KEY"),
     ],
 )
-def test_cloud_credentials_that_cannot_be_brokered_get_advice(world, profile, switch, key):
+def test_cloud_credentials_that_cannot_be_brokered_get_advice(
+    world, profile, switch, key
+):
     world.environment[switch] = "true"
     assert key in world.sh(f"-p {profile}", "true").stderr
 
@@ -234,25 +249,34 @@ def test_the_advice_on_a_service_account_works(world):
     account = world.write("keys/account.json", "the account")
     world.environment["GOOGLE_APPLICATION_CREDENTIALS"] = str(account)
     world.environment["GOOGLE_GENAI_USE_VERTEXAI"] = "true"
-    options = f"-p gemini --read {account} --env GOOGLE_APPLICATION_CREDENTIALS={account}"
+    options = (
+        f"-p gemini --read {account} --env GOOGLE_APPLICATION_CREDENTIALS={account}"
+    )
 
     result = world.sh(options, "cat $GOOGLE_APPLICATION_CREDENTIALS")
 
     assert (result.stdout, result.stderr) == ("the account", "")
 
 
-def test_only_the_user_adds_requests_to_a_login_and_the_site_may_forbid_it(world, internet):
+def test_only_the_user_adds_requests_to_a_login_and_the_site_may_forbid_it(
+    world, internet
+):
     issuer = Issuer(internet, "codex")
     world.write(*issuer.login_file())
     added = '"GET chatgpt.com/backend-api/x", "GET other.example.org/backend-api/x"'
-    script = ASK + r"""
+    script = (
+        ASK
+        + r"""
         token=$(sed -n 's/.*"access_token": "\(.*\)".*/\1/p' ~/.codex/auth.json)
         for host in chatgpt.com other.example.org; do ask https://$host/backend-api/x $token; done
     """
+    )
     options = "-p codex --secret LAB=other.example.org"
     world.environment["LAB"] = KEY
 
-    world.write(world.project / ".agent-sandbox.toml", f"agent.login_requests = [{added}]")
+    world.write(
+        world.project / ".agent-sandbox.toml", f"agent.login_requests = [{added}]"
+    )
     assert "agent.login_requests" in world.sh(options, script).stderr
     assert not internet.requests
     world.config(f"agent.login_requests = [{added}]")

@@ -31,17 +31,13 @@ class Model:
             r"POST cloudcode-pa\.googleapis\.com/.*:streamGenerateContent": self.code_assist,
         }.items():
             internet.route(pattern, dialect)
-        internet.route(
-            r"POST .*:generateContent", _routing
-        )
+        internet.route(r"POST .*:generateContent", _routing)
         internet.route(
             r"POST cloudcode-pa\.googleapis\.com/.*:generateContent",
             lambda request: _wrapped(_routing(request)),
         )
         # Codex tries a WebSocket first, and gives up at once only on this status.
-        internet.route(
-            r"GET .*/responses", lambda _: Reply(status=426)
-        )
+        internet.route(r"GET .*/responses", lambda _: Reply(status=426))
 
     def _due(self, request: Request) -> bool:
         """Records a prompt, and tells whether its history still lacks the command."""
