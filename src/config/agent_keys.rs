@@ -1,7 +1,7 @@
 //! Lets each key go to the hosts that the user's variables and their agent's own settings name.
 //! This comes after all layers, because any of them may hide those settings or make them writable.
 
-use super::merge::Merger;
+use super::merge::{LateHost, Merger};
 use crate::{
     host::{
         agent_keys::{self, Found, KeyValue, Provider},
@@ -16,16 +16,6 @@ use crate::{
         source::{Source, Sourced},
     },
 };
-
-/// A host of a secret that is known only once all variables are.
-pub struct LateHost {
-    pub secret: String,
-    /// A host or a URL, with variables in it.
-    pub template: String,
-    /// Whether it counts only if the secret has a value.
-    pub needs_value: bool,
-    pub source: Source,
-}
 
 impl Merger<'_> {
     pub(super) fn add_agent_keys(&mut self) {

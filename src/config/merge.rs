@@ -6,7 +6,6 @@ use std::{
 };
 
 use super::{
-    agent_keys::LateHost,
     answers, changes,
     document::Document,
     error::ConfigError,
@@ -30,6 +29,16 @@ use crate::{
     sys::read::read_text,
     text::{escaped, suggestion},
 };
+
+/// A host of a secret that is known only once all variables are.
+pub struct LateHost {
+    pub secret: String,
+    /// A host or a URL, with variables in it.
+    pub template: String,
+    /// Whether it counts only if the secret has a value.
+    pub needs_value: bool,
+    pub source: Source,
+}
 
 pub struct Merger<'a> {
     pub policy: Draft,

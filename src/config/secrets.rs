@@ -1,11 +1,10 @@
 //! `[secrets.NAME]` and `--secret`.
 
 use super::{
-    agent_keys::LateHost,
     document::Document,
     error::ConfigError,
     lenient::OneOrMany,
-    merge::{Merger, check_variable_name},
+    merge::{LateHost, Merger, check_variable_name},
     schema::Layer,
 };
 use crate::{
