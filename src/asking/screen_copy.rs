@@ -71,6 +71,8 @@ impl ScreenCopy {
             [.., b'b'] if sequence.len() > 5 => {}
             // No other string changes a cell.
             _ if sequence.ends_with(b"\x07") || sequence.contains(&ESC) => {}
+            // The emulator would read on past its end, and could gather all later text as a string.
+            _ if !sequence.is_ascii() => {}
             _ => {
                 self.emulator.process(&[ESC]);
                 self.emulator.process(sequence);
