@@ -9,10 +9,7 @@ use super::{
     overlay::Overlay,
     page::{self, Item},
 };
-use crate::{
-    policy::request::{Answer, Request},
-    sys::random,
-};
+use crate::{policy::request::Answer, sys::random};
 
 const DIGITS: usize = 3;
 /// The screen closes at this many wrong numbers.
@@ -22,7 +19,7 @@ pub enum Step {
     Stay,
     Close,
     /// The caller carries it out, and then calls [`Dialog::answered`].
-    Answer(Request, Answer),
+    Answer(Box<Item>, Answer),
 }
 
 pub struct Dialog {
@@ -98,8 +95,8 @@ impl Dialog {
 
     fn chosen(&self) -> Option<Step> {
         let (_, answer) = self.codes.iter().find(|(code, _)| *code == self.typed)?;
-        let request = self.items.get(self.place)?.pending.request.clone();
-        (self.is_whole || !answer.allows()).then_some(Step::Answer(request, *answer))
+        let item = Box::new(self.items.get(self.place)?.clone());
+        (self.is_whole || !answer.allows()).then_some(Step::Answer(item, *answer))
     }
 
     /// Drops the request that was answered. `outcome` is shown before the next.

@@ -3,6 +3,8 @@
 //! All of it is plain, in the default colours, so no palette can hide one line and show another.
 //! Each line of the jail's own words stands behind a bar.
 
+use std::path::PathBuf;
+
 use super::{queue::Pending, screen_copy::Size};
 use crate::{
     policy::request::{Answer, Request},
@@ -12,8 +14,11 @@ use crate::{
 const BAR: &str = "  | ";
 
 /// One request, as our screen offers it.
+#[derive(Clone)]
 pub struct Item {
     pub pending: Pending,
+    /// Where a path led when it was shown. A yes holds for no other.
+    pub real_path: Option<PathBuf>,
     /// What else the user should know before answering.
     pub remark: Option<String>,
     pub answers: Vec<Answer>,

@@ -1,6 +1,11 @@
 //! Takes each request from the queue to the user, and carries out the answer.
 
-use std::{collections::VecDeque, io, os::fd::OwnedFd, path::Component};
+use std::{
+    collections::VecDeque,
+    io,
+    os::fd::OwnedFd,
+    path::{Component, Path},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -107,11 +112,8 @@ impl<'a> Asking<'a> {
         if let Err(problem) = check_form(request) {
             return Some(Err(problem.into()));
         }
-        let is_path = matches!(request, Request::Read(_) | Request::Write(_));
         match grants.standing(request) {
-            Ok(Standing::Granted) => return Some(Ok(None)),
-            // With nobody to hear a bell, the jail could test the host's paths one by one.
-            Err(_) if is_path && !self.queue.is_attended() => {}
+            Ok(Standing::Granted) => return Some(Ok(grants.difference(request))),
             Err(problem) => return Some(Err(problem)),
             _ if self.queue.is_refused(request) => return Some(Err(REFUSED.into())),
             _ => {}
@@ -132,7 +134,7 @@ impl<'a> Asking<'a> {
         let pending = self.queue.pending().into_iter().map(|pending| pending.request);
         for request in Vec::from_iter(pending.chain(self.unanswered.clone())) {
             if grants.standing(&request) == Ok(Standing::Granted) {
-                self.settle(&request, &Ok(None));
+                self.settle(&request, &Ok(grants.difference(&request)));
             }
         }
     }
@@ -203,8 +205,8 @@ impl<'a> Asking<'a> {
         loop {
             match dialog.step(overlay)? {
                 Step::Stay => return Ok(Some(dialog)),
-                Step::Answer(request, answer) => {
-                    dialog.answered(self.obey(&request, answer, grants))?;
+                Step::Answer(item, answer) => {
+                    dialog.answered(self.obey(&item, answer, grants))?;
                 }
                 Step::Close => {
                     overlay.close();
@@ -221,26 +223,30 @@ impl<'a> Asking<'a> {
         pending.reverse();
         pending.sort_by_key(|pending| pending.reason.is_none());
         let items = pending.into_iter().map(|pending| {
-            let problem = grants.standing(&pending.request).err();
+            let found = grants.look_up(&pending.request);
             let mut answers = Vec::from(Answer::ALL);
             answers.retain(|answer| answers::can_be_saved(&pending.request) || !answer.is_saved());
-            answers.retain(|answer| problem.is_none() || !answer.allows());
-            let remark = problem.map(|problem| format!("This cannot be allowed: {problem}"));
-            Item { remark: remark.or_else(|| remark_on(&pending.request)), pending, answers }
+            answers.retain(|answer| found.is_ok() || !answer.allows());
+            let (remark, real_path) = match found {
+                Ok(real) => (remark_on(&pending.request, real.as_deref()), real),
+                Err(problem) => (Some(format!("This cannot be allowed: {problem}")), None),
+            };
+            Item { pending, real_path, remark, answers }
         });
         items.collect()
     }
 
     /// Carries out the user's answer. Returns what there is to tell the user.
-    fn obey(&mut self, request: &Request, answer: Answer, grants: &mut Grants) -> Option<String> {
+    fn obey(&mut self, item: &Item, answer: Answer, grants: &mut Grants) -> Option<String> {
+        let request = &item.pending.request;
         self.record.write(Event::Answered { rule: request.to_string(), answer });
         let outcome = match grants.standing(request) {
             _ if !answer.allows() => {
                 self.queue.refuse(request);
                 Err(REFUSED.into())
             }
-            Ok(Standing::Granted) => Ok(None),
-            Ok(Standing::NeedsAnswer) => grants.carry_out(request),
+            Ok(Standing::Granted) => Ok(grants.difference(request)),
+            Ok(Standing::NeedsAnswer) => grants.carry_out(request, item.real_path.as_deref()),
             Err(problem) => Err(problem),
         };
         self.settle(request, &outcome);
@@ -290,7 +296,7 @@ fn check_form(request: &Request) -> Result<(), &'static str> {
 }
 
 /// What a yes would do, beyond what the jail's own spelling shows.
-fn remark_on(request: &Request) -> Option<String> {
+fn remark_on(request: &Request, real_path: Option<&Path>) -> Option<String> {
     if let Request::Open(address) = request {
         let port = address.parse::<WebAddress>().ok()?.callback_port()?;
         return Some(format!(
@@ -298,6 +304,6 @@ fn remark_on(request: &Request) -> Option<String> {
         ));
     }
     let (Request::Read(path) | Request::Write(path)) = request else { return None };
-    let real = path.canonicalize().ok().filter(|real| real != path)?;
-    Some(format!("which leads to {}", escaped(&real)))
+    let real = real_path.filter(|real| real != path)?;
+    Some(format!("which leads to {}", escaped(real)))
 }

@@ -1,6 +1,6 @@
 //! Says where a request stands, and carries out one that the user has granted.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{browser, context::Run, live_paths::LivePaths};
 use crate::{
@@ -29,12 +29,13 @@ pub enum Standing {
 }
 
 impl Grants<'_, '_> {
-    /// The error says why no answer could grant `request`. This changes nothing, and looks no name up.
+    /// The error says why no answer could grant `request`. This changes nothing, and looks no name
+    /// or path up, so the jail may be told.
     pub fn standing(&self, request: &Request) -> Result<Standing, String> {
         let network = self.network.policy.now();
         let is_granted = match request {
             Request::Host(pattern) => network.allows_already(pattern)?,
-            Request::HostPort(port) => network.host_ports.iter().any(|open| open.value == *port),
+            Request::HostPort(port) => network.is_host_port(*port),
             Request::Publish(ports) => {
                 network.publish.iter().any(|open| open.value.port == ports.port)
             }
@@ -48,12 +49,44 @@ impl Grants<'_, '_> {
         if let Some(approval) = Approval::of(request) {
             self.network.policy.widened(&approval).map_err(|error| error.to_string())?;
         }
-        Ok(Standing::NeedsAnswer)
+        match request {
+            Request::HostPort(port) if network.denies_localhost(*port) => {
+                Err(format!("a rule denies localhost:{port}"))
+            }
+            _ => Ok(Standing::NeedsAnswer),
+        }
+    }
+
+    /// For a request that stands granted: how what the jail has differs from it.
+    pub fn difference(&self, request: &Request) -> Option<String> {
+        let Request::Publish(asked) = request else { return None };
+        let network = self.network.policy.now();
+        let mut published = network.publish.iter().map(|open| open.value);
+        let open = published.clone().find(|open| open.port == asked.port)?;
+        (!published.any(|open| open == *asked))
+            .then(|| format!("the jail's port {} is at localhost:{}", open.port, open.host_port))
+    }
+
+    /// As [`Self::standing`], with all that the host's files tell, so the jail must not be told.
+    /// Returns the real path, if the request is for one.
+    pub fn look_up(&self, request: &Request) -> Result<Option<PathBuf>, String> {
+        self.standing(request)?;
+        let real = match request {
+            Request::Read(path) => self.paths.look_up(Access::Read, path),
+            Request::Write(path) => self.paths.look_up(Access::Write, path),
+            _ => return Ok(None),
+        };
+        real.map(Some).map_err(|error| error.to_string())
     }
 
     /// Gives the jail what the user has granted, and puts that on record. Returns anything more
-    /// that the user and the jail should know, such as the port that was taken.
-    pub fn carry_out(&mut self, request: &Request) -> Result<Option<String>, String> {
+    /// that the user and the jail should know, such as the port that was taken. `shown` is what
+    /// [`Self::look_up`] gave when the user was asked.
+    pub fn carry_out(
+        &mut self,
+        request: &Request,
+        shown: Option<&Path>,
+    ) -> Result<Option<String>, String> {
         match request {
             Request::Publish(asked) => {
                 let got = self.network.publish_nearby(*asked).map_err(|error| error.to_string())?;
@@ -68,14 +101,20 @@ impl Grants<'_, '_> {
                 self.network.approve(&approval).map_err(|error| error.to_string())?;
                 Ok(None)
             }
-            Request::Read(path) => self.grant_path(Access::Read, path),
-            Request::Write(path) => self.grant_path(Access::Write, path),
+            Request::Read(path) => self.grant_path(Access::Read, path, shown),
+            Request::Write(path) => self.grant_path(Access::Write, path, shown),
             Request::Open(address) => browser::open(self.run, self.network, address).map(Some),
         }
     }
 
-    pub fn grant_path(&mut self, access: Access, path: &Path) -> Result<Option<String>, String> {
-        let granted = self.paths.grant((access, path), self.jail, self.guard, self.private_git);
+    pub fn grant_path(
+        &mut self,
+        access: Access,
+        path: &Path,
+        shown: Option<&Path>,
+    ) -> Result<Option<String>, String> {
+        let granted =
+            self.paths.grant((access, path), shown, self.jail, self.guard, self.private_git);
         granted.map_err(|error| error.to_string())
     }
 }

@@ -3,8 +3,10 @@
 use std::{
     error::Error,
     os::fd::OwnedFd,
-    path::{Component, Path},
+    path::{Path, PathBuf},
 };
+
+use rustix::io::Errno;
 
 use super::{context::Run, storage};
 use crate::{
@@ -77,43 +79,56 @@ impl<'a> LivePaths<'a> {
 
     /// For a path that the jail asks for: whether it has it already, or else why the user is not asked.
     ///
-    /// The jail reads the answer, so all reasons that depend on the host's files sound alike. A hidden
-    /// path is refused even where the user could name it. No tree is searched, and nothing changes.
+    /// The jail reads the answer, so it follows from the spelling and the rules alone, and the path is
+    /// not looked up on the host.
     pub fn standing(&self, access: Access, path: &Path) -> Result<bool, String> {
         let asked = FileRule::new(access, path, Source::user("jails ask"));
-        if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-            return Err(format!("name {} by its absolute path, without `..`", escaped(path)));
-        } else if self.plan().has(&asked) {
+        if self.plan().has(&asked) {
             return Ok(true);
         }
         self.check_fits(&asked).map_err(|error| error.to_string())?;
-        self.check_offer(&asked).map(|()| false).map_err(|_| {
-            format!(
-                "{} cannot be asked for, as it is missing, hidden or protected; the user can learn why with `agent-sandbox jails allow --{} {}`",
+        let mut rules = self.plan().rules.clone();
+        rules.add(asked.clone());
+        if self.is_hidden(path, Path::to_owned) || check_decides(&rules, &asked).is_err() {
+            return Err(format!(
+                "{} cannot be asked for, as it is hidden or protected; the user can learn why with `agent-sandbox jails allow --{} {}`",
                 escaped(path),
                 access.word(),
                 quoted(path)
-            )
-        })
+            ));
+        }
+        Ok(false)
     }
 
-    fn check_offer(&self, asked: &FileRule) -> Result<(), Box<dyn Error>> {
-        let (host, policy) = (&self.host_now(), &self.policy_with(asked));
+    /// For the user's eyes only: the real path that a yes would grant, or why none can be offered.
+    /// No tree is searched, and nothing changes.
+    pub fn look_up(&self, access: Access, path: &Path) -> Result<PathBuf, Box<dyn Error>> {
+        let asked = FileRule::new(access, path, Source::user("jails ask"));
+        let (host, policy) = (&self.host_now(), &self.policy_with(&asked));
         let resolve = |path: &Path| host.paths.resolve(path).path;
-        let is_hidden = |path: &Path| {
-            self.plan().rules.decide(path).is_some_and(|rule| rule.access == Access::Hide)
-        };
-        let real = FileRule { path: resolve(&asked.path), ..asked.clone() };
-        if is_hidden(&asked.path)
-            || is_hidden(&real.path)
-            || !policy.hidden_by(&asked.path, resolve).is_empty()
-        {
+        let real = FileRule { path: resolve(path), ..asked };
+        if self.is_hidden(path, resolve) {
             return Err("it is hidden".into());
+        } else if host.paths.resolve(path).entry.is_err_and(|errno| errno == Errno::NOENT) {
+            return Err("it does not exist".into());
         }
         let taint = &Taint::new(host, policy, &self.run.project.path);
         let request = PlanRequest { taint, ..*self.run.plan_request };
         check_decides(&Plan::granted(host, policy, self.run.project, &request)?, &real)?;
-        if self.plan().has(&real) { Ok(()) } else { self.check_fits(&real) }
+        if !self.plan().has(&real) {
+            self.check_fits(&real)?;
+        }
+        Ok(real.path)
+    }
+
+    /// A hidden path is not offered, even where the user could name it.
+    fn is_hidden(&self, path: &Path, resolve: impl Fn(&Path) -> PathBuf) -> bool {
+        let is_covered = |path: &Path| {
+            self.plan().rules.decide(path).is_some_and(|rule| rule.access == Access::Hide)
+        };
+        is_covered(path)
+            || is_covered(&resolve(path))
+            || !self.policy().hidden_by(path, resolve).is_empty()
     }
 
     /// The checks that look at the running jail alone.
@@ -129,9 +144,11 @@ impl<'a> LivePaths<'a> {
     }
 
     /// Gives the jail an absolute path of the host. Returns what the user should know beside that.
+    /// `shown` is the real path to which the user has agreed, where the jail chose the spelling.
     pub fn grant(
         &mut self,
         (access, path): (Access, &Path),
+        shown: Option<&Path>,
         jail: &Jail,
         guard: &mut Guard,
         private_git: &mut PrivateGit,
@@ -140,6 +157,9 @@ impl<'a> LivePaths<'a> {
         let spelled = FileRule::new(access, path, Source::user("jails allow"));
         let (host, policy) = (&self.host_now(), self.policy_with(&spelled));
         let resolved = host.paths.resolve(path);
+        if shown.is_some_and(|shown| shown != resolved.path) {
+            return Err("it leads elsewhere now than when it was shown".into());
+        }
         let grant = FileRule { path: resolved.path.clone(), ..spelled };
         let taint = &Taint::new(host, &policy, &run.project.path);
         let request = PlanRequest { taint, ..*run.plan_request };

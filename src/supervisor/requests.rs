@@ -182,7 +182,9 @@ impl<'a> RequestServer<'a> {
             ControlRequest::Allow(approval) => {
                 grants.network.approve(approval).map(|()| None).map_err(|error| error.to_string())
             }
-            ControlRequest::AllowPath(access, path) => grants.grant_path(*access, path.as_ref()),
+            ControlRequest::AllowPath(access, path) => {
+                grants.grant_path(*access, path.as_ref(), None)
+            }
             ControlRequest::Shell(shell) => self.accept_shell(shell),
             ControlRequest::Stop => Ok(None),
         };

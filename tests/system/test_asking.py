@@ -117,7 +117,7 @@ def test_the_exit_names_only_what_still_needs_an_answer(world):
 def test_jails_ask_says_what_came_of_each_thing(world):
     user = Attended(world, "--allow open.example --deny shut.example")
     assert user.result(user.ask("open.example")) == (0, "granted: allow open.example")
-    for words in ("shut.example", "--read ~/absent", "--read ~/.ssh"):
+    for words in ("shut.example", "--read ~/.ssh"):
         status, said = user.result(user.ask(words))
         assert status == 1 and said.startswith("not granted")
     for words in ("", "'*.example'", "@github", "--host-port 0"):
@@ -137,6 +137,12 @@ def test_jails_ask_says_what_came_of_each_thing(world):
             "not granted: allow no.example (the user has refused it)"
         ),
     )
+
+
+def test_jails_ask_says_where_a_port_is_published_already(world):
+    user = Attended(world, "--publish 3001:3000")
+    status, said = user.result(user.ask("--publish 3000"))
+    assert status == 0 and "localhost:3001" in said
 
 
 def test_a_run_with_no_terminal_never_waits(world, internet):

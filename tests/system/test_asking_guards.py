@@ -1,6 +1,8 @@
 """Only the user opens and answers our screen, only we write on it, and no answer beats the site."""
 
+import os
 import time
+from pathlib import Path
 
 import pytest
 from asking import KEY, PROMPT, TITLE, Attended
@@ -181,6 +183,7 @@ def test_what_the_site_forbids_is_never_offered(world, site):
     ):
         user.ask(words)
         assert not world.events("requested"), words
+    assert "is denied" in world.refusal("jails", "allow", "--host-port", "8080")
     assert "internal" not in world.jail("config", "allow", "--refused").stderr
     user.ask("--read ~/data/reference")
     assert len(world.events("requested")) == 1
@@ -216,3 +219,58 @@ def test_a_path_is_checked_again_at_the_answer(world, site):
     assert "That was not allowed" in user.screen()
     assert user.result(asked)[0] == 1 and not CONFIG.exists()
     assert user.run("cat ~/harmless/names")[0] == 1
+
+
+def test_a_yes_holds_only_for_the_path_that_was_shown(world):
+    world.write("other/docs/page", "shown")
+    world.write("other/private/page", "secret")
+    link = HOME / "other/latest"
+    world.link(link, "docs")
+    user = Attended(world)
+    asked = user.ask("--read ~/other/latest")
+    assert f"leads to {HOME}/other/docs" in user.open_requests()
+    # As a jail could that runs in the other project.
+    link.unlink()
+    world.link(link, "private")
+    user.answer(str(link), "allow always")
+
+    assert user.result(asked)[0] == 1 and not CONFIG.exists()
+    assert user.run("cat ~/other/private/page")[0] == 1
+
+
+def test_asking_tells_a_jail_nothing_of_the_hosts_files(world):
+    world.directory("there")
+    world.link("keys", world.directory(".ssh"))
+    user = Attended(world)
+    asked = [user.ask(f"--read ~/{name}") for name in ("there", "absent", "keys")]
+    assert len(world.events("requested")) == 3
+
+    screen = user.open_requests()
+    assert "cannot be allowed: it is hidden" in screen and YES not in screen
+    user.answer(f"{HOME}/keys", "refuse for this run")
+    screen = user.until("cannot be allowed: it does not exist")
+    assert YES not in screen
+    user.answer(f"{HOME}/absent", "refuse for this run")
+    user.answer(f"{HOME}/there", "refuse for this run")
+    assert all("the user has refused it" in user.result(one)[1] for one in asked)
+
+
+def test_a_port_that_the_user_denies_is_not_asked_for(world):
+    user = Attended(world, "--deny localhost:8080")
+    asked = user.ask("--host-port 8080")
+    assert not world.events("requested") and user.result(asked)[0] == 1
+
+
+def test_no_output_makes_the_supervisor_grow(world):
+    user = Attended(world)
+    (supervisor,) = [event["pid"] for event in world.events("start")]
+
+    def megabytes() -> int:
+        pages = Path(f"/proc/{supervisor}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+    before = megabytes()
+    # To an emulator that skips the byte after ESC, this starts a title with no end.
+    flood = r"printf '\033[?1049h\033\200]'; yes | tr -d '\n' | head -c 16M"
+    user.run(f"({flood}) >/dev/tty")
+    assert megabytes() < before + 8
