@@ -8,6 +8,8 @@ crate::cases![
     no_credential_or_login_is_granted,
     restrictions_hold_and_break_no_project,
     no_grant_lifts_a_restriction_of_the_same_file,
+    no_grant_lifts_a_pattern_of_the_same_file,
+    a_setting_that_the_shell_exports_too_is_kept,
     a_mount_is_writable_only_if_nothing_says_otherwise,
     a_scripts_conditions_see_the_host_and_change_nothing,
     a_block_that_did_not_run_is_named,
@@ -114,6 +116,23 @@ fn no_grant_lifts_a_restriction_of_the_same_file(world: &mut World) {
     );
     world.launch("explain --host good.test").run().success();
     world.outside("! $JAIL explain --host api.bad.test").run().success();
+}
+
+fn no_grant_lifts_a_pattern_of_the_same_file(world: &mut World) {
+    for file in ["~/fixed/inner/file", "~/work/file"] {
+        write_for_all(world, file);
+    }
+    let settings = r#"{"filesystem": {"allowWrite": ["~/fixed/inner", "~/work"],
+        "allowRead": ["~/fixed"], "denyWrite": ["~/fixed/**", "~/work/*.lock"]}}"#;
+    import(world, ".srt-settings.json", settings);
+    world.probes("", &[("write ~/fixed/inner/file", "EROFS"), ("write ~/work/file", "ok")]);
+}
+
+fn a_setting_that_the_shell_exports_too_is_kept(world: &mut World) {
+    world.write("~/sandbox.conf", "NETWORK_FILTER_MODE=isolated\n");
+    let mut command = world.launch("config import ~/sandbox.conf");
+    let printed = command.env("NETWORK_FILTER_MODE", "isolated").run().success();
+    assert_mentions(&printed, &["mode = \"none\""]);
 }
 
 fn a_mount_is_writable_only_if_nothing_says_otherwise(world: &mut World) {

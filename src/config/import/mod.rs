@@ -46,9 +46,9 @@ impl Tool {
         }
     }
 
-    /// Whether the tool has a setting of this name that we know.
-    pub fn knows(self, key: &str) -> bool {
-        self.tables().0.iter().any(|rule| rule.split([' ', '=']).next() == Some(key))
+    /// The names of the tool's settings that we know.
+    pub fn keys(self) -> impl Iterator<Item = &'static str> {
+        self.tables().0.iter().filter_map(|rule| rule.split([' ', '=']).next())
     }
 
     /// Adds `settings` to a conversion.

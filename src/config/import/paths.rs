@@ -5,10 +5,21 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::conversion::{Conversion, Item, NotCarried};
-use crate::policy::{expand::expand, files::Access, path_pattern::has_wildcard};
+use crate::policy::{
+    expand::expand,
+    files::Access,
+    path_pattern::{PatternRule, has_wildcard},
+    source::Source,
+};
 
 /// How people spell a mount's switch, whichever of these their tool reads.
 const READ_ONLY_KEYS: [&str; 4] = ["readonly", "read_only", "readOnly", "ro"];
+
+/// Whether `path` is at or below what an absolute path or pattern names.
+fn is_within(path: &Path, pattern: &Path) -> bool {
+    let rule = PatternRule::new(Access::Hide, "/".as_ref(), pattern, Source::default());
+    path.strip_prefix(&rule.base).is_ok_and(|rest| rule.matcher().covers(rest))
+}
 
 impl Conversion<'_> {
     /// The real path on this host, if it is the same in every project.
@@ -94,7 +105,7 @@ impl Conversion<'_> {
         }
         let covers = |list: &str| {
             let written = self.list(list).iter().filter_map(|entry| entry["path"].as_str());
-            written.filter_map(|path| self.real_path(path)).any(|path| real.starts_with(path))
+            written.filter_map(|path| self.real_path(path)).any(|path| is_within(real, &path))
         };
         match covers("files.hide") && !item.is_exception
             || covers("files.protect") && list == "files.write"

@@ -11,6 +11,9 @@ use crate::{cli::script_jail::ScriptJail, config::import::Tool, host::Host};
 /// `said` with what they wrote to stderr.
 const EVALUATE: &str = r#"
     _PROJECT_DIR=$1
+    # A setting that the shell exports too would not count as set by the scripts.
+    unset "${@:2}"
+    set --
     mapfile -d '' _files
     for _text in "${_files[@]}"; do
         bash -n <<<"$_text" || exit
@@ -44,8 +47,8 @@ pub fn evaluate(host: &Host, scripts: &[String], project: &str) -> io::Result<Ev
     // Its tests and patterns must see the host's paths. It can write none, and has no network.
     let options = &["--network", "none", "--timeout", "60s", "--read", "/", "--read", "~"];
     let input = &scripts.join("\0").replace("\r\n", "\n");
-    let output =
-        ScriptJail { options, script: EVALUATE, arguments: &[project], input }.run(host)?;
+    let arguments = &[vec![project], Vec::from_iter(Tool::AgentSandbox.keys())].concat();
+    let output = ScriptJail { options, script: EVALUATE, arguments, input }.run(host)?;
 
     let (mut settings, mut written, mut ran, mut said) =
         (Map::new(), Vec::new(), BTreeSet::new(), None);
@@ -77,5 +80,6 @@ pub fn evaluate(host: &Host, scripts: &[String], project: &str) -> io::Result<Ev
 /// The name of each setting that some bash text assigns to.
 fn assigned(text: &str) -> impl Iterator<Item = &str> {
     let names = text.split_whitespace().filter_map(|word| word.split_once('='));
-    names.map(|(name, _)| name.trim_end_matches('+')).filter(|name| Tool::AgentSandbox.knows(name))
+    let names = names.map(|(name, _)| name.trim_end_matches('+'));
+    names.filter(|name| Tool::AgentSandbox.keys().any(|key| key == *name))
 }
