@@ -40,10 +40,8 @@ impl Merger<'_> {
                 self.add_gateway(Some(&host.secret), &url, &host.source);
             }
         }
-        if self.policy.network.mode.value != Mode::None {
-            for provider in &found.providers {
-                self.add_provider(&found, provider, &late);
-            }
+        for provider in &found.providers {
+            self.add_provider(&found, provider, &late);
         }
         for value in found.variables.values() {
             if let KeyValue::File(path) = value {
@@ -106,6 +104,10 @@ impl Merger<'_> {
             } else if is_new {
                 self.policy.gateways.replaced.insert(name.clone(), usual.clone());
             }
+        }
+        // Its keys stay outside even so, but no port of the host is opened for it.
+        if self.policy.network.mode.value == Mode::None {
+            return;
         }
         let is_known = |name: &&String| self.policy.secrets.iter().any(|rule| rule.name == **name);
         let defaults =

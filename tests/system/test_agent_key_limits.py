@@ -107,6 +107,26 @@ def test_settings_that_a_jail_could_have_written_are_not_obeyed(world, internet)
     assert not (HOME / "ran").exists()
 
 
+def test_a_project_that_turns_the_network_off_gets_no_key(world):
+    world.write("project/.agent-sandbox.toml", '[network]\nmode = "none"\n')
+    provider = {"baseUrl": "http://localhost:4000", "envKey": "LAB"}
+    settings = {"env": {"LAB": KEY}, "modelProviders": {"openai": [provider]}}
+    world.write(".qwen/settings.json", json.dumps(settings))
+    world.write(".codex/.env", f"GATE={OTHER}\n")
+    world.write(
+        ".codex/config.toml",
+        f'[model_providers.lab]\nbase_url = "https://{GATEWAY}"\nenv_key = "GATE"\n',
+    )
+
+    inside = world.output("-p qwen -p codex", "env; cat ~/.qwen/settings.json")
+
+    assert "localhost:4000" in inside
+    assert KEY not in inside and OTHER not in inside
+    assert "4000" not in world.jail("explain", "-p", "qwen").stdout
+    (world.project / ".agent-sandbox.toml").unlink()
+    assert "4000" in world.jail("explain", "-p", "qwen").stdout
+
+
 def test_a_helper_in_the_project_is_not_run(world, internet):
     helper = world.write(world.project / "key", f"#!/bin/sh\ntouch {HOME}/ran\n", 0o755)
     world.write(SETTINGS, json.dumps({"apiKeyHelper": str(helper)}))
