@@ -15,6 +15,7 @@ pub mod programs;
 pub mod project;
 pub mod shim;
 pub mod taint;
+mod toml_settings;
 
 use std::{
     ffi::OsStr,

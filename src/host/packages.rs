@@ -6,12 +6,15 @@
 //! They may be read before the jail's init is forked. So each buffer that can hold a token is
 //! wiped, and is never grown, which would leave a copy in the heap that init inherits.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use rustix::fs::FileType;
 use secrecy::zeroize::Zeroizing;
 
-use super::{Host, maven_settings, taint::Taint};
+use super::{Host, maven_settings, taint::Taint, toml_settings::Filter};
 use crate::{
     policy::{
         expand::expand,
@@ -56,13 +59,10 @@ impl Packages {
             let is_file = host.paths.resolve(&real).is(FileType::RegularFile);
             let bytes = is_file.then(|| std::fs::read(&real).ok()).flatten().unwrap_or_default();
             let bytes = Zeroizing::new(bytes);
-            let original = str::from_utf8(&bytes).unwrap_or_default();
-            let text = if from.extension().is_some_and(|extension| extension == "xml") {
-                let Some(text) = maven_settings::public_part(original) else { continue };
-                without_logins(&Zeroizing::new(text))
-            } else {
-                without_secrets(original)
-            };
+            // A comment may be in another encoding. In UTF-16, no secret would be recognised.
+            let bytes = if bytes.contains(&0) { &[] } else { &bytes[..] };
+            let original = Zeroizing::new(String::from_utf8_lossy(bytes).into_owned());
+            let Some(text) = public_part(kind, &from, &original) else { continue };
             let has_secret = || {
                 original.lines().any(|line| {
                     line != *Zeroizing::new(without_logins(line))
@@ -142,6 +142,30 @@ fn registries(text: &str) -> impl Iterator<Item = HostPattern> {
     })
 }
 
+/// A file's text less its secrets. `None` if its syntax is wrong.
+fn public_part(kind: &str, file: &Path, text: &str) -> Option<String> {
+    match (kind, file.extension().and_then(|extension| extension.to_str())) {
+        (_, Some("xml")) => {
+            Some(without_logins(&Zeroizing::new(maven_settings::public_part(text)?)))
+        }
+        // These hold the user's own variables and scripts. In a registry's file, a table's name
+        // such as `my-proxy` says nothing of a secret.
+        ("other", Some("toml")) => {
+            Filter { drops_key: is_dropped_key, keep_text: harmless_text }.public_part(text)
+        }
+        _ => Some(without_secrets(text)),
+    }
+}
+
+fn harmless_text(text: &str) -> Option<String> {
+    let text = Zeroizing::new(without_logins(text));
+    (!text.lines().any(is_dropped_line)).then(|| text.to_string())
+}
+
+fn is_dropped_line(line: &str) -> bool {
+    keys(line).any(is_dropped_key) || is_secret_value(line.as_bytes())
+}
+
 /// Leaves out comments, secret and dropped settings with what is indented below them, and the
 /// logins in URLs.
 fn without_secrets(text: &str) -> String {
@@ -155,7 +179,7 @@ fn without_secrets(text: &str) -> String {
             continue;
         }
         let line = Zeroizing::new(without_logins(line.split(" #").next().unwrap_or(line)));
-        let is_dropped = keys(&line).any(is_dropped_key) || is_secret_value(line.as_bytes());
+        let is_dropped = is_dropped_line(&line);
         dropped_at = is_dropped.then_some(depth);
         if !is_dropped {
             clean.extend([line.trim_end(), "\n"]);

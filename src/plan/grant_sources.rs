@@ -8,7 +8,7 @@ use super::{
     grants::Grants,
     root_user,
     slurm::ranks_dir,
-    tools::{devices, packages, toolchains},
+    tools::{devices, packages, project_caches, toolchains},
 };
 use crate::{
     policy::{
@@ -35,6 +35,7 @@ pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grant
     for rule in built_in
         .into_iter()
         .chain(&toolchains::needed(context, program))
+        .chain(&project_caches::needed(context))
         .chain(&packages::authorities(context))
         .chain(&devices::present(context))
     {

@@ -1,5 +1,6 @@
 """Package and version managers keep the user's settings and downloads, less their secrets."""
 
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,50 @@ def test_mises_shims_run_the_version_that_is_chosen(world):
     assert "canary" not in world.output("", "cat ~/.config/mise/config.toml")
 
 
+def test_mises_settings_are_copied_value_by_value(world):
+    settings = """\ufeff# canary
+[env] # canary
+Z_PROMPT = "a #b" # canary
+API_TOKEN = \"""
+canary
+\"""
+LIST = [
+  1, # canary
+  { url = "https://me:canary@lab.example", password = "canary" },
+]
+_.path = "bin"
+[env.DB_PASSWORD]
+value = "canary"
+[[watch]]
+run = "deploy --token=canary"
+quiet = true
+"""
+    world.write(".config/mise/config.toml", settings.replace("\n", "\r\n"))
+
+    copy = world.output("", "cat ~/.config/mise/config.toml")
+
+    assert "canary" not in copy
+    assert list(tomllib.loads(copy)["env"].items()) == [
+        ("Z_PROMPT", "a #b"),
+        ("LIST", [1, {"url": "https://lab.example"}]),
+        ("_", {"path": "bin"}),
+    ]
+    assert tomllib.loads(copy)["watch"] == [{"quiet": True}]
+
+
+def test_a_comment_in_another_encoding_loses_no_mirror(world):
+    mirror = f"<mirrors><mirror><url>https://{MIRROR}/</url></mirror></mirrors>"
+    maven = f'<?xml version="1.0" encoding="ISO-8859-1"?><!-- für --><settings>{mirror}</settings>'
+    world.write(".m2/settings.xml", "").write_text(maven, "latin-1")
+    world.write(".gemrc", "").write_text(
+        f"# für\n:sources:\n- https://{MIRROR}", "latin-1"
+    )
+    world.write(".npmrc", "").write_text("_authToken=canary\n", "utf-16")
+
+    assert world.output("", "cat ~/.m2/settings.xml ~/.gemrc").count(MIRROR) == 2
+    assert "canary" not in world.output("", "tr -d '\\0' <~/.npmrc | cat -v")
+
+
 def test_mavens_mirror_is_kept_and_its_logins_are_not(world, internet):
     on_path(world, MANAGERS / "bin")
     world.write(
@@ -112,8 +157,10 @@ def test_poetry_finds_its_environment(world):
     )
     world.environment["POETRY_KEYRING_ENABLED"] = "false"
     world.host("poetry", "install")
+    world.write(".cache/pypoetry/virtualenvs/other-AAAAAAAA-py3.12/private", "canary")
 
     assert world.output("", "poetry run python -m walrus") == "tusks"
+    assert "other" not in world.output("", "ls ~/.cache/pypoetry/virtualenvs")
 
 
 def test_pre_commit_runs_the_hosts_hooks_and_fetches_more(world, internet):
@@ -135,6 +182,24 @@ def test_pre_commit_runs_the_hosts_hooks_and_fetches_more(world, internet):
     world.write("project/.pre-commit-config.yaml", "repos:\n" + "".join(entries))
     assert world.output("--allow forge.example", script) == "2"
     assert len(list(HOME.glob(".cache/pre-commit/repo*"))) == 1
+
+
+def test_other_projects_hooks_and_their_logins_stay_outside(world, internet):
+    on_path(world, MANAGERS / "bin")
+    serve_git(internet, "forge.example", world.directory("forge"))
+    hook = "- {id: a, name: a, entry: 'true', language: system}"
+    world.write("forge/a.git/.pre-commit-hooks.yaml", hook)
+    script = "git init -q; git add .; git commit -qm hook; git tag v1.0"
+    world.host("sh", "-ec", f"cd ~/forge/a.git; {script}")
+    url = "https://me:canary@forge.example/a.git"
+    settings = f"repos: [{{repo: '{url}', rev: v1.0, hooks: [{{id: a}}]}}]"
+    world.write("other/.pre-commit-config.yaml", settings)
+    world.host("sh", "-ec", "cd ~/other; git init -q; pre-commit install-hooks")
+    world.write("project/.pre-commit-config.yaml", "repos: []")
+    search = "grep -rl canary ~/.cache/pre-commit | wc -l"
+
+    assert int(world.host("sh", "-c", search).stdout) >= 2
+    assert world.output("", search) == "0"
 
 
 def test_what_pixi_installed_globally_runs(world):

@@ -7,6 +7,7 @@ pub mod hard_links;
 pub mod installs;
 pub mod login_shell;
 pub mod packages;
+pub mod project_caches;
 pub mod ssh;
 pub mod toolchains;
 pub mod user_git;

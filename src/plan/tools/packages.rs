@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
+use super::project_caches::pre_commit_list;
 use crate::{
     host::packages::Packages,
     plan::{context::Context, settings_files::SettingsFiles},
     policy::{
         expand::{Variables, expand},
-        files::{Access, FileRule, Home},
+        files::{Access, FileRule},
         source::Source,
     },
-    sys::read::read_real,
 };
 
 const SHELL_START: &str = include_str!("../../../agent-profiles/shellrc.sh");
@@ -21,20 +21,6 @@ pub fn authorities(context: &Context) -> Vec<FileRule> {
     let source = Source::built_in("your package managers' settings");
     let named = Packages::read(host, taint).authorities(host).into_iter();
     named.map(|path| FileRule::new(Access::Read, path, source.clone())).collect()
-}
-
-/// pre-commit finds the hooks that the host has by this list, and adds the jail's own to it.
-fn pre_commit_list(context: &Context) -> Option<(PathBuf, Vec<u8>)> {
-    let Context { host, policy, taint, workspace, .. } = context;
-    // In any other home the copy would be read-only.
-    if policy.home.value != Home::Private
-        || host.paths.entry(&workspace.at.join(".pre-commit-config.yaml")).is_err()
-    {
-        return None;
-    }
-    let path = expand("${PRE_COMMIT_HOME:-~/.cache/pre-commit}/db.db", &host.variables).ok()?;
-    let content = read_real(&taint.trusted(&path)?, 1 << 22).ok()?;
-    Some((path, content))
 }
 
 pub fn settings(context: &Context, variables: &mut Variables) -> SettingsFiles {

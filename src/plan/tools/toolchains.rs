@@ -37,11 +37,6 @@ pub fn needed(context: &Context, program: Option<&Path>) -> Vec<FileRule> {
     dirs.iter().for_each(|dir| finder.add_bin(dir, 0));
     flush(&mut finder, "$PATH");
     TOOLCHAINS.iter().for_each(|entry| finder.add_toolchain(entry));
-    for (marker, entry) in PROJECT_TOOLCHAINS.iter().filter_map(|entry| entry.split_once(": ")) {
-        if context.host.paths.entry(&context.workspace.at.join(marker)).is_ok() {
-            finder.add_toolchain(entry);
-        }
-    }
     flush(&mut finder, "a toolchain");
     SEARCH_PATHS.iter().for_each(|name| finder.add_search_path(name));
     flush(&mut finder, "a search path");
@@ -127,9 +122,9 @@ impl Finder<'_> {
     fn add_toolchain(&mut self, entry: &str) {
         let host = self.context.host;
         let (text, marker) = entry.split_once(" ? ").unwrap_or((entry, ""));
-        let (dir, start) = text.strip_suffix('*').and_then(|text| text.rsplit_once('/')).unzip();
-        let Some(spelled) =
-            expand(dir.unwrap_or(text), &host.variables).ok().filter(|path| path.is_absolute())
+        let Some(spelled) = expand(text.trim_end_matches("/*"), &host.variables)
+            .ok()
+            .filter(|path| path.is_absolute())
         else {
             return;
         };
@@ -140,7 +135,7 @@ impl Finder<'_> {
         {
             return;
         }
-        if let Some(start) = start {
+        if text.ends_with("/*") {
             let names = std::fs::read_dir(&real.path)
                 .into_iter()
                 .flatten()
@@ -149,7 +144,6 @@ impl Finder<'_> {
             self.found.extend(
                 names
                     .filter(|name| !name.as_bytes().starts_with(b"."))
-                    .filter(|name| name.as_bytes().starts_with(start.as_bytes()))
                     .map(|name| spelled.join(name)),
             );
         } else {
