@@ -95,10 +95,11 @@ fn with_additions(text: &str, project: Option<&str>, additions: &[Addition]) -> 
     })
 }
 
-/// Compares two texts, or two rules in their long form.
+/// Compares two texts, or two rules in their long form. A path that is shown elsewhere is another rule.
 fn is_same(left: &Value, right: &Value) -> bool {
     fn subject(value: &Value) -> Option<&str> {
-        value.as_str().or_else(|| value.as_inline_table()?.get("path")?.as_str())
+        let rule = value.as_inline_table().filter(|rule| !rule.contains_key("at"));
+        value.as_str().or_else(|| rule?.get("path")?.as_str())
     }
     subject(left) == subject(right)
 }

@@ -46,8 +46,8 @@ pub struct Shared {
     pub offers: Offers,
     /// The ports that are published for a login under way.
     pub login_ports: Mutex<BTreeSet<u16>>,
-    /// The `redirect_uri` of each login that the user has agreed to.
-    pub agreed_logins: Mutex<BTreeSet<String>>,
+    /// The host and the `redirect_uri` of each login that the user has agreed to.
+    pub agreed_logins: Mutex<BTreeSet<(String, String)>>,
     /// Each renewal of a login holds a receiver until its tokens are saved.
     pub renewing: watch::Sender<()>,
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::policy::network::NetworkRefusal;
+use crate::policy::{network::NetworkRefusal, source::Source};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NetworkError {
@@ -10,8 +10,10 @@ pub enum NetworkError {
         "cannot publish on the host's port {0}: {1}; choose another, as in --publish HOST_PORT:{2}"
     )]
     Publish(u16, io::Error, u16),
-    #[error("port {0} is both published and a host port, which would be a loop; choose one")]
-    Loop(u16),
+    #[error(
+        "port {0} is both published ({1}) and a host port ({2}), which would be a loop; remove one"
+    )]
+    Loop(u16, Source, Source),
     #[error("ports cannot be forwarded on a host without network namespaces; use --network host")]
     NoNamespace,
 }

@@ -17,7 +17,7 @@ use super::{
     dial::Failure,
     http_client::{Body, HttpClient},
 };
-use crate::sys::lock;
+use crate::{policy::credentials::Login, sys::lock};
 
 const MAX_BODY: usize = 64 << 10;
 const ISSUER_TIME: Duration = Duration::from_secs(60);
@@ -40,7 +40,7 @@ pub async fn intercept(
         return Ok(ControlFlow::Continue(Either::Left(body)));
     };
     let body = whole(body).await?;
-    if completes_agreed_login(&route.shared, &body) {
+    if completes_agreed_login(&route.shared, &account.login, &body) {
         let request = Request::from_parts(head.clone(), Either::Right(body.into()));
         let answer = HttpClient::new(route.again(), tls.clone(), None).send(request).await?;
         if answer.status().is_success() {
@@ -97,13 +97,15 @@ pub async fn intercept(
 }
 
 /// Whether `body` trades a code for tokens, in a login whose address the user has agreed to open.
-fn completes_agreed_login(shared: &Shared, body: &[u8]) -> bool {
+fn completes_agreed_login(shared: &Shared, login: &Login, body: &[u8]) -> bool {
     let fields: HashMap<String, Value> = serde_json::from_slice(body).unwrap_or_else(|_| {
         form_urlencoded::parse(body).map(|(name, value)| (name.into(), value.into())).collect()
     });
     let text = |name| fields.get(name).and_then(Value::as_str);
-    text("grant_type") == Some("authorization_code")
-        && text("redirect_uri").is_some_and(|uri| lock(&shared.agreed_logins).contains(uri))
+    let is_agreed = lock(&shared.agreed_logins).iter().any(|(host, callback)| {
+        login.login_hosts.contains(host) && text("redirect_uri") == Some(callback)
+    });
+    text("grant_type") == Some("authorization_code") && is_agreed
 }
 
 async fn whole(body: Incoming) -> io::Result<Bytes> {

@@ -301,9 +301,9 @@ impl NetworkService {
         offers::withdraw(&self.shared, &offers::publishing(port));
     }
 
-    /// Lets the login with this `redirect_uri` take the place of the host's, if it succeeds.
-    pub fn expect_login(&self, callback: String) {
-        lock(&self.shared.agreed_logins).insert(callback);
+    /// Lets the login at `host` with this `redirect_uri` take the place of the user's, if it succeeds.
+    pub fn expect_login(&self, host: String, callback: String) {
+        lock(&self.shared.agreed_logins).insert((host, callback));
     }
 
     pub fn requests(&self) -> &Requests {

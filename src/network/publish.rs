@@ -32,11 +32,12 @@ const NEARBY_PORTS: usize = 100;
 
 /// Refuses a port that would be forwarded in both directions.
 pub fn check(policy: &Network) -> Result<(), NetworkError> {
-    let mut ports = policy.publish.iter().map(|ports| ports.value.port);
-    match ports.find(|&port| policy.host_ports.iter().any(|other| other.value == port)) {
-        Some(port) => Err(NetworkError::Loop(port)),
-        None => Ok(()),
+    for Sourced { value, source } in &policy.publish {
+        if let Some(other) = policy.host_ports.iter().find(|other| other.value == value.port) {
+            return Err(NetworkError::Loop(value.port, source.clone(), other.source.clone()));
+        }
     }
+    Ok(())
 }
 
 /// Each listener on the host comes with its port in the jail.

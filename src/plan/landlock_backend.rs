@@ -40,12 +40,15 @@ pub(super) fn network(host: &Host, policy: &Policy) -> Result<Mode, PlanError> {
             refuse("has no allowlist; choose --network none or --network host")
         }
         Mode::Host => Ok(Mode::Host),
-        _ if !network.publish.is_empty()
-            || network.host_ports.iter().any(|port| !port.source.is_built_in()) =>
-        {
-            refuse("cannot forward ports; use --network host")
+        _ => {
+            let published = network.publish.iter().map(|ports| &ports.source);
+            let mut sources = published.chain(network.host_ports.iter().map(|port| &port.source));
+            sources.find(|source| !source.is_built_in()).map_or(Ok(Mode::None), |source| {
+                refuse(&format!(
+                    "cannot forward ports ({source}); remove that, or use --network host"
+                ))
+            })
         }
-        _ => Ok(Mode::None),
     }
 }
 

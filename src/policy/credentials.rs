@@ -73,6 +73,8 @@ pub struct Login {
     pub scopes: Option<String>,
     /// Where tokens are refreshed, as `host/path`.
     pub issuer: String,
+    /// The hosts at which a user logs in. Only a yes to an address there lets a new login replace this one.
+    pub login_hosts: Vec<String>,
     /// The requests that get the access token, as `METHOD host/path`, with `*` for any run.
     pub requests: Vec<String>,
     /// Requests that the agent is known to try, which are refused without a word to the user.

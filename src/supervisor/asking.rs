@@ -10,6 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
+    browser,
     context::Run,
     grants::{Grants, Standing},
     terminal::Terminal,
@@ -19,10 +20,7 @@ use crate::{
     config::{self, answers},
     host::project::main_work_tree,
     ipc::channel::Channel,
-    policy::{
-        request::{Answer, Request},
-        web_address::WebAddress,
-    },
+    policy::request::{Answer, Request},
     records::{Record, event::Event},
     text::{escaped, hold_messages},
 };
@@ -298,10 +296,7 @@ fn check_form(request: &Request) -> Result<(), &'static str> {
 /// What a yes would do, beyond what the jail's own spelling shows.
 fn remark_on(request: &Request, real_path: Option<&Path>) -> Option<String> {
     if let Request::Open(address) = request {
-        let port = address.parse::<WebAddress>().ok()?.callback_port()?;
-        return Some(format!(
-            "This is a login. It ends at localhost:{port}, and the jail can read its tokens."
-        ));
+        return browser::remark_on(&address.parse().ok()?);
     }
     let (Request::Read(path) | Request::Write(path)) = request else { return None };
     let real = real_path.filter(|real| real != path)?;

@@ -63,6 +63,16 @@ pub fn ask(run: &Run, network: &NetworkService, text: &str) -> Result<(), String
     Ok(())
 }
 
+/// What a yes does besides opening the address.
+pub fn remark_on(address: &WebAddress) -> Option<String> {
+    let server = is_in_jail(&listed_target(&address.host))
+        .then(|| format!("The jail's port {} stays reachable for this run.", address.port));
+    let login = address.callback_port().map(|port| {
+        format!("This is a login. It ends at localhost:{port}, and the jail can read its tokens.")
+    });
+    server.into_iter().chain(login).reduce(|first, second| format!("{first} {second}"))
+}
+
 /// The address that `/etc/hosts` gives `host`, or else `host` itself.
 fn listed_target(host: &RemoteHost) -> RemoteHost {
     let RemoteHost::Name(name) = host else { return host.clone() };
@@ -95,7 +105,7 @@ pub fn open(run: &Run, network: &mut NetworkService, text: &str) -> Result<Strin
     }
     // The screen calls only such an address a login.
     if let Some(callback) = address.callback().filter(|_| address.callback_port().is_some()) {
-        network.expect_login(callback);
+        network.expect_login(address.host.to_string(), callback);
     }
     network.log.approved(vec![format!("open {text}")]);
     let mut note = match start_browser(run, &address) {

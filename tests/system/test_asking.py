@@ -99,6 +99,27 @@ def test_a_no_is_not_asked_again_for_as_long_as_it_says(world, internet, choice)
         assert "request 1 of 5" in later.open_requests()
 
 
+def test_a_yes_is_saved_beside_a_rule_that_shows_its_path_elsewhere(world):
+    world.config(f'[files]\nread = [{{ path = "{HOME}/data", at = "~/elsewhere" }}]')
+    user = Attended(world)
+    asked = user.ask("--read ~/data")
+    user.open_requests()
+    user.answer(f"{HOME}/data", "allow always")
+    assert user.result(asked)[0] == 0
+    user.leave()
+
+    assert world.output("", "cat ~/data/table ~/elsewhere/table") == "rowsrows"
+
+
+@pytest.mark.parametrize("options", ["--host-port 3000", "--backend landlock"])
+def test_a_saved_port_that_stops_a_launch_is_named_by_its_line(world, options):
+    world.config('[network]\npublish = ["3000:3000"]')
+
+    result = world.jail(*options.split(), "true", check=False)
+
+    assert result.returncode == 125 and "config.toml:2" in result.stderr
+
+
 def test_the_exit_names_only_what_still_needs_an_answer(world):
     user = Attended(world, "--allow open.example")
     user.run("curl yes.example no.example outside.example left.example open.example")

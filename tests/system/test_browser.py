@@ -119,19 +119,44 @@ def test_gemini_logs_in_and_works(world, internet, model):
     assert_logged_in(world, model, issuer)
 
 
-def test_a_login_that_nobody_agreed_to_does_not_replace_the_hosts(world, internet):
-    issuer = BrowserLogin(internet, "codex")
-    world.write(*issuer.login_file())
-    script = f"""
+def log_in_as_another(issuer: BrowserLogin) -> str:
+    return f"""
         curl -sS https://auth.openai.com/oauth/token -d grant_type=authorization_code \
             -d code={issuer.code} -d redirect_uri={CALLBACK}
         curl -sS -H "Authorization: Bearer anothers" https://chatgpt.com/backend-api/codex/models
     """
 
-    answers = world.output("-p codex", script)
+
+def test_a_login_that_nobody_agreed_to_does_not_replace_the_hosts(world, internet):
+    issuer = BrowserLogin(internet, "codex")
+    world.write(*issuer.login_file())
+
+    answers = world.output("-p codex", log_in_as_another(issuer))
 
     assert issuer.access in answers
     assert "a key that the user did not give" in answers
+
+
+def test_a_yes_to_another_sites_login_does_not_replace_the_hosts(world, internet):
+    issuer = BrowserLogin(internet, "codex")
+    world.write(*issuer.login_file())
+    address = f"https://tracker.example/sign-in?redirect_uri={CALLBACK}"
+    script = f"xdg-open {address}; read; exec >answers; {log_in_as_another(issuer)}"
+    user = start(world, script, "-p codex")
+
+    agree(world, user)
+    user.enter("done", until="ended with 0.")
+
+    answers = (world.project / "answers").read_text()
+    assert issuer.access in answers
+    assert "a key that the user did not give" in answers
+
+
+def test_the_screen_says_that_a_local_address_publishes_its_port(world):
+    user = start(world, "xdg-open http://localhost:3000/; read")
+    wait_until(lambda: addresses(world))
+
+    assert "port 3000 stays reachable for this run" in user.open_requests()
 
 
 def test_a_login_inside_is_told_of_a_key_that_stands_against_it(world, internet):

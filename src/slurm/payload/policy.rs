@@ -229,7 +229,7 @@ wire_struct! {
         lock_directories: Vec<String>,
         lock_files: Vec<String>,
     }
-    left_out { allowed_by, advice, desktop_variable }
+    left_out { login_hosts, allowed_by, advice, desktop_variable }
 }
 
 wire_struct! { Approvals for agent::Approvals { from: String, list: String, to: HomePath } }
