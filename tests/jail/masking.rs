@@ -14,6 +14,7 @@ crate::cases![
     no_spelling_of_a_file_shows_its_secret: [Need::Callers(&[Caller::Ordinary])],
     plain_values_are_neither_masked_nor_dropped: [Need::Callers(&[Caller::Ordinary])],
     a_file_that_equals_its_commit_is_left_to_git,
+    an_edit_beside_committed_secrets_is_left_to_git,
     a_key_that_is_saved_during_the_run_is_masked,
     a_save_is_masked_while_a_shell_is_open_too: [Need::Callers(&[Caller::Ordinary])],
     what_the_jail_saves_stays_its_own,
@@ -153,6 +154,21 @@ fn a_file_that_equals_its_commit_is_left_to_git(world: &mut World) {
     assert_eq!(as_owner(world, "git status --porcelain"), "");
     as_owner(world, "echo API_KEY=hunter2 >.env");
     assert_eq!(world.output("", "cat .env"), format!("API_KEY={MARKER}"));
+}
+
+fn an_edit_beside_committed_secrets_is_left_to_git(world: &mut World) {
+    clone(world);
+    world.write("project/.env", "PORT=1\nDB_PASSWORD=changethis\n");
+    as_owner(world, "git add -A; git commit -qm env; sed -i s/=1/=2/ .env");
+    let work = "git stash -q; git stash pop -q; git commit -qam port; git show HEAD:.env";
+    assert_eq!(world.output("", work), "PORT=2\nDB_PASSWORD=changethis");
+
+    as_owner(world, "echo TOKEN=hunter2 >>.env");
+    assert_eq!(world.output("", "tail -n 1 .env"), format!("TOKEN={MARKER}"));
+    // A list of guesses that holds the right one does not show which it is.
+    let guess = "cp .env mine; echo TOKEN=hunter3 >>.env; git commit -qam guess; mv mine .env";
+    as_owner(world, guess);
+    assert_eq!(world.output("", "tail -n 1 .env"), format!("TOKEN={MARKER}"));
 }
 
 fn a_key_that_is_saved_during_the_run_is_masked(world: &mut World) {

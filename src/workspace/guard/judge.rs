@@ -19,7 +19,7 @@ use super::{
 use crate::{
     sys::dir::Owner,
     text::{escaped, quoted},
-    workspace::objects::{self, Answer, Depth, FileKind, ObjectReader, Repository},
+    workspace::objects::{self, Answer, FileKind, ObjectReader, Repository},
 };
 
 /// Searching one takes a jail, and a test suite can leave hundreds.
@@ -148,7 +148,7 @@ impl Judge<'_> {
             .filter(|item| !expected.contains(&item.change.path))
             .filter_map(|item| Some((item, as_object(item)?)))
             .unzip();
-        let answers = self.reader.is_committed(repository, tips, Depth::History, &versions);
+        let answers = self.reader.is_committed(repository, tips, &versions);
         let mut old = BTreeSet::new();
         for (item, _) in asked.iter().zip(answers).filter(|(_, answer)| *answer == Answer::Yes) {
             // A new commit may hold it too, as after a revert. That must not make it unreviewed.

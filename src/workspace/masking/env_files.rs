@@ -1,7 +1,7 @@
 //! Decides which `.env` files of the project are masked.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     ffi::OsStr,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
@@ -13,7 +13,7 @@ use crate::{
         files::{Access, FileRules},
     },
     sys::read::read_real,
-    workspace::objects::{Answer, Depth, FileKind, ObjectReader, Repository, Version},
+    workspace::objects::{ObjectReader, Repository},
 };
 
 /// A larger file is masked whole.
@@ -72,7 +72,7 @@ pub fn repository_of(rules: &FileRules, path: &Path) -> Option<Repository> {
     Repository::at(above.find(|dir| dir.join(".git").symlink_metadata().is_ok())?, &is_shown)
 }
 
-/// Takes the mask off each file that equals its committed version. The jail can read that anyway,
+/// Takes the mask off each file whose secrets are those of its committed version. The jail can read that anyway,
 /// and a mount would keep git from replacing the file.
 pub fn unmask_committed(files: &mut [EnvFile], rules: &FileRules, reader: &ObjectReader) {
     let mut by_repository = BTreeMap::new();
@@ -86,22 +86,40 @@ pub fn unmask_committed(files: &mut [EnvFile], rules: &FileRules, reader: &Objec
         // The index tells without a jail which files are worth asking git about.
         let paths = Vec::from_iter(files.iter().map(|file| path_in(&repository, file)));
         let staged = repository.staged(&paths).unwrap_or_default();
-        files.retain(|file| {
-            staged.get(path_in(&repository, file)).is_some_and(|id| id.is_blob_of(&file.content))
-        });
-        let versions = Vec::from_iter(files.iter().map(|file| Version {
-            path: path_in(&repository, file),
-            content: &file.content,
-            kind: FileKind::File,
-        }));
-        let answers = reader.is_committed(&repository, &repository.head(), Depth::Tips, &versions);
-        for (file, answer) in files.into_iter().zip(answers) {
-            file.is_staged = true;
-            if matches!(answer, Answer::Yes) {
+        files.retain(|file| staged.contains_key(path_in(&repository, file)));
+        let head = repository.head().0.first().copied().filter(|_| !files.is_empty());
+        let mut objects = head.and_then(|_| reader.open(&repository).ok());
+        for file in files {
+            let path = path_in(&repository, file);
+            let committed = objects.as_mut().zip(head).and_then(|(objects, head)| {
+                let id = objects.id_at(head, path).ok()??;
+                objects.blob(id).ok()?.filter(|content| content.len() as u64 <= MAX_SIZE)
+            });
+            file.is_staged = staged[path].is_blob_of(&file.content);
+            if committed.is_some_and(|committed| has_same_secrets(file, &committed)) {
                 file.mask = None;
             }
         }
     }
+}
+
+/// Any line in common would not do, since a jail could commit a long list of guesses.
+fn has_same_secrets(file: &EnvFile, other: &[u8]) -> bool {
+    let other_mask = dotenv::masked(file.path.file_name().unwrap_or_default(), other);
+    lines(&file.content).eq(lines(other))
+        || file.mask.as_ref().zip(other_mask).is_some_and(|(mask, other_mask)| {
+            secret_lines(&file.content, mask) == secret_lines(other, &other_mask)
+        })
+}
+
+/// The lines of `content` that its mask does not show.
+pub(super) fn secret_lines<'a>(content: &'a [u8], mask: &[u8]) -> Vec<&'a [u8]> {
+    let shown = HashSet::<_>::from_iter(lines(mask));
+    lines(content).filter(|line| !shown.contains(line)).collect()
+}
+
+pub(super) fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
+    content.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty())
 }
 
 pub(super) fn path_in<'a>(repository: &Repository, file: &'a EnvFile) -> &'a Path {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{
-    env_files::{EnvFile, MAX_SIZE, may_be_masked, path_in, repository_of},
+    env_files::{EnvFile, MAX_SIZE, lines, may_be_masked, path_in, repository_of, secret_lines},
     jail_writes::{JailWrites, Sample, Save},
 };
 use crate::{
@@ -158,9 +158,8 @@ impl Saves {
             self.left.remove(path);
             return false;
         };
-        let shown = HashSet::<_>::from_iter(lines(mask));
-        let is_new = |line: &&[u8]| !shown.contains(line) && !self.seen.contains(*line);
-        let secrets = Vec::from_iter(lines(&file.content).filter(is_new));
+        let mut secrets = secret_lines(&file.content, mask);
+        secrets.retain(|line| !self.seen.contains(*line));
         let is_read = !file.content.is_empty();
         if is_read && (secrets.is_empty() || self.is_staged(file)) {
             return false;
@@ -236,10 +235,6 @@ impl Saves {
         });
         Report { warnings: failures.collect(), notices: masked.chain(left).collect() }
     }
-}
-
-fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
-    content.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty())
 }
 
 /// Cleans the file's pages, so that the next write to them is counted. Returns whether this file

@@ -31,14 +31,6 @@ pub enum FileKind {
     Absent,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Depth {
-    /// Only the commits that the tips name.
-    Tips,
-    /// Their ancestors too.
-    History,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     Yes,
@@ -62,7 +54,6 @@ pub(super) fn search(
     objects: &mut Objects,
     hash: Hash,
     tips: &Tips,
-    depth: Depth,
     versions: &[Version],
 ) -> Vec<Answer> {
     let mut sought = Vec::new();
@@ -79,7 +70,7 @@ pub(super) fn search(
             sought.push(Sought { place, version, blobs, searched: HashSet::new() });
         }
     }
-    if let Err(error) = walk(objects, tips, depth, &mut sought, &mut answers) {
+    if let Err(error) = walk(objects, tips, &mut sought, &mut answers) {
         for Sought { place, .. } in sought {
             answers[place] = Answer::Unknown(error.to_string());
         }
@@ -91,7 +82,6 @@ pub(super) fn search(
 fn walk(
     objects: &mut Objects,
     tips: &Tips,
-    depth: Depth,
     sought: &mut Vec<Sought>,
     answers: &mut [Answer],
 ) -> io::Result<()> {
@@ -110,10 +100,8 @@ fn walk(
             }
         }
         sought.retain(|one| answers[one.place] != Answer::Yes);
-        if depth == Depth::History {
-            let new = commit.parents.into_iter().filter(|&parent| seen.insert(parent));
-            queue.extend(new.map(|parent| (commit.time, parent)));
-        }
+        let new = commit.parents.into_iter().filter(|&parent| seen.insert(parent));
+        queue.extend(new.map(|parent| (commit.time, parent)));
     }
     Ok(())
 }

@@ -19,7 +19,7 @@ mod store;
 mod tests;
 mod tips;
 
-pub use history::{Answer, Depth, FileKind, Version};
+pub use history::{Answer, FileKind, Version};
 pub use id::{Hash, ObjectId};
 pub use range::Range;
 pub use reader::{ObjectReader, ObjectsJail, TIME_LIMIT};

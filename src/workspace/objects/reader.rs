@@ -13,7 +13,7 @@ use std::{
 
 use super::{
     additions,
-    history::{self, Answer, Depth, Version},
+    history::{self, Answer, Version},
     id::ObjectId,
     repository::Repository,
     store::Objects,
@@ -126,16 +126,13 @@ impl ObjectReader {
         &self,
         repository: &Repository,
         tips: &Tips,
-        depth: Depth,
         versions: &[Version],
     ) -> Vec<Answer> {
         if versions.is_empty() || tips.0.is_empty() {
             return vec![Answer::No; versions.len()];
         }
         match self.open(repository) {
-            Ok(mut objects) => {
-                history::search(&mut objects, repository.hash, tips, depth, versions)
-            }
+            Ok(mut objects) => history::search(&mut objects, repository.hash, tips, versions),
             Err(error) => vec![Answer::Unknown(error.to_string()); versions.len()],
         }
     }

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::{
     additions,
-    history::{Answer, Depth, FileKind, Version, search},
+    history::{Answer, FileKind, Version, search},
     reader::TIME_LIMIT,
     repository::Repository,
     store::Objects,
@@ -42,11 +42,11 @@ impl Sample {
         Repository::at(&self.0.path().join(top).canonicalize().unwrap(), &|_| true).unwrap()
     }
 
-    fn ask(&self, tips: &Tips, depth: Depth, path: &str, text: &str, kind: FileKind) -> Answer {
+    fn ask(&self, tips: &Tips, path: &str, text: &str, kind: FileKind) -> Answer {
         let git = self.command("exec git cat-file --batch");
         let mut objects = Objects::start(git, TIME_LIMIT).unwrap();
         let version = Version { path: path.as_ref(), content: text.as_bytes(), kind };
-        search(&mut objects, self.at("").hash, tips, depth, &[version]).remove(0)
+        search(&mut objects, self.at("").hash, tips, &[version]).remove(0)
     }
 }
 
@@ -118,25 +118,24 @@ const HISTORY: &str = r"
 
 #[test]
 fn a_version_counts_only_at_its_path_in_its_kind_and_behind_the_tips() {
-    use {Answer::*, Depth::History, FileKind::*};
+    use {Answer::*, FileKind::*};
     for format in formats() {
         let sample = Sample::new(format, HISTORY);
         let tips = sample.at("").tips();
         sample.sh("echo later >dir/file; git commit -qam three");
-        for (depth, path, text, kind, expected) in [
-            (Depth::Tips, "dir/file", "new\n", File, Yes),
-            (Depth::Tips, "dir/file", "a\nb\n", File, No),
-            (History, "dir/file", "a\nb\n", File, Yes),
-            (History, "dir/file", "a\r\nb\r\n", File, Yes),
-            (History, "dir/file", "a\r\nb\n", File, No),
-            (History, "dir/file", "other\n", File, No),
-            (History, "dir/file", "later\n", File, No),
-            (History, "link", "target", Link, Yes),
-            (History, "link", "target", File, No),
-            (History, "dir/file", "", Absent, No),
-            (History, "dir/none", "", Absent, Yes),
+        for (path, text, kind, expected) in [
+            ("dir/file", "new\n", File, Yes),
+            ("dir/file", "a\nb\n", File, Yes),
+            ("dir/file", "a\r\nb\r\n", File, Yes),
+            ("dir/file", "a\r\nb\n", File, No),
+            ("dir/file", "other\n", File, No),
+            ("dir/file", "later\n", File, No),
+            ("link", "target", Link, Yes),
+            ("link", "target", File, No),
+            ("dir/file", "", Absent, No),
+            ("dir/none", "", Absent, Yes),
         ] {
-            assert_eq!(sample.ask(&tips, depth, path, text, kind), expected, "{path} {text:?}");
+            assert_eq!(sample.ask(&tips, path, text, kind), expected, "{path} {text:?}");
         }
     }
 }
@@ -153,7 +152,7 @@ fn a_forged_or_replaced_object_proves_nothing() {
         let sample = Sample::new("", HISTORY);
         let tips = sample.at("").tips();
         sample.sh(&format!("echo evil >dir/file; git commit -qam evil; {path_of}; {forgery}"));
-        let answer = sample.ask(&tips, Depth::History, "dir/file", "evil\n", FileKind::File);
+        let answer = sample.ask(&tips, "dir/file", "evil\n", FileKind::File);
         assert!(matches!(answer, Answer::Unknown(_)), "{forgery}: {answer:?}");
     }
 }
