@@ -17,6 +17,7 @@ crate::cases![
     commits_pushes_and_stashes_are_told_and_pulled_commits_are_not: [USER],
     commits_that_were_pushed_and_pulled_back_are_told: [USER],
     a_new_pack_or_a_directorys_name_hides_no_change: [USER],
+    a_new_environment_crowds_out_no_edit: [USER],
     without_a_terminal_only_losses_are_said: [USER],
     the_account_is_true_when_the_repository_is_gone,
     a_project_that_was_closed_has_an_account: [USER],
@@ -251,6 +252,15 @@ fn commits_pushes_and_stashes_are_told_and_pulled_commits_are_not(world: &mut Wo
     let said = run(world, "-w /mnt/remote", "git push -qf origin main~:main");
     assert_mentions(&said, &["history rewritten, 1 push"]);
     assert_mentions(&changes(world, ""), &["force-pushed origin/main"]);
+}
+
+fn a_new_environment_crowds_out_no_edit(world: &mut World) {
+    clone(world);
+    let script = "
+        mkdir -p .venv/lib; echo '*' >.venv/.gitignore; touch .venv/pyvenv.cfg
+        (cd .venv/lib; touch $(seq 50)); echo 2 >sub/file; touch sub/new";
+    run(world, "", script);
+    assert_mentions(&changes(world, ""), &["modified  sub/file", "added     sub/new", "14 more"]);
 }
 
 fn without_a_terminal_only_losses_are_said(world: &mut World) {

@@ -1,5 +1,7 @@
 //! An account in words: its one line, and its full text.
 
+use std::collections::HashSet;
+
 use crate::{
     records::changes::{
         Changes, CommitLine, FileVerb, RefChange, RefVerb, Remark, RepositoryChanges,
@@ -58,9 +60,19 @@ pub fn counted(count: usize, one: &str, many: &str) -> String {
 pub fn in_full(account: &Changes, max: usize) -> String {
     let mut page = Page { text: format!("{}\n", escaped(&account.summary)), max };
     page.section("Would run outside", account.runs_outside.iter().map(remark));
-    // Deletions must not be crowded out.
+    // Deletions and edits must not be crowded out, as by the thousands of files of a new environment.
+    let added = account.files.iter().filter(|file| file.change == FileVerb::Added);
+    let environments =
+        HashSet::<_>::from_iter(added.filter_map(|file| file.path.strip_suffix("/pyvenv.cfg")));
+    let is_installed =
+        |path: &str| path.match_indices('/').any(|(end, _)| environments.contains(&path[..end]));
     let mut files = Vec::from_iter(&account.files);
-    files.sort_by_key(|file| file.change != FileVerb::Deleted);
+    files.sort_by_cached_key(|file| {
+        (
+            file.change != FileVerb::Deleted,
+            file.change == FileVerb::Added && is_installed(&file.path),
+        )
+    });
     let files = files.iter().map(|file| format!("{:<10}{}", file_word(file.change), file.path));
     page.section("Files", files);
     for git in &account.repositories {
