@@ -41,8 +41,22 @@ pub fn claim(
     Ok(list)
 }
 
+/// Whether all that lies at or below `path` could be mount points and their parents.
+pub fn leads_only_to_points(home: &Dir, path: &Path) -> bool {
+    const MAX_ENTRIES: usize = 100;
+    let mut pending = vec![path.to_owned()];
+    for _ in 0..MAX_ENTRIES {
+        let Some(path) = pending.pop() else { return true };
+        if !is_bare(home, &path) {
+            let Ok(entries) = home.dir(&path).and_then(|dir| dir.entries()) else { return false };
+            pending.extend(entries.flatten().take(MAX_ENTRIES).map(|(name, _)| path.join(name)));
+        }
+    }
+    false
+}
+
 /// Whether it is an empty file or directory, as a mount point is.
-pub fn is_bare(home: &Dir, path: &Path) -> bool {
+fn is_bare(home: &Dir, path: &Path) -> bool {
     home.stat(path).is_ok_and(|stat| match FileType::from_raw_mode(stat.st_mode) {
         FileType::RegularFile => stat.st_size == 0,
         _ => home.dir(path).and_then(|dir| dir.entries()).is_ok_and(|mut all| all.next().is_none()),

@@ -11,7 +11,7 @@ use crate::{
     config::user_file,
     network::NetworkService,
     policy::{files::Home, limits::Limit, network::Mode, request::Request},
-    state::{advice, mount_points::is_bare},
+    state::{advice, mount_points::leads_only_to_points},
     sys::dir::Dir,
     text::{escaped, say},
 };
@@ -123,8 +123,8 @@ pub fn left_in_home(run: &Run, state: &Dir, started: SystemTime) {
             })
             && !plan.view.iter().any(|(path, _)| path.starts_with(real_home.join(name)))
             && name != "go"
-            // A jail beside this one may have made a mount point.
-            && !is_bare(&home, name.as_ref())
+            // A late grant, or a jail beside this one, may have made a mount point.
+            && !leads_only_to_points(&home, name.as_ref())
     };
     let names = home.entries().into_iter().flatten().flatten().take(1000).map(|(name, _)| name);
     let stored = plan.state_dir.join(plan.storage.home());

@@ -10,6 +10,7 @@ const USER: Need = Need::Callers(&[Caller::Ordinary]);
 crate::cases![
     a_path_is_granted_for_reading_and_then_for_writing: [NEW_MOUNTS],
     files_links_and_odd_names_are_granted: [NEW_MOUNTS],
+    a_late_grant_is_not_taken_for_a_file_left_in_the_home: [NEW_MOUNTS],
     a_late_grant_hides_and_protects_what_a_launch_would: [NEW_MOUNTS],
     the_jail_never_sees_a_new_path_without_its_covers: [NEW_MOUNTS, USER],
     the_mounts_and_sockets_below_a_late_grant_stay_closed: [NEW_MOUNTS],
@@ -86,6 +87,16 @@ fn a_path_is_granted_for_reading_and_then_for_writing(world: &mut World) {
         jail.0.finish().success();
         world.probes("", &[(read, "ENOENT"), (&format!("stat {path}"), "ENOENT")]);
     }
+}
+
+fn a_late_grant_is_not_taken_for_a_file_left_in_the_home(world: &mut World) {
+    world.write("~/datasets/sales/table", "rows");
+    let script = "echo ready; read go; mkdir -p ~/out/deep; cp ~/datasets/sales/table ~/out/deep";
+    let mut jail = ready(&mut world.inside("", script));
+    allow(world, "--read /mnt/home/datasets/sales").success();
+    jail.send("\n");
+    let message = jail.finish().stderr;
+    assert!(message.contains("home/out") && !message.contains("home/datasets"), "{message}");
 }
 
 fn files_links_and_odd_names_are_granted(world: &mut World) {
