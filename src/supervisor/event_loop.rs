@@ -324,6 +324,9 @@ impl<'a, 'r> EventLoop<'a, 'r> {
             // The user may have stopped the run in order to fill in a key.
             self.services.masks.into_iter().for_each(MaskWatch::catch_up);
         }
+        if [libc::SIGINT, libc::SIGTERM].contains(&received.signal) {
+            self.note_servers();
+        }
         self.is_stopping |= signals::stops(received.signal);
         relay::orders_for(received, self.terminal.as_mut()).for_each(|order| self.order(order));
     }
