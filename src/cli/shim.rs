@@ -1,6 +1,6 @@
 //! What a shim starts: the command in a new jail or, where there is one already, the command itself.
 
-use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
+use std::{ffi::OsString, io::ErrorKind, os::unix::process::CommandExt, process::Command};
 
 use super::{
     output::{Outcome, has_jail_variables},
@@ -19,8 +19,10 @@ pub fn run(name: OsString, arguments: Vec<OsString>) -> Outcome {
 }
 
 /// A jail's variables alone prove nothing, as a project's settings for a shell or an editor can set
-/// them outside. The Landlock backend has no socket of ours at the usual path.
+/// them outside. The Landlock backend has no socket of ours at the usual path, but it closes `/`.
 fn is_jailed() -> bool {
     let is_confined = rustix::thread::no_new_privs().unwrap_or(false);
-    is_confined && (Service::Explain.path().exists() || has_jail_variables())
+    let is_root_closed =
+        || std::fs::read_dir("/").is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    is_confined && (Service::Explain.path().exists() || (has_jail_variables() && is_root_closed()))
 }

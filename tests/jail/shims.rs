@@ -1,12 +1,13 @@
 //! Typing an agent's name starts it jailed, and other words that a newcomer types.
 
-use crate::common::{Run, Terminal, World};
+use crate::common::{Caller, Need, Run, Terminal, World};
 use crate::site::{Site, assert_mentions};
 
 crate::cases![
     a_shim_jails_the_agent_and_passes_its_words,
     an_agent_in_a_jail_can_start_another,
-    a_jails_variables_do_not_switch_a_shim_off,
+    a_jails_variables_do_not_switch_a_shim_off: [Need::Program("setpriv")],
+    an_agent_starts_by_its_shim_under_the_landlock_backend: [Need::Landlock(6), Need::Callers(&[Caller::Ordinary])],
     a_shim_without_its_launcher_starts_nothing,
     a_shim_that_is_not_first_on_the_path_is_named,
     only_shims_are_replaced_or_removed,
@@ -50,8 +51,21 @@ fn an_agent_in_a_jail_can_start_another(world: &mut World) {
 fn a_jails_variables_do_not_switch_a_shim_off(world: &mut World) {
     install_agent(world);
     world.launch("config shims install").run().success();
-    let script = format!("{FIRST}; SANDBOX_ACTIVE=1 SANDBOX_PROJECT_DIR=$PWD claude a b");
-    assert_eq!(world.outside(&script).run().success(), "ENOENT\na|b|");
+    // A container or a service manager may have set that flag.
+    for start in ["", "setpriv --no-new-privs"] {
+        let script =
+            format!("{FIRST}; SANDBOX_ACTIVE=1 SANDBOX_PROJECT_DIR=$PWD {start} claude a b");
+        assert_eq!(world.outside(&script).run().success(), "ENOENT\na|b|");
+    }
+}
+
+fn an_agent_starts_by_its_shim_under_the_landlock_backend(world: &mut World) {
+    install_agent(world);
+    world.mkdir("site");
+    world.launch("config shims install --dir /mnt/site/shims claude").run().success();
+    let jail = "$JAIL --backend landlock --network none";
+    let script = format!("PATH=/mnt/site/shims:$PATH; {jail} sh -c 'command -v claude; claude a'");
+    assert_eq!(world.outside(&script).run().success(), "/mnt/site/shims/claude\nENOENT\na|");
 }
 
 fn a_shim_without_its_launcher_starts_nothing(world: &mut World) {
