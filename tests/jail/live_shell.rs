@@ -71,11 +71,11 @@ fn a_link_made_during_the_run_gives_a_shell_nothing(world: &mut World) {
     world.write("private/data/file", "text");
     world.write("other/sub/data/file", "text");
     let host = ready(&mut world.outside("exec probe hold"));
-    let grants = "--write /mnt/other --write /mnt/other/sub/data";
-    let mut jail = Live::start(world, &format!("--backend landlock --network none {grants}"));
-    assert_eq!(jail.run("cd /mnt/other; mv sub moved; ln -s /mnt/private sub"), "");
+    let _jail = Live::start(world, "--backend landlock --network none -w /mnt/other/sub/data");
+    // As a second jail could, with the directory above.
+    world.outside("cd /mnt/other; mv sub moved; ln -s /mnt/private sub").run().success();
     let attempts = format!(
-        "probe write /mnt/other/moved/data/file; probe read /mnt/private/data/file
+        "probe write /mnt/project/file; probe read /mnt/private/data/file
         probe syscall {} {} 0",
         libc::SYS_kill,
         host.pid()
