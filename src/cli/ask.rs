@@ -2,13 +2,14 @@
 
 use std::{
     error::Error,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use rustix::net::SocketAddrUnix;
 
 use super::output::{Outcome, outside_only, print};
 use crate::{
+    host::paths::without_dots,
     ipc::channel::Channel,
     jail::spec::view::Service,
     policy::{
@@ -115,13 +116,5 @@ fn absolute(path: &Path) -> Result<PathBuf, Box<dyn Error>> {
     }
     let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir());
     let path = std::path::absolute(in_home.map_or(path.into(), |(rest, home)| home.join(rest)))?;
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    }
-    Ok(plain)
+    Ok(without_dots(&path))
 }

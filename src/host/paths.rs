@@ -149,6 +149,19 @@ impl Resolver {
     }
 }
 
+/// Takes each `..` out by the spelling alone, without a look at links.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
+}
+
 /// `path` with its prefix `from` replaced by `to`, if it has that prefix.
 pub fn rebased(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     // Joining an empty path would add a slash.

@@ -3,12 +3,12 @@
 
 use std::{
     collections::BTreeSet,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
 use crate::{
-    host::git::pointed_to,
+    host::{git::pointed_to, paths::without_dots},
     jail::spec::view::Node,
     plan::Plan,
     policy::files::Access,
@@ -84,6 +84,7 @@ impl StrayWorkTrees {
             // Git writes `commondir` after both of the pointers.
             let is_whole = entry.join("commondir").symlink_metadata().is_ok();
             let marker = is_whole.then(|| pointed_to(&entry.join("gitdir"), "")).flatten();
+            // Git writes real paths, so a `..` in a relative one can be taken as it stands.
             let Some(marker) = marker.map(|path| without_dots(&path)) else { continue };
             self.known.insert(entry.clone());
             // The user may have added it from outside.
@@ -131,17 +132,4 @@ fn entries(list: Option<&Path>) -> BTreeSet<PathBuf> {
     let Some(list) = list else { return BTreeSet::new() };
     let entries = Dir::real(list).and_then(|dir| dir.entries()).into_iter().flatten().flatten();
     entries.take(MAX_ENTRIES).map(|(name, _)| list.join(name)).collect()
-}
-
-/// Git writes real paths, so a `..` in a relative one can be taken as it stands.
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    }
-    plain
 }
