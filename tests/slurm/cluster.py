@@ -9,6 +9,12 @@ from pathlib import Path
 LAUNCHER = Path("/srv/bin/agent-sandbox")
 USERS = {"ada": 4100, "bob": 4101}
 VAR = Path("/run/cluster")
+# As (22, 5) or (24, 11).
+VERSION = tuple(
+    map(int, subprocess.check_output(["slurmd", "-V"]).split()[1].split(b".")[:2])
+)
+# Each node's TaskProlog sources the files here. They are removed after each test.
+TASK_PROLOGS = Path("/etc/slurm/task-prolog.d")
 
 SLURM_CONF = f"""
 ClusterName=test
@@ -27,6 +33,7 @@ JobAcctGatherType=jobacct_gather/linux
 PriorityType=priority/multifactor
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
+TaskProlog=/etc/slurm/task-prolog
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
@@ -46,6 +53,7 @@ StorageUser=slurm
 PidFile={VAR}/accounting.pid
 LogFile={VAR}/accounting.log
 """
+OLDER_LIBRARIES = "/opt/debian-12/usr/lib/x86_64-linux-gnu"
 OWN_MOUNTS = "mount -t sysfs sys /sys; mount -t tmpfs tmp /tmp; mount -t tmpfs shm /dev/shm; ip link set lo up"
 
 
@@ -80,8 +88,14 @@ def start():
         rm -f /etc/hosts /etc/resolv.conf; touch /etc/resolv.conf; mkdir -p /etc/slurm /srv/bin
         printf '127.0.0.1 localhost\\n10.77.0.1 login\\n10.77.0.11 n1\\n10.77.0.12 n2\\n' >/etc/hosts
         install -d -o slurm {VAR} {VAR}/state; chown munge /run/munge; chown mysql /run/mysqld
-        echo CgroupPlugin=cgroup/v1 >/etc/slurm/cgroup.conf
+        echo CgroupPlugin={"cgroup/v1" if VERSION < (24, 5) else "disabled"} >/etc/slurm/cgroup.conf
+        mkdir {TASK_PROLOGS}
     """)
+    prolog = Path("/etc/slurm/task-prolog")
+    prolog.write_text(
+        f'#!/bin/sh\nfor file in {TASK_PROLOGS}/*; do [ ! -e "$file" ] || . "$file"; done\n'
+    )
+    prolog.chmod(0o755)
     LAUNCHER.write_bytes(binary)
     LAUNCHER.chmod(0o755)
     Path("/etc/slurm/slurm.conf").write_text(SLURM_CONF)
@@ -99,7 +113,7 @@ def start():
     _succeeds(
         "mariadb -e 'create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost'"
     )
-    root("runuser -u slurm slurmdbd")
+    root(f"runuser -u slurm -- env LD_LIBRARY_PATH={OLDER_LIBRARIES} slurmdbd")
     _succeeds("sacctmgr -i add cluster test")
     root("sacctmgr -iQ add account lab")
     for name, uid in USERS.items():

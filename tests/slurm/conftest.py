@@ -102,3 +102,4 @@ def user():
     )
     wait_until(lambda: not root("squeue --noheader", check=False).stdout)
     root("rm -rf /etc/agent-sandbox /home/ada/marker /home/ada/.bashrc")
+    root(f"rm -f {cluster.TASK_PROLOGS}/*")
