@@ -72,7 +72,8 @@ part() {
     echo "$recipe" >"$directory/recipe"
 }
 
-# kernel DIRECTORY RELEASE ARCHITECTURE: `vmlinuz`, and an `initrd` with the modules that guests use.
+# kernel DIRECTORY RELEASE ARCHITECTURE [MODULE...]: `vmlinuz`, and an `initrd` with the modules that
+# all guests use, and these.
 kernel() {
     local tree=$1/tree initrd=$1/contents package version module order=100
     package=$(apt_for "$2" "$3" apt-cache depends "linux-image-cloud-$3" | sed -n 's/^ *Depends: //p')
@@ -84,7 +85,7 @@ kernel() {
     mkdir -p "$initrd"/{modules,dev,root}
     find "$tree" -type f -name busybox -executable -exec cp {} "$initrd" \;
     modprobe --config /dev/null --dirname "$tree" --set-version "$version" --show-depends --all \
-        virtio_pci virtio_blk crc32c_generic ext4 autofs4 nfsd nfsv3 nfsv4 |
+        virtio_pci virtio_blk crc32c_generic ext4 autofs4 nfsd nfsv3 nfsv4 "${@:4}" |
         awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
         while read -r module; do
             # The names sort in the order of loading.
@@ -102,6 +103,13 @@ disk() {
     : >"$1/tree/etc/resolv.conf"
     mke2fs -q -t ext4 -O ^has_journal -d "$1/tree" "$1/disk" 2G >/dev/null
     rm -r "$1/tree"
+}
+
+# cluster_system DIRECTORY SYSTEM: the Slurm suite's system, to be started without systemd.
+cluster_system() {
+    cp --archive "$2" "$1/tree"
+    rm -r "$1"/tree/{usr/lib/systemd/systemd,usr/share/doc,var/cache/apt,var/lib/apt}
+    disk "$1"
 }
 
 # Only unpacked, since this machine cannot run the packages' scripts.

@@ -16,6 +16,33 @@ VERSION = tuple(
 # Each node's TaskProlog sources the files here. They are removed after each test.
 TASK_PROLOGS = Path("/etc/slurm/task-prolog.d")
 
+# Slurm then makes cgroups, so only a guest sets this.
+HAS_CGROUPS = "SLURM_CGROUPS" in os.environ
+
+if HAS_CGROUPS:
+    PLUGINS = """
+JobAcctGatherType=jobacct_gather/cgroup
+ProctrackType=proctrack/cgroup
+TaskPlugin=task/cgroup,task/affinity
+MessageTimeout=100
+BatchStartTimeout=100
+"""
+    CGROUP_CONF = """
+CgroupPlugin=cgroup/v2
+IgnoreSystemd=yes
+ConstrainCores=yes
+ConstrainDevices=yes
+ConstrainRAMSpace=yes
+"""
+else:
+    PLUGINS = """
+JobAcctGatherType=jobacct_gather/linux
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+AuthInfo=cred_expire=5
+"""
+    CGROUP_CONF = f"CgroupPlugin={'cgroup/v1' if VERSION < (24, 5) else 'disabled'}\n"
+
 SLURM_CONF = f"""
 ClusterName=test
 SlurmctldHost=login
@@ -29,16 +56,13 @@ SlurmdLogFile={VAR}/%n.log
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=login
 AccountingStoreFlags=job_comment
-JobAcctGatherType=jobacct_gather/linux
 PriorityType=priority/multifactor
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+{PLUGINS}
 TaskProlog=/etc/slurm/task-prolog
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,requeue_delay=1
-AuthInfo=cred_expire=5
 ReturnToService=2
 KillWait=10
 MailProg=/bin/true
@@ -55,6 +79,8 @@ LogFile={VAR}/accounting.log
 """
 OLDER_LIBRARIES = "/opt/debian-12/usr/lib/x86_64-linux-gnu"
 OWN_MOUNTS = "mount -t sysfs sys /sys; mount -t tmpfs tmp /tmp; mount -t tmpfs shm /dev/shm; ip link set lo up"
+if HAS_CGROUPS:
+    OWN_MOUNTS += "; mount -t cgroup2 cgroups /sys/fs/cgroup"
 
 
 def root(script: str, check=True) -> subprocess.CompletedProcess:
@@ -76,7 +102,10 @@ def _succeeds(script: str):
 
 
 def start():
-    assert os.getppid() == 1, "start this suite with its `run` script"
+    if HAS_CGROUPS:
+        assert Path("/opt/suite/job").exists(), "only a guest may change its cgroups"
+    else:
+        assert os.getppid() == 1, "start this suite with its `run` script"
     os.umask(0o022)
     binary = Path(os.environ["AGENT_SANDBOX_BIN"]).read_bytes()
     root(f"""
@@ -88,7 +117,6 @@ def start():
         rm -f /etc/hosts /etc/resolv.conf; touch /etc/resolv.conf; mkdir -p /etc/slurm /srv/bin
         printf '127.0.0.1 localhost\\n10.77.0.1 login\\n10.77.0.11 n1\\n10.77.0.12 n2\\n' >/etc/hosts
         install -d -o slurm {VAR} {VAR}/state; chown munge /run/munge; chown mysql /run/mysqld
-        echo CgroupPlugin={"cgroup/v1" if VERSION < (24, 5) else "disabled"} >/etc/slurm/cgroup.conf
         mkdir {TASK_PROLOGS}
     """)
     prolog = Path("/etc/slurm/task-prolog")
@@ -99,6 +127,12 @@ def start():
     LAUNCHER.write_bytes(binary)
     LAUNCHER.chmod(0o755)
     Path("/etc/slurm/slurm.conf").write_text(SLURM_CONF)
+    Path("/etc/slurm/cgroup.conf").write_text(CGROUP_CONF)
+    if HAS_CGROUPS:
+        root("""
+            cd /sys/fs/cgroup; mkdir system.slice
+            for dir in . system.slice; do echo +cpu +cpuset +memory +pids >$dir/cgroup.subtree_control; done
+        """)
     accounting = Path("/etc/slurm/slurmdbd.conf")
     accounting.write_text(ACCOUNTING_CONF)
     accounting.chmod(0o600)
@@ -123,7 +157,11 @@ def start():
     root("runuser -u slurm slurmctld")
     for number in (1, 2):
         _start_node(number)
-    _succeeds('[ "$(sinfo --noheader --states=idle --format=%D)" = 2 ]')
+    try:
+        _succeeds('[ "$(sinfo --noheader --states=idle --format=%D)" = 2 ]')
+    finally:
+        # pytest shows this only after a failure.
+        root(f"tail {VAR}/*.log")
 
 
 def _start_node(number: int):
