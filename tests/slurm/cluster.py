@@ -26,6 +26,8 @@ ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup,task/affinity
 MessageTimeout=100
 BatchStartTimeout=100
+GresTypes=gpu
+NodeName=DEFAULT Gres=gpu:2
 """
     CGROUP_CONF = """
 CgroupPlugin=cgroup/v2
@@ -130,6 +132,9 @@ def start():
     Path("/etc/slurm/cgroup.conf").write_text(CGROUP_CONF)
     if HAS_CGROUPS:
         root("""
+            # With no driver, opening one gives ENXIO where the cgroup allows it, and else EPERM.
+            for n in 0 1; do mknod -m 666 /dev/nvidia$n c 195 $n; done; mknod -m 666 /dev/nvidiactl c 195 255
+            echo 'Name=gpu File=/dev/nvidia[0-1]' >/etc/slurm/gres.conf
             cd /sys/fs/cgroup; mkdir system.slice
             for dir in . system.slice; do echo +cpu +cpuset +memory +pids >$dir/cgroup.subtree_control; done
         """)
