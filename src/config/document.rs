@@ -14,6 +14,8 @@ use crate::{
     text::suggestion,
 };
 
+pub const SITE_FILE: &str = "/etc/agent-sandbox/config.toml";
+
 pub struct Document {
     pub layer: Layer,
     pub text: String,

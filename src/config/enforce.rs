@@ -4,7 +4,7 @@ use std::{fmt::Debug, os::unix::fs::MetadataExt, path::Path};
 
 use super::{
     changes::sizes_of,
-    document::Document,
+    document::{Document, SITE_FILE},
     error::ConfigError,
     merge::{Merger, limits_of},
     schema::ChangesTable,
@@ -21,8 +21,6 @@ use crate::{
     },
     text::escaped,
 };
-
-pub const SITE_FILE: &str = "/etc/agent-sandbox/config.toml";
 
 /// The site's file, which must be one that no user could have written.
 pub fn read_site() -> Result<Option<Document>, ConfigError> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    document::Document,
+    document::{Document, SITE_FILE},
     error::ConfigError,
     lenient::TextOr,
     merge::Merger,
@@ -164,6 +164,12 @@ impl Merger<'_> {
         let WrittenPath { text, at, optional } = written;
         // Or an untrusted file could find out which paths exist.
         let optional = optional.filter(|_| source.authority != Authority::Project);
+        // A site's default is for all its users, some of whom lack the path.
+        let is_site_default = source.authority == Authority::User && *source.origin == *SITE_FILE;
+        let may_lack = !access.restricts()
+            || text.starts_with('~')
+            || (text.contains('$') && self.expand_for(text, &source).is_ok());
+        let optional = optional.or((is_site_default && may_lack).then_some(true));
         if text.is_empty() || at == Some("") {
             return Err(ConfigError::at(&source, "the path is empty; write `.` for the project"));
         }

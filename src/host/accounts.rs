@@ -1,8 +1,8 @@
 //! The caller's entry in the user database, and the system's own accounts.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::OnceLock};
 
-use rustix::process::{getegid, geteuid};
+use rustix::process::{getegid, geteuid, getgroups};
 
 use crate::sys::{
     dir::Owner,
@@ -11,12 +11,16 @@ use crate::sys::{
 
 /// The name of a user who has none, and of root inside a jail.
 pub const STAND_IN: &str = "user";
+const NOBODY: u32 = 65534;
 
 #[derive(Clone)]
 pub struct Accounts {
     pub caller: Account,
     passwd: String,
     group: String,
+    /// The caller's supplementary groups. They are read at once, as a user namespace hides them.
+    gids: Vec<u32>,
+    named_groups: OnceLock<Vec<(u32, String)>>,
 }
 
 fn table(text: &str) -> impl Iterator<Item = (u32, Vec<&str>)> {
@@ -26,8 +30,8 @@ fn table(text: &str) -> impl Iterator<Item = (u32, Vec<&str>)> {
     })
 }
 
-fn is_system(id: u32) -> bool {
-    id < 1000 || id == 65534
+pub fn is_system(id: u32) -> bool {
+    id < 1000 || id == NOBODY
 }
 
 impl Accounts {
@@ -37,7 +41,8 @@ impl Accounts {
             |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
         let (passwd, group) = (read("/etc/passwd"), read("/etc/group"));
         let id = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
-        Self { caller: look_up(&passwd, id), passwd, group }
+        let gids = getgroups().unwrap_or_default().iter().map(|gid| gid.as_raw()).collect();
+        Self { caller: look_up(&passwd, id), passwd, group, gids, named_groups: OnceLock::new() }
     }
 
     /// The account with this uid, working in this group.
@@ -61,7 +66,22 @@ impl Accounts {
         text
     }
 
-    /// A `group` file of the system's groups and `user`'s own, without their members.
+    /// The groups whose rights `user` has in a jail, beside the current one. Root's jails have none.
+    pub fn other_groups(&self, user: &Account) -> &[(u32, String)] {
+        if self.caller.id.uid == 0 {
+            return &[];
+        }
+        self.named_groups.get_or_init(|| {
+            let others = self.gids.iter().filter(|&&gid| gid != user.id.gid && gid != NOBODY);
+            let named = others.filter_map(|&gid| {
+                let local = table(&self.group).find(|(id, _)| *id == gid);
+                Some((gid, local.map(|(_, row)| row[0].into()).or_else(|| users::group_name(gid))?))
+            });
+            named.collect()
+        })
+    }
+
+    /// A `group` file of the system's groups and of `user`'s, with no member but `user`.
     pub fn group_for(&self, user: &Account) -> Vec<u8> {
         let gid = user.id.gid;
         // Root's stand-in has a number that means somebody else on the host.
@@ -72,7 +92,11 @@ impl Accounts {
             let found = is_real.then(|| users::group_name(gid)).flatten();
             groups.push((gid, found.unwrap_or_else(|| user.name.clone())));
         }
-        groups.iter().flat_map(|(id, name)| format!("{name}:x:{id}:\n").into_bytes()).collect()
+        let others = self.other_groups(user);
+        groups.retain(|group| !others.contains(group));
+        let plain = groups.iter().map(|(id, name)| format!("{name}:x:{id}:\n"));
+        let joined = others.iter().map(|(id, name)| format!("{name}:x:{id}:{}\n", user.name));
+        String::from_iter(plain.chain(joined)).into()
     }
 }
 

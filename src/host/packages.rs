@@ -14,10 +14,10 @@ use std::{
 use rustix::fs::FileType;
 use secrecy::zeroize::Zeroizing;
 
-use super::{Host, maven_settings, taint::Taint, toml_settings::Filter};
+use super::{Host, maven_settings, r_settings, taint::Taint, toml_settings::Filter};
 use crate::{
     policy::{
-        expand::expand,
+        expand::{Variables, expand},
         hosts::HostPattern,
         secrets::{is_secret_name, is_secret_value},
         wildcard::{glob_matches, matches_any},
@@ -29,6 +29,8 @@ include!(concat!(env!("OUT_DIR"), "/packages.rs"));
 
 /// The size of a file of certificates.
 const MAX_AUTHORITIES: u64 = 8 << 20;
+/// The kind of R's file of variables.
+const RENVIRON: &str = "renviron";
 
 #[derive(Default)]
 pub struct Packages {
@@ -36,6 +38,8 @@ pub struct Packages {
     texts: Vec<(&'static str, String)>,
     /// Each file's path in a jail, and its text less the secrets.
     pub copies: Vec<(PathBuf, String)>,
+    /// The caller's variables with those of `.Renviron`, if that sets any.
+    with_renviron: Option<Variables>,
 }
 
 impl Packages {
@@ -71,6 +75,13 @@ impl Packages {
             };
             let to = to.or_else(|| has_secret().then(|| real.to_path_buf()));
             packages.copies.extend(to.map(|to| (to, text.clone())));
+            if kind == RENVIRON {
+                let all = packages.with_renviron.get_or_insert_with(|| host.variables.clone());
+                for (name, value) in r_settings::variables(&text) {
+                    let value = expand(value, all).map(PathBuf::into_os_string);
+                    all.extend(value.map(|value| (name.into(), value)));
+                }
+            }
             packages.texts.push((kind, text));
         }
         for (name, value) in &host.variables {
@@ -80,6 +91,11 @@ impl Packages {
             }
         }
         packages
+    }
+
+    /// The variables that tell where a tool's files are.
+    pub fn variables<'a>(&'a self, host: &'a Host) -> &'a Variables {
+        self.with_renviron.as_ref().unwrap_or(&host.variables)
     }
 
     /// All that the settings of one kind say.
@@ -142,11 +158,21 @@ fn registries(text: &str) -> impl Iterator<Item = HostPattern> {
     })
 }
 
-/// A file's text less its secrets. `None` if its syntax is wrong.
+/// A file's text less its secrets. `None` if its syntax is wrong, or nothing of it is known.
 fn public_part(kind: &str, file: &Path, text: &str) -> Option<String> {
     match (kind, file.extension().and_then(|extension| extension.to_str())) {
         (_, Some("xml")) => {
             Some(without_logins(&Zeroizing::new(maven_settings::public_part(text)?)))
+        }
+        ("cran", _) => r_settings::Profile::parse(text).write(without_logins),
+        (RENVIRON, _) => {
+            let known =
+                r_settings::variables(text).filter(|(name, _)| matches_any(R_VARIABLES, name));
+            let lines = known.filter_map(|(name, value)| {
+                let value = harmless_text(value).filter(|value| !value.contains(['?', '"']))?;
+                (!is_secret_name(name.as_bytes())).then(|| format!("{name}=\"{value}\"\n"))
+            });
+            Some(String::from_iter(lines)).filter(|text| !text.is_empty())
         }
         // These hold the user's own variables and scripts. In a registry's file, a table's name
         // such as `my-proxy` says nothing of a secret.

@@ -73,7 +73,16 @@ fn work_tree(host: &Host) -> &Path {
     // For root, the owner of the current directory counts as the caller.
     let caller = Some(host.accounts.caller.id.uid).filter(|&uid| uid != 0);
     let top = host.directory.ancestors().find(|path| owner(&path.join(".git")).is_some());
-    top.filter(|top| owner(top) == caller.or_else(|| owner(&host.directory)))
+    // A colleague's counts if its owner made it a repository, and either shares it or owns the current
+    // directory too. Anybody could have left a `.git` in a directory that is open to all.
+    let is_colleagues = |top: &Path| {
+        let is_shared = || rustix::fs::access(top, rustix::fs::Access::WRITE_OK).is_ok();
+        caller.is_some()
+            && owner(&top.join(".git")) == owner(top)
+            && host.paths.entry(top).is_ok_and(|entry| entry.mode & 0o002 == 0)
+            && (owner(top) == owner(&host.directory) || is_shared())
+    };
+    top.filter(|top| owner(top) == caller.or_else(|| owner(&host.directory)) || is_colleagues(top))
         .filter(|top| too_wide(host, top).is_none())
         .unwrap_or(&host.directory)
 }

@@ -6,6 +6,7 @@ use super::placeholders::Placeholders;
 use crate::{
     host::{
         Host,
+        packages::Packages,
         project::{Project, main_work_tree},
         taint::Taint,
     },
@@ -26,6 +27,7 @@ pub struct Context<'a> {
     pub storage: &'a Storage,
     pub taint: &'a Taint<'a>,
     pub placeholders: &'a Placeholders,
+    pub packages: &'a Packages,
     /// The home's real path.
     pub home: PathBuf,
 }
@@ -33,6 +35,14 @@ pub struct Context<'a> {
 impl Context<'_> {
     pub fn is_hidden_by_user(&self, path: &Path) -> bool {
         self.policy.is_hidden_by_user(path, |path| self.host.paths.resolve(path).path)
+    }
+
+    /// Whether a jail could have made a link on the way, wherever that leads. It may lead to another
+    /// part of what that jail could write, which this one is not meant to see.
+    pub fn is_redirected(&self, path: &Path) -> bool {
+        let links = self.host.paths.resolve(path).links;
+        let mut dirs = links.iter().filter_map(|link| link.path.parent());
+        dirs.any(|dir| self.taint.writable_root(dir).is_some())
     }
 }
 

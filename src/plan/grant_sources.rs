@@ -8,7 +8,7 @@ use super::{
     grants::Grants,
     root_user,
     slurm::ranks_dir,
-    tools::{devices, packages, project_caches, toolchains},
+    tools::{conda, devices, modules, packages, project_caches, r, toolchains},
 };
 use crate::{
     policy::{
@@ -37,10 +37,17 @@ pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grant
         .chain(&toolchains::needed(context, program))
         .chain(&project_caches::needed(context))
         .chain(&packages::authorities(context))
+        .chain(&conda::needed(context))
+        .chain(&r::needed(context))
         .chain(&devices::present(context))
     {
         grants.offer(context, rule);
     }
+    for rule in &toolchains::checkouts(context) {
+        grants.offer_checkout(context, rule);
+    }
+    // Last, as it passes over the software that is in view already.
+    modules::grant(context, &mut grants);
     if context.identity.outside.uid == 0 {
         root_user::hide_private_settings(&mut grants.rules)?;
     }

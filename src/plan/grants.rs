@@ -12,11 +12,11 @@ use crate::{
         project::too_wide,
     },
     policy::{
+        dotenv,
         files::{Access, FileRule, FileRules},
         source::Source,
     },
-    sys::dir::Dir,
-    sys::mount_table::Mount,
+    sys::{dir::Dir, mount_table::Mount, read::paths_in},
     text::{escaped, quoted},
 };
 
@@ -129,6 +129,21 @@ impl Grants {
             self.links.extend(resolved.links);
         } else {
             self.insert(rule, resolved);
+        }
+    }
+
+    /// Offers software that may be a repository's work tree, less what holds logins and keys there.
+    pub(super) fn offer_checkout(&mut self, context: &Context, rule: &FileRule) {
+        let real = context.host.paths.resolve(&rule.path).path;
+        let is_new = self.rules.decide(&real).is_none();
+        self.offer(context, rule);
+        if is_new && self.rules.decide(&real).is_some() {
+            let is_private = |path: &PathBuf| {
+                path.ends_with(".git") || path.file_name().is_some_and(dotenv::is_named)
+            };
+            for path in paths_in(&real).filter(is_private) {
+                self.rules.add(FileRule::new(Access::Hide, path, rule.source.clone()));
+            }
         }
     }
 

@@ -12,6 +12,7 @@ mod git_attributes;
 mod grant_sources;
 mod grants;
 mod guard;
+mod home_links;
 mod kept_files;
 mod kernel;
 mod landlock_backend;

@@ -53,13 +53,14 @@ impl Plan {
             storage: &storage_for(host, policy, project),
             taint,
             placeholders: &Placeholders::default(),
+            packages: &Packages::read(host, taint),
             home: host.paths.resolve(&host.home).path,
         };
         let mut grants = trusted_software(context, tools)?;
         let mut view = system_view(context, &mut grants, namespaces)?;
         // There is no supervisor to serve it.
         view.remove(&Service::Explain.path());
-        let copies = Packages::read(host, taint).copies.into_iter();
+        let copies = context.packages.copies.iter().cloned();
         let files = copies.map(|(path, text)| (path, text.into())).collect();
         settings_files::place(context, &mut view, &grants, files);
         view.lay_out(host, &grants)?;

@@ -13,7 +13,7 @@ use super::{
     error::PlanError,
     grant_sources,
     grants::Grants,
-    guard,
+    guard, home_links,
     kept_files::{self, Kept},
     landlock_backend, outward_links,
     overrides::Overrides,
@@ -21,13 +21,13 @@ use super::{
     placeholders::Placeholders,
     root_user, settings_files, slurm, system,
     tools::{
-        git, git_repository, hard_links, installs, login_shell, packages, ssh, toolchains,
-        user_git::UserGit,
+        conda, git, git_repository, groups, hard_links, installs, login_shell, packages, r,
+        shell_start, ssh, toolchains, user_git::UserGit,
     },
     trees,
 };
 use crate::{
-    host::{Host, project::Project, taint::Taint},
+    host::{Host, packages::Packages, project::Project, taint::Taint},
     jail::spec::{
         command::Command,
         kernel::Kernel,
@@ -103,6 +103,7 @@ fn in_context<T>(
         storage: &storage_for(host, policy, project),
         taint: request.taint,
         placeholders: request.placeholders,
+        packages: &Packages::read(host, request.taint),
         home: host.paths.resolve(&host.home).path,
     })
 }
@@ -147,7 +148,12 @@ impl PlanDraft {
         hard_links::advise(context, &mut grants);
         let mut environment = environment::inherit(context);
         files.extend(packages::settings(context, &mut environment));
+        files.extend(shell_start::files(context, slurm.is_some()));
         files.extend(installs::redirect(context, &mut view, &grants, &mut environment));
+        conda::redirect(context, &view, &mut grants, &mut environment);
+        r::copy_from_cache(context, &grants, &mut environment);
+        let placed = Vec::from_iter(files.iter().map(|(path, _)| path.clone()));
+        home_links::add(context, &mut view, &mut grants, &placed, slurm.is_some());
         let mut copies = settings_files::place(context, &mut view, &grants, files);
         copies.extend(guard::copy_approvals(context, &mut view, &grants));
         let scratch = system::add_tmpdir(context, &mut view, &grants.rules, request.id);
@@ -207,6 +213,7 @@ pub(super) fn system_view(
     toolchains::add_caches(context, &mut view, grants);
     if namespaces.has_namespaces {
         system::add_names(context, &mut view, grants);
+        groups::add_hints(context, &mut view, grants);
         ssh::add(context, &mut view);
         login_shell::add(context, &mut view);
         (0..SPARE_DIRS).for_each(|number| view.put(spare_dir(number), Node::Skeleton));

@@ -97,7 +97,7 @@ fn parse<'a>(entry: &'a str, variables: &Variables) -> Option<(&'a str, &'a str,
 }
 
 /// The grants are not yet in the view, so the deeper of a rule and a node decides.
-fn is_writable(context: &Context, view: &View, grants: &Grants, place: &Path) -> bool {
+pub(super) fn is_writable(context: &Context, view: &View, grants: &Grants, place: &Path) -> bool {
     let real = context.host.paths.resolve(place).path;
     let (mount, node) = view.holder(&real);
     match grants.rules.decide(&real) {

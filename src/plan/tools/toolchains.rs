@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -9,7 +10,7 @@ use std::{
 use rustix::fs::FileType;
 
 use crate::{
-    host::{programs::interpreters, project::too_wide},
+    host::{paths::rebased, programs::interpreters, project::too_wide},
     jail::spec::view::{Node, View},
     plan::{context::Context, grants::Grants},
     policy::{
@@ -17,7 +18,7 @@ use crate::{
         files::{Access, FileRule, Home},
         source::Source,
     },
-    sys::dir::Dir,
+    sys::{dir::Dir, read::paths_in},
 };
 
 include!(concat!(env!("OUT_DIR"), "/software.rs"));
@@ -55,10 +56,49 @@ pub fn for_git(context: &Context, program: &Path) -> Vec<FileRule> {
     finder.found.into_iter().map(|path| FileRule::new(Access::Read, path, source.clone())).collect()
 }
 
+/// Read-only grants for the packages that the user develops, and that other projects load.
+pub fn checkouts(context: &Context) -> Vec<FileRule> {
+    let source = Source::built_in("a package that you develop");
+    let dirs = CHECKOUTS.iter().flat_map(|entry| places(context, entry));
+    let found = dirs.flat_map(|dir| paths_in(&dir)).filter(|path| {
+        let has = |name: &&str| context.host.paths.exists(&path.join(name));
+        !context.is_redirected(path)
+            && CHECKOUT_MARKERS.iter().any(has)
+            && is_narrow(context, &context.host.paths.resolve(path).path)
+    });
+    found.map(|path| FileRule::new(Access::Read, path, source.clone())).collect()
+}
+
+/// The absolute paths that an entry of a table stands for. `$LIST[]/rest` has one for each member.
+fn places(context: &Context, entry: &str) -> Vec<PathBuf> {
+    let variables = context.packages.variables(context.host);
+    let mut paths = match entry.split_once("[]") {
+        None => Vec::from_iter(expand(entry, variables)),
+        Some((list, rest)) => {
+            let list = expand(list, variables).unwrap_or_default();
+            let members = list.to_str().unwrap_or_default().split([':', ';']);
+            let members = members.filter(|member| !member.is_empty());
+            members.flat_map(|member| expand(&format!("{member}{rest}"), variables)).collect()
+        }
+    };
+    paths.retain(|path| path.is_absolute());
+    paths
+}
+
+/// What stands in for a tool's directory at this real path.
+pub fn private_dir(context: &Context, path: &Path) -> Node {
+    match context.policy.home.value {
+        Home::Private => {
+            Node::Private { source: context.taint.state_dir.join(context.storage.cache(path)) }
+        }
+        Home::Temporary | Home::Read => Node::Temporary(0o700),
+    }
+}
+
 /// Gives the jail a private directory wherever a variable has moved a tool's cache.
 pub fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
-    let Context { host, home, taint, storage, .. } = context;
-    let named = CACHES.iter().flat_map(|entry| expand(entry, &host.variables));
+    let Context { host, home, taint, packages, .. } = context;
+    let named = CACHES.iter().flat_map(|entry| expand(entry, packages.variables(host)));
     for spelled in named
         .filter_map(|list| std::env::split_paths(&list).next())
         .filter(|path| path.is_absolute())
@@ -70,33 +110,30 @@ pub fn add_caches(context: &Context, view: &mut View, grants: &Grants) {
                 rule.access == Access::Read
                     && rule.source.is_built_in()
                     && rule.path != real.path
-                    && !PREFIX_MARKERS
-                        .iter()
-                        .any(|marker| host.paths.exists(&real.path.join(marker)))
+                    && !has_marker(context, &real.path)
             }
             None => !real.path.starts_with(home),
         };
         if is_needed && is_narrow(context, &real.path) && taint.untrusted_link(&real).is_none() {
-            let source = match context.policy.home.value {
-                Home::Private => {
-                    Node::Private { source: taint.state_dir.join(storage.cache(&real.path)) }
-                }
-                Home::Temporary | Home::Read => Node::Temporary(0o700),
-            };
-            view.put(real.path, source);
+            view.put(&real.path, private_dir(context, &real.path));
         }
     }
 }
 
 /// Whether a real directory is specific enough to be granted whole: it is not a home, a system
 /// directory or a parent of the project.
-fn is_narrow(context: &Context, dir: &Path) -> bool {
+pub(super) fn is_narrow(context: &Context, dir: &Path) -> bool {
     let Context { host, home, workspace, .. } = context;
     dir.components().count() > 2
         && too_wide(host, dir).is_none()
         && !workspace.at.starts_with(dir)
         && (dir.parent() != home.parent() || !dir.starts_with("/home"))
         && !dir.ends_with(&host.accounts.caller.name)
+}
+
+/// Whether a directory is a single installation.
+pub(super) fn has_marker(context: &Context, prefix: &Path) -> bool {
+    PREFIX_MARKERS.iter().any(|marker| context.host.paths.exists(&prefix.join(marker)))
 }
 
 /// How many interpreters deep a program is followed.
@@ -120,14 +157,14 @@ impl Finder<'_> {
     }
 
     fn add_toolchain(&mut self, entry: &str) {
-        let host = self.context.host;
         let (text, marker) = entry.split_once(" ? ").unwrap_or((entry, ""));
-        let Some(spelled) = expand(text.trim_end_matches("/*"), &host.variables)
-            .ok()
-            .filter(|path| path.is_absolute())
-        else {
-            return;
-        };
+        for spelled in places(self.context, text.trim_end_matches("/*")) {
+            self.add_place(spelled, marker, text.ends_with("/*"));
+        }
+    }
+
+    fn add_place(&mut self, spelled: PathBuf, marker: &str, by_entry: bool) {
+        let host = self.context.host;
         let real = host.paths.resolve(&spelled);
         if real.entry.is_err()
             || !self.is_narrow(&real.path)
@@ -135,7 +172,7 @@ impl Finder<'_> {
         {
             return;
         }
-        if text.ends_with("/*") {
+        if by_entry {
             let names = std::fs::read_dir(&real.path)
                 .into_iter()
                 .flatten()
@@ -144,7 +181,11 @@ impl Finder<'_> {
             self.found.extend(
                 names
                     .filter(|name| !name.as_bytes().starts_with(b"."))
-                    .map(|name| spelled.join(name)),
+                    .map(|name| spelled.join(name))
+                    .filter(|path| {
+                        host.paths.resolve(path).path.starts_with(&real.path)
+                            || !self.context.is_redirected(path)
+                    }),
             );
         } else {
             self.found.insert(spelled);
@@ -156,12 +197,15 @@ impl Finder<'_> {
 
     fn add_search_path(&mut self, variable: &str) {
         let host = self.context.host;
-        for dir in host
-            .variable(variable)
-            .into_iter()
-            .flat_map(std::env::split_paths)
-            .filter(|dir| dir.is_absolute())
-        {
+        let list = self.context.packages.variables(host).get(OsStr::new(variable));
+        for dir in list.into_iter().flat_map(std::env::split_paths) {
+            // R reads `~`, and fills in `%v` and the like.
+            let dir = rebased(&dir, "~".as_ref(), &host.home).unwrap_or(dir);
+            let dir =
+                PathBuf::from_iter(dir.iter().take_while(|it| !it.as_bytes().contains(&b'%')));
+            if !dir.is_absolute() {
+                continue;
+            }
             let tree = dir.ancestors().find(|tree| {
                 variable == "MODULEPATH" && MODULE_TREES.iter().any(|name| tree.ends_with(name))
             });
@@ -177,10 +221,6 @@ impl Finder<'_> {
                 }
             }
         }
-    }
-
-    fn has_marker(&self, prefix: &Path) -> bool {
-        PREFIX_MARKERS.iter().any(|marker| self.context.host.paths.exists(&prefix.join(marker)))
     }
 
     fn is_hostile(&self, path: &Path) -> bool {
@@ -206,7 +246,7 @@ impl Finder<'_> {
         if !self.is_narrow(prefix) || self.is_hostile(&dir.path) {
             return;
         }
-        if self.has_marker(prefix) {
+        if has_marker(self.context, prefix) {
             self.found.insert(prefix.into());
             self.add_base_interpreter(prefix, depth);
         } else {
@@ -271,7 +311,8 @@ impl Finder<'_> {
             // A package's dependencies may lie beside it.
             self.found.insert(modules.into());
         } else if let Some(dir) = program.parent().filter(|dir| dir.ends_with("bin")) {
-            let is_installation = |prefix| self.is_narrow(prefix) && self.has_marker(prefix);
+            let is_installation =
+                |prefix| self.is_narrow(prefix) && has_marker(self.context, prefix);
             if !self.needs_marker || dir.parent().is_some_and(is_installation) {
                 self.add_bin(dir, depth);
             }

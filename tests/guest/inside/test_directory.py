@@ -70,7 +70,8 @@ def test_others_cannot_be_listed(ada, options):
     script = "getent passwd; getent group; getent -s ldap passwd grace || true"
     assert ada.run(script).stdout.count("grace:*:70002") == 2
     listed = ada.jail(options, script).stdout
-    assert "ada:x:70001" in listed and "grace" not in listed
+    assert "ada:x:70001" in listed and "grace:" not in listed
+    assert "grace-group:x:70002:ada" in listed
 
 
 def test_a_group_from_the_directory_opens_a_setgid_project(ada):

@@ -1,0 +1,40 @@
+//! The start-up files of the jail's home, which bring back the shell functions of the user's tools.
+
+use std::path::Path;
+
+use crate::{
+    plan::{context::Context, settings_files::SettingsFiles},
+    text::quoted,
+};
+
+const FOR_SH: &str = include_str!("../../../agent-profiles/shellrc.sh");
+const FOR_CSH: &str = include_str!("../../../agent-profiles/shellrc.csh");
+/// Where distributions install Lmod and Environment Modules.
+const MODULE_HOMES: [&str; 3] =
+    ["/usr/share/lmod/lmod", "/usr/share/modules", "/usr/share/Modules"];
+
+pub fn files(context: &Context, has_slurm: bool) -> SettingsFiles {
+    let Context { host, home, .. } = context;
+    // A job's shell may be another than the caller's, and the only one that sets modules up.
+    let installed = MODULE_HOMES.iter().map(Path::new).filter(|_| has_slurm);
+    let mut homes = host.variable("MODULESHOME").map(Path::new).into_iter().chain(installed);
+    let modules = homes.find(|dir| dir.is_absolute() && host.paths.exists(dir));
+    let has_conda = ["CONDA_EXE", "MAMBA_EXE"].iter().any(|name| host.variable(name).is_some());
+
+    let fill = |script: &str| {
+        script
+            .replace("@MODULES@", &quoted(modules.unwrap_or("/nonexistent".as_ref())))
+            .into_bytes()
+    };
+    let for_sh = FOR_SH.split_once('\n').map_or(FOR_SH, |(_lint, rest)| rest);
+    let mut files = SettingsFiles::new();
+    if modules.is_some() || has_conda {
+        // zsh reads `.zshenv` for a script too, and tcsh `.cshrc`.
+        files.extend([".profile", ".zshenv"].map(|name| (home.join(name), fill(for_sh))));
+        files.push((home.join(".cshrc"), fill(FOR_CSH)));
+    }
+    if !files.is_empty() || host.variable("NVM_DIR").is_some() {
+        files.extend([".bashrc", ".zshrc"].map(|name| (home.join(name), fill(for_sh))));
+    }
+    files
+}

@@ -1,0 +1,34 @@
+"""Modules and storage in a job, as a site lays them out."""
+
+from cluster import root
+from conftest import HOME
+
+LMOD = "/usr/share/lmod/lmod/init"
+SHELLS = ["bash", "bash -l", "zsh", "zsh -l", "tcsh"]
+
+
+def test_a_job_loads_a_module_in_any_shell_and_follows_the_homes_links(user, request):
+    request.addfinalizer(
+        lambda: root(f"cd {HOME}; rm -rf .zshenv .cshrc labs /srv/site /srv/lab")
+    )
+    root("""
+        mkdir -p /srv/site/files/tool /srv/site/tool/1/bin; install -d -o ada /srv/lab
+        echo 'prepend_path("PATH", "/srv/site/tool/1/bin")' >/srv/site/files/tool/1.lua
+        printf '#!/bin/sh\\necho loaded\\n' >/srv/site/tool/1/bin/tool; chmod +x /srv/site/tool/1/bin/tool
+    """)
+    user.write(HOME / ".zshenv", f". {LMOD}/zsh\n")
+    user.write(HOME / ".cshrc", f"source {LMOD}/csh\n")
+    user.native("mkdir ~/labs; ln -s /srv/lab ~/labs/ours")
+    user.environment |= {
+        "MODULEPATH": "/srv/site/files",
+        "MODULEPATH_ROOT": "/srv/site/files",
+        "BASH_ENV": f"{LMOD}/bash",
+    }
+    for number, shell in enumerate(SHELLS):
+        user.write(f"in{number}", f"#!/bin/{shell}\nmodule load tool\ntool\n")
+    user.write("job", "#!/bin/sh\nfor one in in?; do ./$one; done; mkdir ~/labs/ours/out")
+    script = "sbatch -QW -o out job || true; cat out; rmdir /srv/lab/out"
+
+    expected = "\n".join(["loaded"] * len(SHELLS))
+    assert user.native(script).stdout == expected
+    assert user.jailed(script, "--write /srv/lab").stdout == expected
