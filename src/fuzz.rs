@@ -23,9 +23,10 @@ use crate::{
 pub type Target = fn(&[u8]);
 
 /// Each has its seeds in `fuzz/seeds/NAME`.
-pub const TARGETS: [(&str, Target); 14] = [
+pub const TARGETS: [(&str, Target); 15] = [
     ("control", control_message),
     ("dns", network::fuzz::dns),
+    ("syn", network::fuzz::syn),
     ("dotenv", dotenv_file),
     ("git-config", git_config),
     ("git-index", git_index),

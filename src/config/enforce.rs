@@ -155,6 +155,12 @@ impl Merger<'_> {
         if let Some((loosest, rule)) = site.value(&enforce.job_network) {
             cap("slurm.job_network", &mut policy.slurm.job_network, loosest, rule)?;
         }
+        if let Some((allowed, rule)) = site.value(&enforce.relay) {
+            cap("slurm.relay", &mut policy.slurm.relay, allowed, rule)?;
+        }
+        if let Some((ports, _)) = site.value(&enforce.relay_ports) {
+            policy.slurm.relay_ports = Some(ports);
+        }
         if let Some((widest, rule)) = site.value(&enforce.slurm_scope) {
             cap("slurm.scope", &mut policy.slurm.scope, widest, rule)?;
         }

@@ -64,7 +64,9 @@ impl<'a> Merger<'a> {
         config_dir: PathBuf,
     ) -> Self {
         let state_dir = host.xdg_dir("XDG_STATE_HOME", ".local/state");
-        let policy = Draft { config_dir, state_dir, ..Draft::default() };
+        let mut policy = Draft { config_dir, state_dir, ..Draft::default() };
+        // Not the type's default, which is what a payload from before the relay means.
+        policy.slurm.relay.value = true;
         let (extending, added, presets, hosts) = Default::default();
         Self {
             policy,
@@ -233,6 +235,9 @@ impl<'a> Merger<'a> {
         own.mail.extend(document.items(&slurm.mail).map(|(address, _)| address.clone()));
         document.set(&mut own.scope, &slurm.scope);
         document.set(&mut own.job_network, &slurm.job_network);
+        document.set(&mut own.relay, &slurm.relay);
+        own.relay_ports =
+            document.value(&slurm.relay_ports).map(|(ports, _)| ports).or(own.relay_ports);
         own.options.extend(
             document
                 .items(&slurm.options)

@@ -30,7 +30,7 @@ pub const NAME: &str = ".agent-sandbox.toml";
 const PATH_KEYS: [&str; 2] = ["files.hide", "files.protect"];
 /// Keys that tighten whatever they hold, and values that do.
 const TIGHT_KEYS: [&str; 4] = ["version", "description", "env.block", "network.deny"];
-const TIGHT_VALUES: [&str; 12] = [
+const TIGHT_VALUES: [&str; 13] = [
     "changes.checkpoint = \"always\"",
     "env.clean = true",
     "files.home = \"temporary\"",
@@ -40,6 +40,7 @@ const TIGHT_VALUES: [&str; 12] = [
     "syscalls.filter = \"strict\"",
     "syscalls.nested = false",
     "slurm.enabled = false",
+    "slurm.relay = false",
     "slurm.scope = \"jail\"",
     "slurm.job_network = \"inherit\"",
     "agent.state = \"project\"",
@@ -190,6 +191,7 @@ impl Merger<'_> {
             document.value(&layer.slurm.enabled).map(|(on, source)| (Some(on), source)),
             |new, _| *new == Some(false),
         );
+        tighten(&mut policy.slurm.relay, document.value(&layer.slurm.relay), |new, _| !new);
         tighten(&mut policy.network.ask, document.value(&layer.network.ask), |new, _| !new);
         tighten(&mut policy.nested, document.value(&layer.syscalls.nested), |new, _| !new);
         tighten(&mut policy.env.clean, document.value(&layer.env.clean), |new, _| *new);

@@ -18,7 +18,7 @@ use crate::policy::{
     guard::TrackedFiles,
     network::Mode,
     seed::Seed,
-    slurm::{JobNetwork, SlurmScope},
+    slurm::{JobNetwork, PortRange, SlurmScope},
 };
 
 type Single<T> = Option<Spanned<T>>;
@@ -260,6 +260,12 @@ pub struct SlurmTable {
     pub scope: Single<SlurmScope>,
     #[schemars(with = "JobNetwork")]
     pub job_network: Single<JobNetwork>,
+    /// Whether a jail and its jobs can connect to each other.
+    #[schemars(with = "bool")]
+    pub relay: Single<bool>,
+    /// The ports on which the relay may listen, such as "61000-61999".
+    #[schemars(with = "String")]
+    pub relay_ports: Single<PortRange>,
     /// In the site's file: further options, such as SPANK's. A final `=` means that one takes a value.
     #[schemars(with = "OneOrMany<String>")]
     pub options: Items<String>,
@@ -298,6 +304,12 @@ pub struct EnforceTable {
     pub network: Single<Mode>,
     #[schemars(with = "JobNetwork")]
     pub job_network: Single<JobNetwork>,
+    /// Whether `slurm.relay` may be on.
+    #[schemars(with = "bool")]
+    pub relay: Single<bool>,
+    /// Takes the place of `slurm.relay_ports`.
+    #[schemars(with = "String")]
+    pub relay_ports: Single<PortRange>,
     #[schemars(with = "SlurmScope")]
     pub slurm_scope: Single<SlurmScope>,
     /// The loosest value of `guard.tracked`.

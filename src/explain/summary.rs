@@ -193,6 +193,15 @@ impl Explainer<'_> {
         }));
         rules.extend(self.plan.slurm.iter().map(|_| {
             let slurm = &self.policy.slurm;
+            let state = match slurm.relay_ports {
+                _ if self.plan.interfaces.is_empty() => "off".into(),
+                Some(ports) => format!("on, at ports {ports}"),
+                None => "on".into(),
+            };
+            Rule::new("slurm", format!("relay {state}"), &slurm.relay.source)
+        }));
+        rules.extend(self.plan.slurm.iter().map(|_| {
+            let slurm = &self.policy.slurm;
             Rule::new(
                 "slurm",
                 format!("scope {:?}, job_network {:?}", slurm.scope.value, slurm.job_network.value)

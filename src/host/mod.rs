@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod agent_keys;
 pub mod git;
 pub mod hosts_file;
+pub mod interfaces;
 pub mod jobserver;
 mod maven_settings;
 pub mod modulefile;

@@ -107,7 +107,10 @@ impl Init<'_> {
         // A failure is reported only after the plan arrives. If init ended sooner, root would fail to write
         // its id maps, and that error would hide the cause.
         let plan = self.await_plan()?;
-        let sockets = prepared?;
+        let mut sockets = prepared?;
+        if plan.has_relay {
+            sockets.extend([network::Socket::Syns, network::Socket::Routing].map(network::make));
+        }
         // Only now, because planning triggers automounts, and this copy of the mounts must have them.
         enter(CloneFlags::CLONE_NEWNS)?;
         mounts::stop_propagation()?;

@@ -13,7 +13,7 @@ use super::{context::Shared, relay::reset, slots::Slot, tcp_sockets::Ends};
 use crate::sys::{lock, net::watch_listener};
 
 /// How long to wait after a failure, as when the whole host is out of descriptors.
-const RETRY_DELAY: Duration = Duration::from_millis(50);
+pub const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 const DROPPED: &str = "to make room, a connection that the jail had closed was ended before its \
                        server had finished with it";
@@ -55,15 +55,22 @@ async fn admit(shared: &Shared, listener: &AsyncFd<TcpListener>) -> io::Result<O
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     let (local, stream) = (stream.local_addr()?, TcpStream::from_std(stream)?);
-
-    let host_at = |address: SocketAddr| lock(&shared.names).host_at(address.ip());
-    let on_loss =
-        |Ends { ours, .. }| shared.log.over_limit(&host_at(ours), Some(ours.port()), DROPPED);
-    let Some(slot) = shared.slots.take(|ends| shared.is_closed_in_jail(ends), on_loss).await else {
-        let reason = shared.slots.capacity.connections_reason();
-        shared.log.over_limit(&host_at(local), Some(local.port()), &reason);
+    let Some(slot) = take_slot(shared, local).await else {
         reset(&stream);
         return Ok(None);
     };
     Ok(Some(Client { stream, peer, local, slot }))
+}
+
+/// A slot for a connection to `wanted`. If there is none, the log says so.
+pub async fn take_slot(shared: &Shared, wanted: SocketAddr) -> Option<Arc<Slot>> {
+    let host_at = |address: SocketAddr| lock(&shared.names).host_at(address.ip());
+    let on_loss =
+        |Ends { ours, .. }| shared.log.over_limit(&host_at(ours), Some(ours.port()), DROPPED);
+    let slot = shared.slots.take(|ends| shared.is_closed_in_jail(ends), on_loss).await;
+    if slot.is_none() {
+        let reason = shared.slots.capacity.connections_reason();
+        shared.log.over_limit(&host_at(wanted), Some(wanted.port()), &reason);
+    }
+    slot
 }

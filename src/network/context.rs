@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     sync::{Arc, LazyLock, Mutex, OnceLock},
 };
 
@@ -13,6 +13,7 @@ use super::{
     live_policy::LivePolicy,
     name_addresses::Names,
     offer_list::Offers,
+    peers::Peers,
     probes::Probes,
     proxy::Proxies,
     resolver::HostResolver,
@@ -24,6 +25,7 @@ use crate::{
     jail::network::{Socket, SocketMaker},
     policy::network::Network,
     secrets::Broker,
+    sys::lock,
 };
 
 pub struct Shared {
@@ -44,6 +46,8 @@ pub struct Shared {
     /// Whether the kernel tells of them. It is asked at the first need.
     pub has_tcp_diag: OnceLock<bool>,
     pub offers: Offers,
+    /// The relay to the project's Slurm jobs, if the jail has one.
+    pub peers: Option<Arc<Peers>>,
     /// The ports that are published for a login under way.
     pub login_ports: Mutex<BTreeSet<u16>>,
     /// The host and the `redirect_uri` of each login that the user has agreed to.
@@ -61,6 +65,12 @@ impl Shared {
     /// kernel does not tell.
     pub fn is_closed_in_jail(&self, ends: Ends) -> bool {
         self.jail_sockets().is_some_and(|sockets| sockets.is_closed(ends).unwrap_or(false))
+    }
+
+    /// Whether a connection to this IPv4 address goes to one of our listeners.
+    pub fn has_listener(&self, at: SocketAddr) -> bool {
+        let (listeners, any) = (lock(&self.listeners), (Ipv4Addr::UNSPECIFIED, at.port()).into());
+        [at, any].iter().any(|&address| listeners.contains(&Socket::Listener(address)))
     }
 
     fn jail_sockets(&self) -> Option<&TcpSockets> {

@@ -2,10 +2,12 @@
 
 use std::{net::Ipv4Addr, sync::Arc};
 
-use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE, rdata::RData};
+use simple_dns::{
+    CLASS, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE, rdata::RData,
+};
 use tokio::{io::Interest, net::UdpSocket};
 
-use super::{context::Shared, hold, listeners, name_addresses::MAX_NAMES};
+use super::{context::Shared, hold, listeners, name_addresses::MAX_NAMES, peers};
 use crate::{
     host::hosts_file::loopback_in_jail,
     policy::{
@@ -19,12 +21,29 @@ use crate::{
 const TIME_TO_LIVE: u32 = 3600;
 
 pub async fn serve(shared: Arc<Shared>, socket: UdpSocket) {
-    let answer = |query: &[u8], port| reply_to(query, |name| look_up(&shared, name, port));
     loop {
+        let node = node_asked_for(&shared, &socket).await;
+        let answer = |query: &[u8], port| {
+            reply_to(query, |name| match &node {
+                Some((asked, address)) if *asked == name => Ok(*address),
+                _ => look_up(&shared, name, port),
+            })
+        };
         // A query that cannot be answered is lost like any datagram.
         socket.async_io(Interest::READABLE, || answer_datagram(&socket, answer)).await.ok();
         tokio::task::consume_budget().await;
     }
+}
+
+/// The name in the next query and its real address, if it is that of a Slurm node. To find that out
+/// may take time, so the query stays in the socket meanwhile.
+async fn node_asked_for(shared: &Arc<Shared>, socket: &UdpSocket) -> Option<(HostName, Ipv4Addr)> {
+    shared.peers.as_ref()?;
+    let mut query = [0; 512];
+    let (length, _) = socket.peek_from(&mut query).await.ok()?;
+    let name = name_in(parse_query(&query[..length])?.questions.first()?)?;
+    let address = peers::address_for_jail(shared, &name).await?;
+    Some((name, address))
 }
 
 /// `from` is the port of the socket that asks.
@@ -66,26 +85,31 @@ fn look_up(shared: &Arc<Shared>, name: HostName, from: u16) -> Result<Ipv4Addr, 
     Ok(address)
 }
 
+fn parse_query(query: &[u8]) -> Option<Packet<'_>> {
+    // One question, and nothing else but room for EDNS.
+    let counts = query.get(4..12).filter(|counts| matches!(counts, [0, 1, 0, 0, 0, 0, 0, 0 | 1]));
+    counts
+        .and_then(|_| Packet::parse(query).ok())
+        .filter(|query| !query.has_flags(PacketFlag::RESPONSE))
+}
+
+fn name_in(question: &Question) -> Option<HostName> {
+    let labels: Vec<_> = question.qname.get_labels().iter().map(ToString::to_string).collect();
+    let name = Some(labels.join(".")).filter(|_| labels.iter().all(|label| !label.contains('.')));
+    name.and_then(|name| name.parse::<HostName>().ok())
+        .filter(|name| !name.as_str().ends_with(".arpa"))
+}
+
 pub(super) fn reply_to(
     query: &[u8],
     look_up: impl Fn(HostName) -> Result<Ipv4Addr, RCODE>,
 ) -> Option<Vec<u8>> {
-    // One question, and nothing else but room for EDNS.
-    let counts = query.get(4..12).filter(|counts| matches!(counts, [0, 1, 0, 0, 0, 0, 0, 0 | 1]));
-    let query = counts
-        .and_then(|_| Packet::parse(query).ok())
-        .filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let query = parse_query(query)?;
     let question = query.questions.first()?;
-    let labels: Vec<_> = question.qname.get_labels().iter().map(ToString::to_string).collect();
-    let name = Some(labels.join(".")).filter(|_| labels.iter().all(|label| !label.contains('.')));
-    let name = name
-        .and_then(|name| name.parse::<HostName>().ok())
-        .filter(|name| !name.as_str().ends_with(".arpa"));
-
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
     reply.questions.push(question.clone());
-    match name.ok_or(RCODE::NameError).and_then(look_up) {
+    match name_in(question).ok_or(RCODE::NameError).and_then(look_up) {
         Ok(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
             let data = RData::A(address.into());
             reply.answers.push(ResourceRecord::new(

@@ -84,6 +84,11 @@ impl EventLog {
         self.note(Entry { host, port: Some(port), reason, refusal: None }, is_quiet);
     }
 
+    /// A connection that was refused has succeeded since.
+    pub fn withdraw(&self, host: &RemoteHost, port: u16) {
+        lock(&self.summary).refused.remove(&host.rule(Some(port)).to_string());
+    }
+
     /// Whether the user is being asked for this host.
     pub fn is_asked(&self, host: &RemoteHost, port: Option<u16>) -> bool {
         self.requests.is_pending(&Request::Host(host.rule(port)))

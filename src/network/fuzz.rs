@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use super::{
     dns::reply_to,
+    peers::syn::Syn,
     sniff::{Protocol, classify},
 };
 
@@ -23,5 +24,14 @@ pub fn greeting(bytes: &[u8]) {
             !bytes.starts_with(&[22, 3])
                 || !matches!(whole, Protocol::Other | Protocol::Http | Protocol::Ssh)
         );
+    }
+}
+
+/// What we send in answer to a packet has the same two ends.
+pub fn syn(packet: &[u8]) {
+    if let Some(syn) = Syn::parse(packet) {
+        let ends = |packet: Vec<u8>| Syn::parse(&packet).map(|parsed| (parsed.from, parsed.to));
+        assert_eq!(ends(syn.again()), Some((syn.from, syn.to)));
+        assert_eq!(ends(syn.refusal()), Some((syn.to, syn.from)));
     }
 }

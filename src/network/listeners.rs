@@ -18,7 +18,7 @@ use crate::{
         hosts::{Hosts, WEB_PORTS},
         network::{HostRule, Mode, Network, NetworkRefusal, is_never_advised},
     },
-    sys::lock,
+    sys::{lock, net::allow_any_address},
 };
 
 const ANY: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
@@ -98,7 +98,11 @@ pub fn listen(shared: &Arc<Shared>, address: SocketAddr) -> io::Result<()> {
         let reason = shared.slots.capacity.listeners_reason();
         return Err(io::Error::new(io::ErrorKind::QuotaExceeded, reason));
     };
-    serve(shared, lock(&shared.maker).make(socket)?)?;
+    let listener = lock(&shared.maker).make(socket)?;
+    if shared.peers.is_some() {
+        allow_any_address(&listener)?;
+    }
+    serve(shared, listener)?;
     // A listener lasts as long as the jail.
     permit.forget();
     listening.insert(socket);
@@ -147,17 +151,21 @@ pub async fn note_resets(shared: Arc<Shared>, socket: UdpSocket) {
         if LOOPBACK.contains(&address) {
             offers::note_tried(&shared, port);
         }
-        if address.is_loopback() || address == OWN_ADDRESS {
-            continue;
+        if !address.is_loopback() && address != OWN_ADDRESS {
+            note_refusal(&shared, address, port);
         }
-        let host = lock(&shared.names).host_at(address);
-        match shared.policy().decide(&host, port) {
-            Err(refusal) => shared.log.refused(&host, Some(port), &refusal),
-            Ok(None) if is_never_advised(&host) => {
-                shared.log.refused(&host, Some(port), &NetworkRefusal::Unlisted);
-            }
-            Ok(None) => shared.log.learned(&host, port),
-            Ok(Some(_)) => {}
+    }
+}
+
+/// Records a connection that was refused for want of a listener.
+pub fn note_refusal(shared: &Shared, address: IpAddr, port: u16) {
+    let host = lock(&shared.names).host_at(address);
+    match shared.policy().decide(&host, port) {
+        Err(refusal) => shared.log.refused(&host, Some(port), &refusal),
+        Ok(None) if is_never_advised(&host) => {
+            shared.log.refused(&host, Some(port), &NetworkRefusal::Unlisted);
         }
+        Ok(None) => shared.log.learned(&host, port),
+        Ok(Some(_)) => {}
     }
 }

@@ -24,6 +24,7 @@ mod login_renewal;
 mod name_addresses;
 mod offer_list;
 mod offers;
+mod peers;
 mod probes;
 mod proxy;
 mod publish;
@@ -66,6 +67,7 @@ pub use error::{ApprovalError, NetworkError};
 use event_log::EventLog;
 pub use listeners::{lost_ports, sockets_needed};
 use live_policy::{Approval, LivePolicy};
+pub use peers::RelayConfig;
 use server_watch::ServerWatch;
 use tcp_sockets::TcpSockets;
 
@@ -136,6 +138,7 @@ impl PreparedNetwork {
         broker: Arc<Broker>,
         record: Arc<Record>,
         requests: Requests,
+        relay: Option<RelayConfig>,
     ) -> io::Result<NetworkService> {
         let (mut sockets, mut jail_sockets) = (Vec::new(), None);
         for &socket in &self.sockets {
@@ -153,6 +156,12 @@ impl PreparedNetwork {
                 Err(error) => return Err(error),
             }
         }
+        let is_job = relay.as_ref().is_some_and(RelayConfig::is_for_job);
+        let relay = relay.map(|relay| relay.attach(&maker, &mut sockets, jail_sockets.as_ref()));
+        let (peers, relay_failure) = match relay.transpose() {
+            Ok(peers) => (peers, None),
+            Err(error) => (None, Some(error)),
+        };
         let log = Arc::new(EventLog::new(record, requests.clone()));
         let shared = Shared {
             live_policy: self.policy.clone(),
@@ -170,23 +179,30 @@ impl PreparedNetwork {
             jail_sockets,
             has_tcp_diag: OnceLock::new(),
             offers: Default::default(),
+            peers,
             login_ports: Mutex::default(),
             agreed_logins: Mutex::default(),
         };
-        Ok(NetworkService {
+        let mut service = NetworkService {
             shared: Arc::new(shared),
-            idle: Some(Idle { sockets, published: self.published }),
+            idle: Some(Idle { sockets, published: self.published, relay: None }),
             running: None,
             servers: ServerWatch::default(),
             log,
             policy: self.policy,
-        })
+            relay_failure,
+        };
+        if is_job || service.shared.peers.as_ref().is_some_and(|peers| peers.has_jobs()) {
+            service.open_relay();
+        }
+        Ok(service)
     }
 }
 
 struct Idle {
     sockets: Vec<(Socket, OwnedFd)>,
     published: Vec<(std::net::TcpListener, u16)>,
+    relay: Option<std::net::TcpListener>,
 }
 
 struct Running {
@@ -202,6 +218,8 @@ pub struct NetworkService {
     servers: ServerWatch,
     pub log: Arc<EventLog>,
     pub policy: LivePolicy,
+    /// Why the relay could not be set up. It is said only if the jail uses Slurm.
+    relay_failure: Option<io::Error>,
 }
 
 impl NetworkService {
@@ -209,12 +227,13 @@ impl NetworkService {
     pub fn idle_sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.idle.iter().flat_map(|idle| {
             let published = idle.published.iter().map(|(listener, _)| listener.as_fd());
-            idle.sockets.iter().map(|(_, fd)| fd.as_fd()).chain(published)
+            let relay = idle.relay.as_ref().map(AsFd::as_fd);
+            idle.sockets.iter().map(|(_, fd)| fd.as_fd()).chain(published).chain(relay)
         })
     }
 
     pub fn start(&mut self) -> io::Result<()> {
-        let Some(Idle { sockets, published }) = self.idle.take() else { return Ok(()) };
+        let Some(Idle { sockets, published, relay }) = self.idle.take() else { return Ok(()) };
         let shared = self.shared.clone();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -227,6 +246,7 @@ impl NetworkService {
         for (listener, port) in published {
             publish::serve(&shared, listener, port)?;
         }
+        relay.map_or(Ok(()), |listener| peers::serve_peers(&shared, listener))?;
         drop(entered);
         let handle = runtime.handle().clone();
         let (stop, stopping) = oneshot::channel();
@@ -246,6 +266,30 @@ impl NetworkService {
             runtime.shutdown_background();
         })?;
         self.running = Some(Running { runtime: handle, stop, stopped });
+        Ok(())
+    }
+
+    /// From now on, the jail's Slurm jobs can connect to it. It runs on if that fails.
+    pub fn open_relay(&mut self) {
+        let opened = self.listen_for_peers();
+        if let Some(error) = self.relay_failure.take().or(opened.err()) {
+            say(format_args!(
+                "no other job or jail could connect to this one, as its relay failed: {error}\n\
+                 jobs that connect to each other can do without it, with `slurm.job_network = \"host\"`"
+            ));
+        }
+    }
+
+    fn listen_for_peers(&mut self) -> io::Result<()> {
+        let Some(peers) = &self.shared.peers else { return Ok(()) };
+        match (peers.open()?, &mut self.idle, &self.running) {
+            (Some(listener), Some(idle), _) => idle.relay = Some(listener),
+            (Some(listener), _, Some(Running { runtime, .. })) => {
+                let _entered = runtime.enter();
+                peers::serve_peers(&self.shared, listener)?;
+            }
+            _ => {}
+        }
         Ok(())
     }
 
@@ -335,6 +379,7 @@ impl NetworkService {
 
     /// Deals with what the jail did last: a refusal to record, or data still on its way.
     pub fn finish(&mut self) -> io::Result<()> {
+        self.shared.peers.iter().for_each(|peers| peers.close());
         let mut idle = Events::new();
         self.idle_sockets().for_each(|fd| idle.on_readable(fd, ()));
         idle.wake_after(Some(Duration::ZERO));
@@ -357,6 +402,7 @@ fn serve(shared: &Arc<Shared>, socket: Socket, fd: OwnedFd) -> io::Result<()> {
         Socket::Resets | Socket::ResetsV6 => {
             drop(tokio::spawn(listeners::note_resets(shared.clone(), datagrams(fd)?)))
         }
+        Socket::Syns => peers::serve_syns(shared, fd)?,
         _ => listeners::serve(shared, fd)?,
     }
     Ok(())

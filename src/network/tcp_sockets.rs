@@ -21,6 +21,7 @@ const LOOPBACK_INDEX: u32 = 1;
 
 // States of a TCP socket.
 const ESTABLISHED: u8 = 1;
+const SYN_SENT: u8 = 2;
 const SYN_RECV: u8 = 3;
 const CLOSE_WAIT: u8 = 8;
 const LISTEN: u8 = 10;
@@ -72,11 +73,7 @@ impl TcpSockets {
     /// On the wire `close` and `shutdown` look the same. After the first nobody is left to read an
     /// answer; after the second a client may wait for one as long as it likes.
     pub fn is_closed(&self, ends: Ends) -> io::Result<bool> {
-        let socket = lock(&self.0);
-        send(&socket, 0, &query(ends, 0))?;
-        let mut reply = [0; 512];
-        rustix::io::read(&*socket, &mut reply)?;
-        match parse(&reply).ok_or(io::ErrorKind::InvalidData)? {
+        match self.find(ends)? {
             // Where the connection is gone, the kernel gives the listener on its port, if any.
             DiagReply::Status(libc::ENOENT) | DiagReply::Socket { state: LISTEN, .. } => Ok(true),
             DiagReply::Status(errno) => Err(io::Error::from_raw_os_error(errno)),
@@ -84,6 +81,26 @@ impl TcpSockets {
             DiagReply::Socket { state: ESTABLISHED | SYN_RECV | CLOSE_WAIT, .. } => Ok(false),
             DiagReply::Socket { inode, .. } => Ok(inode == 0),
         }
+    }
+
+    /// Whether the jail's end has sent its SYN, and has had no answer.
+    pub fn is_connecting(&self, ends: Ends) -> io::Result<bool> {
+        Ok(matches!(self.find(ends)?, DiagReply::Socket { state: SYN_SENT, .. }))
+    }
+
+    /// Whether a connection to this address would find a listener.
+    pub fn is_listening(&self, at: SocketAddr) -> io::Result<bool> {
+        // No connection comes from port 0.
+        let ends = Ends { jails: at, ours: SocketAddr::new(at.ip(), 0) };
+        Ok(matches!(self.find(ends)?, DiagReply::Socket { state: LISTEN, .. }))
+    }
+
+    fn find(&self, ends: Ends) -> io::Result<DiagReply> {
+        let socket = lock(&self.0);
+        send(&socket, 0, &query(ends, 0))?;
+        let mut reply = [0; 512];
+        rustix::io::read(&*socket, &mut reply)?;
+        Ok(parse(&reply).ok_or(io::ErrorKind::InvalidData)?)
     }
 
     /// The addresses of the sockets of `family` whose state has its bit in `states`.

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeSet, ops::Deref, path::PathBuf};
 
 use super::{error::PlanError, settings_files::SettingsFiles};
 use crate::{
-    host::project::ProjectDraft,
+    host::{interfaces::Interface, project::ProjectDraft},
     jail::spec::{
         JailSpec,
         command::Command,
@@ -58,6 +58,8 @@ pub struct PlanDraft {
     pub made: Vec<(PathBuf, Node)>,
     /// Where Slurm's real commands are, if the jail may use them.
     pub slurm: Option<PathBuf>,
+    /// The host's addresses, if the jail has them as its own and a relay to its jobs.
+    pub interfaces: Vec<Interface>,
     pub filter: Filter,
     pub command: Command,
     pub guarded: GuardedFiles,
@@ -102,6 +104,7 @@ impl Plan {
             limits,
             made: Vec::new(),
             slurm: None,
+            interfaces: Vec::new(),
             filter: policy.filter.value,
             command,
             guarded: GuardedFiles::default(),
@@ -122,6 +125,7 @@ impl Plan {
             limits: Cow::Borrowed(&self.limits),
             command: Cow::Borrowed(&self.command),
             filter: self.filter,
+            has_relay: !self.interfaces.is_empty(),
         }
     }
 

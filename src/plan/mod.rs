@@ -25,6 +25,7 @@ mod overrides;
 mod pattern_rules;
 mod placeholders;
 mod questions_jail;
+mod relay;
 mod root_user;
 mod settings_files;
 mod slurm;

@@ -19,7 +19,7 @@ use super::{
     overrides::Overrides,
     pattern_rules,
     placeholders::Placeholders,
-    root_user, settings_files, slurm, system,
+    relay, root_user, settings_files, slurm, system,
     tools::{
         conda, git, git_repository, groups, hard_links, installs, login_shell, packages, r,
         shell_start, ssh, toolchains, user_git::UserGit,
@@ -120,6 +120,7 @@ impl PlanDraft {
         draft::protect_borrowed(context, &mut grants);
         let mut view = system_view(context, &mut grants, request.namespaces)?;
         let slurm = slurm::add(context, &mut view)?;
+        let interfaces = relay::add(context, &mut view, request.namespaces, slurm.is_some());
         let git_dir = git::grant_repository(context, &mut grants);
         let user_git = UserGit::carry_over(context, &mut grants, &git_dir);
 
@@ -188,6 +189,7 @@ impl PlanDraft {
             limits,
             made: Vec::new(),
             slurm,
+            interfaces,
             filter: policy.filter.value,
             command: Command { arguments, environment, directory },
             guarded,

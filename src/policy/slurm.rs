@@ -1,6 +1,6 @@
 //! What a jail may do with Slurm.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, fmt, ops::RangeInclusive, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,10 @@ pub struct SlurmPolicy {
     pub enabled: Sourced<Option<bool>>,
     pub scope: Sourced<SlurmScope>,
     pub job_network: Sourced<JobNetwork>,
+    /// Whether a jail and its jobs can connect to each other.
+    pub relay: Sourced<bool>,
+    /// Where the relay listens on each machine. Unset: on a port that the kernel chooses.
+    pub relay_ports: Option<PortRange>,
     /// The site's own options, and whether each takes a value.
     pub options: BTreeMap<String, bool>,
     /// What the real clients need beside the system's directories.
@@ -21,6 +25,48 @@ pub struct SlurmPolicy {
     pub binary: Option<PathBuf>,
     /// The user's own addresses.
     pub mail: Vec<String>,
+}
+
+impl SlurmPolicy {
+    /// Whether jobs that get an allowlist are connected by the relay.
+    pub fn has_relay(&self) -> bool {
+        self.relay.value && self.job_network.value == JobNetwork::Inherit
+    }
+}
+
+/// Ports that a user may listen on, written `FIRST-LAST`. There is at least one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct PortRange(u16, u16);
+
+impl PortRange {
+    pub fn ports(self) -> RangeInclusive<u16> {
+        self.0..=self.1
+    }
+}
+
+impl TryFrom<String> for PortRange {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (first, last) = text.split_once('-').unwrap_or_default();
+        match (first.parse(), last.parse()) {
+            (Ok(first @ 1024..), Ok(last)) if first <= last => Ok(Self(first, last)),
+            _ => Err("write a range of ports from 1024 up, such as \"61000-61999\""),
+        }
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}-{}", self.0, self.1)
+    }
+}
+
+impl From<PortRange> for String {
+    fn from(range: PortRange) -> Self {
+        range.to_string()
+    }
 }
 
 /// Which jobs can be seen and changed, from the fewest to the most.

@@ -181,7 +181,10 @@ impl Run<'_> {
         // While the kept descriptors are still ours to look at.
         let queue = self.queue_of_requests(terminal.as_mut(), record)?;
         let_go_of_streams(self.keep_fds).step("hand over the standard streams")?;
-        let attached = network.attach(maker, self.broker.clone(), record.clone(), queue.clone());
+        let relay =
+            network::RelayConfig::new((self.host, self.policy, self.plan), self.id, self.job_dir);
+        let attached =
+            network.attach(maker, self.broker.clone(), record.clone(), queue.clone(), relay);
         let mut network = match attached {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 return self.conclude(jail.report().step("build the jail")?.0, false);

@@ -113,6 +113,7 @@ impl<'a> RequestServer<'a> {
         let mut is_slurm_served = false;
         for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
             if *origin == Origin::Jail(Service::Slurm) {
+                grants.network.open_relay();
                 is_slurm_served = grants.paths.serve_slurm(listener);
                 if !is_slurm_served {
                     // The client tells the user that it was hung up on.

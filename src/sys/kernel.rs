@@ -70,6 +70,17 @@ pub fn report_destinations(socket: impl AsFd) -> io::Result<()> {
     Ok(setsockopt(&socket, Ipv4PacketInfo, &true)?)
 }
 
+/// Has a raw IPv4 socket send packets with the IP header that they are given.
+pub fn send_whole_packets(socket: impl AsFd) -> io::Result<()> {
+    let (fd, on): (_, libc::c_int) = (socket.as_fd().as_raw_fd(), 1);
+    let size = size_of_val(&on) as libc::socklen_t;
+    // SAFETY: The option's value is an `int` of the given size, which the kernel only reads.
+    checked(unsafe {
+        libc::setsockopt(fd, libc::IPPROTO_IP, libc::IP_HDRINCL, (&raw const on).cast(), size)
+    })
+    .map(drop)
+}
+
 /// Lets a socket receive only the packets that a filter accepts.
 pub fn filter_socket(socket: impl AsFd, instructions: &[u8]) -> io::Result<()> {
     let program = program(instructions)?;

@@ -7,7 +7,8 @@ use std::{
 };
 
 use nix::sys::socket::{
-    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, sendmsg,
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, sendmsg, setsockopt,
+    sockopt,
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -15,6 +16,24 @@ use tokio::io::{Interest, unix::AsyncFd};
 pub fn watch_listener(listener: TcpListener) -> io::Result<AsyncFd<TcpListener>> {
     // SAFETY: A `TcpListener` owns one descriptor for all its life. No caller replaces the listener.
     Ok(unsafe { AsyncFd::register_with_interest(listener, Interest::READABLE) }?)
+}
+
+/// Lets a socket use an address that is not local. It takes `CAP_NET_ADMIN` over the socket's network,
+/// which a supervisor has over its jail's, as the owner of the user namespace.
+pub fn allow_any_address(socket: impl AsFd) -> io::Result<()> {
+    Ok(setsockopt(&socket, sockopt::IpTransparent, &true)?)
+}
+
+/// Lets a TCP socket listen on a port that is in use. Only the mode for restoring sockets allows that,
+/// and each accepted connection has to leave it by [`stop_sharing_port`]. It takes `CAP_NET_ADMIN` too.
+pub fn share_port(socket: impl AsFd) -> io::Result<()> {
+    Ok(setsockopt(&socket, sockopt::TcpRepair, &1)?)
+}
+
+pub fn stop_sharing_port(socket: impl AsFd) -> io::Result<()> {
+    setsockopt(&socket, sockopt::TcpRepair, &0)?;
+    // So that a server can still start on this port.
+    Ok(setsockopt(&socket, sockopt::ReuseAddr, &true)?)
 }
 
 /// The addresses of this host's interfaces.

@@ -34,6 +34,8 @@ pub struct JailSpec<'a> {
     pub limits: Cow<'a, LimitSpec>,
     pub command: Cow<'a, Command>,
     pub filter: Filter,
+    /// Whether the supervisor needs the sockets for a relay to Slurm jobs.
+    pub has_relay: bool,
 }
 
 impl JailSpec<'_> {

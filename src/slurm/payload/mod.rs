@@ -170,6 +170,9 @@ mod tests {
         let policy = written["pin"]["policy"].as_object_mut().unwrap();
         assert_eq!(policy.remove("patterns"), Some(json!([])));
         assert_eq!(policy.remove("guard_tracked").unwrap()["value"], "writable");
+        let slurm = policy["slurm"].as_object_mut().unwrap();
+        assert_eq!(slurm.remove("relay").unwrap()["value"], false);
+        assert_eq!(slurm.remove("relay_ports"), Some(Value::Null));
         assert_eq!(written, upgrade_from_1(released_json()));
     }
 

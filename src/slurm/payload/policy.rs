@@ -14,7 +14,8 @@ use crate::{
         hosts::HostPattern,
         network, path_pattern,
         seed::{HomePath, Seed},
-        slurm, source,
+        slurm::{self, PortRange},
+        source,
     },
     slurm::variables::OsBytes,
 };
@@ -168,6 +169,8 @@ wire_struct! {
         enabled: Sourced<Option<bool>>,
         scope: Sourced<Scope>,
         job_network: Sourced<JobNetwork>,
+        relay: Sourced<bool>,
+        relay_ports: Option<PortRange>,
         options: BTreeMap<String, bool>,
         client_paths: Vec<OsBytes>,
         binary: Option<OsBytes>,
@@ -234,6 +237,7 @@ wire_struct! {
 
 wire_struct! { Approvals for agent::Approvals { from: String, list: String, to: HomePath } }
 stored_as_is!(HomePath);
+stored_as_is!(PortRange);
 wire_enum! { StateScope for agent::StateScope { Project = "project", Shared = "shared" } }
 
 wire_struct! {

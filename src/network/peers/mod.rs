@@ -1,0 +1,163 @@
+//! The relay through which a jail and its Slurm jobs reach each other.
+//!
+//! Each of these jails has its machine's addresses. When one connects to an address and port that
+//! it does not serve itself, the kernel leaves the SYN unanswered (`routes`), and we see it
+//! (`outward`). We find the supervisors at that address (`directory`), and ask each whether its jail
+//! listens on the port (`handshake`, `inward`). Only then is the SYN accepted, and otherwise refused.
+
+mod directory;
+mod handshake;
+mod inward;
+mod names;
+mod outward;
+mod routes;
+pub(super) mod syn;
+
+use std::{
+    io,
+    net::{Ipv4Addr, TcpListener},
+    os::fd::OwnedFd,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use super::{context::Shared, tcp_sockets::TcpSockets};
+use crate::{
+    host::{Host, interfaces::Interface},
+    jail::network::{Socket, SocketMaker},
+    plan::Plan,
+    policy::{
+        Policy,
+        slurm::{PortRange, SlurmScope},
+    },
+    sys::{lock, net::allow_any_address, random},
+};
+use directory::{Directory, Entry, Member};
+pub(super) use inward::serve as serve_peers;
+use names::NodeNames;
+pub(super) use names::address_for_jail;
+pub(super) use outward::serve as serve_syns;
+
+/// What the relay needs to know of a run.
+pub struct RelayConfig {
+    interfaces: Vec<Interface>,
+    directory: Directory,
+    ports: Option<PortRange>,
+    nodes: NodeNames,
+}
+
+impl RelayConfig {
+    /// `None` for a jail that has no relay. `job_dir` is given if the jail runs a job.
+    pub fn new(
+        (host, policy, plan): (&Host, &Policy, &Plan),
+        id: &str,
+        job_dir: Option<&Path>,
+    ) -> Option<Self> {
+        let clients = plan.slurm.as_ref().filter(|_| !plan.interfaces.is_empty())?;
+        let job = job_dir.map(|_| {
+            let id = host.variable("SLURM_JOB_ID").and_then(|id| id.to_str()?.parse().ok());
+            id.unwrap_or_default()
+        });
+        let own_job_dir = plan.state_dir.join(plan.storage.jobs()).join(id);
+        let job_dir = job_dir.unwrap_or(&own_job_dir);
+        let addresses = plan.interfaces.iter().map(Interface::address).collect();
+        let is_apart = policy.slurm.scope.value == SlurmScope::Jail;
+        let member = Member::new(job_dir, job, is_apart, addresses);
+        Some(Self {
+            interfaces: plan.interfaces.clone(),
+            directory: Directory::new(job_dir.parent()?.with_file_name("relay"), member),
+            ports: policy.slurm.relay_ports,
+            nodes: NodeNames::new(host, clients),
+        })
+    }
+
+    pub(super) fn is_for_job(&self) -> bool {
+        self.directory.own.job.is_some()
+    }
+
+    /// Takes the two further sockets that init made, and sets the jail's network up for the relay.
+    /// Adds to `sockets` the one on which its SYNs arrive. After an error the jail has no relay.
+    pub(super) fn attach(
+        self,
+        maker: &SocketMaker,
+        sockets: &mut Vec<(Socket, OwnedFd)>,
+        diagnostics: Option<&TcpSockets>,
+    ) -> io::Result<Arc<Peers>> {
+        let (syns, routing) = (maker.take(), maker.take());
+        let (syns, routing) = (syns?, routing?);
+        if !diagnostics.is_some_and(TcpSockets::is_supported) {
+            return Err(io::Error::other("the kernel lacks tcp_diag"));
+        }
+        for (socket, fd) in &*sockets {
+            if matches!(socket, Socket::Listener(_) | Socket::Dns) {
+                allow_any_address(fd)?;
+            }
+        }
+        routes::configure(&routing, &self.interfaces)?;
+        sockets.push((Socket::Syns, syns));
+        let Self { directory, ports, nodes, .. } = self;
+        Ok(Arc::new(Peers {
+            directory,
+            ports,
+            nodes,
+            entry: Mutex::default(),
+            calls: Default::default(),
+        }))
+    }
+}
+
+/// One jail's end of the relay.
+pub struct Peers {
+    directory: Directory,
+    ports: Option<PortRange>,
+    nodes: NodeNames,
+    /// Set while the others can find this jail.
+    entry: Mutex<Option<Entry>>,
+    calls: outward::Calls,
+}
+
+impl Peers {
+    /// Whether jobs are running that may connect to this jail.
+    pub(super) fn has_jobs(&self) -> bool {
+        !self.directory.reachable().is_empty()
+    }
+
+    /// Opens a port on the host, and tells the others of it. `None` if that is done already.
+    pub(super) fn open(&self) -> io::Result<Option<TcpListener>> {
+        let entry = &mut *lock(&self.entry);
+        if entry.is_some() {
+            return Ok(None);
+        }
+        let listener = listen(self.ports)?;
+        listener.set_nonblocking(true)?;
+        // All the workers of a job may call at once.
+        rustix::net::listen(&listener, 4096)?;
+        *entry = Some(self.directory.enter(listener.local_addr()?.port())?);
+        Ok(Some(listener))
+    }
+
+    pub(super) fn close(&self) {
+        *lock(&self.entry) = None;
+    }
+
+    fn is_own(&self, address: Ipv4Addr) -> bool {
+        self.directory.own.addresses.contains(&address)
+    }
+}
+
+fn listen(ports: Option<PortRange>) -> io::Result<TcpListener> {
+    let bind = |port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port));
+    let Some(range) = ports else { return bind(0) };
+    // From a random one on, so that the tasks of an array do not all try the same ports first.
+    let ports = range.ports();
+    let start = usize::from(u16::from_ne_bytes(random()?)) % ports.len();
+    let mut candidates = ports.clone().cycle().skip(start).take(ports.len());
+    candidates.find_map(|port| bind(port).ok()).ok_or_else(|| {
+        io::Error::other(format!("no port of `slurm.relay_ports` ({range}) is free; widen it"))
+    })
+}
+
+/// The relay of a jail that has one.
+fn of(shared: &Shared) -> io::Result<Arc<Peers>> {
+    shared.peers.clone().ok_or_else(|| io::ErrorKind::Unsupported.into())
+}

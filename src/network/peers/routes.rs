@@ -1,0 +1,82 @@
+//! Gives a jail its machine's addresses, and routes by which the kernel answers no SYN for us.
+//!
+//! Without a relay every address is local to the jail. With one, all but its own are foreign, and are
+//! sent to the loopback device by an ordinary route. Such a packet still arrives, but:
+//!
+//! - Only a transparent socket can answer from a foreign address, and only we can make one. So a
+//!   server that listens on all addresses does not get what is meant for that port of another node.
+//! - The kernel sends no reset if nothing listens, as it does for a packet that came by a local
+//!   route. A rule sends the jail's own addresses by the ordinary route too.
+
+use std::{io, os::fd::OwnedFd};
+
+use libc::{
+    AF_INET, IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINKINFO,
+    RT_SCOPE_HOST, RT_SCOPE_LINK, RT_TABLE_LOCAL, RT_TABLE_MAIN, RTA_DST, RTA_OIF, RTA_PREFSRC,
+    RTM_DELROUTE, RTM_DELRULE, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWROUTE, RTM_NEWRULE, RTN_LOCAL,
+    RTN_UNICAST, RTPROT_BOOT,
+};
+
+use crate::{
+    host::interfaces::Interface,
+    jail::network::{LOOPBACK_DEVICE, attribute, request},
+};
+
+// From linux/fib_rules.h.
+const FRA_DST: u16 = 1;
+const FRA_PRIORITY: u16 = 6;
+const FR_ACT_TO_TBL: u8 = 1;
+/// The devices that some modules make in each namespace have lower numbers.
+const FIRST_DEVICE: u32 = 100;
+
+/// `kernel` is a routing socket of the jail. Only the last two steps change where a packet goes.
+pub fn configure(kernel: &OwnedFd, interfaces: &[Interface]) -> io::Result<()> {
+    let rule = |kind, priority: u32, table, destination: Option<[u8; 4]>| {
+        let length = if destination.is_some() { 32 } else { 0 };
+        let header = [[AF_INET as u8, length, 0, 0], [table, 0, 0, FR_ACT_TO_TBL], [0; 4]];
+        let priority = priority.to_ne_bytes();
+        let mut attributes = vec![(FRA_PRIORITY, &priority[..])];
+        attributes.extend(destination.as_ref().map(|address| (FRA_DST, &address[..])));
+        request(kernel, kind, &header, &attributes)
+    };
+    let route = |prefix: ipnet::Ipv4Net, source: &Interface| {
+        let kind = [RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, RTN_UNICAST];
+        let header = [[AF_INET as u8, prefix.prefix_len(), 0, 0], kind, [0; 4]];
+        let (to, from) = (prefix.network().octets(), source.address().octets());
+        let attributes = [(RTA_DST, &to[..]), (RTA_OIF, &LOOPBACK_DEVICE), (RTA_PREFSRC, &from)];
+        request(kernel, RTM_NEWROUTE, &header, &attributes)
+    };
+    add_addresses(kernel, interfaces)?;
+    // Of two routes to one network the later wins.
+    for interface in interfaces.iter().rev() {
+        route(interface.network, interface)?;
+        rule(RTM_NEWRULE, 1, RT_TABLE_MAIN, Some(interface.address().octets()))?;
+    }
+    interfaces.first().map_or(Ok(()), |first| route(Default::default(), first))?;
+    // The kernel's own rule for the local table comes before any other, so it is moved.
+    rule(RTM_NEWRULE, 2, RT_TABLE_LOCAL, None)?;
+    rule(RTM_DELRULE, 0, RT_TABLE_LOCAL, None)?;
+    let everything =
+        [[AF_INET as u8, 0, 0, 0], [RT_TABLE_LOCAL, RTPROT_BOOT, RT_SCOPE_HOST, RTN_LOCAL], [0; 4]];
+    request(kernel, RTM_DELROUTE, &everything, &[])
+}
+
+/// Puts each address on a device with the name of the host's, as MPI skips the loopback device and
+/// users name the others. It is a bridge with no ports, and no packet is sent to it.
+fn add_addresses(kernel: &OwnedFd, interfaces: &[Interface]) -> io::Result<()> {
+    let mut devices = std::collections::BTreeMap::new();
+    for (number, Interface { name, network }) in (FIRST_DEVICE..).zip(interfaces) {
+        let device = *devices.entry(name).or_insert_with(|| {
+            let (device, up) = (number.to_ne_bytes(), (libc::IFF_UP as u32).to_ne_bytes());
+            let kind = attribute(IFLA_INFO_KIND, b"bridge");
+            let attributes = [(IFLA_IFNAME, name.as_bytes()), (IFLA_LINKINFO, &kind)];
+            let made = request(kernel, RTM_NEWLINK, &[[0; 4], device, up, up], &attributes);
+            // A site may forbid the module. Most programs do without the device.
+            made.map_or(LOOPBACK_DEVICE, |()| device)
+        });
+        let header = [[AF_INET as u8, network.prefix_len(), 0, 0], device];
+        let (address, flags) = (network.addr().octets(), IFA_F_NOPREFIXROUTE.to_ne_bytes());
+        request(kernel, RTM_NEWADDR, &header, &[(IFA_LOCAL, &address), (IFA_FLAGS, &flags)])?;
+    }
+    Ok(())
+}
