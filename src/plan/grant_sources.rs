@@ -7,7 +7,7 @@ use super::{
     error::PlanError,
     grants::Grants,
     root_user,
-    slurm::ranks_dir,
+    slurm::{hidden_credentials, ranks_dir},
     tools::{conda, devices, modules, packages, project_caches, r, toolchains},
 };
 use crate::{
@@ -24,7 +24,7 @@ pub(super) fn collect(context: &Context, program: Option<&Path>) -> Result<Grant
     let (built_in, written): (Vec<_>, Vec<_>) =
         policy.files.iter().partition(|rule| !rule.access.restricts() && rule.source.is_built_in());
 
-    for rule in own_files(context).iter().chain(written) {
+    for rule in own_files(context).iter().chain(&hidden_credentials(context)).chain(written) {
         grants.add(context, rule)?;
     }
     if policy.home.value == Home::Read {

@@ -1,6 +1,10 @@
 //! Slurm's commands in a jail, and the small jail of the real `srun`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
 use super::{context::Context, data::Plan, error::PlanError};
 use crate::{
@@ -10,23 +14,64 @@ use crate::{
         namespaces::NamespaceSpec,
         view::{Node, OWN_DIR, Service, View},
     },
-    policy::{Backend, Policy, expand::Variables, files::Access, network::Mode},
+    policy::{
+        Backend, Policy,
+        expand::Variables,
+        files::{Access, FileRule},
+        network::Mode,
+        source::Source,
+    },
+    sys::read::paths_in,
 };
 
 /// In a jail, each of these names leads to our client.
-pub const SLURM_COMMANDS: [&str; 17] = [
+pub const SLURM_COMMANDS: [&str; 20] = [
     "sbatch", "srun", "salloc", "squeue", "scancel", "scontrol", "sacct", "sstat", "sprio",
-    "sinfo", "sshare", "sacctmgr", "sattach", "sbcast", "scrontab", "strigger", "scrun",
+    "sinfo", "sshare", "sacctmgr", "seff", "sattach", "sbcast", "scrontab", "strigger", "scrun",
+    "sreport", "sdiag",
 ];
 /// How many of them, from the first, work through the broker. The client refuses the rest.
-const BROKERED: usize = 12;
+const BROKERED: usize = 13;
 /// How many are also replaced where they are installed, for scripts that give the full path.
 const COVERED: usize = 6;
 
-const SYSTEM: [&str; 8] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/run/slurm"];
-/// What `srun` needs to authenticate, and to look up users and hosts.
-const SOCKETS: [&str; 5] =
-    ["/run/munge", "/run/slurm/sack.socket", "/run/nscd", "/var/lib/sss", "/run/systemd/resolve"];
+const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt"];
+/// Where Slurm looks for its settings. A cluster without such files keeps a copy at the last.
+const SETTINGS: [&str; 2] = ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"];
+/// What `srun` needs to look up users and hosts.
+const NAME_SOCKETS: [&str; 3] = ["/run/nscd", "/var/lib/sss", "/run/systemd/resolve"];
+/// The variables that say where the cluster is. The real commands get the launcher's.
+const CLUSTER_VARIABLES: [&str; 3] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"];
+
+/// The sockets on this host that vouch for a user to Slurm: munge's, and those of `auth/slurm`.
+pub fn credential_sockets(named: Option<&OsStr>) -> Vec<PathBuf> {
+    // These are /run/slurm, /run/slurmctld, /run/slurmdbd and /run/slurm-CLUSTER.
+    let is_slurms = |dir: &PathBuf| dir.as_os_str().as_encoded_bytes().starts_with(b"/run/slurm");
+    let sacks = paths_in("/run".as_ref()).filter(is_slurms).map(|dir| dir.join("sack.socket"));
+    let others = ["/run/munge/munge.socket.2".as_ref()].into_iter().chain(named).map(PathBuf::from);
+    sacks.chain(others).filter(|path| path.exists()).collect()
+}
+
+/// Hides those sockets where a rule on files would show them. Most kernels let a jail connect to
+/// any socket that it can see, and with one of these it could submit an unjailed job.
+pub(super) fn hidden_credentials(context: &Context) -> Vec<FileRule> {
+    let Context { host, policy, .. } = context;
+    let granted = |accesses: &[Access]| -> Vec<_> {
+        let rules = policy.files.iter().filter(|rule| !rule.source.is_built_in());
+        let rules = rules.filter(|rule| accesses.contains(&rule.access));
+        rules.map(|rule| host.paths.resolve(&rule.path).path).collect()
+    };
+    let named = host.variable("SLURM_SACK_SOCKET");
+    let is_near = |path: &PathBuf| path.starts_with("/run") || path.parent().is_none();
+    if named.is_none() && !granted(&[Access::Read, Access::Write]).iter().any(is_near) {
+        return Vec::new();
+    }
+    let asked_for = granted(&[Access::Socket]);
+    let sockets = credential_sockets(named).into_iter().map(|path| host.paths.resolve(&path).path);
+    let hidden = sockets.filter(|socket| !asked_for.iter().any(|path| socket.starts_with(path)));
+    let source = Source::built_in("Slurm's credentials");
+    hidden.map(|path| FileRule::new(Access::Hide, path, source.clone())).collect()
+}
 
 /// Where the tasks on a node find the jail that they share. No jail may see it.
 pub fn ranks_dir(uid: u32) -> PathBuf {
@@ -65,8 +110,11 @@ pub(super) fn add(context: &Context, view: &mut View) -> Result<Option<PathBuf>,
         return Ok(None);
     };
     for (index, name) in SLURM_COMMANDS.into_iter().enumerate() {
-        view.put(format!("{OWN_DIR}/bin/{name}"), Node::Link("agent-sandbox".into()));
         let real = host.paths.resolve(&dir.join(name));
+        // Many sites have no `seff`, or a script elsewhere that calls `sacct`.
+        if name != "seff" || real.entry.is_ok() {
+            view.put(format!("{OWN_DIR}/bin/{name}"), Node::Link("agent-sandbox".into()));
+        }
         if index < COVERED && real.entry.is_ok() && policy.backend.value == Backend::Namespaces {
             view.put(real.path, Node::Host { source: own.clone(), access: Access::Read });
         }
@@ -78,6 +126,11 @@ pub(super) fn add(context: &Context, view: &mut View) -> Result<Option<PathBuf>,
     view.put(
         format!("{OWN_DIR}/slurm-options.json"),
         Node::Generated(serde_json::to_vec(&policy.slurm.options).unwrap_or_default()),
+    );
+    let fixed = CLUSTER_VARIABLES.map(|name| (name, host.variable(name).and_then(OsStr::to_str)));
+    view.put(
+        format!("{OWN_DIR}/slurm-variables.json"),
+        Node::Generated(serde_json::to_vec(&BTreeMap::from(fixed)).unwrap_or_default()),
     );
     Ok(Some(dir.into()))
 }
@@ -95,18 +148,27 @@ impl Plan {
     ) -> Result<Self, PlanError> {
         let mut view = View::default();
         let srun = host.paths.resolve(&clients.join("srun")).path;
-        let settings = environment
-            .get(std::ffi::OsStr::new("SLURM_CONF"))
-            .and_then(|file| Path::new(file).parent());
+        let variable = |name: &str| environment.get(OsStr::new(name)).map(|value| &**value);
+        // Other settings lie beside the file, both where it is named and where a link leads.
+        let files = SETTINGS.iter().map(OsStr::new).chain(variable("SLURM_CONF")).map(Path::new);
+        let settings: Vec<_> = files
+            .filter(|file| file.is_absolute() && file.exists())
+            .flat_map(|file| [file.into(), host.paths.resolve(file).path])
+            .filter_map(|file| Some(file.parent()?.to_owned()))
+            .collect();
+        let credentials = credential_sockets(variable("SLURM_SACK_SOCKET"));
         let prefix =
             srun.ancestors().nth(2).filter(|prefix| !host.accounts.caller.home.starts_with(prefix));
         let read = SYSTEM
             .iter()
             .map(Path::new)
-            .chain(settings)
+            .chain(settings.iter().map(PathBuf::as_path))
             .chain(prefix)
             .chain(policy.slurm.client_paths.iter().map(PathBuf::as_path));
-        let sockets = SOCKETS.iter().map(|path| (Path::new(path), Access::Socket));
+        // The whole of munge's directory, since a site may have given its socket another name.
+        let sockets = NAME_SOCKETS.iter().chain(&["/run/munge"]).map(Path::new);
+        let sacks = credentials.iter().filter(|path| !path.starts_with("/run/munge"));
+        let sockets = sockets.chain(sacks.map(PathBuf::as_path)).map(|path| (path, Access::Socket));
         let devices = ["/dev/null", "/dev/urandom"].map(|path| (Path::new(path), Access::Device));
         for (path, access) in read
             .chain(["/etc/resolv.conf".as_ref()])

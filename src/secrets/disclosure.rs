@@ -17,8 +17,16 @@ use crate::{
 };
 
 /// The launcher's variables that Slurm's own commands need.
-pub const SLURM_BASE: [&str; 7] =
-    ["HOME", "USER", "LOGNAME", "LANG", "TZ", "SLURM_CONF", "SLURM_CONF_SERVER"];
+pub const SLURM_BASE: [&str; 8] = [
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LANG",
+    "TZ",
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_SACK_SOCKET",
+];
 
 /// Who asks `explain`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

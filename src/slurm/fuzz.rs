@@ -24,7 +24,7 @@ static TABLES: LazyLock<BTreeMap<&str, OptionTable>> = LazyLock::new(|| {
 fn check(table: &OptionTable, options: OptionList) {
     for (name, value) in options {
         if let Ok(word) = table.argument(&name, value.as_deref()) {
-            assert!(word.starts_with("--") && !word.contains(['\0', '\n']), "{word:?}");
+            assert!(word.starts_with('-') && !word.contains(['\0', '\n']), "{word:?}");
             assert_eq!(
                 getopt::parse(table, &[word.into()], false),
                 Ok((vec![(name, value)], Vec::new()))

@@ -1,7 +1,7 @@
 //! The options that a jail may give to Slurm, and the check of their values. The tables are compiled
 //! from `data/slurm.toml`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use crate::text::escaped;
 
@@ -19,27 +19,61 @@ pub enum Arity {
     Maybe,
 }
 
+/// A release of Slurm, such as `(24, 11)`.
+pub type Release = (u8, u8);
+
 #[derive(Clone, Debug)]
 pub struct OptionSpec {
     pub name: String,
+    /// Other long names. The client replaces each by `name`.
+    pub aliases: Vec<&'static str>,
     pub arity: Arity,
-    pub letter: Option<char>,
+    pub letters: String,
     /// The input variables that stand for this option.
     pub variables: Vec<String>,
+    /// The releases that have it, unless all do.
+    pub releases: Option<RangeInclusive<Release>>,
     /// Why a jail cannot use it, if it cannot.
     pub refusal: Option<&'static str>,
 }
 
-pub struct OptionTable(Vec<OptionSpec>);
+pub struct OptionTable {
+    options: Vec<OptionSpec>,
+    /// The input variables that no option stands for, each with why it is refused, if it is.
+    other_variables: Vec<(&'static str, Option<&'static str>)>,
+    /// Finds the installed release. That costs a call of Slurm, so it is asked only where releases differ.
+    pub installed: fn() -> Option<Release>,
+}
+
+/// Reads `24.11` or `24.11.5`.
+pub fn parse_release(text: &str) -> Option<Release> {
+    let mut numbers = text.split('.').map(|number| number.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
+}
+
+/// Why a jail cannot use this command at all, if the table says so.
+pub fn command_refusal(command: &str) -> Option<&'static str> {
+    let mut entries = REFUSED_COMMANDS.iter().map(|entry| split_refusal(entry));
+    entries.find(|(name, _)| *name == command)?.1
+}
+
+fn split_refusal(entry: &'static str) -> (&'static str, Option<&'static str>) {
+    entry.split_once(" ! ").map_or((entry, None), |(entry, reason)| (entry, Some(reason)))
+}
+
+/// Whether a command with this option only describes itself.
+pub fn is_information(name: &str, value: Option<&str>) -> bool {
+    INFORMATION.contains(&name) || matches!((name, value), ("mpi" | "json" | "yaml", Some("list")))
+}
 
 /// Whether the client carries out this option inside the jail, so that Slurm never sees it.
 pub fn is_client_option(name: &str) -> bool {
     LOCAL.contains(&name)
 }
 
-/// Whether this variable only changes how Slurm's commands print.
-pub fn is_display_variable(name: &str) -> bool {
-    DISPLAY_VARIABLES.contains(&name)
+/// Whether Slurm sets this variable for one of MPI's launchers.
+pub fn is_launcher_variable(name: &str) -> bool {
+    LAUNCHER_VARIABLES.contains(&name)
 }
 
 /// Whether `scontrol update` may change this setting of a job.
@@ -54,42 +88,71 @@ pub fn is_mpi_daemon(name: &str) -> bool {
 impl OptionTable {
     /// `site` holds the site's own options, and whether each takes a value.
     pub fn of(command: &str, site: &BTreeMap<String, bool>) -> Option<Self> {
-        let (own, shared, prefix) = match command {
-            "sbatch" => (SBATCH, JOB, "SBATCH_"),
-            "salloc" => (SALLOC, JOB, "SALLOC_"),
-            "srun" => (SRUN, JOB, "SLURM_"),
-            "squeue" => (SQUEUE, QUERY, ""),
-            "sacct" => (SACCT, QUERY, ""),
-            "scancel" => (SCANCEL, QUERY, ""),
-            "sstat" => (SSTAT, QUERY, ""),
-            "sprio" => (SPRIO, QUERY, ""),
-            "sinfo" => (SINFO, QUERY, ""),
-            "sshare" => (SSHARE, QUERY, ""),
-            "scontrol" => (SCONTROL, QUERY, ""),
-            "sacctmgr" => (SACCTMGR, QUERY, ""),
+        let lists: &[&[&str]] = match command {
+            "sbatch" => &[SBATCH, JOB, SHARED],
+            "salloc" => &[SALLOC, JOB, SHARED],
+            "srun" => &[SRUN, JOB, SHARED],
+            "squeue" => &[SQUEUE, SHARED],
+            "sacct" => &[SACCT, SHARED],
+            "scancel" => &[SCANCEL, SHARED],
+            "sstat" => &[SSTAT, SHARED],
+            "sprio" => &[SPRIO, SHARED],
+            "sinfo" => &[SINFO, SHARED],
+            "sshare" => &[SSHARE, SHARED],
+            "scontrol" => &[SCONTROL, SHARED],
+            "sacctmgr" => &[SACCTMGR, SHARED],
+            "seff" => &[SEFF],
             _ => return None,
         };
-        let added =
-            site.iter().filter(|_| !prefix.is_empty()).map(|(name, &takes_value)| OptionSpec {
-                name: name.clone(),
-                arity: if takes_value { Arity::Value } else { Arity::Nothing },
-                letter: None,
-                variables: Vec::new(),
-                refusal: None,
-            });
-        let mut specs: Vec<OptionSpec> = Vec::new();
-        for spec in
-            own.iter().chain(shared).map(|entry| OptionSpec::parse(entry, prefix)).chain(added)
-        {
-            if specs.iter().all(|earlier| earlier.name != spec.name) {
-                specs.push(spec);
+        let prefix = if command == "srun" { "SLURM".into() } else { command.to_uppercase() };
+        let mut table =
+            Self { options: Vec::new(), other_variables: Vec::new(), installed: || None };
+        for &entry in lists.iter().copied().flatten() {
+            match entry.strip_prefix('$') {
+                Some(variable) => table.other_variables.push(split_refusal(variable)),
+                None => table.add(OptionSpec::parse(entry, &prefix)),
             }
         }
-        Some(Self(specs))
+        if ["sbatch", "salloc", "srun"].contains(&command) {
+            table.other_variables.extend(LAUNCHER_VARIABLES.iter().map(|&name| (name, None)));
+            for (name, &takes_value) in site {
+                let arity = if takes_value { Arity::Value } else { Arity::Nothing };
+                table.add(OptionSpec { name: name.clone(), arity, ..OptionSpec::parse("", "") });
+            }
+        }
+        Some(table)
+    }
+
+    /// An earlier entry of the same name stays.
+    fn add(&mut self, spec: OptionSpec) {
+        if self.iter().flat_map(OptionSpec::names).all(|name| name != spec.name) {
+            self.options.push(spec);
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &OptionSpec> {
-        self.0.iter()
+        self.options.iter()
+    }
+
+    /// The input variables that no option stands for.
+    pub fn other_variables(&self) -> impl Iterator<Item = &'static str> {
+        self.other_variables.iter().map(|(name, _)| *name)
+    }
+
+    /// Whether the installed Slurm is older than `release`. One that is not known counts as the newest.
+    pub fn is_before(&self, release: Release) -> bool {
+        (self.installed)().is_some_and(|installed| installed < release)
+    }
+
+    /// Whether the installed Slurm has this option.
+    pub fn is_installed(&self, spec: &OptionSpec) -> bool {
+        let releases = spec.releases.as_ref();
+        releases.is_none_or(|all| (self.installed)().is_none_or(|own| all.contains(&own)))
+    }
+
+    /// Whether the installed Slurm reads this variable, for one that the client acts on.
+    pub fn reads(&self, variable: &str) -> bool {
+        !(VARIABLES_FROM_23_02.contains(&variable) && self.is_before((23, 2)))
     }
 
     /// Checks an option and its value, and returns the `--name=value` word for the real command.
@@ -100,6 +163,7 @@ impl OptionTable {
             .ok_or_else(|| format!("--{} is not an option that a jail can use", escaped(name)))?;
         spec.check(value)?;
         match (spec.arity, value) {
+            (Arity::Nothing, None) if spec.letters == name => Ok(format!("-{name}")),
             (Arity::Nothing | Arity::Maybe, None) => Ok(format!("--{name}")),
             (Arity::Value | Arity::Maybe, Some(value)) => Ok(format!("--{name}={value}")),
             (Arity::Value, None) => Err(format!("--{name} needs a value")),
@@ -108,9 +172,14 @@ impl OptionTable {
     }
 
     pub fn check_variable(&self, name: &str, value: &str) -> Result<(), String> {
-        match self.iter().find(|spec| spec.variables.iter().any(|own| own == name)) {
-            Some(spec) => spec.check(Some(value)).map_err(|problem| format!("${name}: {problem}")),
-            None if is_display_variable(name) => check_text(name, value),
+        if let Some(spec) = self.iter().find(|spec| spec.variables.iter().any(|own| own == name)) {
+            return spec.check(Some(value)).map_err(|problem| format!("${name}: {problem}"));
+        }
+        match self.other_variables.iter().find(|(own, _)| *own == name) {
+            Some((_, None)) => check_text(name, value),
+            Some((_, Some(reason))) => {
+                Err(format!("${name} cannot be used in a jail: {reason}; unset it"))
+            }
             None => {
                 Err(format!("${} is not a variable that a jail can give to Slurm", escaped(name)))
             }
@@ -120,27 +189,41 @@ impl OptionTable {
 
 impl OptionSpec {
     fn parse(entry: &'static str, prefix: &str) -> Self {
-        let (entry, refusal) =
-            entry.split_once(" ! ").map_or((entry, None), |(entry, reason)| (entry, Some(reason)));
+        let (entry, refusal) = split_refusal(entry);
         let (head, rest) = entry.split_once(' ').unwrap_or((entry, ""));
         let arity = match head.chars().last() {
             Some('=') => Arity::Value,
             Some('?') => Arity::Maybe,
             _ => Arity::Nothing,
         };
-        let variables = rest.split_whitespace().filter(|word| !word.starts_with('-'));
-        let variables = variables
-            .map(|word| {
-                word.strip_prefix('$').map_or_else(|| format!("{prefix}{word}"), Into::into)
-            })
-            .collect();
-        Self {
-            name: head.trim_end_matches(['=', '?']).into(),
+        let mut names = head.trim_end_matches(['=', '?']).split('|');
+        let mut spec = Self {
+            name: names.next().unwrap_or_default().into(),
+            aliases: names.collect(),
             arity,
-            letter: rest.strip_prefix('-').and_then(|rest| rest.chars().next()),
-            variables,
+            letters: String::new(),
+            variables: Vec::new(),
+            releases: None,
             refusal,
+        };
+        for word in rest.split_whitespace() {
+            match word.split_at(1) {
+                ("-", letter) => spec.letters.push_str(letter),
+                ("$", variable) => spec.variables.push(variable.into()),
+                ("@", range) => {
+                    spec.releases = range.split_once("..").map(|(first, last)| {
+                        parse_release(first).unwrap_or_default()
+                            ..=parse_release(last).unwrap_or((u8::MAX, 0))
+                    })
+                }
+                _ => spec.variables.push(format!("{prefix}_{word}")),
+            }
         }
+        spec
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        [self.name.as_str()].into_iter().chain(self.aliases.iter().copied())
     }
 
     fn check(&self, value: Option<&str>) -> Result<(), String> {
@@ -155,6 +238,10 @@ impl OptionSpec {
             // Slurm would read the file of that name.
             None if ["nodelist", "exclude", "nodes"].contains(&name) && text.contains('/') => {
                 Err(format!("--{name} cannot name a file here; list the nodes"))
+            }
+            // The number would name a descriptor of the real `srun`.
+            None if name == "pty" && value.is_some() => {
+                Err("--pty cannot name a descriptor in a jail; redirect stdin instead".into())
             }
             None => check_text(&format!("--{name}"), text),
         }

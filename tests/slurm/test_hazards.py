@@ -68,7 +68,6 @@ REFUSED = {
     "squeue -w /home/ada/canary": "cannot name a file",
     "sacct --file=/home/ada/canary": "file",
     "scontrol show hostlist /home/ada/canary": "cannot be used",
-    "sbatch --mail-user=stranger@example.org mark": "slurm.mail",
     "sbatch -J $'a\\nb' mark": "one line",
     "sbatch -M other mark": "only this cluster",
     "sbatch -o /tmp/out mark": "would not last",

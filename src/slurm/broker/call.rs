@@ -9,7 +9,9 @@ use rustix::stdio;
 use super::{
     command::{SlurmCommand, StartSrun},
     config::BrokerConfig,
+    listing::list,
     sacctmgr::sacctmgr,
+    scancel::scancel,
     scontrol::scontrol,
     scope::JobFilter,
     submit::submit,
@@ -19,7 +21,7 @@ use crate::{
     records::{Record, event::Event},
     slurm::{
         Result,
-        options::OptionTable,
+        options::{OptionTable, is_information},
         protocol::{ServerChannel, SlurmRequest, ToCaller},
     },
     sys::users::Account,
@@ -87,14 +89,11 @@ pub fn authorise(
         .options
         .iter()
         .try_for_each(|(name, value)| table.argument(name, value.as_deref()).map(drop))?;
-    if let Some((name, _)) = request
-        .options
-        .iter()
-        .find(|(name, _)| ["help", "usage", "version", "helpformat"].contains(&name.as_str()))
+    if let Some((name, value)) =
+        request.options.iter().find(|(name, value)| is_information(name, value.as_deref()))
     {
-        return Ok(vec![SlurmCommand::new(&request.command, [format!("--{name}")])]);
-    } else if request.value("mpi") == Some("list") {
-        return Ok(vec![SlurmCommand::new("srun", ["--mpi=list".into()])]);
+        let word = table.argument(name, value.as_deref())?;
+        return Ok(vec![SlurmCommand::new(&request.command, [word])]);
     }
     let scope = JobFilter { context, user, table: &table };
     match request.command.as_str() {
@@ -103,6 +102,7 @@ pub fn authorise(
         }
         "scontrol" => scontrol(&scope, &request),
         "sacctmgr" => sacctmgr(&scope, &request).map(|command| vec![command]),
-        _ => scope.restrict(&mut request).map(Vec::from_iter),
+        "scancel" => scancel(&scope, &mut request).map(Vec::from_iter),
+        _ => list(&scope, request).map(|command| vec![command]),
     }
 }

@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// Changes what a command has printed.
-pub type Rewrite = Box<dyn Fn(String) -> Result<String>>;
+pub type Rewrite = Box<dyn Fn(&[u8]) -> Result<Vec<u8>>>;
 
 /// Starts the real `srun` in a jail, with these arguments and variables. `launch` provides it.
 pub type StartSrun = fn(&JobContext, &[String], Variables) -> Result<(Jail, SocketMaker)>;
@@ -80,6 +80,12 @@ impl SlurmCommand {
         Ok((output.status.into_raw(), String::from_utf8_lossy(&output.stdout).into()))
     }
 
+    /// As [`Self::capture`], for a question whose failure is no concern of the client's.
+    pub fn ask_quietly(&self, context: &JobContext) -> Option<String> {
+        let output = self.process(context).output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
+    }
+
     /// Returns the status as `wait` gives it.
     pub fn run(
         self,
@@ -88,11 +94,13 @@ impl SlurmCommand {
         start_srun: StartSrun,
     ) -> Result<i32> {
         if let Some(rewrite) = &self.rewrite {
-            let (status, text) = self.capture(context)?;
-            if !text.is_empty() {
-                io::stdout().write_all(rewrite(text)?.as_bytes())?;
-            }
-            return Ok(status);
+            let output = self.process(context).stderr(Stdio::inherit()).output()?;
+            let text = if output.stdout.is_empty() { Vec::new() } else { rewrite(&output.stdout)? };
+            return match io::stdout().write_all(&text) {
+                // The real command would have died of this, with no message.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(libc::SIGPIPE),
+                written => Ok(written.map(|()| output.status.into_raw())?),
+            };
         }
         // This process serves one call only, so it can take the client's limits for its own.
         let limits = self.limits.into_iter().flatten();

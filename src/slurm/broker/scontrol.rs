@@ -1,25 +1,24 @@
 //! `scontrol`, which a jail may use to show the cluster, and to show and change the jobs in its scope.
 
-use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::{
     command::SlurmCommand,
     keyword_arguments::{one_of, refuse},
-    scope::{JobFilter, filter_json, items},
-};
-use crate::{
-    slurm::{
-        Result,
-        options::{check_text, is_job_key},
-        payload::{Payload, context::JobContext},
-        protocol::SlurmRequest,
-        stream_files::expand,
+    listing::{
+        paths::{ListedJob, PathField, PathFinder},
+        structured,
     },
-    text::escaped,
+    scope::{JobFilter, comma_list, items},
+};
+use crate::slurm::{
+    Result,
+    options::{check_text, is_job_key},
+    protocol::SlurmRequest,
 };
 
 /// What `show` may list. None of these tells of any job.
-const PUBLIC_ENTITIES: [&str; 9] = [
+const PUBLIC_ENTITIES: [&str; 17] = [
     "config",
     "nodes",
     "partitions",
@@ -29,6 +28,14 @@ const PUBLIC_ENTITIES: [&str; 9] = [
     "topology",
     "licenses",
     "daemons",
+    "reservations",
+    "reservationname",
+    "partitionname",
+    "nodename",
+    "aliases",
+    "federations",
+    "topoconf",
+    "resources",
 ];
 
 pub fn scontrol(scope: &JobFilter, request: &SlurmRequest) -> Result<Vec<SlurmCommand>> {
@@ -39,14 +46,25 @@ pub fn scontrol(scope: &JobFilter, request: &SlurmRequest) -> Result<Vec<SlurmCo
         command.arguments.extend(operands.iter().map(|&word| word.into()));
         Ok(command)
     };
-    let verbs =
-        ["show", "ping", "version", "update", "hold", "uhold", "release", "requeue", "requeuehold"];
+    let verbs = [
+        "show",
+        "ping",
+        "version",
+        "update",
+        "hold",
+        "uhold",
+        "release",
+        "requeue",
+        "requeuehold",
+        "wait_job",
+    ];
     let Some(verb) = words.first().and_then(|word| one_of(word, &verbs)) else {
         return refuse(words);
     };
     let rest: Vec<&str> = words[1..].iter().map(String::as_str).collect();
     let command = match (verb, &rest[..]) {
         ("ping" | "version", []) => with(&[verb])?,
+        ("wait_job", [id]) => scope.visible()?.require(&[id]).and_then(|()| with(&[verb, id]))?,
         ("show", [first, others @ ..]) => {
             let (entity, attached) =
                 first.split_once('=').map_or((*first, None), |(entity, name)| (entity, Some(name)));
@@ -58,10 +76,10 @@ pub fn scontrol(scope: &JobFilter, request: &SlurmRequest) -> Result<Vec<SlurmCo
                 &names[..],
             ) {
                 (Some("steps"), _, [id]) => {
-                    scope.require(&[id]).and_then(|()| with(&["show", "step", id]))?
+                    scope.visible()?.require(&[id]).and_then(|()| with(&["show", "step", id]))?
                 }
                 (Some("jobs" | "jobid"), _, [] | [_]) => {
-                    return show_jobs(scope, request, names.first().copied(), with);
+                    return show_jobs(scope, request, names.first().copied());
                 }
                 (_, Some(entity), [] | [_]) if names.iter().all(is_name) => {
                     with(&[&["show", entity], &names[..]].concat())?
@@ -108,75 +126,70 @@ fn show_jobs(
     scope: &JobFilter,
     request: &SlurmRequest,
     id: Option<&str>,
-    with: impl Fn(&[&str]) -> Result<SlurmCommand>,
 ) -> Result<Vec<SlurmCommand>> {
-    let jobs = scope.known()?;
-    if request.has("json") {
-        id.map_or(Ok(()), |id| scope.require(&[id]))?;
-        let mut command = with(&[&["show", "job"], id.as_slice()].concat())?;
-        command.rewrite = Some(filter_json(jobs.all));
+    let jobs = scope.visible()?;
+    jobs.require(id.as_slice())?;
+    let SlurmRequest { command, options, variables, .. } = request;
+    let (command, options, variables) = (command.clone(), options.clone(), variables.clone());
+    let mut request = SlurmRequest { command, options, variables, ..SlurmRequest::default() };
+    let rewrite = structured::filter(scope, &mut request, &jobs, &comma_list(&jobs.all));
+    let show = |id: Option<&str>| -> Result<SlurmCommand> {
+        let mut command = scope.command(&request)?;
+        command.arguments.extend(["show", "job"].into_iter().chain(id).map(String::from));
+        Ok(command)
+    };
+    if rewrite.is_some() {
+        let mut command = show(id)?;
+        command.rewrite = rewrite;
         return Ok(vec![command]);
     }
-    let ids = match id {
-        Some(id) => scope.require(&[id]).map(|()| vec![id.to_owned()])?,
-        None => jobs.whole.iter().map(u32::to_string).collect(),
-    };
+    let ids =
+        id.map_or(Vec::from_iter(jobs.whole.iter().map(u32::to_string)), |id| vec![id.into()]);
     if ids.is_empty() {
         println!("No jobs in the system");
     }
-    let show = |id: &String| {
-        let (mut command, context, id) =
-            (with(&["show", "job", id])?, scope.context.clone(), id.clone());
-        command.rewrite = Some(Box::new(move |text| Ok(with_own_paths(&context, &id, text))));
+    let finder = Rc::new(PathFinder::new(scope.context));
+    let commands = ids.iter().map(|id| {
+        let (mut command, finder) = (show(Some(id))?, finder.clone());
+        command.rewrite = Some(Box::new(move |text| Ok(with_own_paths(&finder, text))));
         Ok(command)
-    };
-    ids.iter().map(show).collect()
+    });
+    commands.collect()
 }
 
-/// Slurm knows only our binary, job directory and log. This replaces them, in the output of
-/// `show job`, by the script, directory and files from the job's payload.
-fn with_own_paths(context: &JobContext, id: &str, text: String) -> String {
-    let script = text.contains(" BatchFlag=0 ").then(String::new).or_else(|| {
-        SlurmCommand::new("scontrol", ["write", "batch_script", id, "-"].map(String::from))
-            .capture(context)
-            .ok()
-            .map(|(_, script)| script)
-    });
-    let Some(Payload { work, .. }) = script.and_then(|script| Payload::from_script(&script).ok())
-    else {
-        return text;
-    };
-    let mut seen = BTreeMap::new();
-    let pieces = text.split_inclusive([' ', '\n']).map(|piece| {
-        let Some((key, value)) = piece.trim_end().split_once('=') else { return piece.into() };
-        seen.insert(key, value);
-        let variable = |name: &str| {
-            let field = match name {
-                "SLURM_JOB_ID" => "JobId",
-                "SLURM_ARRAY_JOB_ID" => "ArrayJobId",
-                "SLURM_ARRAY_TASK_ID" => "ArrayTaskId",
-                "SLURM_JOB_NAME" => "JobName",
-                "SLURM_JOB_USER" => return seen.get("UserId")?.split('(').next().map(Into::into),
-                _ => "BatchHost",
+/// Puts the user's paths into the output of `show job` for one job, or for the tasks of one array.
+fn with_own_paths(finder: &PathFinder, text: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(text);
+    let mut output = Vec::new();
+    for (index, record) in text.split("\nJobId=").enumerate() {
+        let record = if index == 0 { record.into() } else { format!("\nJobId={record}") };
+        let pieces = || record.split_inclusive([' ', '\n']);
+        let value = |key: &str| {
+            let value =
+                pieces().find_map(|piece| piece.trim_end().strip_prefix(key)?.strip_prefix('='));
+            value.unwrap_or_default().to_owned()
+        };
+        // The name may hold spaces, and the user's is the next field.
+        let name = record.split_once(" JobName=").and_then(|(_, rest)| rest.split_once("UserId="));
+        let job = ListedJob {
+            id: value("JobId"),
+            array_id: value("ArrayJobId"),
+            task: value("ArrayTaskId"),
+            name: name.unwrap_or_default().0.trim_end().into(),
+            user: value("UserId").split('(').next().unwrap_or_default().into(),
+            node: value("BatchHost"),
+            directory: value("WorkDir"),
+        };
+        for piece in pieces() {
+            let (word, space) = piece.split_at(piece.trim_end().len());
+            let (key, real) = word.split_once('=').unwrap_or_default();
+            let Some(field) = PathField::named(key) else {
+                output.extend(piece.bytes());
+                continue;
             };
-            seen.get(field).map(|&value| value.into())
-        };
-        let directory = std::path::Path::new(&work.directory);
-        let file = |pattern: Option<&String>| {
-            directory.join(pattern.map_or("/dev/null".into(), |pattern| expand(pattern, variable)))
-        };
-        let own = match key {
-            "WorkDir" => directory.into(),
-            "Command" => work
-                .arguments
-                .first()
-                .map_or("(null)".into(), |script| directory.join(script.get())),
-            "StdIn" => file(work.input.as_ref()),
-            "StdOut" => file(work.output.as_ref()),
-            "StdErr" => file(work.error.as_ref().or(work.output.as_ref())),
-            _ => return piece.into(),
-        };
-        format!("{key}={}{}", escaped(&own), &piece[piece.trim_end().len()..])
-    });
-    pieces.collect()
+            let own = finder.cell(&job, field, real.as_bytes(), true);
+            output.extend([key.as_bytes(), b"=", &own, space.as_bytes()].concat());
+        }
+    }
+    output
 }

@@ -28,7 +28,7 @@ pub fn submit(
     mut request: SlurmRequest,
 ) -> Result<SlurmCommand> {
     let (context, is_step) = (&config.context, request.command == "srun");
-    check_mail(scope, &request)?;
+    super::mail::drop_strangers(scope, &mut request);
     check_allocation(scope, &mut request)?;
     if !is_step && ["output", "error", "input"].iter().any(|name| request.has(name)) {
         return Err("a batch job's streams are not for Slurm to open".into());
@@ -56,11 +56,9 @@ pub fn submit(
         command.arguments.extend([binary.to_string_lossy().into(), "__task".into()]);
     } else {
         command.input = Some(with_content(&payload.to_script(&binary)?)?);
-        command.arguments.extend([
-            "--ignore-pbs".into(),
-            "--open-mode=append".into(),
-            format!("--output={job_dir}/%j.log"),
-        ]);
+        command.arguments.extend(["--ignore-pbs".into(), format!("--output={job_dir}/%j.log")]);
+        // Some releases hand this mode on to the job's steps, so it is given only if the user chose it.
+        command.arguments.extend(payload.work.appends.then(|| "--open-mode=append".into()));
     }
     Ok(command)
 }
@@ -117,28 +115,6 @@ fn check_allocation(scope: &JobFilter, request: &mut SlurmRequest) -> Result<()>
     }
     request.variables.insert("SLURM_JOB_ID".into(), job);
     Ok(())
-}
-
-/// The jail chooses the job's name, which is in the mail's subject. Mail to a stranger could
-/// therefore carry data out.
-fn check_mail(scope: &JobFilter, request: &SlurmRequest) -> Result<()> {
-    let addresses = request
-        .options
-        .iter()
-        .filter(|(name, _)| name == "mail-user")
-        .flat_map(|(_, list)| list.iter().flat_map(|list| list.split(',')));
-    let is_own = |address: &&str| {
-        *address == scope.user.name
-            || scope.context.policy.slurm.mail.iter().any(|own| own.eq_ignore_ascii_case(address))
-    };
-    match addresses.into_iter().find(|address| !is_own(address)) {
-        Some(address) => Err(format!(
-            "--mail-user={} is not known to be the user's; they can add it to `slurm.mail`",
-            escaped(address)
-        )
-        .into()),
-        None => Ok(()),
-    }
 }
 
 /// PMIx, and any MPI across nodes, connect to addresses that a filtered network does not have.

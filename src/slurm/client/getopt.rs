@@ -32,10 +32,6 @@ pub fn parse(
                 (Arity::Nothing, Some(_)) => return Err(format!("--{} takes no value", spec.name)),
                 (_, attached) => attached.map(String::from),
             };
-            // All of a jail's jobs are on this cluster, so a query gives the same without `--clusters=all`.
-            if permutes && spec.name == "clusters" && value.as_deref() == Some("all") {
-                return Ok(());
-            }
             options.push((spec.name.clone(), value));
             spec.refusal.map_or(Ok(()), |reason| {
                 Err(format!("--{} cannot be used in a jail: {reason}", spec.name))
@@ -51,7 +47,7 @@ pub fn parse(
         for (at, letter) in word.char_indices().skip(1) {
             let spec = table
                 .iter()
-                .find(|spec| spec.letter == Some(letter))
+                .find(|spec| spec.letters.contains(letter))
                 .ok_or_else(|| unknown(&format!("-{letter}"), ""))?;
             let rest = Some(&word[at + letter.len_utf8()..])
                 .filter(|rest| spec.arity != Arity::Nothing && !rest.is_empty());
@@ -70,15 +66,22 @@ fn unknown(option: &str, hint: &str) -> String {
 }
 
 fn by_name<'t>(table: &'t OptionTable, name: &str) -> Result<&'t OptionSpec, String> {
-    let candidates: Vec<_> = table.iter().filter(|spec| spec.name.starts_with(name)).collect();
-    match (candidates.iter().find(|spec| spec.name == name), &candidates[..]) {
+    let is_exact = |spec: &OptionSpec| spec.names().any(|own| own == name);
+    let mut candidates: Vec<_> =
+        table.iter().filter(|spec| spec.names().any(|own| own.starts_with(name))).collect();
+    // What a word stands for depends on which of the options the installed Slurm has.
+    if candidates.len() > 1
+        && !candidates.iter().any(|spec| is_exact(spec) && spec.releases.is_none())
+        && candidates.iter().any(|spec| table.is_installed(spec))
+    {
+        candidates.retain(|spec| table.is_installed(spec));
+    }
+    match (candidates.iter().find(|spec| is_exact(spec)), &candidates[..]) {
         (Some(spec), _) | (_, [spec]) => Ok(spec),
         (_, []) => Err(unknown(
             &format!("--{name}"),
             &suggestion(name, table.iter().map(|spec| spec.name.as_str())),
         )),
-        // Some options have a singular and a plural name, and an abbreviation of both is accepted.
-        (_, [short, long]) if long.name.strip_prefix(&short.name) == Some("s") => Ok(short),
         _ => Err(format!("--{} is ambiguous; write it in full", escaped(name))),
     }
 }
@@ -166,6 +169,21 @@ mod tests {
         }
         assert!(read("--task-pro=x").unwrap_err().contains("--task-prolog"));
         assert!(read("--nta=1").unwrap_err().contains("ambiguous"));
+    }
+
+    #[test]
+    fn an_abbreviation_means_what_the_installed_release_takes_it_for() {
+        let (mut old, mut new) = (table("sbatch"), table("sbatch"));
+        (old.installed, new.installed) = (|| Some((22, 5)), || Some((25, 11)));
+        let name = |table, word| by_name(table, word).ok().map(|spec| spec.name.as_str());
+        for (word, in_old, in_new) in [
+            ("extra", Some("extra-node-info"), Some("extra")),
+            ("spread", Some("spread-job"), None),
+            ("res", Some("reservation"), None),
+            ("tasks", Some("ntasks-per-node"), Some("ntasks-per-node")),
+        ] {
+            assert_eq!((name(&old, word), name(&new, word)), (in_old, in_new), "{word}");
+        }
     }
 
     #[test]

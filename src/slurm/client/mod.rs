@@ -2,20 +2,26 @@
 //! that they name, so that the broker outside has to do neither.
 
 pub(super) mod getopt;
+mod patterns;
 mod submission;
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     io,
     os::{fd::AsFd, unix::process::ExitStatusExt},
     process::{Child, Command, ExitStatus},
+    sync::OnceLock,
 };
 
 use rustix::{net::SocketAddrUnix, stdio};
 
 use super::{
     Result,
-    options::{OptionTable, is_client_option, is_display_variable, names_tasks},
+    options::{
+        OptionTable, Release, command_refusal, is_client_option, is_information, names_tasks,
+        parse_release,
+    },
     protocol::{CallerChannel, FromCaller, SlurmRequest, ToCaller, soft_limits},
 };
 use crate::{
@@ -24,14 +30,18 @@ use crate::{
         events::wait_readable,
         signals::{self, Inherited, Mask, Signals},
     },
-    text::escaped,
+    text::{escaped, say},
 };
+
+const BROKER_GONE: &str = "the broker has gone; too many calls at once may be the cause";
 
 pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
     let site = std::fs::read(format!("{OWN_DIR}/slurm-options.json"))
         .map_err(|_| "Slurm is switched off in this jail; see `slurm.enabled`")?;
-    let table = OptionTable::of(command, &serde_json::from_slice(&site)?)
-        .ok_or("it cannot be used in a jail, as it would act outside")?;
+    let mut table = OptionTable::of(command, &serde_json::from_slice(&site)?).ok_or_else(|| {
+        format!("it cannot be used in a jail: {}", command_refusal(command).unwrap_or_default())
+    })?;
+    table.installed = installed_release;
     let submits = ["sbatch", "srun", "salloc"].contains(&command);
     let (options, operands) = getopt::parse(&table, words, !submits)?;
     let mut request = SlurmRequest {
@@ -41,10 +51,10 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
         ..SlurmRequest::default()
     };
     read_variables(&table, &mut request)?;
+    name_ignored_variables(command)?;
     let mut files = [None, None, None];
     if submits
-        && !["help", "usage", "version"].iter().any(|name| request.has(name))
-        && request.value("mpi") != Some("list")
+        && !request.options.iter().any(|(name, value)| is_information(name, value.as_deref()))
     {
         files = submission::prepare(&table, &mut request, &operands)?;
     } else if !submits {
@@ -79,7 +89,37 @@ pub fn run(command: &str, words: &[OsString]) -> Result<ExitStatus> {
         &request,
         &Vec::from_iter(streams.into_iter().chain(refusal_stream.as_ref().map(AsFd::as_fd))),
     )?;
-    follow(&broker, &request, &operands, directory)
+    if submits {
+        return follow(&broker, &request, &operands, directory);
+    }
+    // A signal ends us as it would end the real command, and the broker sees that we have gone.
+    match broker.receive() {
+        Ok((ToCaller::Ended { status, .. }, _)) => Ok(ExitStatus::from_raw(status)),
+        _ => Err(BROKER_GONE.into()),
+    }
+}
+
+fn installed_release() -> Option<Release> {
+    static FOUND: OnceLock<Option<Release>> = OnceLock::new();
+    *FOUND.get_or_init(|| {
+        let mut sinfo = Command::new(format!("{OWN_DIR}/bin/sinfo"));
+        let answer = sinfo.arg("--version").env_clear().output().ok()?;
+        String::from_utf8_lossy(&answer.stdout).split_whitespace().find_map(parse_release)
+    })
+}
+
+/// Says so if a variable that points to a cluster was changed in the jail.
+fn name_ignored_variables(command: &str) -> Result<()> {
+    let fixed: BTreeMap<String, Option<String>> =
+        serde_json::from_slice(&std::fs::read(format!("{OWN_DIR}/slurm-variables.json"))?)?;
+    for (name, value) in fixed {
+        if std::env::var(&name).is_ok_and(|own| !own.is_empty() && Some(own) != value) {
+            say(format_args!(
+                "{command}: ${name} is ignored, as a jail keeps the cluster that it started with; set it before the jail starts"
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn parents_stderr() -> Option<std::fs::File> {
@@ -97,17 +137,17 @@ fn read_variables(table: &OptionTable, request: &mut SlurmRequest) -> Result<()>
             if !is_client_option(&spec.name) {
                 table.check_variable(name, &value)?;
                 request.variables.insert(name.clone(), value);
-            } else if !request.has(&spec.name) {
+            } else if !request.has(&spec.name) && table.reads(name) {
                 request.options.push((spec.name.clone(), Some(value)));
             }
         }
     }
-    request.variables.extend(std::env::vars_os().filter_map(|(name, value)| {
-        name.into_string()
-            .ok()
-            .filter(|name| is_display_variable(name))
-            .zip(value.into_string().ok())
-    }));
+    for name in table.other_variables() {
+        if let Ok(value) = std::env::var(name) {
+            table.check_variable(name, &value)?;
+            request.variables.insert(name.into(), value);
+        }
+    }
     Ok(())
 }
 
@@ -146,11 +186,7 @@ fn follow(
             }
             _ => {}
         }
-        match has_answer
-            .then(|| broker.receive())
-            .transpose()
-            .map_err(|_| "the broker has gone; too many calls at once may be the cause")?
-        {
+        match has_answer.then(|| broker.receive()).transpose().map_err(|_| BROKER_GONE)? {
             Some((ToCaller::Allocated(variables), _)) => {
                 let shell = [std::env::var_os("SHELL").unwrap_or("/bin/sh".into())];
                 let (program, arguments) = command.split_first().unwrap_or((&shell[0], &[]));

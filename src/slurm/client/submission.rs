@@ -9,12 +9,12 @@ use std::{
         ffi::{OsStrExt, OsStringExt},
         fs::MetadataExt,
     },
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use rustix::fs::{Access, Mode};
 
-use super::getopt;
+use super::{getopt, patterns};
 use crate::{
     jail::spec::view::OWN_DIR,
     slurm::{
@@ -22,7 +22,7 @@ use crate::{
         options::{OptionTable, names_tasks},
         payload::work::Work,
         protocol::SlurmRequest,
-        stream_files::open_stream,
+        stream_files::{expand, open_stream},
         variables::OsBytes,
     },
     text::escaped,
@@ -36,7 +36,7 @@ pub fn prepare(
     request: &mut SlurmRequest,
     operands: &[OsString],
 ) -> Result<[Option<File>; 3]> {
-    let (mut work, mut files) = (Work::default(), [None, None, None]);
+    let mut work = Work::default();
     if request.command != "sbatch" && operands.iter().any(|word| word == ":")
         || operands.first().is_some_and(|word| word == ":")
     {
@@ -49,7 +49,7 @@ pub fn prepare(
     list_nodes(request)?;
     name_job(request, operands, &mut work);
     if request.command == "salloc" {
-        return Ok(files);
+        return Ok([None, None, None]);
     } else if request.command == "srun" && operands.is_empty() && !request.has("test-only") {
         return Err("no command was given".into());
     }
@@ -58,27 +58,63 @@ pub fn prepare(
     work.directory = directory.to_str().ok_or("the directory's name is not UTF-8")?.into();
     work.umask = rustix::process::umask(Mode::empty()).bits();
     rustix::process::umask(Mode::from_raw_mode(work.umask));
+    let given_umask = env::var("SLURM_UMASK").ok();
+    work.umask =
+        given_umask.and_then(|mask| u32::from_str_radix(&mask, 8).ok()).unwrap_or(work.umask);
+    if request.command == "srun" && env::var_os("SLURM_TEST_EXEC").is_some() {
+        operands
+            .first()
+            .map_or(Ok(()), |program| check_executable(&directory, program.as_ref()))?;
+    }
     work.appends =
         request.take("open-mode").is_some_and(|mode| mode.to_lowercase().starts_with('a'));
     export(request, &mut work)?;
     let submitted =
         env::var_os("SLURM_SUBMIT_DIR").filter(|_| is_step(request)).unwrap_or(here.into());
     work.restored.0.push((OsBytes::new("SLURM_SUBMIT_DIR"), OsBytes::new(submitted)));
-    let is_batch = work.script.is_some();
+    let files = choose_streams(table, request, &mut work)?;
+    request.work = Some(work);
+    Ok(files)
+}
+
+/// Slurm would look for our binary instead.
+fn check_executable(directory: &Path, program: &Path) -> Result<()> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut dirs = env::split_paths(&path).chain([directory.into()]);
+    if dirs.any(|dir| rustix::fs::access(dir.join(program), Access::EXEC_OK).is_ok()) {
+        return Ok(());
+    }
+    Err(format!("cannot execute {}, which $SLURM_TEST_EXEC asks for", escaped(program)).into())
+}
+
+/// Moves the options of the streams into the work. Returns the files that `srun` itself reads or writes.
+fn choose_streams(
+    table: &OptionTable,
+    request: &mut SlurmRequest,
+    work: &mut Work,
+) -> Result<[Option<File>; 3]> {
+    let (is_batch, mut files) = (work.script.is_some(), [None, None, None]);
+    let directory = PathBuf::from(&work.directory);
     for (index, name) in ["input", "output", "error"].into_iter().enumerate() {
-        let Some(mut pattern) = request.take(name) else { continue };
+        let Some(pattern) = request.take(name) else { continue };
+        let pattern = if is_batch { pattern } else { patterns::for_srun(&pattern) };
+        let mut pattern = patterns::for_release(table, &pattern);
+        work.makes_no_directory |=
+            index > 0 && patterns::lacks_directory(table, &directory.join(&pattern));
         if !is_batch && names_tasks(&pattern) {
             request.options.push((name.into(), Some(pattern)));
-        } else if !is_batch && !pattern.contains('%') {
+        } else if !is_batch && (!pattern.contains('%') || pattern.contains('\\')) {
             // One file for all tasks, which srun itself reads or writes.
-            files[index] = Some(open_stream(&directory.join(pattern), index == 0, work.appends)?);
+            let path = directory.join(expand(&pattern, |_| None));
+            files[index] = Some(open_stream(work, &path, index == 0, work.appends)?);
         } else if request.has("label") {
             return Err(format!(
                 "--label cannot be used with a pattern in --{name}; leave one out"
             )
             .into());
         } else {
-            pattern = if pattern == "none" { "/dev/null".into() } else { pattern };
+            pattern =
+                if pattern.eq_ignore_ascii_case("none") { "/dev/null".into() } else { pattern };
             *[&mut work.input, &mut work.output, &mut work.error][index] = Some(pattern);
         }
     }
@@ -93,7 +129,6 @@ pub fn prepare(
         .into_iter()
         .flatten()
         .try_for_each(|pattern| check_persistent(&directory.join(pattern)))?;
-    request.work = Some(work);
     Ok(files)
 }
 
@@ -143,9 +178,15 @@ fn read_script(
 
 /// Replaces each file of node names by the names in it. Slurm would read the file outside the jail.
 fn list_nodes(request: &mut SlurmRequest) -> Result<()> {
-    let from_file = request
-        .take("nodefile")
-        .or_else(|| env::var("SLURM_HOSTFILE").ok().filter(|_| !request.has("nodelist")));
+    let mut from_file = request.take("nodefile");
+    if from_file.is_none()
+        && !request.has("nodelist")
+        && let Ok(path) = env::var("SLURM_HOSTFILE")
+    {
+        // With this variable, the tasks are laid out in the order of the file.
+        request.options.push(("distribution".into(), Some("arbitrary".into())));
+        from_file = Some(path);
+    }
     request.options.extend(
         from_file.map(|path| {
             ("nodelist".into(), Some(Path::new(".").join(path).to_string_lossy().into()))

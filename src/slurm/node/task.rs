@@ -29,7 +29,7 @@ use crate::{
         Result,
         payload::work::Work,
         protocol::{ServerChannel, ToCaller},
-        stream_files::{expand, open_stream},
+        stream_files::{expand, expand_for_task, open_stream},
         variables::VariableList,
     },
     sys::cpus,
@@ -134,7 +134,8 @@ fn open_streams(work: &Work, variables: &Variables) -> io::Result<()> {
             || expand(pattern, |name| Some(name.into())).contains("SLURM_PROCID")
     };
     let open = |pattern: &String, is_input| {
-        open_stream(expand(pattern, variable).as_ref(), is_input, work.appends || !is_own(pattern))
+        let path = expand_for_task(pattern, variable);
+        open_stream(work, path.as_ref(), is_input, work.appends || !is_own(pattern))
     };
     if let Some(pattern) = &work.input {
         stdio::dup2_stdin(open(pattern, true)?)?;

@@ -27,6 +27,9 @@ pub struct Work {
     pub output: Option<String>,
     pub error: Option<String>,
     pub appends: bool,
+    /// Whether a missing directory of those files is an error, as it is before Slurm 23.02.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub makes_no_directory: bool,
     pub umask: u32,
 }
 

@@ -1,0 +1,156 @@
+"""Slurm's commands take the options and variables that they take natively, and print the same."""
+
+import json
+import os
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+from cluster import VERSION, root, wait_until
+from conftest import User
+
+TABLE = tomllib.loads((Path(__file__).parents[2] / "data/slurm.toml").read_text())
+SUBMITTERS = ["sbatch", "srun", "salloc"]
+OTHERS = "squeue sacct scancel sstat sprio sinfo sshare scontrol sacctmgr".split()
+
+
+@pytest.mark.parametrize("command", SUBMITTERS + OTHERS)
+def test_the_table_has_each_option_of_the_installed_slurm(command):
+    """The real command tells its long options when it is given an ambiguous one."""
+    entries = TABLE[command] + TABLE["job"] * (command in SUBMITTERS) + TABLE["shared"]
+    letters, takes_value = {}, {}
+    for entry in reversed(entries):
+        head, *words = entry.split(" ! ")[0].split()
+        for name in head.rstrip("=?").split("|"):
+            letters[name] = [word for word in words if word.startswith("-")]
+            takes_value[name] = head.endswith("=")
+
+    def answer(*words):
+        said = subprocess.run([command, *words], capture_output=True, text=True)
+        return said.stdout + said.stderr
+
+    installed = re.findall(r"'--([\w-]+)'", answer("--="))
+    assert len(installed) > 10 and set(installed) - set(letters) == set()
+    for letter, name in re.findall(r"^ +(-\w),? +--([\w-]+)", answer("--help"), re.M):
+        assert name not in installed or letter in letters[name], (letter, name)
+    for name in installed:
+        if takes_value[name]:
+            assert "requires an argument" in answer(f"--{name}"), name
+
+
+# Each gives the same on stdout and stderr, once ids and the project's path are taken out.
+PRELUDE = r"""
+    submit() { sbatch --parsable "$@"; }
+    plain() { sed -E "s|${PWD#/home/ada/}|PROJECT|g; s/ +$//" | tr -d 0-9; }
+"""
+SAME = {
+    "scancel's variables": r"""
+        for name in a b c,d e; do submit -H -J $name --wrap true >/dev/null; done
+        left() { squeue -ho %j -S j | xargs; }
+        SCANCEL_NAME=a scancel --me; left; SCANCEL_STATE=RUNNING scancel --me; left
+        SCANCEL_WCKEY=none SCANCEL_USER=ada scancel; left; SCANCEL_NAME=b scancel -n c,d; left
+        SCANCEL_NAME=e scancel; left; scancel --me""",
+    "srun's variables": r"""
+        SRUN_OUTPUT=out SRUN_ERROR=err srun sh -c 'echo one; echo two >&2'; ls; echo
+        SLURM_EXIT_ERROR=9 srun -p absent true 2>/dev/null || echo $?
+        printf 'n2\nn1\nn2\n' >hosts; SLURM_HOSTFILE=hosts srun -ln3 printenv SLURMD_NODENAME | sort
+        SLURM_TEST_EXEC=1 srun absent 2>/dev/null || echo $?; srun -o - echo dash
+        SLURM_UMASK=0077 sbatch -QW -o out --wrap 'umask; for _ in 1 2; do srun -o step echo once; done'; cat out step""",
+    "the variables of MPI's launchers": r"""
+        show='env | grep -E "HYDRA|_MCA_plm" | sort; echo'
+        salloc -Q sh -c "$show"; export HYDRA_BOOTSTRAP=ssh
+        salloc -Q sh -c "$show"; sbatch -QW -o out --wrap "$show"; cat out""",
+    "patterns": r"""
+        sbatch -QW -a 13 -o 'a.%b.%3b.%r.%S.%%b.%q' --wrap true; srun -o 'b\%j\\c' true
+        sbatch -QW -o 'd\%j\\e' --wrap true
+        sbatch -QW -J deep -o logs/%x/out --wrap 'echo text' 2>/dev/null || echo failed
+        srun -o one/out true 2>/dev/null || echo failed; find . -type f | sort""",
+    "this cluster, and abbreviations": r"""
+        id=$(submit -H -M test --job=named --spread --tasks-per-node=1 --wrap true); echo ${id#*;}; id=${id%;*}
+        squeue -M test --part main -U lab -o %j; SLURM_CLUSTERS=test squeue --noh --nodes n1; sinfo --cluster=test -o %P
+        scontrol show res; scancel -M test $id; squeue -h""",
+    "formats": r"""
+        submit -H -J held --wrap true >/dev/null; submit -H -a 1-2 -J été-été --wrap true >/dev/null
+        for options in "" -l -h -r --start "-o a%.5jb%%%t" "-O name:.6|,state" "-S j -o %j"; do
+            squeue $options | grep -av : | cut -c 19- | plain; squeue $options | wc -c
+        done
+        SQUEUE_FORMAT=%j squeue; SQUEUE_FORMAT2=name squeue; SQUEUE_FORMAT=%j squeue -O state; scancel --me""",
+    "priorities": r"""
+        ids=$(for _ in 1 2 3; do submit -t 999 --wrap true; done); scontrol show job >/dev/null
+        sprio | wc -lc; sprio -l | wc -lc; sprio -o %r; sprio -ho '%r|%u' -j $(echo "$ids" | head -1); scancel --me""",
+}
+NEWER = {
+    "newer options": r"""
+        id=$(submit -H -a 1-2 --extra=note --oom-kill-step=0 --wrap true)
+        squeue --only-job-state -hro %T -j $id; squeue --only-job-state --json -j $id | grep -c PENDING
+        squeue --json=v0.0.40 | grep -c '"extra": "note"'; squeue --json=list 2>&1; squeue --helpstate | wc
+        SLURM_JSON=compact sinfo --yaml | head -2; scancel $id; sacct --array -nj $id >/dev/null
+        sbatch -Q --stepmgr --test-only --wrap true 2>&1 | plain""",
+}
+
+
+@pytest.mark.parametrize("name", SAME | (NEWER if VERSION >= (24, 11) else {}))
+def test_the_result_is_slurms_own(user, name):
+    script = PRELUDE + (SAME | NEWER)[name]
+    native = user.native(script)
+    wait_until(lambda: not root("squeue --noheader", check=False).stdout)
+    user.enter_project()
+    jailed = user.jailed(script)
+    assert native.stdout
+    assert (jailed.stdout, jailed.stderr) == (native.stdout, native.stderr)
+
+
+def test_a_job_with_a_strangers_address_runs_and_sends_no_mail(user):
+    script = """
+        id=$(sbatch --parsable -H --mail-type=END --mail-user=me@uni.example --wrap true)
+        scontrol show job $id | grep -o 'Mail.*' || true"""
+    unknown = user.jailed(script)
+    assert unknown.stdout == "" and "slurm.mail" in unknown.stderr
+    known = user.jailed(script, user.configured('slurm.mail = "me@uni.example"'))
+    assert (known.stdout, known.stderr) == ("MailUser=me@uni.example MailType=END", "")
+
+
+def test_a_variable_that_cannot_be_obeyed_is_named(user):
+    assert "$SLURM_CONF is ignored" in user.jailed("SLURM_CONF=/x squeue").stderr
+    for command, reason in {
+        "SLURM_DEBUG_FLAGS=net_raw squeue": "credentials",
+        "SLURM_CLUSTERS=other scancel --me": "only this cluster",
+        "SQUEUE_USERS=bob squeue": "other users",
+        "SCANCEL_USER=bob scancel": "other users",
+        "sreport cluster utilization": "sacct",
+        "sdiag": "sinfo",
+    }.items():
+        assert reason in user.refusal(command)
+
+
+def test_a_name_cannot_forge_a_row_and_a_job_outside_is_named(user):
+    own = user.jailed("sbatch --parsable -t 999 -J own --wrap true").stdout
+    directory = user.native(f"squeue -hj {own} -o %Z").stdout
+    forged = f"x\n{own}|{own}|PENDING|{directory}\nsecret"
+    outside = user.native(f"sbatch --parsable -t 999 -J '{forged}' --wrap true").stdout
+    strangers = User("bob").native("sbatch --parsable -t 999 --wrap true").stdout
+    wait_until(lambda: root(f"sacct -anj {strangers}", check=False).stdout)
+    listed = user.jailed(
+        "squeue -ho %j; squeue -hO name:0; squeue --yaml | grep -w name:"
+    )
+    assert listed.stdout.split()[:2] == ["own", "own"] and "secret" not in listed.stdout
+    for command, named in {
+        f"sacct -nj {outside}": outside,
+        f"sacct -nj {strangers},999999": strangers,
+        f"squeue -hj {outside},999999": outside,
+        f"sprio -hj {outside}": outside,
+    }.items():
+        result = user.jailed(command)
+        assert result.stdout == "" and f"`slurm.scope`: {named}" in result.stderr
+
+
+def test_yaml_holds_what_json_does(user):
+    user.jailed("sbatch -QH -J 'a: b' --wrap true")
+    listing = json.loads(user.jailed("squeue --json").stdout)["jobs"]
+    program = "import json, sys, yaml; print(json.dumps(yaml.safe_load(sys.stdin)))"
+    python = f"{os.environ['TOOLS']}/bin/python"
+    read = user.jailed(f"squeue --yaml | {python} -c '{program}'")
+    (job,) = json.loads(read.stdout)["jobs"]
+    assert list(job) == list(listing[0]) and job["name"] == "a: b"
