@@ -166,7 +166,7 @@ def test_a_jobs_server_is_open_to_its_project_alone(user):
     assert user.jailed(fetch).stdout == "served"
     on_nodes = user.jailed(f"srun -N2 sh -c '{fetch}; echo'").stdout
     assert on_nodes.split() == ["served"] * 2
-    assert_closed_to_strangers("n1:8123")
+    assert_closed_to_strangers("10.77.0.11:8123")
     other_project = User("ada")
     widest = other_project.configured('slurm.scope = "user"')
     refused = probe(other_project, "n1:8123", options=widest, prefix="srun -w n1")
