@@ -20,7 +20,7 @@ use crate::{
     launch,
     slurm::{
         broker::{allocation, listener},
-        node::{ranks, task},
+        node::task,
         payload::Payload,
     },
     supervisor::watch_while_stopped,
@@ -65,12 +65,9 @@ enum Internal {
     /// What Slurm starts for each task of a step.
     #[command(name = "__task")]
     Task,
-    /// Starts the tasks of a step, in their node's jail.
-    #[command(name = "__ranks")]
-    Ranks,
-    /// Starts a task that has a jail to itself.
+    /// Starts a task, inside its jail.
     #[command(name = "__exec")]
-    Exec { task: RawFd },
+    Exec { task: RawFd, log: Option<RawFd> },
     /// What a shim starts.
     #[command(name = "__shim")]
     Shim { name: OsString, arguments: Vec<OsString> },
@@ -106,10 +103,10 @@ impl Internal {
                 start_task(Payload::from_script(&std::fs::read_to_string(script)?)?)
             }
             Self::Task => start_task(Payload::from_variables()?),
-            Self::Ranks => Ok(ranks::serve().map(|()| 0)?),
-            Self::Exec { task } => {
-                task::exec(inherited(task).ok_or("the task's descriptor is closed")?, None, None)
-            }
+            Self::Exec { task, log } => task::exec(
+                inherited(task).ok_or("the task's descriptor is closed")?,
+                log.and_then(inherited),
+            ),
             Self::Shim { name, arguments } => shim::run(name, arguments),
             Self::Man { directory } => {
                 clap_mangen::generate_to(Cli::command(), &directory).map(|()| 0).map_err(|error| {

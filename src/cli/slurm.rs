@@ -1,28 +1,19 @@
 //! Slurm's commands inside a jail, and the start of a job's or a task's jail on a node.
 
 use std::{
-    error::Error,
-    ffi::OsString,
-    io::IsTerminal,
-    os::{
-        fd::{AsRawFd, RawFd},
-        unix::process::ExitStatusExt,
-    },
-    path::Path,
-    process::ExitStatus,
+    error::Error, ffi::OsString, os::unix::process::ExitStatusExt, path::Path, process::ExitStatus,
 };
 
 use super::output::{Outcome, pass_on};
 use crate::{
-    ipc::memfd::pack,
-    jail::spec::view::OWN_DIR,
     launch::{self, RunRequest},
     plan::SLURM_COMMANDS,
     policy::draft::DraftChoice,
     slurm::{
         client,
         node::{
-            prepare::{observe, prepare},
+            launcher::{Launcher, NodeJail, StartShell},
+            prepare::observe,
             shim,
         },
         payload::{
@@ -30,7 +21,7 @@ use crate::{
             context::{JobContext, JobDraft},
         },
     },
-    supervisor::{End, Verbosity},
+    supervisor::{End, Shell, Verbosity},
     text::say,
 };
 
@@ -56,44 +47,40 @@ fn end_as(status: ExitStatus) -> Outcome {
     }))
 }
 
-pub fn start_task(payload: Payload) -> Outcome {
-    if !std::io::stdin().is_terminal() {
-        return end_as(shim::run(payload, |context| {
-            launch_job(context, &["__ranks"], &[]).map(drop)
-        })?);
-    }
-    // A task with a terminal gets a jail to itself, whose supervisor relays that terminal.
-    let (context, task) = prepare(payload)?;
-    let memfd = pack(&task)?;
-    rustix::io::fcntl_setfd(&memfd, rustix::io::FdFlags::empty())?;
-    pass_on(launch_job(
-        &context,
-        &["__exec", &memfd.as_raw_fd().to_string()],
-        &[memfd.as_raw_fd()],
-    )?)
+fn status_of(end: End) -> ExitStatus {
+    ExitStatus::from_raw(match end {
+        End::Exited(code) => i32::from(code) << 8,
+        End::Killed { signal, .. } => signal,
+    })
 }
 
-fn launch_job(
-    context: &JobContext,
-    words: &[&str],
-    keep_fds: &[RawFd],
-) -> Result<End, Box<dyn Error>> {
+pub fn start_task(payload: Payload) -> Outcome {
+    end_as(shim::run(payload, Launcher { supervise, relay_terminal })?)
+}
+
+fn relay_terminal(
+    arguments: Vec<OsString>,
+    start: StartShell,
+) -> Result<ExitStatus, Box<dyn Error>> {
+    let shell = Shell::new(arguments, None);
+    let connection = start(&shell.spec)?;
+    Ok(status_of(shell.run(connection)?))
+}
+
+fn supervise(context: &JobContext, jail: &NodeJail) -> Result<ExitStatus, Box<dyn Error>> {
     let (host, project) = observe(context)?;
-    let command: Vec<OsString> = [format!("{OWN_DIR}/bin/agent-sandbox").as_str()]
-        .iter()
-        .chain(words)
-        .map(Into::into)
-        .collect();
+    let &NodeJail { command, keep_fds, keeper } = jail;
     let job_dir = Some(context.job_dir.as_path());
     let draft =
         context.draft.clone().map(|JobDraft { name, id, .. }| DraftChoice::Same { name, id });
     let request = RunRequest {
         draft: draft.as_ref(),
-        command: &command,
+        command,
         keep_fds,
+        keeper,
         verbosity: Verbosity::Job,
         job_dir,
         ..Default::default()
     };
-    launch::run(host, &context.policy, &project, &request)
+    launch::run(host, &context.policy, &project, &request).map(status_of)
 }

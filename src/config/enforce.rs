@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     policy::{
+        KernelLayer,
         files::Access,
         hosts::RemoteHost,
         limits::describe_size,
@@ -169,6 +170,19 @@ impl Merger<'_> {
         }
         if let Some((allowed, rule)) = site.value(&enforce.nested) {
             cap("syscalls.nested", &mut policy.nested, allowed, rule)?;
+        }
+        if let Some((allowed, rule)) =
+            site.value(&enforce.job_nested).or(site.value(&enforce.nested))
+        {
+            cap("slurm.job_nested", &mut policy.slurm.job_nested, allowed, rule)?;
+        }
+        let is_landlocks = |layer: &&Sourced<KernelLayer>| {
+            ![KernelLayer::Namespaces, KernelLayer::Seccomp].contains(&layer.value)
+        };
+        if let Some(layer) = policy.site.layers.iter().find(is_landlocks)
+            && let Sourced { value: Some(false), source } = &policy.slurm.job_landlock
+        {
+            return Err(forbidden(source, "slurm.job_landlock = false", &layer.source));
         }
         if let Some((allowed, rule)) = site.value(&enforce.ask) {
             cap("network.ask", &mut policy.network.ask, allowed, rule)?;

@@ -24,6 +24,7 @@ use crate::{
         hosts::{Hosts, parse_port},
         limits::{Limit, Limits},
         network::{Effect, HostRule},
+        slurm::check_node_path,
         source::{Source, Sourced},
     },
     sys::read::read_text,
@@ -227,6 +228,14 @@ impl<'a> Merger<'a> {
             self.policy.slurm.client_paths.push(path);
         }
         let own = &mut self.policy.slurm;
+        for (text, source) in document.items(&slurm.node_paths) {
+            check_node_path(text).map_err(|problem| ConfigError::at(&source, problem))?;
+            own.node_paths.push(Sourced { value: text.clone(), source });
+        }
+        document.set(&mut own.job_nested, &slurm.job_nested);
+        if let Some((value, source)) = document.value(&slurm.job_landlock) {
+            own.job_landlock = Sourced { value: Some(value), source };
+        }
         if let Some((value, source)) = document.value(&slurm.enabled) {
             own.enabled = Sourced { value: Some(value), source };
         }

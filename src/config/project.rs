@@ -30,7 +30,7 @@ pub const NAME: &str = ".agent-sandbox.toml";
 const PATH_KEYS: [&str; 2] = ["files.hide", "files.protect"];
 /// Keys that tighten whatever they hold, and values that do.
 const TIGHT_KEYS: [&str; 4] = ["version", "description", "env.block", "network.deny"];
-const TIGHT_VALUES: [&str; 13] = [
+const TIGHT_VALUES: [&str; 15] = [
     "changes.checkpoint = \"always\"",
     "env.clean = true",
     "files.home = \"temporary\"",
@@ -43,6 +43,8 @@ const TIGHT_VALUES: [&str; 13] = [
     "slurm.relay = false",
     "slurm.scope = \"jail\"",
     "slurm.job_network = \"inherit\"",
+    "slurm.job_nested = false",
+    "slurm.job_landlock = true",
     "agent.state = \"project\"",
 ];
 
@@ -194,6 +196,15 @@ impl Merger<'_> {
         tighten(&mut policy.slurm.relay, document.value(&layer.slurm.relay), |new, _| !new);
         tighten(&mut policy.network.ask, document.value(&layer.network.ask), |new, _| !new);
         tighten(&mut policy.nested, document.value(&layer.syscalls.nested), |new, _| !new);
+        // What forbids user namespaces does so for jobs too.
+        for key in [&layer.syscalls.nested, &layer.slurm.job_nested] {
+            tighten(&mut policy.slurm.job_nested, document.value(key), |new, _| !new);
+        }
+        tighten(
+            &mut policy.slurm.job_landlock,
+            document.value(&layer.slurm.job_landlock).map(|(on, source)| (Some(on), source)),
+            |new, _| *new == Some(true),
+        );
         tighten(&mut policy.env.clean, document.value(&layer.env.clean), |new, _| *new);
         tighten(&mut policy.home, document.value(&layer.files.home), |new, _| {
             *new == Home::Temporary

@@ -278,6 +278,15 @@ pub struct SlurmTable {
     /// Your own addresses, which `--mail-user` may name.
     #[schemars(with = "OneOrMany<String>")]
     pub mail: Items<String>,
+    /// Directories that a job may write on its node, if they exist there, such as `/local/$SLURM_JOB_ID`.
+    #[schemars(with = "OneOrMany<String>")]
+    pub node_paths: Items<String>,
+    /// Whether jobs may make user namespaces.
+    #[schemars(with = "bool")]
+    pub job_nested: Single<bool>,
+    /// Without Landlock, a job's tasks can read each other's memory, as MPI's fastest copies do.
+    #[schemars(with = "bool")]
+    pub job_landlock: Single<bool>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -317,6 +326,9 @@ pub struct EnforceTable {
     pub guard_tracked: Single<TrackedFiles>,
     #[schemars(with = "bool")]
     pub nested: Single<bool>,
+    /// Whether `slurm.job_nested` may be set. Without this key, `nested` decides.
+    #[schemars(with = "bool")]
+    pub job_nested: Single<bool>,
     #[schemars(with = "bool")]
     pub learn: Single<bool>,
     /// Whether `network.ask` may be set.

@@ -71,6 +71,7 @@ fn confine(
     let directory = &plan.command.directory;
     process::chdir(directory).step(format_args!("change to {}", escaped(directory)))?;
     match shell {
+        _ if config.is_task => landlock::apply_to_task(plan, config.keep_fds),
         None => landlock::apply(plan, config.keep_fds),
         Some(_) => landlock::apply_in_running_jail(plan),
     }

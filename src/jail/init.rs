@@ -10,6 +10,7 @@ use rustix::process::{self, DumpableBehavior};
 
 use super::{
     command,
+    entrance::Entrance,
     error::{Step, StepError, StepKind::UsesCapabilities},
     identity,
     init_config::InitConfig,
@@ -45,11 +46,12 @@ impl Init<'_> {
     /// Returns when the command has ended and the supervisor has heard so, or is gone.
     pub fn run(&self) -> u8 {
         let mut held = Vec::new();
-        let report = self.set_up_and_run(&mut held).unwrap_or_else(FromInit::Failed);
+        let mut of_tasks = Usage::default();
+        let report = self.set_up_and_run(&mut held, &mut of_tasks).unwrap_or_else(FromInit::Failed);
         // A request for a socket must fail from now on, and not wait.
         rustix::net::shutdown(&self.sockets, rustix::net::Shutdown::Both).ok();
         let (cpu_ms, peak_memory_bytes) = usage_of_children().unwrap_or_default();
-        let usage = Usage { cpu_ms, peak_memory_bytes };
+        let usage = Usage { cpu_ms, peak_memory_bytes }.and(of_tasks);
         let tell = |report| self.supervisor.send(report, None);
         let told = tell(&FromInit::Emptied(usage)).and_then(|()| tell(&report));
         // Outlive the supervisor's copies of the held descriptors; see `ToInit::Hold`.
@@ -57,7 +59,11 @@ impl Init<'_> {
         told.is_err().into()
     }
 
-    fn set_up_and_run(&self, held: &mut Vec<OwnedFd>) -> Result<FromInit, StepError> {
+    fn set_up_and_run(
+        &self,
+        held: &mut Vec<OwnedFd>,
+        of_tasks: &mut Usage,
+    ) -> Result<FromInit, StepError> {
         // First, so that the supervisor's death closes the only other end of each channel.
         self.release_all_but(&[&[0, 1, 2], self.config.keep_fds].concat())?;
         erase_environment().step("erase the caller's variables")?;
@@ -69,7 +75,7 @@ impl Init<'_> {
         };
         let end = match self.start(&plan, held)? {
             Ok(job) => job
-                .watch(self.config, &self.supervisor, &self.sockets, &mut plan)
+                .watch(self.config, &self.supervisor, &self.sockets, &mut plan, of_tasks)
                 .step("watch the command")?,
             Err(errno) => FromInit::CannotExecute(errno),
         };
@@ -169,11 +175,21 @@ impl Init<'_> {
         self.await_start(plan, held).step("wait for the supervisor")?;
         let is_in_front = config.terminal.as_ref().is_some_and(|wanted| wanted.foreground);
         let foreground = terminal.as_ref().filter(|_| is_in_front);
-        let started = command::spawn(config, plan, foreground, None)?;
+        let started = match config.keeper {
+            None => command::spawn(config, plan, foreground, None)?.map(Some),
+            Some(keeper) => {
+                let entrance = Entrance::of_this_jail(config.namespaces, plan);
+                entrance.and_then(|it| it.send(keeper)).step("open the jail to tasks")?;
+                Ok(None)
+            }
+        };
         // The reader of the command's output sees its end only once init has released it too.
         let own = terminal.iter().chain(&*held).map(AsFd::as_fd).chain([children.as_fd()]);
         self.release_all_but(&Vec::from_iter(own.map(|fd| fd.as_raw_fd())))?;
-        Ok(started.map(|command| RunningCommand(Job::new(command, children, terminal))))
+        Ok(started.map(|command| match command {
+            Some(command) => RunningCommand(Job::new(command, children, terminal)),
+            None => RunningCommand(Job::without_command(children)),
+        }))
     }
 
     fn await_start(&self, plan: &JailSpec, held: &mut Vec<OwnedFd>) -> io::Result<()> {
@@ -199,9 +215,10 @@ impl Init<'_> {
         }
     }
 
-    /// Also keeps the connections to the supervisor.
+    /// Also keeps the connections to the supervisor, and to the keeper.
     fn release_all_but(&self, kept: &[RawFd]) -> Result<(), StepError> {
         let channels = [self.supervisor.as_fd().as_raw_fd(), self.sockets.as_fd().as_raw_fd()];
-        release_all_but(&[kept, &channels].concat()).step("close descriptors")
+        let keeper = self.config.keeper.map(|keeper| keeper.as_raw_fd());
+        release_all_but(&[kept, &channels, keeper.as_slice()].concat()).step("close descriptors")
     }
 }

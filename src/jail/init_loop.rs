@@ -5,10 +5,11 @@ use std::{borrow::Cow, io, os::fd::AsFd, time::Instant};
 use rustix::process::{self, WaitOptions};
 
 use super::{
+    entrance::Closing,
     init_config::InitConfig,
     job::Job,
     late_cover, late_grant, limit_watchdog,
-    messages::{FromInit, ToInit},
+    messages::{FromInit, ToInit, Usage},
     network::{self, SocketServer},
     remount::restore,
     shell,
@@ -25,20 +26,31 @@ type Supervisor = Channel<FromInit, ToInit>;
 pub struct RunningCommand(pub Job);
 
 impl RunningCommand {
-    /// Returns how the command ended.
+    /// Returns how the command ended. A jail without one ends when its keeper says so, who also
+    /// knows what the tasks used.
     pub fn watch(
         mut self,
         config: &InitConfig,
         supervisor: &Supervisor,
         sockets: &SocketServer,
         plan: &mut JailSpec,
+        of_tasks: &mut Usage,
     ) -> io::Result<FromInit> {
         let limits = &plan.limits.clone();
         let interval = limits.memory.or(limits.processes).map(|_| limit_watchdog::INTERVAL);
         let (mut checked, mut told) = (Instant::now(), None);
         loop {
-            let watched = [self.0.as_fd(), supervisor.as_fd(), sockets.as_fd()];
-            let [child, order, socket] = wait_readable(watched, interval)?;
+            let keeper = config.keeper.unwrap_or(supervisor.as_fd());
+            let watched = [self.0.as_fd(), supervisor.as_fd(), sockets.as_fd(), keeper];
+            let [child, order, socket, closing] = wait_readable(watched, interval)?;
+            if closing && config.keeper.is_some() {
+                let keeper = Channel::<(), Closing>::from(keeper.try_clone_to_owned()?);
+                let Ok((closing, _)) = keeper.receive() else {
+                    return Ok(FromInit::Killed(libc::SIGKILL));
+                };
+                *of_tasks = closing.usage;
+                return Ok(FromInit::Exited(closing.status));
+            }
             if interval.is_some() && checked.elapsed() >= limit_watchdog::INTERVAL {
                 if let Some((limit, is_exceeded)) = limit_watchdog::check(limits) {
                     if is_exceeded {

@@ -30,6 +30,12 @@ impl Job {
         Self { command, children, terminal, last_foreground: None }
     }
 
+    /// For an init that has no command, and only reaps. Signals for the command go to itself, which
+    /// blocks them.
+    pub fn without_command(children: Signals) -> Self {
+        Self::new(process::getpid(), children, None)
+    }
+
     pub fn terminal(&self) -> Option<&OwnedFd> {
         self.terminal.as_ref()
     }
@@ -37,8 +43,11 @@ impl Job {
     /// Reaps orphans too. Returns how the command ended, if it did.
     pub fn reap(&self, outside: &Channel<FromInit, ToInit>) -> io::Result<Option<FromInit>> {
         self.children.next();
-        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
-        {
+        let next = || match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            Err(rustix::io::Errno::CHILD) if is_own(self.command) => Ok(None),
+            ended => ended,
+        };
+        while let Some((pid, status)) = next()? {
             match (status.exit_status(), status.terminating_signal(), status.stopping_signal()) {
                 _ if pid != self.command => {}
                 (Some(code), ..) => return Ok(Some(FromInit::Exited(code as u8))),

@@ -48,6 +48,19 @@ pub fn apply_in_running_jail(plan: &JailSpec) -> io::Result<()> {
     restrict(plan, scopes, &|path| Ok(root.handle(relative(path)).ok()), &[])
 }
 
+/// For a task of a Slurm job. It gets a domain of its own too, but must reach the job's other tasks.
+pub fn apply_to_task(plan: &JailSpec, keep_fds: &[RawFd]) -> io::Result<()> {
+    // The jail's PID namespace holds no process of the host, and its own network no socket.
+    let mut scopes = !Scope::Signal & Scope::from_all(LATEST);
+    scopes.set(Scope::AbstractUnixSocket, !plan.kernel.has_own_network);
+    if scopes.is_empty() && !plan.kernel.has_file_rules {
+        return Ok(());
+    }
+    let root = Dir::open("/".as_ref())?;
+    let open = |path: &Path| Ok(root.handle(relative(path)).map(Some).unwrap_or_default());
+    restrict(plan, scopes, &open, keep_fds)
+}
+
 /// Ports are left alone: the network namespace decides on those, and inside it any may be used.
 fn restrict(
     plan: &JailSpec,
@@ -58,7 +71,10 @@ fn restrict(
     if !plan.kernel.has_file_rules && !plan.kernel.has(KernelLayer::LandlockScopes) {
         return Ok(());
     }
-    let mut ruleset = Ruleset::default().scope(scopes).map_err(io::Error::other)?;
+    let mut ruleset = Ruleset::default();
+    if !scopes.is_empty() {
+        ruleset = ruleset.scope(scopes).map_err(io::Error::other)?;
+    }
     if plan.kernel.has_file_rules {
         ruleset = ruleset.handle_access(AccessFs::from_all(LATEST)).map_err(io::Error::other)?;
     }
@@ -118,6 +134,9 @@ fn allow_view(ruleset: &mut RulesetCreated, plan: &JailSpec, open: Open) -> io::
         {
             allow(ruleset, handle, rights)?;
         }
+    }
+    for dir in &plan.socket_dirs {
+        open(&dir.0)?.map_or(Ok(()), |handle| allow(ruleset, handle, ResolveUnix.into()))?;
     }
     Ok(())
 }

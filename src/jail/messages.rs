@@ -61,3 +61,11 @@ pub struct Usage {
     pub cpu_ms: u64,
     pub peak_memory_bytes: u64,
 }
+
+impl Usage {
+    /// Of two groups of processes together. The peak is that of the largest process.
+    pub fn and(self, other: Self) -> Self {
+        let peak_memory_bytes = self.peak_memory_bytes.max(other.peak_memory_bytes);
+        Self { cpu_ms: self.cpu_ms + other.cpu_ms, peak_memory_bytes }
+    }
+}

@@ -2,6 +2,7 @@
 //! order.
 
 mod command;
+pub mod entrance;
 mod error;
 mod handle;
 mod identity;
@@ -22,6 +23,7 @@ pub mod pty;
 mod remount;
 mod shell;
 pub mod spec;
+pub mod task;
 mod tmpfs;
 
 pub use error::{Step, StepError, StepKind};

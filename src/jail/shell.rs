@@ -56,14 +56,16 @@ pub fn start(config: &InitConfig, plan: &JailSpec, shell: &ShellSpec, caller: Ow
     }
 }
 
-fn run(
+pub(super) fn run(
     config: &InitConfig,
     plan: &JailSpec,
     shell: &ShellSpec,
     caller: &Caller,
 ) -> Result<FromInit, StepError> {
     // First, so that nothing of init's is left here. This process stays undumpable, as init is.
-    release_all_but(&[caller.as_fd().as_raw_fd()]).step("close descriptors")?;
+    let inherited = if config.is_task { config.keep_fds } else { &[] };
+    release_all_but(&[inherited, &[caller.as_fd().as_raw_fd()]].concat())
+        .step("close descriptors")?;
     identity::drop_capabilities(&CapsHashSet::new()).step("drop capabilities")?;
     fcntl_setfl(caller, OFlags::empty()).step("wait for the caller")?;
     process::setsid().step("leave the jail's session")?;

@@ -1,6 +1,10 @@
 //! What a launch needs beside its policy.
 
-use std::{ffi::OsString, os::fd::RawFd, path::Path};
+use std::{
+    ffi::OsString,
+    os::fd::{BorrowedFd, RawFd},
+    path::Path,
+};
 
 use crate::{plan::Overrides, policy::draft::DraftChoice, supervisor::Verbosity};
 
@@ -14,6 +18,8 @@ pub struct RunRequest<'a> {
     pub report: Option<&'a Path>,
     /// For the jail of a Slurm job: the directory that marks the jobs of the jail that submitted it.
     pub job_dir: Option<&'a Path>,
+    /// For a jail that Slurm's tasks join, and that runs no command: init's connection to its keeper.
+    pub keeper: Option<BorrowedFd<'a>>,
     /// The run's id, if a front end has chosen it.
     pub id: Option<String>,
     /// What a front end calls the run in its record.

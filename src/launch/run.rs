@@ -60,8 +60,11 @@ fn run_in(
 ) -> Result<End, Box<dyn Error>> {
     let namespaces = &NamespaceSpec::new(host, policy, project)?;
     // Before the fork, while this is the only process that has to move into a systemd scope.
-    let cgroup = Cgroup::make(host, &Taint::new(host, policy, &project.path), &policy.limits);
-    let terminal = Terminal::find();
+    let make_cgroup =
+        || Cgroup::make(host, &Taint::new(host, policy, &project.path), &policy.limits);
+    // Tasks that join a jail stay in Slurm's cgroups, so one of ours would not limit them.
+    let cgroup = request.keeper.is_none().then(make_cgroup).flatten();
+    let terminal = Terminal::find().filter(|_| request.keeper.is_none());
 
     // The report is ours and not the jail's, so it goes to the real project.
     let report = request.report.filter(|_| draft.is_some());
@@ -77,6 +80,7 @@ fn run_in(
     config.sockets = network::sockets_needed(&policy.network, namespaces.has_own_network);
     config.terminal = terminal.as_ref().map(Terminal::wanted);
     config.keep_fds = request.keep_fds;
+    config.keeper = request.keeper;
     config.cgroup = cgroup.as_ref().map(Cgroup::procs_file);
     let jail = Jail::start(&config, || erase_variables(host));
 

@@ -79,7 +79,7 @@ pub(super) fn add(
         }
         view.put(&note_file, Node::Generated(note.clone().into()));
         if let Some(name) = name {
-            if !policy.nested.value && agent.commands.iter().any(|own| own == name) {
+            if !policy.is_nested() && agent.commands.iter().any(|own| own == name) {
                 let found = agent.options.iter().filter(|option| option.apply(&mut arguments[1..]));
                 notices.extend(found.map(|option| escaped(&option.say).to_string()));
             }

@@ -11,6 +11,7 @@ use crate::{
         kernel::Kernel,
         limits::LimitSpec,
         namespaces::{Identity, NamespaceSpec},
+        new_mounts::RawPath,
         view::{Node, View},
     },
     policy::{
@@ -51,6 +52,10 @@ pub struct PlanDraft {
     pub state_dir: PathBuf,
     /// The host directory that stands in for `$TMPDIR`, which the supervisor makes and removes.
     pub scratch: Option<PathBuf>,
+    /// The same for the other temporary directories of a Slurm job.
+    pub node_scratch: Vec<PathBuf>,
+    /// Where the tasks of a Slurm job may connect to each other's sockets.
+    pub socket_dirs: Vec<PathBuf>,
     pub network: Mode,
     pub kernel: Kernel,
     pub limits: LimitSpec,
@@ -99,6 +104,8 @@ impl Plan {
             storage: Storage::new(&command.directory, None, &policy),
             state_dir: PathBuf::new(),
             scratch: None,
+            node_scratch: Vec::new(),
+            socket_dirs: Vec::new(),
             network: namespaces.network,
             kernel: Kernel::plan(&policy, namespaces, &limits)?,
             limits,
@@ -126,6 +133,7 @@ impl Plan {
             command: Cow::Borrowed(&self.command),
             filter: self.filter,
             has_relay: !self.interfaces.is_empty(),
+            socket_dirs: self.socket_dirs.iter().cloned().map(RawPath).collect(),
         }
     }
 

@@ -14,7 +14,8 @@ impl Kernel {
         namespaces: &NamespaceSpec,
         limits: &LimitSpec,
     ) -> Result<Self, PlanError> {
-        let (abi, backend, is_nested) = (landlock_abi(), policy.backend.value, policy.nested.value);
+        let abi = if policy.omits_landlock() { 0 } else { landlock_abi() };
+        let (backend, is_nested) = (policy.backend.value, policy.is_nested());
         let &NamespaceSpec { has_namespaces, network, has_own_network, .. } = namespaces;
         // Under file rules ABI 1 refuses renames between directories, and every ABI refuses `mount`.
         let has_file_rules = abi >= 2 && !is_nested;

@@ -19,6 +19,7 @@ mod landlock_backend;
 mod layout;
 mod limits;
 mod namespaces;
+mod node_dirs;
 mod objects_jail;
 mod outward_links;
 mod overrides;

@@ -15,7 +15,7 @@ use super::{
     grants::Grants,
     guard, home_links,
     kept_files::{self, Kept},
-    landlock_backend, outward_links,
+    landlock_backend, node_dirs, outward_links,
     overrides::Overrides,
     pattern_rules,
     placeholders::Placeholders,
@@ -157,6 +157,7 @@ impl PlanDraft {
         home_links::add(context, &mut view, &mut grants, &placed, slurm.is_some());
         let mut copies = settings_files::place(context, &mut view, &grants, files);
         copies.extend(guard::copy_approvals(context, &mut view, &grants));
+        let node_scratch = node_dirs::add(context, &mut view, &mut grants, request.id);
         let scratch = system::add_tmpdir(context, &mut view, &grants.rules, request.id);
         let arguments = agents::add(
             context,
@@ -179,11 +180,13 @@ impl PlanDraft {
             workspace: context.workspace.clone(),
             draft: context.project.draft.clone(),
             identity: identity.clone(),
+            socket_dirs: node_dirs::with_own_sockets(context, &view),
             view,
             rules: grants.rules,
             storage: context.storage.clone(),
             state_dir: context.taint.state_dir.clone(),
             scratch,
+            node_scratch,
             network: request.namespaces.network,
             kernel,
             limits,

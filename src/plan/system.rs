@@ -131,7 +131,17 @@ pub(super) fn add_tmpdir(
     rules: &FileRules,
     id: &str,
 ) -> Option<PathBuf> {
-    let spelled = Path::new(context.host.variable("TMPDIR")?);
+    stand_in(context, view, rules, Path::new(context.host.variable("TMPDIR")?), id)
+}
+
+/// Gives the jail an empty directory of its own in place of a temporary one of the host's.
+pub(super) fn stand_in(
+    context: &Context,
+    view: &mut View,
+    rules: &FileRules,
+    spelled: &Path,
+    id: &str,
+) -> Option<PathBuf> {
     let resolved = context.host.paths.resolve(&context.host.directory.join(spelled));
     let path = &resolved.path;
     let rule = rules.decide(path).map(|rule| rule.access);

@@ -94,6 +94,16 @@ impl Policy {
         self.0.clone()
     }
 
+    /// Whether the jail may make user namespaces.
+    pub fn is_nested(&self) -> bool {
+        self.nested.value || (self.slurm.on_node.is_some() && self.slurm.job_nested.value)
+    }
+
+    /// Whether this is a job's jail, and the user has given up Landlock for those.
+    pub fn omits_landlock(&self) -> bool {
+        self.slurm.on_node.is_some() && self.slurm.job_landlock.value == Some(false)
+    }
+
     /// Whether a run with this policy gets checkpoints.
     pub fn takes_checkpoints(&self) -> bool {
         match self.changes.checkpoint.value {

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, fmt, ops::RangeInclusive, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::source::Sourced;
+use super::{
+    expand::{expand, variables_in},
+    files::FileRule,
+    source::Sourced,
+};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -25,6 +29,36 @@ pub struct SlurmPolicy {
     pub binary: Option<PathBuf>,
     /// The user's own addresses.
     pub mail: Vec<String>,
+    /// Writable paths, as they were written. Their variables are filled in on the node.
+    pub node_paths: Vec<Sourced<String>>,
+    /// Whether jobs may make user namespaces, even if this jail may not.
+    pub job_nested: Sourced<bool>,
+    /// Unset: tasks get Landlock.
+    pub job_landlock: Sourced<Option<bool>>,
+    /// Only for the jail that a job's tasks share.
+    #[serde(skip)]
+    pub on_node: Option<NodeDirs>,
+}
+
+/// The directories that a job has on one node.
+#[derive(Clone, Debug, Default)]
+pub struct NodeDirs {
+    /// The site made these for this job alone.
+    pub of_job: Vec<PathBuf>,
+    /// Others use these too, so an empty directory stands in for each.
+    pub private: Vec<PathBuf>,
+    /// The grants that `node_paths` has added to the policy, for directories that outlast the job.
+    pub lasting: Vec<FileRule>,
+}
+
+/// Checks an entry of `node_paths`, as far as that is possible without its variables.
+pub fn check_node_path(text: &str) -> Result<(), String> {
+    let names = variables_in(text).into_iter().chain(["HOME"]);
+    match expand(text, &names.map(|name| (name.into(), "/some".into())).collect()) {
+        Ok(path) if path.is_absolute() => Ok(()),
+        Ok(_) => Err("`slurm.node_paths` takes full paths; start with `/` or a variable".into()),
+        Err(error) => Err(format!("`slurm.node_paths`: {error}")),
+    }
 }
 
 impl SlurmPolicy {

@@ -7,7 +7,7 @@
 //! | [`client`] | In the jail | Parses the untrusted words, and sends a typed request |
 //! | [`broker`] | Outside, beside the supervisor | Checks the request, and runs Slurm's real command |
 //! | [`payload`] | | Carries the policy and the work through Slurm |
-//! | [`node`] | On a compute node | Starts a jail there, and each task in it |
+//! | [`node`] | On a compute node | Starts the job's jail there, and each task in it |
 
 pub mod broker;
 pub mod client;

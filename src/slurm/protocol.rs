@@ -1,6 +1,6 @@
-//! The messages between a client and its broker, and between a shim and its node's jail.
+//! The messages between a client and its broker.
 //!
-//! In both, the caller sends a request and its standard streams, relays signals, and gets a status.
+//! The caller sends a request and its standard streams, relays signals, and gets a status.
 
 use std::{
     collections::BTreeMap,
@@ -63,14 +63,10 @@ pub enum FromCaller {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum ToCaller {
-    Started,
-    /// Carries the file that a batch job's errors go to.
-    ErrorFile,
     Allocated(VariableList),
-    /// `status` is as from `wait`. `is_last`: the jail ends with this rank.
+    /// `status` is as from `wait`.
     Ended {
         status: i32,
-        is_last: bool,
     },
 }
 

@@ -22,7 +22,7 @@ use crate::{
         taint::{self, Taint},
     },
     jail::{Step, StepError, spec::view::Node},
-    plan::{Plan, storage_for},
+    plan::{Plan, ranks_dir, storage_for},
     policy::{Policy, files::Access, source::Source},
     state::{self, LAYOUT, mount_points, scratch::Scratch},
     sys::dir::{Dir, Owner},
@@ -67,7 +67,9 @@ fn create_own_dirs(host: &Host, policy: &Policy, taint: &Taint) -> Result<(), St
     let mut has_created = state.entry.is_err()
         && taint.untrusted_link(state).is_none()
         && Dir::create(&state.path).is_ok();
-    let exposed = own.into_iter().filter(|own| {
+    let has_slurm = host.programs("sbatch".as_ref()).next().is_some();
+    let ranks = has_slurm.then(|| host.paths.resolve(&ranks_dir(host.accounts.caller.id.uid)));
+    let exposed = own.into_iter().chain(ranks).filter(|own| {
         own.entry.is_err() && own.path.parent().and_then(|dir| taint.writable_root(dir)).is_some()
     });
     let stores = state::is_granted(host, policy).then(|| policy.state_dir.join(state::CHANGES));
@@ -120,7 +122,7 @@ fn check_version(state: &Dir, path: &Path) -> io::Result<()> {
 
 /// The run's scratch directory and its lock on the mount points, which last until this is dropped.
 pub struct Held {
-    _scratch: Option<Scratch>,
+    _scratch: Vec<Scratch>,
     _points: Option<File>,
 }
 
@@ -151,11 +153,11 @@ pub fn prepare(run: &Run, state: &Dir) -> Result<(Held, Vec<String>), StepError>
             ));
         }
     }
-    let scratch = plan
-        .scratch
-        .as_ref()
-        .map(|path| Scratch::create(path, owner).step(format_args!("create {}", escaped(path))));
-    let scratch = scratch.transpose()?;
+    let scratch =
+        plan.scratch.iter().chain(&plan.node_scratch).map(|path| {
+            Scratch::create(path, owner).step(format_args!("create {}", escaped(path)))
+        });
+    let scratch = scratch.collect::<Result<_, _>>()?;
     for (path, node) in &plan.made {
         make_in_place(path, node).step(format_args!("create {}", escaped(path)))?;
     }
@@ -168,7 +170,7 @@ pub fn prepare_for_grant(host: &Host, plan: &Plan) -> Result<Held, StepError> {
     let (own, shared) = make_mounted_dirs(host, plan, state)?;
     let _points = claim_points(plan, state, &shared);
     update_copies(plan, &own, &shared).step("bring in your settings")?;
-    Ok(Held { _scratch: None, _points })
+    Ok(Held { _scratch: Vec::new(), _points })
 }
 
 fn make_dir(plan: &Plan, state: &Dir, path: &Path) -> Result<Dir, StepError> {

@@ -59,7 +59,9 @@ pub fn at_start(run: &Run, state: &Dir, notices: &[String], is_attended: bool) {
         say("learning: every public host is open for this run");
     }
     plan.warnings.iter().for_each(say);
-    if run.verbosity != Verbosity::Quiet {
+    if run.policy.omits_landlock() {
+        say("`slurm.job_landlock` is off; namespaces and seccomp are in force");
+    } else if run.verbosity != Verbosity::Quiet {
         plan.kernel.weakness().into_iter().for_each(say);
     }
     if ![Verbosity::Quiet, Verbosity::Job].contains(&run.verbosity) {

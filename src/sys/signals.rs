@@ -28,6 +28,10 @@ impl Mask {
         Self(self.0 | Self::of(signal).0)
     }
 
+    pub const fn without(self, signal: i32) -> Self {
+        Self(self.0 & !Self::of(signal).0)
+    }
+
     /// Changes the set of blocked signals, and returns the one before.
     fn apply(self, how: i32) -> io::Result<Self> {
         let mut before = 0u64;

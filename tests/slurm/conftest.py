@@ -87,6 +87,10 @@ class User:
         )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cgroups: also runs with Slurm's cgroup plugins")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def machine():
     cluster.start()

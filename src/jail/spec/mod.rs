@@ -36,6 +36,8 @@ pub struct JailSpec<'a> {
     pub filter: Filter,
     /// Whether the supervisor needs the sockets for a relay to Slurm jobs.
     pub has_relay: bool,
+    /// Where the tasks of a Slurm job may connect to each other's sockets.
+    pub socket_dirs: Vec<new_mounts::RawPath>,
 }
 
 impl JailSpec<'_> {

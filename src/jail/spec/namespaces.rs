@@ -7,6 +7,7 @@ use crate::{
     sys::{dir::Owner, users::Account},
 };
 
+#[derive(Clone, Deserialize, Serialize)]
 pub struct NamespaceSpec {
     pub identity: Identity,
     pub has_namespaces: bool,

@@ -45,7 +45,7 @@ pub fn make_private(
     let mut private = PrivateFiles::default();
     for path in planner.found(Kind::GitConfig) {
         // bubblewrap remounts each mount by its path, and fails on one that is a link.
-        if can_mount && !context.policy.nested.value && planner.can_copy_settings(path) {
+        if can_mount && !context.policy.is_nested() && planner.can_copy_settings(path) {
             let inside = Path::new(OWN_DIR).join("git").join(project_id(path));
             view.cover_with_link(path, &inside.join(SETTINGS_NAME));
             view.put(inside, Node::Private { source: planner.copy_of(path) });

@@ -72,7 +72,7 @@ pub(super) fn serve(
     let null = File::options().write(true).open("/dev/null")?;
     stdio::dup2_stdout(&null).and(stdio::dup2_stderr(&null))?;
     // The client may have been killed.
-    server.send(&ToCaller::Ended { status, is_last: true }, None).ok();
+    server.send(&ToCaller::Ended { status }, None).ok();
     Ok(())
 }
 

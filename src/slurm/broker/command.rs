@@ -7,12 +7,13 @@ use std::{
     process::{Command, Stdio},
 };
 
+use super::holder::Holder;
+pub use super::holder::StartSrun;
 use crate::{
     ipc::channel::Channel,
     jail::{
         Jail,
         messages::{FromInit, ToInit},
-        network::SocketMaker,
     },
     policy::expand::Variables,
     slurm::{
@@ -31,9 +32,6 @@ use crate::{
 /// Changes what a command has printed.
 pub type Rewrite = Box<dyn Fn(&[u8]) -> Result<Vec<u8>>>;
 
-/// Starts the real `srun` in a jail, with these arguments and variables. `launch` provides it.
-pub type StartSrun = fn(&JobContext, &[String], Variables) -> Result<(Jail, SocketMaker)>;
-
 #[derive(Default)]
 pub struct SlurmCommand {
     name: String,
@@ -47,6 +45,8 @@ pub struct SlurmCommand {
     pub holds_allocation: bool,
     /// The client's limits, for a command that passes its own on to tasks.
     pub limits: Option<SoftLimits>,
+    /// For a step whose job needs one first.
+    pub(super) holder: Option<Holder>,
 }
 
 /// What happens on the client's side while a command runs.
@@ -101,6 +101,9 @@ impl SlurmCommand {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(libc::SIGPIPE),
                 written => Ok(written.map(|()| output.status.into_raw())?),
             };
+        }
+        if let Some(holder) = &self.holder {
+            holder.start(context, start_srun);
         }
         // This process serves one call only, so it can take the client's limits for its own.
         let limits = self.limits.into_iter().flatten();

@@ -89,6 +89,9 @@ fn without_secrets(policy: &Policy, holds_secret: impl Fn(&str) -> bool) -> (Pol
             names.push(format!("`secrets.{}.command`", rule.name));
         }
     }
+    // Each job finds these on its own node.
+    let of_this_node = draft.slurm.on_node.take().unwrap_or_default().lasting;
+    draft.files.retain(|rule| !of_this_node.contains(rule));
     let count = draft.git.len();
     draft.git.retain(|(key, value)| !holds_secret(key) && !holds_secret(value));
     if draft.git.len() < count {

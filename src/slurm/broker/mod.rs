@@ -5,6 +5,7 @@ pub mod allocation;
 pub(super) mod call;
 pub(super) mod command;
 pub mod config;
+mod holder;
 mod keyword_arguments;
 pub mod listener;
 mod listing;

@@ -3,6 +3,7 @@
 use super::{
     command::SlurmCommand,
     config::BrokerConfig,
+    holder::Holder,
     node_binary::{is_node_local, node_binary},
     scope::JobFilter,
 };
@@ -10,17 +11,12 @@ use crate::{
     ipc::memfd::with_content,
     slurm::{
         Result,
-        payload::{Payload, work::Work},
+        payload::{Payload, Role, work::Work},
         protocol::SlurmRequest,
     },
     sys::dir::Dir,
     text::{escaped, say},
 };
-
-/// With these options, Slurm may give each task's cgroup different devices. Ranks that share a jail
-/// all run in the first task's cgroup, so here each needs a jail of its own.
-const PER_TASK_DEVICES: [&str; 5] =
-    ["gpus-per-task", "gpu-bind", "ntasks-per-gpu", "tres-per-task", "tres-bind"];
 
 pub fn submit(
     config: &BrokerConfig,
@@ -52,6 +48,12 @@ pub fn submit(
     // With any other value, slurmd runs the user's login scripts outside a jail.
     command.arguments.push("--export=ALL".into());
     if is_step {
+        if let Some(job) =
+            request.variables.get("SLURM_JOB_ID").filter(|_| !request.has("test-only"))
+        {
+            let squeue = |words| Ok(SlurmCommand::new("squeue", words).capture(context)?.1);
+            command.holder = Holder::for_job(context, job, &binary, squeue)?;
+        }
         command.variables.0.extend(payload.to_variables()?.0);
         command.arguments.extend([binary.to_string_lossy().into(), "__task".into()]);
     } else {
@@ -79,11 +81,8 @@ fn payload(config: &BrokerConfig, request: &mut SlurmRequest) -> Result<Payload>
     {
         return Err("this MPI step needs the nodes' own network; the user can set `slurm.job_network = \"host\"`".into());
     }
-    let jail_per_rank = PER_TASK_DEVICES.iter().any(|name| {
-        let variable = format!("SLURM_{}", name.to_uppercase().replace('-', "_"));
-        request.has(name) || request.variables.contains_key(&variable)
-    });
-    Ok(Payload::new(context.clone(), work, jail_per_rank))
+    let is_later = request.command == "srun" && request.variables.contains_key("SLURM_JOB_ID");
+    Ok(Payload::new(context.clone(), work, if is_later { Role::Later } else { Role::First }))
 }
 
 /// Removes each variable that holds a secret which the user passed into the jail, and says so.
@@ -117,7 +116,7 @@ fn check_allocation(scope: &JobFilter, request: &mut SlurmRequest) -> Result<()>
     Ok(())
 }
 
-/// PMIx, and any MPI across nodes, connect to addresses that a filtered network does not have.
+/// MPI across nodes connects to addresses that a filtered network does not have.
 fn needs_host_network(request: &SlurmRequest, work: &Work) -> bool {
     let given = |option, variable| {
         request.value(option).or(request.variables.get(variable).map(String::as_str))
@@ -126,5 +125,5 @@ fn needs_host_network(request: &SlurmRequest, work: &Work) -> bool {
         given("mpi", "SLURM_MPI_TYPE").unwrap_or_default(),
         given("nodes", "SLURM_NNODES").unwrap_or("1"),
     );
-    mpi.starts_with("pmix") || (mpi == "pmi2" && nodes != "1") || work.is_mpi_daemon()
+    ((mpi.starts_with("pmix") || mpi == "pmi2") && nodes != "1") || work.is_mpi_daemon()
 }

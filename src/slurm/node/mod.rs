@@ -1,8 +1,17 @@
-//! Runs a job or a step on a compute node. Slurm starts [`shim`], outside any jail. [`ranks`] and
-//! [`task`] run inside the jail that it starts.
+//! Runs a job or a step on a compute node, where all tasks of a job share one jail.
+//!
+//! Slurm starts [`shim`] for each task, outside any jail. It finds the jail's keeper at the job's
+//! address, or starts it, and joins the jail. [`task`] runs inside.
 
+pub(super) mod address;
+pub(super) mod holder;
 mod job_log;
+mod keeper;
+pub mod launcher;
+mod pmix;
 pub mod prepare;
-pub mod ranks;
+mod scratch;
 pub mod shim;
+mod tables;
 pub mod task;
+mod visit;

@@ -1,8 +1,13 @@
 //! Works out from a payload the policy of this node's jail, and the task to run in it.
 
-use std::{env, ffi::OsStr};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    os::unix::ffi::OsStringExt,
+};
 
-use super::task::Task;
+use super::{tables, task::Task};
 use crate::{
     config,
     host::{Host, project::Project},
@@ -12,7 +17,7 @@ use crate::{
         payload::{Payload, VARIABLE_PREFIX, context::JobContext},
         variables::VariableList,
     },
-    sys::cpus,
+    text::escaped,
 };
 
 /// The node's own variables that its jail is planned from, in addition to the launcher's.
@@ -34,7 +39,7 @@ pub fn prepare(Payload { context, mut work, base, .. }: Payload) -> Result<(JobC
             .retain(|(name, _)| !site_blocks(&now, name.get()) || site_blocks(&before, name.get()));
     }
     let added = added_by_slurm(&base, &policy);
-    let task = Task { work, added, cpus: cpus::allowed().unwrap_or_default() };
+    let task = Task { files: step_files(&added)?, work, added, defaults: VariableList::default() };
     Ok((JobContext { policy, ..context }, task))
 }
 
@@ -43,6 +48,16 @@ pub fn observe(context: &JobContext) -> Result<(Host, Project)> {
     let host = Host::with(context.variables.to_map(), context.project.clone())?;
     let project = Project::find(&host, Some(&context.project))?;
     Ok((host, project))
+}
+
+/// The content of each file in Slurm's spool directory that the task needs, by the variable that names it.
+fn step_files(added: &VariableList) -> Result<VariableList> {
+    let named = added.iter().filter(|(name, _)| tables::FILES.iter().any(|known| name == known));
+    let read = |(name, path): (&OsStr, &OsStr)| match fs::read(path) {
+        Ok(content) => Ok((name.to_owned(), OsString::from_vec(content))),
+        Err(error) => Err(format!("cannot read {}: {error}", escaped(path)).into()),
+    };
+    named.map(read).collect()
 }
 
 fn site_blocks(judge: &Judge, name: &OsStr) -> bool {

@@ -1,211 +1,171 @@
-//! The process that Slurm starts on a node. It has the node's jail run the task, passes signals on
+//! The process that Slurm starts on a node. It starts its task in the job's jail, passes signals on
 //! to it, and ends as the task does.
-//!
-//! The ranks of a step share one jail on each node, as MPI needs. The first shim to arrive forks
-//! the jail's supervisor. The jail's command is [`super::ranks`].
 
 use std::{
     env,
-    fs::{self, DirBuilder, File},
-    io,
+    io::{self, IsTerminal},
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
-        unix::{
-            fs::{DirBuilderExt, MetadataExt},
-            process::ExitStatusExt,
-        },
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::process::ExitStatusExt,
     },
-    path::{Path, PathBuf},
     process::ExitStatus,
 };
 
 use rustix::{
-    net::SocketAddrUnix,
-    process::{Pid, WaitOptions, waitpid},
-    stdio,
+    io::{FdFlags, fcntl_setfd},
+    process::{WaitOptions, waitpid},
 };
 
-use super::{job_log::JobLog, prepare::prepare, task::Task};
+use super::{
+    holder,
+    job_log::JobLog,
+    launcher::{Launcher, NodeJail, exec_words},
+    pmix::Forward,
+    prepare::prepare,
+    task::Task,
+    visit::Arrival,
+};
 use crate::{
-    ipc::channel,
+    ipc::{channel::Channel, memfd::pack},
+    jail::{
+        self,
+        entrance::Entrance,
+        messages::{FromInit, ToInit},
+        spec::shell::ShellSpec,
+        task::TaskSpec,
+    },
+    policy::Backend,
     slurm::{
         FAILURE, Result,
-        fork::fork_in_own_group,
-        payload::{Payload, context::JobContext},
-        protocol::{CallerChannel, FromCaller, ToCaller},
+        payload::{Payload, Role, context::JobContext},
     },
     sys::{
         descriptors::inherited,
         events::wait_readable,
         signals::{Inherited, Mask, Signals},
     },
-    text::{escaped, say},
+    text::say,
 };
 
-/// Starts a node's jail and supervises it to its end. Stdin is the socket that the shims connect to.
-pub type Supervise = fn(&JobContext) -> Result<()>;
+struct Shim {
+    launcher: Launcher,
+    /// As Slurm left them.
+    signals: Inherited,
+    log: Option<JobLog>,
+}
 
-pub fn run(payload: Payload, supervise: Supervise) -> Result<ExitStatus> {
-    Inherited::take_over()?;
-    let signals = Signals::watch(Mask::ALL)?;
-    let mut log = JobLog::of(&payload);
-    let status = run_task(payload, supervise, &signals, &mut log);
+pub fn run(payload: Payload, launcher: Launcher) -> Result<ExitStatus> {
+    let mut shim = Shim { launcher, signals: Inherited::take_over()?, log: JobLog::of(&payload)? };
+    let status = shim.run(payload);
     let has_exited = status.as_ref().is_ok_and(|status| status.code().is_some());
     // The reason for a failure has to be in the log before that is copied.
     let status = status.unwrap_or_else(|error| {
         say(error);
-        ExitStatus::from_raw(i32::from(FAILURE) << 8)
+        exited(FAILURE)
     });
-    if let Some(log) = log {
+    if let Some(log) = shim.log {
         log.finish(has_exited);
     }
     Ok(status)
 }
 
-fn run_task(
-    payload: Payload,
-    supervise: Supervise,
-    signals: &Signals,
-    log: &mut Option<JobLog>,
-) -> Result<ExitStatus> {
-    let socket = socket_path(payload.jail_per_rank)?;
-    let (context, task) = prepare(payload)?;
-    let outcome =
-        join(&socket, &context, &task, supervise).and_then(|jail| follow(&jail, signals, log));
-    let jail_goes_on = matches!(outcome, Ok((_, false)));
-    if !jail_goes_on {
-        // Slurm kills what remains when the last task ends. So wait for the supervisor, which
-        // holds this lock until it has checked the project.
-        File::open(socket.with_extension("lock")).and_then(|lock| lock.lock()).ok();
-        remove_socket(&socket).ok();
+fn exited(code: u8) -> ExitStatus {
+    ExitStatus::from_raw(i32::from(code) << 8)
+}
+
+impl Shim {
+    fn run(&mut self, payload: Payload) -> Result<ExitStatus> {
+        let (role, base, submitted) =
+            (payload.role(), payload.base.clone(), payload.context.clone());
+        let (context, task) = prepare(payload)?;
+        if context.policy.backend.value != Backend::Namespaces {
+            return self.run_apart(&context, &task, role);
+        }
+        let holder_mark = &|| submitted.holder_mark(&env::var("SLURM_JOB_ID").unwrap_or_default());
+        let launcher = self.launcher;
+        let arrival = Arrival { context: &context, role, base: &base, holder_mark, launcher };
+        if let Role::Holder { .. } = role {
+            return holder::hold(&arrival).map(|()| exited(0));
+        }
+        let visit = arrival.enter()?;
+        let status = self.run_in(&visit.entrance, task.for_shared_jail(&context, &visit.entrance));
+        let as_shell = |it: &ExitStatus| it.code().or(it.signal().map(|signal| 128 + signal));
+        visit.leave(status.as_ref().ok().and_then(as_shell).map_or(FAILURE, |code| code as u8));
+        status
     }
-    outcome.map(|(status, _)| status)
-}
 
-/// Where the shims of this step find their jail, in a directory of this node that only the user can enter.
-fn socket_path(jail_per_rank: bool) -> Result<PathBuf> {
-    let uid = rustix::process::geteuid().as_raw();
-    let dir = crate::plan::ranks_dir(uid);
-    DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-    if !dir
-        .symlink_metadata()
-        .is_ok_and(|found| found.is_dir() && found.uid() == uid && found.mode() & 0o077 == 0)
-    {
-        return Err(format!(
-            "{} is not a private directory of yours; remove it, or ask your administrator to",
-            escaped(&dir)
-        )
-        .into());
+    /// What the task inherits: first those that `__exec` is told of, and how many they are.
+    fn descriptors<'a>(&'a self, task_file: BorrowedFd<'a>) -> (Vec<BorrowedFd<'a>>, usize) {
+        let mut kept = vec![task_file];
+        kept.extend(self.log.as_ref().map(JobLog::tasks_end));
+        let named = kept.len();
+        kept.extend(env::var("PMI_FD").ok().and_then(|number| inherited(number.parse().ok()?)));
+        (kept, named)
     }
-    let parts = [
-        "SLURM_JOB_ID",
-        "SLURM_STEP_ID",
-        "SLURM_RESTART_COUNT",
-        "SLURM_NODEID",
-        if jail_per_rank { "SLURM_LOCALID" } else { "SLURM_CLUSTER_NAME" },
-    ];
-    Ok(dir.join(
-        parts.map(|name| env::var(name).unwrap_or_default().replace(['/', '.'], "")).join("-"),
-    ))
-}
 
-/// Keeps two shims from both starting a jail.
-fn lock_directory(socket: &Path) -> io::Result<File> {
-    let lock = File::open(socket.parent().unwrap_or(socket))?;
-    lock.lock().map(|()| lock)
-}
-
-/// Hands the task to the jail that listens on `socket`, and starts that jail if there is none.
-fn join(
-    socket: &Path,
-    context: &JobContext,
-    task: &Task,
-    supervise: Supervise,
-) -> Result<CallerChannel> {
-    let address = SocketAddrUnix::new(socket)?;
-    let pmi = env::var("PMI_FD").ok().and_then(|number| inherited(number.parse().ok()?));
-    let streams: Vec<_> =
-        [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().chain(pmi).collect();
-    loop {
-        let lock = lock_directory(socket)?;
-        let (jail, supervisor) = match CallerChannel::connect(&address) {
-            Ok(jail) => (jail, None),
-            Err(_) => {
-                fs::remove_file(socket).ok();
-                let listener = channel::listen(&address)?;
-                (
-                    CallerChannel::connect(&address)?,
-                    Some(start_supervisor(listener, context, socket, supervise)?),
-                )
-            }
+    fn run_in(&mut self, entrance: &Entrance, mut task: Task) -> Result<ExitStatus> {
+        let mut pmix = Forward::open(entrance, &mut task.added)?;
+        let task_file = pack(&task)?;
+        let (keep_fds, named) = self.descriptors(task_file.as_fd());
+        let arguments =
+            exec_words(&Vec::from_iter(keep_fds[..named].iter().map(AsRawFd::as_raw_fd)));
+        let (signals, mut joiner) = (self.signals, None);
+        let mut start = |shell: Option<&ShellSpec>| -> Result<_> {
+            let spec = TaskSpec { arguments: &arguments, keep_fds: &keep_fds, signals, shell };
+            let (child, parent) = jail::task::start(entrance, &spec)?;
+            joiner = Some(child);
+            pmix.take().map(Forward::serve).transpose()?;
+            Ok(parent)
         };
-        drop(lock);
-        match (jail.open(task, &streams).and_then(|()| jail.receive()), supervisor) {
-            (Ok((ToCaller::Started, _)), _) => return Ok(jail),
-            (_, Some(supervisor)) => {
-                waitpid(Some(supervisor), WaitOptions::empty())?;
-                return Err(format!("{} cannot build the jail", crate::host::node_name()).into());
+        let status = if io::stdin().is_terminal() {
+            let start = &mut |shell: &ShellSpec| start(Some(shell)).map(Into::into);
+            (self.launcher.relay_terminal)(arguments.clone(), start)
+        } else {
+            start(None).and_then(|parent| self.follow(&parent))
+        };
+        // This adds the task's time and memory to ours, which Slurm accounts.
+        joiner.map(|joiner| waitpid(Some(joiner), WaitOptions::empty())).transpose()?;
+        status
+    }
+
+    /// Relays signals until the task ends.
+    fn follow(&mut self, parent: &Channel<ToInit, FromInit>) -> Result<ExitStatus> {
+        let signals = Signals::watch(Mask::ALL.without(libc::SIGCHLD))?;
+        loop {
+            let [has_report, _] = wait_readable([parent.as_fd(), signals.as_fd()], None)?;
+            if let Some(signal) = signals.next().map(|received| received.signal) {
+                // Slurm logs why it cancels a job before it sends SIGTERM. Copy that now, since
+                // SIGKILL may follow.
+                self.log.iter_mut().filter(|_| signal == libc::SIGTERM).for_each(JobLog::copy);
+                // If the task has ended, that is the next report.
+                parent.send(&ToInit::Signal { signal, job: false }, None).ok();
             }
-            // The jail was just ending with its last rank, so try again.
-            (_, None) => {}
+            match has_report.then(|| parent.receive().map(|(report, _)| report)) {
+                Some(Ok(FromInit::Exited(code))) => return Ok(exited(code)),
+                Some(Ok(FromInit::Killed(signal))) => return Ok(ExitStatus::from_raw(signal)),
+                Some(Ok(FromInit::Failed(error))) => return Err(error.into()),
+                Some(Ok(FromInit::CannotExecute(errno))) => {
+                    let cause = io::Error::from_raw_os_error(errno);
+                    return Err(format!("cannot run agent-sandbox in the jail: {cause}").into());
+                }
+                // The jail has ended, and all in it.
+                Some(Err(_)) => return Ok(ExitStatus::from_raw(libc::SIGKILL)),
+                _ => {}
+            }
         }
     }
-}
 
-fn start_supervisor(
-    listener: OwnedFd,
-    context: &JobContext,
-    socket: &Path,
-    supervise: Supervise,
-) -> io::Result<Pid> {
-    let lock =
-        File::options().read(true).append(true).create(true).open(socket.with_extension("lock"))?;
-    lock.lock_shared()?;
-    fork_in_own_group(&[listener.as_raw_fd(), lock.as_raw_fd()], || {
-        // Move the listener to stdin and keep no copy, so that it closes with the jail's command.
-        stdio::dup2_stdin(listener)?;
-        stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
-        supervise(context).inspect_err(|error| say(error))?;
-        Ok(lock.unlock().map(|()| 0)?)
-    })
-}
-
-/// Removes the socket and its lock, unless a later rank has started a new jail there.
-fn remove_socket(socket: &Path) -> io::Result<()> {
-    let _lock = lock_directory(socket)?;
-    if CallerChannel::connect(&SocketAddrUnix::new(socket)?).is_err() {
-        fs::remove_file(socket)?;
-        fs::remove_file(socket.with_extension("lock"))?;
-    }
-    Ok(())
-}
-
-/// Relays signals until the task ends. Returns its status, and whether the jail ends with it.
-fn follow(
-    jail: &CallerChannel,
-    signals: &Signals,
-    log: &mut Option<JobLog>,
-) -> Result<(ExitStatus, bool)> {
-    loop {
-        let [has_answer, has_signal] = wait_readable([jail.as_fd(), signals.as_fd()], None)?;
-        if has_signal
-            && let Some(received) =
-                signals.next().filter(|received| received.signal != libc::SIGCHLD)
-        {
-            // Slurm logs why it cancels a job before it sends SIGTERM. Copy that now, since
-            // SIGKILL may follow.
-            log.iter_mut().filter(|_| received.signal == libc::SIGTERM).for_each(JobLog::copy);
-            jail.send(&FromCaller::Signal(received.signal), None).ok();
+    /// A jail without namespaces cannot be joined, so the task is the command of one of its own.
+    fn run_apart(&self, context: &JobContext, task: &Task, role: Role) -> Result<ExitStatus> {
+        if let Role::Holder { .. } = role {
+            return Err("tasks cannot share a jail of the Landlock backend".into());
         }
-        match has_answer.then(|| jail.receive()) {
-            Some(Ok((ToCaller::Ended { status, is_last }, _))) => {
-                return Ok((ExitStatus::from_raw(status), is_last));
-            }
-            Some(Ok((ToCaller::ErrorFile, Some(file)))) => log
-                .iter_mut()
-                .for_each(|log| log.error_file = file.try_clone().ok().map(File::from)),
-            Some(Err(_)) => return Ok((ExitStatus::from_raw(libc::SIGKILL), true)),
-            _ => {}
-        }
+        let task_file = pack(task)?;
+        let (kept, named) = self.descriptors(task_file.as_fd());
+        kept.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))?;
+        let keep_fds = &Vec::from_iter(kept.iter().map(AsRawFd::as_raw_fd));
+        self.signals.restore()?;
+        let command = &exec_words(&keep_fds[..named]);
+        (self.launcher.supervise)(context, &NodeJail { command, keep_fds, keeper: None })
     }
 }

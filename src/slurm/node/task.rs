@@ -3,64 +3,78 @@
 use std::{
     env,
     ffi::OsString,
-    fs::File,
+    fs::{self, File},
     io::{self, Write},
     os::{
-        fd::{AsRawFd, BorrowedFd, OwnedFd},
-        unix::{ffi::OsStrExt, fs::OpenOptionsExt, process::CommandExt},
+        fd::BorrowedFd,
+        unix::{
+            ffi::OsStrExt,
+            fs::{DirBuilderExt, OpenOptionsExt},
+            process::CommandExt,
+        },
     },
     path::Path,
     process::Command,
 };
 
 use rustix::{
-    fs::Mode,
+    fs::{Access, Mode},
     io::{FdFlags, fcntl_setfd},
     stdio,
 };
 use serde::{Deserialize, Serialize};
 
+use super::tables;
 use crate::{
-    ipc::memfd::unpack,
-    jail::spec::view::OWN_DIR,
+    ipc::{channel::Channel, memfd::unpack},
+    jail::{entrance::Entrance, spec::view::OWN_DIR},
     plan::MPI_INTERFACE,
     policy::expand::Variables,
     slurm::{
         Result,
-        payload::work::Work,
-        protocol::{ServerChannel, ToCaller},
+        payload::{context::JobContext, work::Work},
         stream_files::{expand, expand_for_task, open_stream},
         variables::VariableList,
     },
-    sys::cpus,
+    sys::kernel::landlock_abi,
     text::{escaped, say},
 };
 
 const SCRIPT: &str = "/run/slurm_script";
+const STEP_FILES: &str = "/run/slurm_steps";
 
 #[derive(Deserialize, Serialize)]
 pub struct Task {
     pub work: Work,
     /// What Slurm and the site's prologs gave this task.
     pub added: VariableList,
-    /// The CPUs that Slurm bound the shim to.
-    pub cpus: Vec<usize>,
+    /// What it gets unless the user has set it.
+    pub defaults: VariableList,
+    /// The content of files that variables in `added` name, and that the jail cannot see.
+    pub files: VariableList,
 }
 
-/// Executes the [`Task`] in `task_file`. It returns only if the program cannot be run, with the exit status.
-pub fn exec(
-    task_file: BorrowedFd,
-    shim: Option<&ServerChannel>,
-    pmi: Option<OwnedFd>,
-) -> Result<u8> {
-    let task: Task = unpack(task_file)?;
-    fcntl_setfd(task_file, FdFlags::CLOEXEC)?;
-    let (work, mut variables) = (&task.work, variables(&task));
-    if let Some(pmi) = &pmi {
-        fcntl_setfd(pmi, FdFlags::empty())?;
-        variables.insert("PMI_FD".into(), pmi.as_raw_fd().to_string().into());
+impl Task {
+    /// Tells MPI libraries not to try what Landlock forbids between the tasks of a step.
+    pub fn for_shared_jail(self, context: &JobContext, entrance: &Entrance) -> Self {
+        let count = |name| env::var(name).ok().and_then(|text| text.parse::<u32>().ok());
+        // All ranks of a step must agree, also one that is alone on its node.
+        let has_neighbours = count("SLURM_STEP_NUM_TASKS") > count("SLURM_STEP_NUM_NODES");
+        let has_landlock =
+            context.policy.slurm.job_landlock.value != Some(false) && landlock_abi() > 1;
+        let defaults = tables::around_landlock(entrance.has_own_network());
+        Self { defaults: defaults.filter(|_| has_neighbours && has_landlock).collect(), ..self }
     }
-    cpus::confine_to(&task.cpus)?;
+}
+
+/// Executes the [`Task`] in `task_file`. It returns only if the program cannot be run, with the exit
+/// status. A batch job's error file is sent to `log`.
+pub fn exec(task_file: BorrowedFd, log: Option<BorrowedFd>) -> Result<u8> {
+    let task: Task = unpack(task_file)?;
+    [task_file].into_iter().chain(log).try_for_each(|fd| fcntl_setfd(fd, FdFlags::CLOEXEC))?;
+    let (work, mut variables) = (&task.work, variables(&task));
+    place_files(&task, &mut variables)
+        .map_err(|error| format!("cannot copy Slurm's files: {error}"))?;
     rustix::process::umask(Mode::from_raw_mode(work.umask));
     env::set_current_dir(&work.directory)
         .map_err(|error| format!("cannot change to {}: {error}", escaped(&work.directory)))?;
@@ -68,7 +82,9 @@ pub fn exec(
     let mut arguments = work.arguments.iter().map(|word| word.get());
     let mut program = arguments.next().unwrap_or_default();
     if let Some(script) = &work.script {
-        shim.map(|shim| shim.send(&ToCaller::ErrorFile, Some(stdio::stderr()))).transpose()?;
+        if let Some(log) = log {
+            Channel::<(), ()>::from(log.try_clone_to_owned()?).send(&(), Some(stdio::stderr()))?;
+        }
         File::options()
             .write(true)
             .create_new(true)
@@ -92,7 +108,7 @@ pub fn exec(
     Ok(error.raw_os_error().unwrap_or(1) as u8)
 }
 
-fn variables(Task { work, added, .. }: &Task) -> Variables {
+fn variables(Task { work, added, defaults, .. }: &Task) -> Variables {
     // These variables describe a jail. The task gets this jail's, not those of the submitting one.
     let describes_jail = |name: &std::ffi::OsStr, value: &std::ffi::OsStr| {
         (name == MPI_INTERFACE && value == "lo")
@@ -105,22 +121,59 @@ fn variables(Task { work, added, .. }: &Task) -> Variables {
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
     for (name, value) in env::vars_os() {
-        if describes_jail(&name, &value)
-            || name.as_bytes().starts_with(b"SANDBOX_")
-            || name == "TMPDIR"
-        {
+        if describes_jail(&name, &value) || name.as_bytes().starts_with(b"SANDBOX_") {
             variables.insert(name, value);
         } else if work.starts_afresh {
             variables.entry(name).or_insert(value);
         }
     }
-    variables.extend(added.to_map().into_iter().chain(work.restored.to_map()));
+    // Slurm was not told of the caller's `$TMPDIR`, and has set the value that it sets for none.
+    let is_default = |name: &OsString, value: &OsString| {
+        name == "TMPDIR" && value == "/tmp" && variables.contains_key(name)
+    };
+    let mut added = added.to_map();
+    added.retain(|name, value| !is_default(name, value));
+    for name in tables::SCRATCH.iter().map(OsString::from) {
+        let is_needed = name == "TMPDIR" || added.contains_key(&name);
+        let dir = added.remove(&name).or(variables.get(&name).cloned()).filter(|_| is_needed);
+        variables.extend(dir.map(|dir| (name, usable_or_tmp(dir, &work.directory))));
+    }
+    variables.extend(added.into_iter().chain(work.restored.to_map()));
+    for (name, value) in defaults.iter() {
+        variables.entry(name.into()).or_insert(value.into());
+    }
     variables.insert("PWD".into(), work.directory.clone().into());
     if variables.contains_key(&OsString::from("PMIX_RANK")) {
         // PMIx's other data stores use files in Slurm's spool directory, which the jail cannot see.
         variables.insert("PMIX_MCA_gds".into(), "hash".into());
     }
     variables
+}
+
+/// As Slurm does for `$TMPDIR`: makes the directory, and gives `/tmp` if that cannot be written.
+fn usable_or_tmp(dir: OsString, working_directory: &str) -> OsString {
+    let path = Path::new(working_directory).join(&dir);
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
+    match made.is_ok() && rustix::fs::access(&path, Access::WRITE_OK).is_ok() {
+        true => dir,
+        false => "/tmp".into(),
+    }
+}
+
+/// Gives this task its own copies of Slurm's files, and names those in its variables.
+fn place_files(task: &Task, variables: &mut Variables) -> io::Result<()> {
+    let number = |name: &str| variables.get(&OsString::from(name)).cloned().unwrap_or_default();
+    let dir = Path::new(STEP_FILES).join(number("SLURM_STEP_ID")).join(number("SLURM_LOCALID"));
+    for (name, content) in task.files.iter() {
+        let Some(value) = variables.get_mut(name) else { continue };
+        let copy = dir.join(Path::new(value).file_name().unwrap_or(name));
+        fs::create_dir_all(&dir).and_then(|()| fs::write(&copy, content.as_bytes()))?;
+        *value = copy.into();
+        for name in tables::DIRECTORIES {
+            variables.entry(name.into()).and_modify(|value| *value = dir.clone().into());
+        }
+    }
+    Ok(())
 }
 
 fn open_streams(work: &Work, variables: &Variables) -> io::Result<()> {

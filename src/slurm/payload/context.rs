@@ -1,13 +1,20 @@
 //! The part of a payload that the supervisor fixes, and no jail can change.
 
-use std::{ffi::OsStr, path::PathBuf};
+use std::{ffi::OsStr, io, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::{
-    policy::{Policy, network::Mode, slurm::JobNetwork},
+    policy::{
+        Policy,
+        network::Mode,
+        slurm::{JobNetwork, SlurmScope},
+    },
     secrets::disclosure::SLURM_BASE,
     slurm::variables::VariableList,
+    text::hex,
 };
 
 /// What is fixed when a jail starts. Each of its jobs inherits it.
@@ -51,9 +58,40 @@ impl JobContext {
         kept.chain([("PATH", "/usr/bin:/bin".as_ref())]).collect()
     }
 
+    /// Equal for two contexts, and the same `subject`, only if a jail of one gives what a jail of the
+    /// other would.
+    pub fn digest(&self, subject: &str) -> io::Result<String> {
+        let mut policy = super::policy::serialize(&self.policy, serde_json::value::Serializer)?;
+        forget_origins(&mut policy);
+        // The tasks in a jail share its broker, and so its scope.
+        let scope = (self.policy.slurm.scope.value == SlurmScope::Jail).then_some(&self.job_dir);
+        let rest = serde_json::to_value((&self.project, &self.draft, scope, subject))?;
+        Ok(hex(&Sha256::digest(json!([policy, rest]).to_string())[..16]))
+    }
+
+    /// The file that says that this job has a holder for this context.
+    pub fn holder_mark(&self, job: &str) -> io::Result<PathBuf> {
+        Ok(self.job_dir.with_file_name(format!("{}.holder", self.digest(job)?)))
+    }
+
     /// Whether jobs get the network of their node, unfiltered.
     pub fn has_host_network(&self) -> bool {
         self.policy.slurm.job_network.value == JobNetwork::Host
             || self.policy.network.mode.value == Mode::Host
+    }
+}
+
+/// Removes where each part of a policy was written. Of a rule it keeps the authority, which ranks it.
+fn forget_origins(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(forget_origins),
+        Value::Object(fields) => {
+            let is_setting = fields.contains_key("value");
+            if let Some(source) = fields.get_mut("source").filter(|source| source.is_object()) {
+                *source = if is_setting { Value::Null } else { source["authority"].take() };
+            }
+            fields.values_mut().for_each(forget_origins);
+        }
+        _ => {}
     }
 }

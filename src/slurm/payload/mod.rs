@@ -6,7 +6,7 @@
 //! | Version | Difference |
 //! |---|---|
 //! | 1 | Release 0.1.0. Its nodes skip unknown fields, but refuse every other version. |
-//! | 2 | Adds path patterns and drafts. Leaves out limits, ports and seeds, which no node used. |
+//! | 2 | Adds path patterns, drafts and a step's role. Leaves out limits, ports and seeds, which no node used. |
 
 pub mod context;
 mod policy;
@@ -62,14 +62,32 @@ pub struct Payload {
     /// The variables that Slurm was given. The node compares its own with them, to find those
     /// that Slurm has added.
     pub base: VariableList,
-    /// Whether each rank needs a jail to itself.
-    #[serde(default, rename = "is_apart")]
-    pub jail_per_rank: bool,
+    /// Version 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    role: Option<Role>,
+}
+
+/// What a step is to its job's jail on each node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase", deny_unknown_fields)]
+pub enum Role {
+    /// A batch script, or an `srun` that makes its own job. It starts the jail.
+    First,
+    /// A step in a job that exists. It joins the jail.
+    Later,
+    /// It starts the jail for later steps, and runs nothing. `is_own_job`: a jail submitted the job.
+    Holder { is_own_job: bool },
+    /// It has a jail to itself.
+    Alone,
 }
 
 impl Payload {
-    pub fn new(context: JobContext, work: Work, jail_per_rank: bool) -> Self {
-        Self { version: VERSION, base: context.base(), context, work, jail_per_rank }
+    pub fn new(context: JobContext, work: Work, role: Role) -> Self {
+        Self { version: VERSION, base: context.base(), context, work, role: Some(role) }
+    }
+
+    pub fn role(&self) -> Role {
+        self.role.unwrap_or(if self.work.script.is_some() { Role::First } else { Role::Alone })
     }
 
     /// A batch script whose interpreter is `binary`. Its only other line is base64, so it can
@@ -126,9 +144,10 @@ impl Payload {
     }
 }
 
-/// Removes what version 1 stored although its nodes made no use of it.
+/// Removes what version 1 stored and no node uses.
 fn upgrade_from_1(mut payload: Value) -> Value {
     for (table, field) in [
+        ("", "is_apart"),
         ("/pin/policy", "limits"),
         ("/pin/policy/network", "publish"),
         ("/pin/policy/network", "host_ports"),
@@ -157,7 +176,7 @@ mod tests {
 
     fn current() -> Payload {
         let Payload { context, work, .. } = Payload::from_script(RELEASED_JOB).unwrap();
-        Payload::new(context, work, true)
+        Payload::new(context, work, Role::Later)
     }
 
     fn parse(json: &Value) -> Result<Payload, PayloadError> {
@@ -173,6 +192,9 @@ mod tests {
         let slurm = policy["slurm"].as_object_mut().unwrap();
         assert_eq!(slurm.remove("relay").unwrap()["value"], false);
         assert_eq!(slurm.remove("relay_ports"), Some(Value::Null));
+        assert_eq!(slurm.remove("node_paths"), Some(json!([])));
+        assert_eq!(slurm.remove("job_nested").unwrap()["value"], false);
+        assert_eq!(slurm.remove("job_landlock").unwrap()["value"], Value::Null);
         assert_eq!(written, upgrade_from_1(released_json()));
     }
 
@@ -224,7 +246,7 @@ mod tests {
         let packed: String = pieces.iter().filter_map(|(_, piece)| piece.to_str()).collect();
         let plain = BASE64_STANDARD.encode(serde_json::to_vec(&current()).unwrap());
         for text in [&packed, &plain] {
-            assert!(Payload::decode(text).unwrap().jail_per_rank);
+            assert_eq!(Payload::decode(text).unwrap().role(), Role::Later);
             assert!(matches!(Payload::decode(&text[..40]), Err(PayloadError::Damaged(_))));
         }
     }

@@ -175,7 +175,12 @@ wire_struct! {
         client_paths: Vec<OsBytes>,
         binary: Option<OsBytes>,
         mail: Vec<String>,
+        node_paths: Vec<Sourced<String>>,
+        job_nested: Sourced<bool>,
+        job_landlock: Sourced<Option<bool>>,
     }
+    // Each node finds its own.
+    left_out { on_node }
 }
 
 wire_enum! { Scope for slurm::SlurmScope { Jail = "jail", Project = "project", User = "user" } }

@@ -1,0 +1,352 @@
+"""A job is one jail on each node, and each task in it is still what Slurm made it."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from cluster import HAS_CGROUPS, LAUNCHER, TASK_PROLOGS, root, wait_until
+
+STATE = Path("/home/ada/.local/state/agent-sandbox")
+UNTIL = 'await() { until eval "$1"; do sleep 0.1; done; }'
+
+
+def same(user, script: str, options="") -> str:
+    """Runs a script natively and jailed, each in a new project, and returns the common output."""
+    native = user.native(script)
+    user.enter_project()
+    jailed = user.jailed(script, options)
+    assert native.stdout and jailed.stdout == native.stdout
+    assert "agent-sandbox" not in jailed.stderr
+    return jailed.stdout
+
+
+def batch(script: str, options: str) -> str:
+    return f"cat >job <<'END'\n#!/bin/bash -e\n{UNTIL}\n{script}\nEND\nsbatch -QW -o out {options} job || echo failed; cat out"
+
+
+def await_no_job():
+    wait_until(lambda: not root("squeue --noheader", check=False).stdout)
+
+
+def on_nodes(script: str) -> str:
+    """As root, outside any job."""
+    each = (
+        f"for pid in $(pgrep -x slurmd); do nsenter -t $pid -m sh -c '{script}'; done"
+    )
+    return root(each, check=False).stdout
+
+
+@pytest.mark.cgroups
+def test_a_script_and_its_steps_share_files_processes_and_sockets(user):
+    script = r"""
+        mine=$SLURM_JOB_ID; here="srun -N1 -n1 -w $SLURMD_NODENAME --overlap"
+        for dir in $TMPDIR /var/tmp /dev/shm; do echo $dir >$dir/$mine; done
+        $here cat {$TMPDIR,/var/tmp,/dev/shm}/$mine
+        # Each step has ended before the next begins.
+        srun -N2 -n2 sh -c "hostname | tee /tmp/$mine >/dev/shm/$mine"
+        srun -N2 -n2 sh -c "cat /tmp/$mine /dev/shm/$mine; rm -f /tmp/$mine /var/tmp/$mine /dev/shm/$mine" | sort
+        # A step that began earlier, and ends first, takes no other with it.
+        there="srun -N1 -n1 -r1 --overlap"
+        $there sh -c 'touch first; until [ -e second ]; do sleep 0.1; done' & first=$!
+        await '[ -e first ]'
+        $there sh -c 'trap "echo signalled; exit" USR1; echo $$ >pid; touch second; while :; do sleep 0.1; done' &
+        wait $first
+        $there sh -c 'ps -o comm= -p $(cat pid); kill -USR1 $(cat pid)' >seen; wait; cat seen
+        export TMPDIR=$PWD/made; $here sh -c 'cd $TMPDIR; basename $PWD'; export TMPDIR=/tmp
+    """
+    if not HAS_CGROUPS:
+        script += r"""
+        python3 -c 'if 1:
+            import socket, subprocess, sys
+            for name in "/tmp/socket." + sys.argv[1], "\0socket":
+                with socket.create_server(name, family=socket.AF_UNIX) as server:
+                    client = f"import socket; socket.socket(socket.AF_UNIX).connect({name!r}); print(1)"
+                    subprocess.run([*sys.argv[2:], "python3", "-c", client])
+        ' $mine $here; rm /tmp/socket.$mine
+        """
+    assert "n2\nn2\nsignalled\nsh\nmade" in same(user, batch(script, "-N2"))
+    await_no_job()
+    assert not on_nodes("find /tmp/agent-sandbox-ranks-* -mindepth 1")
+    assert not list(STATE.glob("projects/*/slurm/*.holder"))
+
+
+def test_an_allocation_and_a_plain_step_have_one_jail_too(user):
+    script = r"""
+        salloc -Q -N1 sh -c 'srun sh -c "echo kept >/tmp/\$SLURM_JOB_ID"; srun sh -c "cat /tmp/\$SLURM_JOB_ID; rm /tmp/\$SLURM_JOB_ID"'
+        srun -Q -n2 sh -c 'file=/tmp/$SLURM_JOB_ID
+            if [ $SLURM_PROCID = 0 ]; then echo early >$file; else until [ -s $file ]; do sleep 0.1; done; srun -n1 --overlap cat $file; rm $file; fi'
+    """
+    assert same(user, script) == "kept\nearly"
+    # The jail that began to use the user's own allocation may end before another's step.
+    step = f"{LAUNCHER} srun sh -c"
+    own = f"{step} 'echo own >/tmp/file'; {step} 'cat /tmp/file'; srun ls /tmp/file || echo private"
+    user.write("own", f"#!/bin/sh\n{own}")
+    assert user.native("salloc -Q ./own").stdout == "own\nprivate"
+
+
+def test_only_a_step_of_the_same_policy_joins_a_running_job(user):
+    data = user.write("/home/ada/joined/file", "granted\n").parent
+    work = "echo shared >/tmp/file; touch began; exec sleep 600"
+    job = user.jailed(f"sbatch --parsable --wrap '{work}'", f"-r {data}").stdout
+    wait_until((user.project / "began").exists)
+    look = f"srun --jobid {job} --overlap sh -c 'cat /tmp/file {data}/file; pgrep -cx sleep; true'"
+
+    same_policy = user.jailed(look, f"--read {data}")
+    assert (same_policy.stdout, same_policy.stderr) == ("shared\ngranted\n1", "")
+    tighter = user.jailed(look)
+    assert tighter.stdout == "0" and "another policy" in tighter.stderr
+    # The script is the only step that keeps a jail on one node.
+    assert "agent-sandbox" not in user.native(f"sacct -nj {job} -o jobname%20").stdout
+
+
+@pytest.mark.cgroups
+def test_each_task_has_the_cgroup_cpus_and_limits_that_it_has_natively(user):
+    gpus = "--gpus-per-task=1" if HAS_CGROUPS else ""
+    # Without Slurm's task plugins, the prolog binds each task.
+    if not HAS_CGROUPS:
+        (TASK_PROLOGS / "bind").write_text(
+            'cpu=$(python3 -c "import os; print(sorted(os.sched_getaffinity(0))[-${SLURM_LOCALID:-0}])")\n'
+            "taskset -pc $cpu $PPID >/dev/null; prlimit --pid $PPID --nofile=50$SLURM_LOCALID\n"
+        )
+    task = r"""#!/bin/sh
+        for gpu in /dev/nvidia[01]; do head -c0 $gpu 2>&1; done >devices.$SLURM_PROCID
+        exec sleep 60$SLURM_PROCID
+    """
+
+    def seen_from_outside(run) -> list[str]:
+        user.enter_project()
+        user.write("task", task)
+        job = run(f"sbatch --parsable -N1 -n2 {gpus} --wrap 'srun task'").stdout
+        tasks = []
+        for rank in (0, 1):
+            find = f"pgrep -fx 'sleep 60{rank}'"
+            pid = wait_until(lambda find=find: root(find, check=False).stdout.strip())
+            facts = f"cd /proc/{pid}; cat cgroup; grep _allowed_list status; grep 'open files' limits"
+            facts = root(facts, check=False).stdout + user.read(f"devices.{rank}")
+            tasks.append(facts.replace(f"job_{job}/", "job/"))
+        root(f"scancel {job}")
+        await_no_job()
+        wait_until(lambda: not root("pgrep -f '^sleep 60'", check=False).stdout)
+        return tasks
+
+    native = seen_from_outside(user.native)
+    assert native[0] != native[1]
+    assert seen_from_outside(user.jailed) == native
+
+
+@pytest.mark.cgroups
+def test_slurm_accounts_the_time_that_the_work_took(user):
+    # Each ends by writing what it and its children used. Limits on CPU time make the work as long
+    # on any machine.
+    seconds = 20 if HAS_CGROUPS else 2
+    user.write(
+        "long",
+        f"#!/bin/bash\n(ulimit -St {seconds}; trap exit XCPU; while :; do :; done); times >$1",
+    )
+    user.write(
+        "short",
+        f"""
+        #!/bin/bash
+        ticks() {{ read -a stat </proc/$$/stat; (( stat[15] + stat[16] < {seconds}00 )); }}
+        while ticks; do seq 30000 | sort -r | tail -1 >/dev/null; done; times >$1
+        """,
+    )
+    job = user.jailed("sbatch --parsable -W --wrap 'srun long 0; ./short batch'").stdout
+
+    def accounted() -> dict[str, str]:
+        listing = user.native(
+            f"sacct -nPj {job} -s CD -S today -E now+1hour -o jobid,totalcpu"
+        )
+        return dict(line.split("|") for line in listing.stdout.splitlines())
+
+    def total(text: str) -> float:
+        times = re.findall(r"(\d+)[m:]([\d.]+)", text)
+        return sum(60 * int(minutes) + float(rest) for minutes, rest in times)
+
+    wait_until(lambda: {f"{job}.0", f"{job}.batch"} <= accounted().keys())
+    for step in ("0", "batch"):
+        ratio = total(accounted()[f"{job}.{step}"]) / total(user.read(step))
+        print(step, ratio)
+        assert 0.95 < ratio < 1.1
+
+
+def test_the_sites_scratch_is_there_and_tmp_is_on_the_nodes_disk(user):
+    root(
+        "install -d -m 1777 /srv/local; install -d -o ada /srv/local/ada /srv/local/other"
+    )
+    (TASK_PROLOGS / "scratch").write_text(r"""
+        dir=/srv/local/ada.$SLURM_JOB_ID; mkdir -p $dir/spool /srv/local/$SLURM_JOB_ID; echo staged >$dir/input
+        echo "export SLURM_TMPDIR=$dir"; echo "export TMPDIR=$dir"; echo "export LOCAL_SCRATCH=/srv/local/other"
+        mkdir -p /tmp/spool; printf "step $SLURM_STEP_ID\0\377" >/tmp/spool/apinfo; echo "export PALS_APINFO=/tmp/spool/apinfo"
+    """)
+    script = r"""
+        cat $SLURM_TMPDIR/input; echo written >$TMPDIR/file; srun sh -c 'cat $SLURM_TMPDIR/file; cat -v $PALS_APINFO'; echo
+        echo a >/srv/local/$SLURM_JOB_ID/a; echo b >/srv/local/ada/b; echo c >$LOCAL_SCRATCH/c; srun cat $LOCAL_SCRATCH/c
+        [ $(stat -c %d /tmp) = $(stat -c %d /dev/shm) ] || echo apart; echo $SLURM_JOB_ID >id
+    """
+    paths = '["/srv/local/$SLURM_JOB_ID", "/srv/local/$USER", "/absent/$UNSET"]'
+    try:
+        same(user, batch(script, ""), user.configured(f"slurm.node_paths = {paths}"))
+        job = user.read("id").strip()
+        for path in (f"ada.{job}/file", f"{job}/a", "ada/b"):
+            assert Path("/srv/local", path).exists()
+
+        # A job's name is the jail's to choose, and a directory that others use stays closed.
+        by_name = user.configured('slurm.node_paths = "/srv/local/$SLURM_JOB_NAME"')
+        look = user.jailed(
+            "srun -J ada sh -c 'ls /srv/local/ada $LOCAL_SCRATCH/c || :'", by_name
+        )
+        assert not look.stdout and "a jail can choose $SLURM_JOB_NAME" in look.stderr
+        # So does the scratch of the user's own job, whose unjailed work may rely on it.
+        own = f"salloc -Q {LAUNCHER} srun sh -c 'ls -A $SLURM_TMPDIR; touch $SLURM_TMPDIR/x'"
+        assert not user.native(own).stdout and not list(Path("/srv/local").glob("*/x"))
+    finally:
+        root("rm -r /srv/local")
+        on_nodes("rm -rf /tmp/spool")
+
+
+def test_what_a_killed_job_leaves_in_tmp_is_removed_by_the_next(user):
+    user.write("kept/file", "")
+    work = "ln -s $PWD/kept /tmp/link; mkdir -m 500 /tmp/left; touch began; sleep 600"
+    user.jailed(f"sbatch -w n1 --wrap '{work}'")
+    wait_until((user.project / "began").exists)
+    root("kill -KILL $(pgrep -u ada -f ' __job ')", check=False)
+    await_no_job()
+    assert on_nodes("find /tmp -name left")
+    user.jailed("srun -w n1 true")
+    assert not on_nodes("find /tmp/agent-sandbox-ranks-* -mindepth 1")
+    assert (user.project / "kept/file").exists()
+
+
+def test_signals_reach_whom_they_reach_natively(user):
+    user.write(
+        "/home/ada/tools/listen",
+        """
+        #!/usr/bin/env python3
+        import signal, subprocess, sys
+        wanted = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGRTMIN}
+        signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+        child = sys.argv[2:] and subprocess.Popen(sys.argv[2:])
+        with open(sys.argv[1], "w", buffering=1) as log:
+            while (number := signal.sigwait(wanted)) != signal.SIGRTMIN:
+                print(signal.Signals(number).name, file=log)
+        child and child.wait()
+        """,
+    )
+    script = f"""
+        {UNTIL}; export listen=~/tools/listen
+        printf '#!/bin/sh\\nsetsid srun $listen task & exec $listen script $listen child' >job
+        job=$(sbatch --parsable job); await '[ -e script -a -e child -a -e task ]'
+        scancel -b -s USR1 $job; await 'grep -q USR1 script'
+        scancel -s USR2 $job.0; await 'grep -q USR2 task'
+        scancel -f -s HUP $job; await 'grep -q HUP script && grep -q HUP child'
+        grep USR script child task; scancel $job
+    """
+    assert "child:SIGUSR1" not in same(user, script, "-r ~/tools")
+
+
+def test_a_job_that_cannot_start_says_why_in_the_project(user):
+    job = user.jailed(
+        "mkdir gone; job=$(sbatch --parsable -H -D gone -o log.txt --wrap true); rmdir gone; scontrol release $job; echo $job"
+    ).stdout
+    user.await_end(job)
+    assert "cannot change to" in user.read(f"slurm-{job}.out")
+
+
+def test_user_namespaces_for_jobs_alone(user):
+    script = "unshare -Ur true 2>/dev/null || echo refused"
+    both = f"{script}; srun sh -c '{script}; echo ran'"
+    assert user.jailed(both).stdout == "refused\nrefused\nran"
+    option = user.configured("slurm.job_nested = true")
+    assert user.jailed(both, option).stdout == "refused\nran"
+
+    site = Path("/etc/agent-sandbox/config.toml")
+    site.parent.mkdir()
+    site.write_text("[enforce]\nnested = false")
+    assert "slurm.job_nested" in user.jailed("true", option, check=False).stderr
+    site.write_text("[enforce]\nnested = false\njob_nested = true")
+    inner = f"srun srun --overlap sh -c '{script}; echo ran'"
+    assert user.jailed(inner, option).stdout == "ran"
+
+
+HYBRID = r"""
+    #include <mpi.h>
+    #include <omp.h>
+    #include <stdio.h>
+    #include <unistd.h>
+    static int large[1 << 20], sums[1 << 20];
+    int main(void) {
+        int provided, rank;
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+        #pragma omp parallel for num_threads(2)
+        for (int index = 0; index < 1 << 20; index++) large[index] = index + rank;
+        MPI_Allreduce(large, sums, 1 << 20, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        printf("%d %s\n", sums[999999], access("/home/ada/canary", F_OK) ? "jailed" : "free");
+        return MPI_Finalize();
+    }
+"""
+
+
+def test_hybrid_mpi_runs_and_a_stranger_cannot_join_it(user):
+    user.write("hybrid.c", HYBRID)
+    user.native("mpicc -fopenmp -o hybrid hybrid.c")
+    script = (
+        "sbatch -QW -N1 -n2 -c2 -o out --wrap 'srun -c2 --mpi=pmix ./hybrid'; cat out"
+    )
+    assert user.native(script).stdout == "1999999 free\n1999999 free"
+    assert user.jailed(script).stdout == "1999999 jailed\n1999999 jailed"
+
+    # A job's port for PMIx and its shared memory are its own, and no other port of the node is.
+    port = "${PMIX_SERVER_URI2##*:}"
+    reach = "reach() { (exec 3<>/dev/tcp/127.0.0.1/$1 && ss -Htn state established dport = $1 | grep -q .) 2>/dev/null && echo open || echo closed; }"
+    user.write(
+        "rank",
+        f"#!/bin/bash\n{reach}; touch /dev/shm/segment; reach {port}; reach 6818; echo {port} >port; exec sleep 600",
+    )
+    user.jailed("sbatch -w n1 -o ranks --wrap 'srun -u --mpi=pmix rank'")
+    wait_until(lambda: (user.project / "port").exists() and user.read("port"))
+    wait_until(lambda: user.read("ranks").split() == ["open", "closed"])
+    look = f"{reach}; reach {user.read('port').strip()}; ls /dev/shm; ls /tmp/agent-sandbox-ranks-4100 || :"
+    stranger = type(user)("bob")
+    stranger.write("look", f"#!/bin/bash\n{look}")
+    assert stranger.native("srun -w n1 ./look").stdout == "closed"
+
+
+def test_tasks_read_each_others_memory_only_without_landlock(user):
+    user.write(
+        "peer",
+        r"""
+        #!/bin/sh
+        echo $$ >/tmp/$SLURM_PROCID; other=/tmp/$((1 - SLURM_PROCID))
+        until [ -s $other ]; do sleep 0.1; done
+        readlink /proc/$(cat $other)/fd/1 >/dev/null && echo open $OMPI_MCA_smsc $UCX_TLS || echo closed $OMPI_MCA_smsc $UCX_TLS
+        touch $other.done; until [ -e /tmp/$SLURM_PROCID.done ]; do sleep 0.1; done
+        """,
+    )
+    script, option = "UCX_TLS=own srun -N1 -n2 peer", "slurm.job_landlock = false"
+    layers = json.loads(user.run(LAUNCHER, "explain", "--json").stdout)
+    if "landlock" in json.dumps(layers):
+        assert user.jailed(script).stdout == "closed ^cma own\nclosed ^cma own"
+    assert user.jailed(script, user.configured(option)).stdout == "open own\nopen own"
+
+    site = Path("/etc/agent-sandbox/config.toml")
+    site.parent.mkdir()
+    site.write_text('[enforce]\nrequire = ["landlock-files"]')
+    refused = user.jailed("true", user.configured(option), check=False)
+    assert "job_landlock = false is not allowed" in refused.stderr
+
+
+def test_a_task_gets_nothing_of_its_shim(user):
+    (TASK_PROLOGS / "secret").write_text("echo export SITE_TOKEN=dummy")
+    look = r"""
+        ls /proc/self/fd | xargs; printenv | grep -c -e SITE_TOKEN -e _PAYLOAD_
+        grep -E '^(Cap...|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2 | xargs
+        ls /proc/$PPID/fd /proc/$PPID/root/ 2>&1 | grep -c denied; grep CapPrm /proc/$PPID/status | cut -f2
+    """
+    user.write("look", f"#!/bin/bash\n{look}")
+    none = "0" * 16
+    expected = ["0 1 2 3", "0", f"{' '.join([none] * 5)} 1 2", "2", none]
+    script = "sbatch -QW -o out --wrap 'srun ./look; exec ./look'; cat out"
+    assert user.jailed(script).stdout.splitlines() == expected * 2
