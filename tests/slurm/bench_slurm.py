@@ -1,17 +1,23 @@
-"""Slurm from a jail beside native Slurm: `tests/slurm/run bench_slurm.py -s`, with a release build."""
+"""Slurm from a jail beside native Slurm: `tests/slurm/run bench_slurm.py -s`, with a release build.
 
+Each figure is of a jail's first call, which also starts its broker. The clock runs inside the jail,
+so the launch of the jail is left out. The rows marked "with the launch" count that too.
+"""
+
+import os
+import time
 from statistics import median
 
-from cluster import LAUNCHER
+from cluster import LAUNCHER, root
 
-COMMANDS = {"squeue": 200, "sbatch -H --wrap true": 100, "srun true": 150}
-# Times each line that it is given, in nanoseconds.
+ROUNDS = int(os.environ.get("SLURM_BENCH_ROUNDS", "60"))
+# Times its arguments once, in milliseconds.
 TIMER = """
-import subprocess, sys, time
-for line in sys.stdin:
+    #!/usr/bin/python3
+    import subprocess, sys, time
     start = time.perf_counter_ns()
-    subprocess.run(line.split(), stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    print(time.perf_counter_ns() - start, flush=True)
+    subprocess.run(sys.argv[1:], stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    print((time.perf_counter_ns() - start) / 1e6)
 """
 PING_PONG = r"""
     #include <mpi.h>
@@ -36,23 +42,40 @@ def show(title: str, pairs: list[list[float]], unit: str):
     )
 
 
-def test_commands(user):
-    timers = [
-        user.start(*prefix, "python3", "-c", TIMER) for prefix in ([], [LAUNCHER])
+def test_first_calls(user):
+    user.write("timer", TIMER)
+
+    def inside(*words):
+        return float(user.run(*words).stdout)
+
+    def outside(*words):
+        start = time.perf_counter_ns()
+        user.run(*words)
+        return (time.perf_counter_ns() - start) / 1e6
+
+    # The first submission ever also copies the binary. This job is what `squeue` lists.
+    user.jailed("sbatch -H --wrap true")
+    for command in ("squeue", "sbatch -H -J timed --wrap true", "srun true"):
+        words, calls, launches = command.split(), [], []
+        for _ in range(ROUNDS):
+            calls.append(
+                [inside(*start, "./timer", *words) for start in ([], [LAUNCHER])]
+            )
+            launches.append([outside(*start, *words) for start in ([], [LAUNCHER])])
+        root("scancel --name=timed")
+        show(f"first {words[0]}", calls, "ms")
+        show(f"{words[0]}, with the launch", launches, "ms")
+
+
+def test_first_step_in_a_job(user):
+    user.write("timer", TIMER)
+    script = "sbatch -QW -o out --wrap './timer srun true'; cat out"
+    rounds = range(1 + ROUNDS // 3)
+    pairs = [
+        [float(run(script).stdout) for run in (user.native, user.jailed)]
+        for _ in rounds
     ]
-
-    def milliseconds(timer, command):
-        print(command, file=timer.stdin, flush=True)
-        return int(timer.stdout.readline()) / 1e6
-
-    for timer in timers:
-        milliseconds(timer, "sbatch -H --wrap true")
-    for command, rounds in COMMANDS.items():
-        show(
-            command,
-            [[milliseconds(timer, command) for timer in timers] for _ in range(rounds)],
-            "ms",
-        )
+    show("first step in a job", pairs, "ms")
 
 
 def test_mpi_latency(user):
