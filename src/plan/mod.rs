@@ -46,5 +46,5 @@ pub use error::PlanError;
 pub use grants::wrong_kind;
 pub use overrides::Overrides;
 pub use placeholders::Placeholders;
-pub use slurm::{SLURM_COMMANDS, ranks_dir};
+pub use slurm::{SLURM_COMMANDS, ranks_dir, slurm_token};
 pub use steps::PlanRequest;

@@ -44,12 +44,19 @@ const NAME_SOCKETS: [&str; 3] = ["/run/nscd", "/var/lib/sss", "/run/systemd/reso
 const CLUSTER_VARIABLES: [&str; 3] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"];
 
 /// The sockets on this host that vouch for a user to Slurm: munge's, and those of `auth/slurm`.
-pub fn credential_sockets(named: Option<&OsStr>) -> Vec<PathBuf> {
+fn credential_sockets(named: Option<&OsStr>) -> Vec<PathBuf> {
     // These are /run/slurm, /run/slurmctld, /run/slurmdbd and /run/slurm-CLUSTER.
     let is_slurms = |dir: &PathBuf| dir.as_os_str().as_encoded_bytes().starts_with(b"/run/slurm");
     let sacks = paths_in("/run".as_ref()).filter(is_slurms).map(|dir| dir.join("sack.socket"));
     let others = ["/run/munge/munge.socket.2".as_ref()].into_iter().chain(named).map(PathBuf::from);
     sacks.chain(others).filter(|path| path.exists()).collect()
+}
+
+/// The launcher's token, for the real commands of a host that has no such socket. It is the last
+/// choice, since Slurm stores it with each job's variables.
+pub fn slurm_token(host: &Host) -> Option<&OsStr> {
+    let token = host.variable("SLURM_JWT");
+    token.filter(|_| credential_sockets(host.variable("SLURM_SACK_SOCKET")).is_empty())
 }
 
 /// Hides those sockets where a rule on files would show them. Most kernels let a jail connect to

@@ -5,6 +5,7 @@ use std::{fmt, path::Path, process::Command};
 use super::Result;
 use crate::{
     host::{Host, taint::Taint},
+    plan::slurm_token,
     secrets::disclosure::SLURM_BASE,
     sys::read::paths_in,
     text::escaped,
@@ -42,6 +43,7 @@ pub fn of(host: &Host, taint: &Taint, jobs_dir: &Path) -> Result<Vec<LiveJob>> {
         .arg(format!("--user={}", host.accounts.caller.id.uid))
         .env_clear()
         .envs(variables)
+        .envs(slurm_token(host).map(|token| ("SLURM_JWT", token)))
         .env("PATH", "/usr/bin:/bin")
         .current_dir("/")
         .output()

@@ -154,3 +154,17 @@ def test_yaml_holds_what_json_does(user):
     read = user.jailed(f"squeue --yaml | {python} -c '{program}'")
     (job,) = json.loads(read.stdout)["jobs"]
     assert list(job) == list(listing[0]) and job["name"] == "a: b"
+
+
+def test_seff_answers_for_a_job_in_the_scope(user):
+    """Debian has no seff. This one needs the accounting database, as the real one does."""
+    root("""
+        mkdir -p /srv/site/bin; cd /srv/site/bin; ln -sf /usr/bin/sbatch /usr/bin/sacct .
+        printf '#!/bin/sh\\nexec /usr/bin/sacct -nXPo jobname -j "$1"' >seff; chmod +x seff""")
+    user.environment["PATH"] = "/srv/site/bin:/usr/bin"
+    submit = "sbatch --parsable -t 999 --wrap true -J"
+    outside, own = user.native(f"{submit} a").stdout, user.jailed(f"{submit} b").stdout
+    wait_until(lambda: user.native(f"seff {own}").stdout)
+    assert user.jailed(f"seff {own}").stdout == "b"
+    assert user.native(f"seff {outside}").stdout == "a"
+    assert "slurm.scope" in user.refusal(f"seff {outside}")

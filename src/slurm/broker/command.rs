@@ -63,7 +63,7 @@ impl SlurmCommand {
     }
 
     fn environment(&self, context: &JobContext) -> Variables {
-        let mut environment = context.base().to_map();
+        let mut environment = context.command_variables().to_map();
         environment.extend(self.variables.to_map());
         environment
     }

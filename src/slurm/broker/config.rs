@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     host::{Host, project::ProjectDraft},
-    plan::Plan,
+    plan::{Plan, slurm_token},
     policy::{Policy, secrets::is_secret_value},
     secrets::{Broker, disclosure},
     slurm::{
@@ -25,6 +25,8 @@ pub struct BrokerConfig {
     pub passed_secrets: Vec<OsBytes>,
     /// The names of the settings that were left out of `context`, because they hold a secret.
     pub withheld_settings: Vec<String>,
+    /// The listener moves it into `context`, whose stored form leaves it out.
+    pub token: Option<OsBytes>,
 }
 
 impl BrokerConfig {
@@ -55,10 +57,12 @@ impl BrokerConfig {
         let own_job_dir = || plan.state_dir.join(plan.storage.jobs()).join(id);
         config.passed_secrets.extend(in_git);
         config.withheld_settings = withheld_settings;
+        config.token = slurm_token(host).map(OsBytes::new);
         config.context = JobContext {
             policy: job_policy,
             project: plan.workspace.at.clone(),
             variables,
+            token: None,
             clients: plan.slurm.clone().unwrap_or_default(),
             job_dir: job_dir.map_or_else(own_job_dir, Into::into),
             draft: plan.draft.clone().map(|ProjectDraft { name, id, files, .. }| JobDraft {

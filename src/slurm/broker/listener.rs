@@ -70,7 +70,12 @@ pub fn serve(supervisor: i32, start_srun: StartSrun) -> Result<()> {
     Inherited::take_over()?;
     let signals = Signals::watch(Mask::ALL)?;
     let configs = Channel::<(), ()>::from(stdio::stdout().try_clone_to_owned()?);
-    let next_config = || unpack(configs.receive()?.1.ok_or(io::ErrorKind::InvalidData)?);
+    let next_config = || -> io::Result<_> {
+        let mut config: BrokerConfig =
+            unpack(configs.receive()?.1.ok_or(io::ErrorKind::InvalidData)?)?;
+        config.context.token = config.token.take();
+        Ok(config)
+    };
     let mut state = BrokerState { config: next_config()?, user: Accounts::read().caller };
     let [listener, record] = [stdio::stdin(), stdio::stderr()].map(|fd| fd.try_clone_to_owned());
     let (listener, record) = (listener?, record?);

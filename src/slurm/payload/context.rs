@@ -13,7 +13,7 @@ use crate::{
         slurm::{JobNetwork, SlurmScope},
     },
     secrets::disclosure::SLURM_BASE,
-    slurm::variables::VariableList,
+    slurm::variables::{OsBytes, VariableList},
     text::hex,
 };
 
@@ -28,6 +28,9 @@ pub struct JobContext {
     pub variables: VariableList,
     /// The directory of Slurm's real commands.
     pub clients: PathBuf,
+    /// What the real commands authenticate with, where no socket does that. No payload holds it.
+    #[serde(skip)]
+    pub token: Option<OsBytes>,
     /// The working directory that Slurm is given, which no jail can write. A job with this directory
     /// belongs to this jail, and a job with a sibling of it belongs to this project.
     #[serde(rename = "mark")]
@@ -56,6 +59,13 @@ impl JobContext {
     pub fn base(&self) -> VariableList {
         let kept = SLURM_BASE.iter().filter_map(|name| Some((*name, self.variable(name)?)));
         kept.chain([("PATH", "/usr/bin:/bin".as_ref())]).collect()
+    }
+
+    /// [`Self::base`], with the token if one is needed.
+    pub fn command_variables(&self) -> VariableList {
+        let mut variables = self.base();
+        variables.0.extend(self.token.clone().map(|token| (OsBytes::new("SLURM_JWT"), token)));
+        variables
     }
 
     /// Equal for two contexts, and the same `subject`, only if a jail of one gives what a jail of the
