@@ -23,7 +23,7 @@ use crate::{
 pub type Target = fn(&[u8]);
 
 /// Each has its seeds in `fuzz/seeds/NAME`.
-pub const TARGETS: [(&str, Target); 15] = [
+pub const TARGETS: [(&str, Target); 17] = [
     ("control", control_message),
     ("dns", network::fuzz::dns),
     ("syn", network::fuzz::syn),
@@ -33,7 +33,9 @@ pub const TARGETS: [(&str, Target); 15] = [
     ("git-pointer", git_pointer),
     ("git-reftable", objects::fuzz_table),
     ("greeting", network::fuzz::greeting),
+    ("slurm-budget", slurm::budget::fuzz::values),
     ("slurm-directives", slurm::fuzz::directives),
+    ("slurm-payload", slurm::budget::fuzz::payload),
     ("slurm-request", slurm::fuzz::request),
     ("slurm-words", slurm::fuzz::words),
     ("terminal", crate::asking::fuzz::terminal),

@@ -13,6 +13,7 @@ use crate::{
     ipc::channel::Channel,
     jail::spec::view::Service,
     policy::{
+        budget::Allowance,
         hosts::{HostPattern, RemoteHost, parse_port},
         network::Published,
         request::Request,
@@ -42,6 +43,9 @@ pub struct Ask {
     /// A port of the host's localhost to reach
     #[arg(long, value_name = "PORT", group = "wanted", value_parser = parse_port)]
     host_port: Vec<u16>,
+    /// A higher value for a key of [slurm.limits], such as cpu_hours=600
+    #[arg(long, value_name = "KEY=VALUE", group = "wanted")]
+    slurm: Vec<Allowance>,
     /// The reason, which the user reads
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     why: String,
@@ -102,6 +106,7 @@ impl Ask {
         }
         requests.extend(self.publish.iter().copied().map(Request::Publish));
         requests.extend(self.host_port.iter().copied().map(Request::HostPort));
+        requests.extend(self.slurm.iter().cloned().map(Request::Slurm));
         if requests.len() > MAX_ASKED {
             return Err(format!("ask for at most {MAX_ASKED} things at once").into());
         }

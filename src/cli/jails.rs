@@ -24,7 +24,7 @@ use crate::{
     },
     network::live_policy::Approval,
     plan::storage_for,
-    policy::{files::Access, hosts::parse_port, network::Published},
+    policy::{budget::Allowance, files::Access, hosts::parse_port, network::Published},
     records::{
         event::{Event, Line, RunSummary, State},
         store::{MAX_AGE, Store},
@@ -73,7 +73,7 @@ pub enum Jails {
     /// Open a host, a port or a path for a running jail, until it ends
     Allow {
         /// Hosts, written as for --allow. Put the jail's id first if several run in this project
-        #[arg(value_name = "[ID] HOST", required_unless_present_any = ["publish", "host_port", "read", "write"])]
+        #[arg(value_name = "[ID] HOST", required_unless_present_any = ["publish", "host_port", "read", "write", "slurm"])]
         words: Vec<String>,
         /// The jail's id [default: the one that runs in this project]
         #[arg(long, value_name = "ID")]
@@ -90,6 +90,9 @@ pub enum Jails {
         /// Let the jail read and write a file or directory
         #[arg(short, long, value_name = "PATH")]
         write: Vec<PathBuf>,
+        /// Raise a key of [slurm.limits], such as cpu_hours=600
+        #[arg(long, value_name = "KEY=VALUE")]
+        slurm: Vec<Allowance>,
     },
     /// Inside a jail: ask the user for a host, a path or a port, and wait (exit status 0: granted, 1: not)
     Ask(super::ask::Ask),
@@ -101,6 +104,10 @@ pub enum Jails {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    /// Show what is left of the project's Slurm limits; works inside a jail too
+    Budget(Box<super::budget::Budget>),
+    /// Show what a Slurm job that a jail submitted will run, and under which policy
+    Payload(super::payload::ShowPayload),
     /// Remove old records, and with --project that project's private state
     Prune {
         /// Remove the records older than this [default: 30d]
@@ -114,8 +121,11 @@ pub enum Jails {
 
 impl Jails {
     pub fn run(&self) -> Outcome {
-        if let Self::Ask(ask) = self {
-            return ask.run();
+        match self {
+            Self::Ask(ask) => return ask.run(),
+            Self::Budget(budget) => return budget.run(),
+            Self::Payload(payload) => return payload.run(),
+            _ => {}
         }
         outside_only("jails")?;
         let host = Host::observe()?;
@@ -159,7 +169,7 @@ impl Jails {
                     .take_while(|_| store.is_locked(&run.start.id) == Some(true))
                     .for_each(|_| sleep(POLL));
             }
-            Self::Allow { words, jail, publish, host_port, read, write } => {
+            Self::Allow { words, jail, publish, host_port, read, write, slurm } => {
                 let ids = store.ids();
                 let named = words.first().filter(|word| {
                     jail.is_none() && word.len() >= 6 && ids.iter().any(|id| is_short_for(word, id))
@@ -179,9 +189,12 @@ impl Jails {
                         send(&store, &run, &request)?;
                     }
                 }
+                for wanted in slurm {
+                    send(&store, &run, &ControlRequest::AllowSlurm(wanted.clone()))?;
+                }
                 say(format_args!("allowed in {} until it ends", run.start.id));
             }
-            Self::Ask(_) => {}
+            Self::Ask(_) | Self::Budget(_) | Self::Payload(_) => {}
             Self::Shell { id, command } => {
                 let run = choose(&store, id.as_deref(), &here).map_err(|error| match id {
                     Some(_) if command.is_empty() => {

@@ -3,6 +3,7 @@
 mod api;
 mod arguments;
 mod ask;
+mod budget;
 mod changes;
 mod command_policy;
 mod config;
@@ -16,6 +17,7 @@ mod jails;
 mod kernels;
 mod open;
 mod output;
+mod payload;
 mod profiles;
 mod run;
 mod script_jail;

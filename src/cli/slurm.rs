@@ -10,6 +10,7 @@ use crate::{
     plan::SLURM_COMMANDS,
     policy::draft::DraftChoice,
     slurm::{
+        budget::start::within_budget,
         client,
         node::{
             launcher::{Launcher, NodeJail, StartShell},
@@ -82,5 +83,5 @@ fn supervise(context: &JobContext, jail: &NodeJail) -> Result<ExitStatus, Box<dy
         job_dir,
         ..Default::default()
     };
-    launch::run(host, &context.policy, &project, &request).map(status_of)
+    within_budget(context, || launch::run(host, &context.policy, &project, &request)).map(status_of)
 }

@@ -3,6 +3,7 @@
 use std::{fmt::Debug, os::unix::fs::MetadataExt, path::Path};
 
 use super::{
+    budget,
     changes::sizes_of,
     document::{Document, SITE_FILE},
     error::ConfigError,
@@ -122,6 +123,7 @@ impl Merger<'_> {
         self.enforce_places(site, enforce)?;
         self.enforce_changes(site, &enforce.changes)?;
         let policy = &mut self.policy;
+        budget::enforce(&mut policy.slurm, site, &enforce.slurm)?;
         // Denied hosts can be enforced only with the allowlist, so `deny` implies that mode.
         let implied = site.items(&enforce.deny).next().map(|(_, source)| (Mode::Allowlist, source));
         if let Some((loosest, rule)) = site.value(&enforce.network).or(implied) {

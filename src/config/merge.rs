@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    answers, changes,
+    answers, budget, changes,
     document::Document,
     error::ConfigError,
     profiles::{BUILT_IN, BuiltIn, Catalogue},
@@ -228,6 +228,7 @@ impl<'a> Merger<'a> {
             self.policy.slurm.client_paths.push(path);
         }
         let own = &mut self.policy.slurm;
+        budget::add(&mut own.budget, document, &slurm.limits)?;
         for (text, source) in document.items(&slurm.node_paths) {
             check_node_path(text).map_err(|problem| ConfigError::at(&source, problem))?;
             own.node_paths.push(Sourced { value: text.clone(), source });

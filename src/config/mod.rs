@@ -2,6 +2,7 @@
 
 mod agent_keys;
 pub mod answers;
+mod budget;
 mod changes;
 pub mod docker_seccomp;
 mod document;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    budget,
     document::Document,
     error::ConfigError,
     merge::{Merger, limits_of},
@@ -155,6 +156,8 @@ impl Merger<'_> {
                 skipped.retain(|key| *key != format!("limits.{limit}"));
             }
         }
+        let tightened = budget::tighten(&mut policy.slurm.budget, &document, &layer.slurm.limits)?;
+        skipped.retain(|key| !tightened.contains(key));
         let mut lower =
             |key: &str, is_lower: bool| skipped.retain(|skipped| !is_lower || skipped != key);
         lower(

@@ -256,6 +256,8 @@ pub struct LimitsTable {
 pub struct SlurmTable {
     #[schemars(with = "bool")]
     pub enabled: Single<bool>,
+    /// How much of the cluster the project may use.
+    pub limits: SlurmLimitsTable,
     #[schemars(with = "SlurmScope")]
     pub scope: Single<SlurmScope>,
     #[schemars(with = "JobNetwork")]
@@ -349,4 +351,42 @@ pub struct EnforceTable {
     #[schemars(with = "OneOrMany<KernelLayer>")]
     pub require: Items<KernelLayer>,
     pub syslog: bool,
+    pub slurm: EnforceSlurmTable,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SlurmLimitsTable {
+    /// CPUs times hours, used within `period` or asked for by unfinished jobs.
+    #[schemars(with = "Scalar")]
+    pub cpu_hours: Single<Scalar>,
+    /// The same for GPUs.
+    #[schemars(with = "Scalar")]
+    pub gpu_hours: Single<Scalar>,
+    /// How long a job's hours count after its end. The default is "30d".
+    #[schemars(with = "Scalar")]
+    pub period: Single<Scalar>,
+    /// How many jobs may be queued or running. Each task of an array is one.
+    #[schemars(with = "Scalar")]
+    pub jobs: Single<Scalar>,
+    /// The only partitions that jobs may use.
+    #[schemars(with = "OneOrMany<Scalar>")]
+    pub partitions: Items<Scalar>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct EnforceSlurmTable {
+    /// `false` switches Slurm off in every jail.
+    #[schemars(with = "bool")]
+    pub enabled: Single<bool>,
+    /// The account of every job that a jail submits.
+    #[schemars(with = "Scalar")]
+    pub account: Single<Scalar>,
+    #[schemars(with = "Scalar")]
+    pub qos: Single<Scalar>,
+    #[schemars(with = "Scalar")]
+    pub wckey: Single<Scalar>,
+    /// For each project. They hold beside the user's own.
+    pub limits: SlurmLimitsTable,
 }

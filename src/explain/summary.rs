@@ -9,8 +9,8 @@ use crate::{
     jail::spec::view::Node,
     network::lost_ports,
     policy::{
-        changes::Changes, environment::Verdict, guard::TrackedFiles, limits::describe_size,
-        network::Mode,
+        budget::describe_period, changes::Changes, environment::Verdict, guard::TrackedFiles,
+        limits::describe_size, network::Mode,
     },
     secrets::disclosure,
     text::{escaped, quoted},
@@ -54,7 +54,7 @@ impl Explainer<'_> {
             files: self.files(),
             network: self.network(),
             environment: self.environment(),
-            limits: limits.collect(),
+            limits: limits.chain(self.slurm_limits()).collect(),
             changes: self.changes(),
             notes: plan
                 .kernel
@@ -76,6 +76,24 @@ impl Explainer<'_> {
             *text = disclosure::text(broker, text);
         }
         summary
+    }
+
+    fn slurm_limits(&self) -> impl Iterator<Item = Rule> {
+        let slurm = &self.policy.slurm;
+        let limits = slurm.budget.limits.iter().map(|limit| {
+            let period = describe_period(slurm.budget.period_of(limit));
+            let subject = match limit.allowance.is_hours() {
+                true => format!("{} in {period}", limit.allowance),
+                false => limit.allowance.to_string(),
+            };
+            Rule::new("slurm", subject, &limit.source)
+        });
+        let forced = slurm.budget.forced.iter().map(|forced| {
+            let (option, value) = &forced.value;
+            Rule::new("slurm", format_args!("always --{option}={}", escaped(value)), &forced.source)
+        });
+        let is_off = slurm.enabled.value == Some(false);
+        limits.chain(forced).chain(is_off.then(|| Rule::new("slurm", "off", &slurm.enabled.source)))
     }
 
     fn changes(&self) -> Vec<Rule> {

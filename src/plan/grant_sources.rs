@@ -66,7 +66,11 @@ fn own_files(context: &Context) -> Vec<FileRule> {
     let hide = |path| FileRule::new(Access::Hide, path, Source::built_in(&source.origin));
     let ranks = ranks_dir(context.identity.outside.uid);
     // Checkpoints hold real `.env` files, so not even a grant of their own directory shows them.
+    // A jail that could open a budget's lock could hold it.
     let stores = state::is_granted(context.host, context.policy)
-        .then(|| FileRule::new(Access::Hide, state_dir.join(state::CHANGES), source.clone()));
+        .then_some([state::CHANGES, state::BUDGETS])
+        .into_iter()
+        .flatten()
+        .map(|name| FileRule::new(Access::Hide, state_dir.join(name), source.clone()));
     paths.map(protect).chain([config_dir, state_dir, &ranks].map(hide)).chain(stores).collect()
 }

@@ -4,6 +4,7 @@ pub mod address;
 pub mod agent;
 pub mod agent_keys;
 pub mod agent_options;
+pub mod budget;
 pub mod changes;
 pub mod credentials;
 pub mod dotenv;

@@ -4,7 +4,7 @@ use std::{fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{hosts::HostPattern, network::Published};
+use super::{budget::Allowance, hosts::HostPattern, network::Published};
 use crate::text::escaped;
 
 /// How much of the reason for a request is kept, in characters.
@@ -25,6 +25,8 @@ pub enum Request {
     Write(PathBuf),
     /// An address for the host's browser.
     Open(String),
+    /// A higher value for a key of `[slurm.limits]`.
+    Slurm(Allowance),
 }
 
 /// As the record lists it.
@@ -37,6 +39,7 @@ impl fmt::Display for Request {
             Self::Read(path) => write!(out, "read {}", escaped(path)),
             Self::Write(path) => write!(out, "write {}", escaped(path)),
             Self::Open(address) => write!(out, "open {}", escaped(address)),
+            Self::Slurm(allowance) => write!(out, "slurm {allowance}"),
         }
     }
 }

@@ -5,16 +5,17 @@ use std::{collections::BTreeMap, fmt, ops::RangeInclusive, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    budget::Budget,
     expand::{expand, variables_in},
     files::FileRule,
     source::Sourced,
 };
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct SlurmPolicy {
     /// Unset: where it is installed, unless there is no network.
     pub enabled: Sourced<Option<bool>>,
+    pub budget: Budget,
     pub scope: Sourced<SlurmScope>,
     pub job_network: Sourced<JobNetwork>,
     /// Whether a jail and its jobs can connect to each other.
@@ -36,7 +37,6 @@ pub struct SlurmPolicy {
     /// Unset: tasks get Landlock.
     pub job_landlock: Sourced<Option<bool>>,
     /// Only for the jail that a job's tasks share.
-    #[serde(skip)]
     pub on_node: Option<NodeDirs>,
 }
 

@@ -71,6 +71,16 @@ pub enum Event {
     Slurm {
         command: String,
         refusal: Option<String>,
+        /// A record of release 0.1.0 has none.
+        #[serde(default)]
+        user: Option<String>,
+    },
+    /// A call of `sbatch`, `srun` or `salloc` made this job, or added a step to it.
+    Submitted {
+        command: String,
+        run: String,
+        job: String,
+        user: String,
     },
     Limit {
         limit: Limit,
@@ -109,6 +119,21 @@ pub struct RunStart {
     /// The name of the draft that the run works in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub draft: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+}
+
+/// The Slurm job that a run is a part of.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Job {
+    pub id: String,
+    /// For a task of an array: `ARRAY_TASK`, as `squeue` shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    pub user: String,
+    /// The run that submitted it.
+    pub run: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]

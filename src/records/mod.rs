@@ -79,9 +79,10 @@ impl Record {
     }
 
     /// The other end of [`Self::share`]. It adds nothing to a file that is full.
-    pub fn join(file: File, copies_to_syslog: bool) -> io::Result<Self> {
+    pub fn join(file: File, run: &str, copies_to_syslog: bool) -> io::Result<Self> {
         let has_room = file.metadata().is_ok_and(|found| found.len() < NETWORK_SIZE as u64);
         let record = Self(Mutex::new(Open { file: has_room.then_some(file), ..Open::default() }));
+        lock(&record.0).summary.start.id = run.into();
         if copies_to_syslog {
             record.copy_to_syslog()?;
         }

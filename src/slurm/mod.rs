@@ -6,10 +6,12 @@
 //! |---|---|---|
 //! | [`client`] | In the jail | Parses the untrusted words, and sends a typed request |
 //! | [`broker`] | Outside, beside the supervisor | Checks the request, and runs Slurm's real command |
+//! | [`budget`] | In the broker, and on a node | Holds a project's jobs to `[slurm.limits]` |
 //! | [`payload`] | | Carries the policy and the work through Slurm |
 //! | [`node`] | On a compute node | Starts the job's jail there, and each task in it |
 
 pub mod broker;
+pub mod budget;
 pub mod client;
 mod fork;
 #[cfg(any(test, fuzzing))]

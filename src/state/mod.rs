@@ -28,6 +28,8 @@ pub struct Storage {
     pub shared: PathBuf,
     /// What holds the agents' state: the project's directory, or the one that projects share.
     agents: PathBuf,
+    /// The main work tree's `project`.
+    main: PathBuf,
     home: &'static str,
 }
 
@@ -42,7 +44,7 @@ impl Storage {
         };
         // The backends cannot share a home: one leaves mount points in it, and the other links.
         let home = if policy.backend.value == Backend::Landlock { "landlock-home" } else { "home" };
-        Self { shared: project.clone(), project, agents, home }
+        Self { shared: project.clone(), main: project.clone(), project, agents, home }
     }
 
     /// Shares the home and the caches of the repository's main work tree. A work tree that has a
@@ -50,9 +52,9 @@ impl Storage {
     pub fn sharing_with(self, main: Self, state_dir: &Path) -> Self {
         let has_own = || state_dir.join(self.home()).symlink_metadata().is_ok();
         if main.project == self.project || has_own() {
-            return self;
+            return Self { main: main.project, ..self };
         }
-        Self { shared: main.project, ..self }
+        Self { shared: main.project.clone(), main: main.project, ..self }
     }
 
     /// The storage of the runs in a draft, whose copy is at `files`. They share the project's home,
@@ -69,6 +71,11 @@ impl Storage {
     /// Has a directory for each jail that has submitted a Slurm job.
     pub fn jobs(&self) -> PathBuf {
         self.project.join(JOBS)
+    }
+
+    /// What counts the Slurm jobs of the project, of its work trees and of their drafts.
+    pub fn budget(&self) -> PathBuf {
+        Path::new(BUDGETS).join(self.main.file_name().unwrap_or_default())
     }
 
     pub fn jobs_of_draft(files: &Path) -> PathBuf {
@@ -122,6 +129,9 @@ impl Storage {
 
 /// Holds each project's store of checkpoints. Nothing in it is ever mounted in a jail.
 pub const CHANGES: &str = "changes";
+
+/// Holds each project's ledger of Slurm jobs. It is never mounted in a jail either.
+pub const BUDGETS: &str = "budgets";
 
 pub fn changes_dir(state_dir: &Path, project: &Path) -> PathBuf {
     state_dir.join(CHANGES).join(project_id(project))

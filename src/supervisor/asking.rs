@@ -20,7 +20,10 @@ use crate::{
     config::{self, answers},
     host::project::main_work_tree,
     ipc::channel::Channel,
-    policy::request::{Answer, Request},
+    policy::{
+        budget::Allowance,
+        request::{Answer, Request},
+    },
     records::{Record, event::Event},
     text::{escaped, hold_messages},
 };
@@ -125,6 +128,22 @@ impl<'a> Asking<'a> {
         }
         let is_pending = self.queue.raise(request.clone(), Some(why));
         (!is_pending).then(|| Err("too many requests are waiting".into()))
+    }
+
+    /// Offers the user the limit that a refused Slurm call needed, in place of any earlier offer.
+    pub fn offer_limit(&mut self, wanted: Allowance, grants: &Grants) {
+        let (key, request) = (wanted.key(), Request::Slurm(wanted));
+        if check_form(&request).is_err() || grants.standing(&request) != Ok(Standing::NeedsAnswer) {
+            return;
+        }
+        for earlier in self.queue.pending().iter().filter(|earlier| earlier.reason.is_none()) {
+            let is_same_key =
+                matches!(&earlier.request, Request::Slurm(other) if other.key() == key);
+            if is_same_key && earlier.request != request {
+                self.queue.withdraw(&earlier.request);
+            }
+        }
+        self.queue.raise(request, None);
     }
 
     /// Settles the requests that the jail no longer needs to make, as after `jails allow`.
@@ -289,7 +308,13 @@ fn check_form(request: &Request) -> Result<(), &'static str> {
                 && !bytes.contains(&0);
             is_plain.then_some(()).ok_or("the path must be absolute, with no `..` in it")
         }
-        Request::Host(_) | Request::HostPort(_) | Request::Publish(_) => Ok(()),
+        // The screen must show all of it.
+        Request::Slurm(wanted @ Allowance::Partitions(_))
+            if wanted.to_string().parse().as_ref() != Ok(wanted) =>
+        {
+            Err("these are not names of partitions")
+        }
+        Request::Host(_) | Request::HostPort(_) | Request::Publish(_) | Request::Slurm(_) => Ok(()),
     }
 }
 

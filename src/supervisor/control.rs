@@ -23,7 +23,7 @@ use crate::{
     ipc::channel::{self, Channel},
     jail::spec::shell::ShellSpec,
     network::live_policy::Approval,
-    policy::files::Access,
+    policy::{budget::Allowance, files::Access},
     records::Record,
 };
 
@@ -32,6 +32,7 @@ pub enum ControlRequest {
     Allow(Approval),
     /// An absolute path, to read or to write.
     AllowPath(Access, OsString),
+    AllowSlurm(Allowance),
     /// Once it is accepted, the connection leads to the jail.
     Shell(ShellSpec),
     Stop,

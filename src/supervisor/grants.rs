@@ -42,6 +42,7 @@ impl Grants<'_, '_> {
             Request::Read(path) => self.paths.standing(Access::Read, path)?,
             Request::Write(path) => self.paths.standing(Access::Write, path)?,
             Request::Open(address) => browser::check(self.run, &network, address).map(|_| false)?,
+            Request::Slurm(wanted) => self.paths.policy().slurm.budget.standing(wanted)?,
         };
         if is_granted {
             return Ok(Standing::Granted);
@@ -104,6 +105,7 @@ impl Grants<'_, '_> {
             Request::Read(path) => self.grant_path(Access::Read, path, shown),
             Request::Write(path) => self.grant_path(Access::Write, path, shown),
             Request::Open(address) => browser::open(self.run, self.network, address).map(Some),
+            Request::Slurm(wanted) => self.paths.raise_limit(wanted).map(|()| None),
         }
     }
 

@@ -18,6 +18,7 @@ use crate::{
     },
     policy::{
         Policy,
+        budget::Allowance,
         files::{Access, FileRule},
         source::Source,
     },
@@ -36,6 +37,8 @@ pub struct LivePaths<'a> {
     record: &'a Record,
     /// `None` until the first grant.
     widened: Option<Widened>,
+    /// The policy, if a Slurm limit was raised since the last grant.
+    raised: Option<Policy>,
     has_changed: bool,
     /// It tells each job which paths to have.
     slurm: Option<Listener>,
@@ -50,11 +53,12 @@ struct Widened {
 
 impl<'a> LivePaths<'a> {
     pub fn new(run: &'a Run<'a>, record: &'a Record) -> Self {
-        Self { run, record, widened: None, has_changed: false, slurm: None }
+        Self { run, record, widened: None, raised: None, has_changed: false, slurm: None }
     }
 
     pub fn policy(&self) -> &Policy {
-        self.widened.as_ref().map_or(self.run.policy, |widened| &widened.policy)
+        let widened = self.widened.as_ref().map(|widened| &widened.policy);
+        self.raised.as_ref().or(widened).unwrap_or(self.run.policy)
     }
 
     pub fn plan(&self) -> &Plan {
@@ -66,10 +70,24 @@ impl<'a> LivePaths<'a> {
         std::mem::take(&mut self.has_changed)
     }
 
-    /// Has a process take the jail's Slurm calls at `socket`. Returns whether one does.
-    pub fn serve_slurm(&mut self, socket: &OwnedFd) -> bool {
+    /// Has a process take the jail's Slurm calls at `socket`. If one does, this returns the
+    /// channel on which its brokers name the limits that stood in a call's way.
+    pub fn serve_slurm(&mut self, socket: &OwnedFd) -> Option<OwnedFd> {
         self.slurm = listener::open(socket, &self.slurm_config(), self.record).ok();
-        self.slurm.is_some()
+        self.slurm.as_ref()?.wanted_limits().ok()
+    }
+
+    /// For the calls from now on, and for the jobs that they submit.
+    pub fn raise_limit(&mut self, wanted: &Allowance) -> Result<(), String> {
+        let mut policy = self.policy().to_draft();
+        if policy.slurm.budget.standing(wanted)? {
+            return Ok(());
+        }
+        policy.slurm.budget.raise(wanted);
+        self.raised = Some(policy.finish());
+        self.record.write(Event::Approved { rules: vec![format!("slurm {wanted}")] });
+        let told = self.slurm.as_ref().map_or(Ok(()), |it| it.configure(&self.slurm_config()));
+        told.map_err(|error| format!("the jail's Slurm broker has gone: {error}"))
     }
 
     fn slurm_config(&self) -> BrokerConfig {
@@ -189,6 +207,7 @@ impl<'a> LivePaths<'a> {
         let earlier = self.widened.take().into_iter().flat_map(|widened| widened.held);
         let held = earlier.chain([held]).collect();
         self.widened = Some(Widened { policy, plan, landlock, held });
+        self.raised = None;
         if let Some(Err(error)) = self.slurm.as_ref().map(|it| it.configure(&self.slurm_config())) {
             warnings.push(format!("the jail's Slurm jobs will lack it: {error}"));
         }

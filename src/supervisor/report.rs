@@ -71,6 +71,7 @@ pub fn start(run: &Run) -> RunStart {
         pid: std::process::id(),
         label: run.label.map(Into::into),
         draft: plan.workspace.draft.clone(),
+        job: None,
     }
 }
 

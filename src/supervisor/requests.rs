@@ -26,6 +26,7 @@ use crate::{
         messages::ToInit,
         spec::{shell::ShellSpec, view::Service},
     },
+    policy::budget::Allowance,
     records::{Record, event::Event},
     sys::events::wait_readable,
 };
@@ -38,6 +39,8 @@ const MAX_WAITING: usize = 64;
 enum Origin {
     User,
     Jail(Service),
+    /// The jail's Slurm brokers.
+    Broker,
 }
 
 /// What a command in the jail can ask.
@@ -108,13 +111,22 @@ impl<'a> RequestServer<'a> {
                     asking.settle_granted(grants);
                 }
                 (Origin::Jail(_), fd) => self.answer(fd.into(), grants, asking),
+                (Origin::Broker, fd) => {
+                    let brokers = Channel::<(), Allowance>::from(fd);
+                    if let Ok((wanted, _)) = brokers.receive() {
+                        asking.offer_limit(wanted, grants);
+                        self.waiting.push_back((Origin::Broker, brokers.into()));
+                    }
+                }
             }
         }
         let mut is_slurm_served = false;
         for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
             if *origin == Origin::Jail(Service::Slurm) {
                 grants.network.open_relay();
-                is_slurm_served = grants.paths.serve_slurm(listener);
+                let brokers = grants.paths.serve_slurm(listener);
+                is_slurm_served = brokers.is_some();
+                self.waiting.extend(brokers.map(|fd| (Origin::Broker, fd)));
                 if !is_slurm_served {
                     // The client tells the user that it was hung up on.
                     accept_with(listener, SocketFlags::CLOEXEC).ok();
@@ -127,7 +139,10 @@ impl<'a> RequestServer<'a> {
                     .filter(|caller| *origin != Origin::User || control::is_own(caller))
                     .map(|caller| (*origin, caller)),
             );
-            self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
+            let oldest = self.waiting.iter().position(|(origin, _)| *origin != Origin::Broker);
+            if let Some(oldest) = oldest.filter(|_| self.waiting.len() > MAX_WAITING) {
+                self.waiting.remove(oldest);
+            }
         }
         if is_slurm_served {
             self.listeners.retain(|(origin, _)| *origin != Origin::Jail(Service::Slurm));
@@ -186,6 +201,7 @@ impl<'a> RequestServer<'a> {
             ControlRequest::AllowPath(access, path) => {
                 grants.grant_path(*access, path.as_ref(), None)
             }
+            ControlRequest::AllowSlurm(wanted) => grants.paths.raise_limit(wanted).map(|()| None),
             ControlRequest::Shell(shell) => self.accept_shell(shell),
             ControlRequest::Stop => Ok(None),
         };

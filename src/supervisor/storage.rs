@@ -72,8 +72,9 @@ fn create_own_dirs(host: &Host, policy: &Policy, taint: &Taint) -> Result<(), St
     let exposed = own.into_iter().chain(ranks).filter(|own| {
         own.entry.is_err() && own.path.parent().and_then(|dir| taint.writable_root(dir)).is_some()
     });
-    let stores = state::is_granted(host, policy).then(|| policy.state_dir.join(state::CHANGES));
-    for path in exposed.map(|own| own.path).chain(stores) {
+    let stores = state::is_granted(host, policy)
+        .then(|| [state::CHANGES, state::BUDGETS].map(|name| policy.state_dir.join(name)));
+    for path in exposed.map(|own| own.path).chain(stores.into_iter().flatten()) {
         Dir::create(&path).step(format_args!("create {}", escaped(&path)))?;
         has_created = true;
     }

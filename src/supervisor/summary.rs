@@ -80,7 +80,10 @@ pub fn at_end(run: &Run, network: &NetworkService, unanswered: &[Request]) {
     if run.verbosity != Verbosity::Quiet {
         log.refusals(&network.policy.now(), &user_file(run.host)).into_iter().for_each(say);
         if !unanswered.is_empty() {
-            let lines = String::from_iter(unanswered.iter().map(|request| format!("\n{request}")));
+            let lines = String::from_iter(unanswered.iter().map(|request| match request {
+                Request::Slurm(_) => format!("\n{request} (a key under [slurm.limits])"),
+                _ => format!("\n{request}"),
+            }));
             say(format_args!(
                 "the command asked for these, and got no answer; each is an option, such as --read PATH:{lines}"
             ));

@@ -7,6 +7,7 @@ use std::{fs::File, io::Write};
 use rustix::stdio;
 
 use super::{
+    accounting::{Accounting, Purpose},
     command::{SlurmCommand, StartSrun},
     config::BrokerConfig,
     listing::list,
@@ -17,10 +18,12 @@ use super::{
     submit::submit,
 };
 use crate::{
-    ipc::memfd::unpack,
+    ipc::{channel::Channel, memfd::unpack},
+    policy::budget::Allowance,
     records::{Record, event::Event},
     slurm::{
         Result,
+        budget::{gate::Gate, report, verdict::Refusal},
         options::{OptionTable, is_information},
         protocol::{ServerChannel, SlurmRequest, ToCaller},
     },
@@ -37,34 +40,49 @@ pub struct BrokerState {
 /// Takes the client's standard streams for its own, and runs the request unless that is refused.
 pub(super) fn serve(
     server: &ServerChannel,
-    state: &BrokerState,
+    state: &mut BrokerState,
     record: &Record,
+    supervisor: &Channel<Allowance, ()>,
     start_srun: StartSrun,
 ) -> Result<()> {
     let (request_file, [input, output, error], refusal_stream) = server.opened()?;
     stdio::dup2_stdin(input).and(stdio::dup2_stdout(output)).and(stdio::dup2_stderr(error))?;
-    let request: SlurmRequest = unpack(request_file)?;
+    let mut request: SlurmRequest = unpack(request_file)?;
     let name = format!("{:.20}", escaped(&request.command).to_string());
     let options = request.options.iter().take(100).map(|(name, _)| format!(" --{name:.40}"));
-    let summary = options.fold(name.clone(), |line, option| line + &option);
-    let status = match authorise(state, request) {
-        Ok(commands) => {
-            record.write(Event::Slurm { command: summary, refusal: None });
-            commands.into_iter().try_fold(0, |worst, command| {
-                command
-                    .run(&state.config.context, server, start_srun)
-                    .map(|status| status.max(worst))
-            })
-        }
-        Err(refusal) => {
-            refusal_stream.map(stdio::dup2_stderr).transpose()?;
-            record.write(Event::Slurm {
-                command: summary,
-                refusal: Some(format!("{:.500}", refusal.to_string())),
-            });
-            Err(refusal)
+    let summary = &options.fold(name.clone(), |line, option| line + &option);
+    let purpose = Purpose::of(&mut state.config.context, &mut request)?;
+    let (context, user) = (&state.config.context, &state.user.name);
+    let gate = Gate::of(context);
+    let accounting = Accounting { context, gate: gate.as_ref(), record, user, summary, purpose };
+    let note = |refusal| {
+        record.write(Event::Slurm { command: summary.clone(), refusal, user: Some(user.clone()) })
+    };
+    let status = if request.command == report::COMMAND {
+        report::text(context, request.has("json"))
+            .and_then(|text| Ok(std::io::stdout().write_all(text.as_bytes()).map(|()| 0)?))
+    } else {
+        match authorise(state, request).and_then(|all| Ok((accounting.check(&all)?, all))) {
+            Ok((share, commands)) => {
+                note(None);
+                accounting.follow(share, |announcement| {
+                    commands.into_iter().try_fold(0, |worst, command| {
+                        Ok(command.run(context, server, start_srun, announcement)?.max(worst))
+                    })
+                })
+            }
+            Err(refusal) => {
+                refusal_stream.map(stdio::dup2_stderr).transpose()?;
+                note(Some(format!("{:.500}", refusal.to_string())));
+                Err(refusal)
+            }
         }
     };
+    let over_budget = status.as_ref().err().and_then(|error| error.downcast_ref::<Refusal>());
+    for wanted in over_budget.iter().flat_map(|refusal| &refusal.wanted) {
+        // If the supervisor is not listening, the refusal still says how to ask.
+        supervisor.send_now(wanted).ok();
+    }
     // Slurm's commands fail with 1, which is what their callers expect.
     let status = status.inspect_err(|error| say(format_args!("{name}: {error}"))).unwrap_or(1 << 8);
     // Close our copies of the client's streams, since whoever reads them waits for their end.

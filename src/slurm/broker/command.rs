@@ -7,6 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
+use super::announcement::Announcement;
 use super::holder::Holder;
 pub use super::holder::StartSrun;
 use crate::{
@@ -62,6 +63,10 @@ impl SlurmCommand {
         Self { name: name.into(), arguments: arguments.into_iter().collect(), ..Self::default() }
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     fn environment(&self, context: &JobContext) -> Variables {
         let mut environment = context.command_variables().to_map();
         environment.extend(self.variables.to_map());
@@ -92,6 +97,7 @@ impl SlurmCommand {
         context: &JobContext,
         client: &ServerChannel,
         start_srun: StartSrun,
+        announcement: &mut Announcement,
     ) -> Result<i32> {
         if let Some(rewrite) = &self.rewrite {
             let output = self.process(context).stderr(Stdio::inherit()).output()?;
@@ -114,11 +120,16 @@ impl SlurmCommand {
             let (jail, _sockets) = start_srun(context, &self.arguments, self.environment(context))?;
             follow_srun(&jail, client)
         } else {
-            self.run_as_child(context, client)
+            self.run_as_child(context, client, announcement)
         }
     }
 
-    fn run_as_child(&self, context: &JobContext, client: &ServerChannel) -> Result<i32> {
+    fn run_as_child(
+        &self,
+        context: &JobContext,
+        client: &ServerChannel,
+        announcement: &mut Announcement,
+    ) -> Result<i32> {
         Inherited::take_over()?;
         let children = Signals::watch(Mask::of(libc::SIGCHLD))?;
         let supervisor = Signals::watch(Mask::of(libc::SIGTERM))?;
@@ -135,12 +146,22 @@ impl SlurmCommand {
             }
             None => process.stdin(Stdio::inherit()),
         };
+        announcement.attach(&mut process)?;
         let mut child = signals::spawn_unblocked(&mut process)?;
         let pid = child.id() as i32;
         loop {
-            let watched = [children.as_fd(), holder.as_fd(), client.as_fd(), supervisor.as_fd()];
-            let [has_ended, has_allocation, has_message, supervisor_ended] =
+            let watched = [
+                children.as_fd(),
+                holder.as_fd(),
+                client.as_fd(),
+                supervisor.as_fd(),
+                announcement.as_fd(),
+            ];
+            let [has_ended, has_allocation, has_message, supervisor_ended, has_output] =
                 wait_readable(watched, None)?;
+            if has_output {
+                announcement.relay()?;
+            }
             if has_ended
                 && children.next().is_some()
                 && let Some(status) = child.try_wait()?

@@ -10,7 +10,7 @@ use crate::{
     policy::{Policy, secrets::is_secret_value},
     secrets::{Broker, disclosure},
     slurm::{
-        payload::context::{JobContext, JobDraft},
+        payload::context::{JobContext, JobDraft, Submission},
         variables::OsBytes,
     },
 };
@@ -47,6 +47,8 @@ impl BrokerConfig {
                 || config.holds_passed_secret(text.as_ref())
         };
         let (job_policy, withheld_settings) = without_secrets(policy, holds_secret);
+        let mut job_policy = job_policy.to_draft();
+        job_policy.slurm.budget.directory.get_or_insert(plan.state_dir.join(plan.storage.budget()));
         // The jail has git's settings in a variable, which its jobs would inherit.
         let git_words = policy.git.iter().flat_map(|(key, value)| [key, value]);
         let in_git: Vec<_> =
@@ -59,7 +61,8 @@ impl BrokerConfig {
         config.withheld_settings = withheld_settings;
         config.token = slurm_token(host).map(OsBytes::new);
         config.context = JobContext {
-            policy: job_policy,
+            policy: job_policy.finish(),
+            submission: Some(Submission { run: id.into(), ..Submission::default() }),
             project: plan.workspace.at.clone(),
             variables,
             token: None,

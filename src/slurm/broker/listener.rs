@@ -27,6 +27,7 @@ use crate::{
         channel::Channel,
         memfd::{pack, unpack},
     },
+    policy::budget::Allowance,
     records::Record,
     slurm::{Result, fork::fork_in_own_group},
     sys::{
@@ -43,14 +44,19 @@ const MAX_CALLS: usize = 512;
 /// The listener process, which ends when this is dropped.
 pub struct Listener {
     _process: Helper,
-    /// Each message carries a configuration in memory.
-    configs: Channel<(), ()>,
+    /// Each message to it carries a configuration in memory.
+    configs: Channel<(), Allowance>,
 }
 
 impl Listener {
     /// The calls from now on go by `config`.
     pub fn configure(&self, config: &BrokerConfig) -> io::Result<()> {
         self.configs.send(&(), Some(pack(config)?.as_fd()))
+    }
+
+    /// Where a broker names the limit that a refused call would have needed.
+    pub fn wanted_limits(&self) -> io::Result<OwnedFd> {
+        self.configs.as_fd().try_clone_to_owned()
     }
 }
 
@@ -69,7 +75,7 @@ pub fn serve(supervisor: i32, start_srun: StartSrun) -> Result<()> {
     end_with(supervisor, Signal::KILL)?;
     Inherited::take_over()?;
     let signals = Signals::watch(Mask::ALL)?;
-    let configs = Channel::<(), ()>::from(stdio::stdout().try_clone_to_owned()?);
+    let configs = Channel::<Allowance, ()>::from(stdio::stdout().try_clone_to_owned()?);
     let next_config = || -> io::Result<_> {
         let mut config: BrokerConfig =
             unpack(configs.receive()?.1.ok_or(io::ErrorKind::InvalidData)?)?;
@@ -98,7 +104,7 @@ pub fn serve(supervisor: i32, start_srun: StartSrun) -> Result<()> {
         if has_connection
             && let Ok(call) = accept_with(&listener, SocketFlags::CLOEXEC)
             && running < MAX_CALLS
-            && fork_broker(call, &state, &record, start_srun).is_ok()
+            && fork_broker(call, &mut state, &record, &configs, start_srun).is_ok()
         {
             running += 1;
         }
@@ -107,17 +113,25 @@ pub fn serve(supervisor: i32, start_srun: StartSrun) -> Result<()> {
 
 fn fork_broker(
     call: OwnedFd,
-    state: &BrokerState,
+    state: &mut BrokerState,
     record: &OwnedFd,
+    supervisor: &Channel<Allowance, ()>,
     start_srun: StartSrun,
 ) -> io::Result<Pid> {
     let own = getpid().as_raw_pid();
-    fork_in_own_group(&[call.as_raw_fd(), record.as_raw_fd()], || {
-        // A client can pass us its own end of the connection, which then never closes. So the
-        // broker also ends with this process.
-        end_with(own, Signal::TERM)?;
-        let record =
-            Record::join(record.try_clone()?.into(), state.config.context.policy.site.syslog)?;
-        call::serve(&call.into(), state, &record, start_srun).map(|()| 0)
-    })
+    fork_in_own_group(
+        &[call.as_raw_fd(), record.as_raw_fd(), supervisor.as_fd().as_raw_fd()],
+        || {
+            // A client can pass us its own end of the connection, which then never closes. So the
+            // broker also ends with this process.
+            end_with(own, Signal::TERM)?;
+            let context = &state.config.context;
+            let record = Record::join(
+                record.try_clone()?.into(),
+                context.run(),
+                context.policy.site.syslog,
+            )?;
+            call::serve(&call.into(), state, &record, supervisor, start_srun).map(|()| 0)
+        },
+    )
 }

@@ -1,7 +1,9 @@
 //! Runs Slurm's real commands for a jail. All of this is outside the jail, and trusts nothing that
 //! the jail sends.
 
+mod accounting;
 pub mod allocation;
+mod announcement;
 pub(super) mod call;
 pub(super) mod command;
 pub mod config;

@@ -38,6 +38,21 @@ pub struct JobContext {
     /// A node that does not know this field refuses the job, so it is written only for a draft.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draft: Option<JobDraft>,
+    /// A payload of version 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submission: Option<Submission>,
+}
+
+/// One call of `sbatch`, `srun` or `salloc`.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    /// It has the form of a run's id.
+    pub id: String,
+    /// The run that made the call.
+    pub run: String,
+    /// False for a step in an allocation that was there before.
+    pub allocates: bool,
 }
 
 /// The draft that a job works in, in its project's place.
@@ -53,6 +68,12 @@ pub struct JobDraft {
 impl JobContext {
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
         self.variables.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
+    /// The id of the run that submits, or that has submitted.
+    pub fn run(&self) -> &str {
+        let first_run = || self.job_dir.file_name().and_then(OsStr::to_str).unwrap_or_default();
+        self.submission.as_ref().map_or_else(first_run, |submission| &submission.run)
     }
 
     /// The environment of a real command. Nothing in it comes from a jail.

@@ -9,6 +9,7 @@
 //! | 2 | Adds path patterns, drafts and a step's role. Leaves out limits, ports and seeds, which no node used. |
 
 pub mod context;
+pub mod describe;
 mod policy;
 mod wire;
 pub mod work;
@@ -35,6 +36,10 @@ const MAX_VARIABLE: usize = 100_000;
 pub enum PayloadError {
     #[error("the job's payload is damaged ({:.200}); submit the job again", escaped(.0).to_string())]
     Damaged(String),
+    #[error(
+        "this is neither the script of a job that a jail submitted, nor the variables of such a job's task"
+    )]
+    Absent,
     #[error(
         "a newer agent-sandbox submitted this job (its payload has version {0}, and this node \
          reads up to {VERSION}); upgrade the one on this node"
@@ -116,11 +121,41 @@ impl Payload {
         Self::decode(&(0..).map_while(piece).collect::<String>())
     }
 
+    /// From a whole batch script, or from a task's variables, each ended by a NUL or a line break.
+    pub fn find(text: &str) -> Result<Self, PayloadError> {
+        if let Some(script) = text.strip_prefix("#!") {
+            // With any other first line, the payload is not what the script runs.
+            let mut lines = script.trim_end().lines();
+            let is_ours = lines
+                .next()
+                .and_then(|line| line.split_once(' '))
+                .is_some_and(|(_, word)| word == "__job");
+            return if is_ours && lines.count() == 1 {
+                Self::from_script(text)
+            } else {
+                Err(PayloadError::Absent)
+            };
+        }
+        let variables = text.split(if text.contains('\0') { '\0' } else { '\n' });
+        let piece = |index| {
+            let name = format!("{VARIABLE_PREFIX}{index}=");
+            variables.clone().find_map(|variable| variable.strip_prefix(&name))
+        };
+        piece(0).ok_or(PayloadError::Absent)?;
+        Self::decode(&(0..).map_while(piece).collect::<String>())
+    }
+
     fn decode(text: &str) -> Result<Self, PayloadError> {
         let from_base64 = |text: &str| BASE64_STANDARD.decode(text.trim()).map_err(damaged);
         let json = match text.strip_prefix(COMPRESSED) {
             Some(text) => {
-                lz4_flex::decompress_size_prepended(&from_base64(text)?).map_err(damaged)?
+                let packed = from_base64(text)?;
+                // The size comes first. No text shrinks to less than a 255th.
+                let size = packed.first_chunk().map_or(0, |&size| u32::from_le_bytes(size));
+                if size as usize > packed.len() * 255 {
+                    return Err(damaged("its size is wrong"));
+                }
+                lz4_flex::decompress_size_prepended(&packed).map_err(damaged)?
             }
             None => from_base64(text)?,
         };
@@ -187,6 +222,8 @@ mod tests {
     fn nothing_that_a_node_uses_is_lost_from_a_released_payload() {
         let mut written = serde_json::to_value(parse(&released_json()).unwrap()).unwrap();
         let policy = written["pin"]["policy"].as_object_mut().unwrap();
+        let budget = policy["slurm"].as_object_mut().unwrap().remove("budget");
+        assert_eq!(budget.unwrap()["limits"], json!([]));
         assert_eq!(policy.remove("patterns"), Some(json!([])));
         assert_eq!(policy.remove("guard_tracked").unwrap()["value"], "writable");
         let slurm = policy["slurm"].as_object_mut().unwrap();

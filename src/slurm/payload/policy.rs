@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::wire::{Wire, stored_as_is, wire_enum, wire_struct};
 use crate::{
     policy::{
-        self, agent, credentials, environment, files, guard,
+        self, agent, budget, credentials, environment, files, guard,
         hosts::HostPattern,
         network, path_pattern,
         seed::{HomePath, Seed},
@@ -167,6 +167,7 @@ wire_struct! {
     #[serde(default)]
     Slurm for slurm::SlurmPolicy {
         enabled: Sourced<Option<bool>>,
+        budget: Budget,
         scope: Sourced<Scope>,
         job_network: Sourced<JobNetwork>,
         relay: Sourced<bool>,
@@ -182,6 +183,26 @@ wire_struct! {
     // Each node finds its own.
     left_out { on_node }
 }
+
+wire_struct! {
+    Budget for budget::Budget {
+        limits: Vec<BudgetLimit>,
+        period: Option<Sourced<u64>>,
+        forced: Vec<Sourced<(String, String)>>,
+        directory: Option<OsBytes>,
+    }
+}
+
+wire_struct! {
+    BudgetLimit for budget::BudgetLimit {
+        allowance: budget::Allowance,
+        period: Option<u64>,
+        source: Source,
+    }
+}
+
+// So the names of its variants are part of the format too.
+stored_as_is!(budget::Allowance, u64);
 
 wire_enum! { Scope for slurm::SlurmScope { Jail = "jail", Project = "project", User = "user" } }
 wire_enum! { JobNetwork for slurm::JobNetwork { Inherit = "inherit", Host = "host" } }

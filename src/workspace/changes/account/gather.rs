@@ -85,7 +85,7 @@ fn add_event(account: &mut Changes, event: Event, roots: &[&Path]) {
             let why = format!("changed in this project's jails only: {}", names.join(", "));
             account.runs_outside.push(Remark { path: short(path), why });
         }
-        Event::Slurm { command, refusal: None } => {
+        Event::Slurm { command, refusal: None, .. } => {
             let mut words = command.split(' ');
             let submits = words.next().is_some_and(|it| ["sbatch", "srun", "salloc"].contains(&it));
             let is_question =
