@@ -70,7 +70,7 @@ fn relay_terminal(
 
 fn supervise(context: &JobContext, jail: &NodeJail) -> Result<ExitStatus, Box<dyn Error>> {
     let (host, project) = observe(context)?;
-    let &NodeJail { command, keep_fds, keeper } = jail;
+    let &NodeJail { command, keep_fds, keeper, step_ends } = jail;
     let job_dir = Some(context.job_dir.as_path());
     let draft =
         context.draft.clone().map(|JobDraft { name, id, .. }| DraftChoice::Same { name, id });
@@ -79,6 +79,7 @@ fn supervise(context: &JobContext, jail: &NodeJail) -> Result<ExitStatus, Box<dy
         command,
         keep_fds,
         keeper,
+        step_ends,
         verbosity: Verbosity::Job,
         job_dir,
         ..Default::default()

@@ -10,7 +10,7 @@ use crate::{
     network::lost_ports,
     policy::{
         budget::describe_period, changes::Changes, environment::Verdict, guard::TrackedFiles,
-        limits::describe_size, network::Mode,
+        limits::describe_size, network::Mode, slurm::SlurmPolicy,
     },
     secrets::disclosure,
     text::{escaped, quoted},
@@ -228,8 +228,7 @@ impl Explainer<'_> {
             )
         }));
         if self.plan.slurm.is_some() {
-            let crate::policy::slurm::SlurmPolicy { node_paths, job_nested, job_landlock, .. } =
-                &self.policy.slurm;
+            let SlurmPolicy { node_paths, job_nested, job_landlock, .. } = &self.policy.slurm;
             let paths = node_paths
                 .iter()
                 .map(|it| (format!("node_paths {}", escaped(&it.value)), &it.source));

@@ -20,6 +20,8 @@ pub struct RunRequest<'a> {
     pub job_dir: Option<&'a Path>,
     /// For a jail that Slurm's tasks join, and that runs no command: init's connection to its keeper.
     pub keeper: Option<BorrowedFd<'a>>,
+    /// For a job's jail: the connection on which its keeper asks, at a step's end, what was refused.
+    pub step_ends: Option<BorrowedFd<'a>>,
     /// The run's id, if a front end has chosen it.
     pub id: Option<String>,
     /// What a front end calls the run in its record.

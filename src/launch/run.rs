@@ -117,6 +117,7 @@ fn run_in(
         cgroup: cgroup.as_ref(),
         report: request.report,
         job_dir: request.job_dir,
+        step_ends: request.step_ends,
         label: request.label.as_deref(),
     };
     Ok(run.supervise(Started { jail, network, terminal, report })?)

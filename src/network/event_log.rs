@@ -194,6 +194,15 @@ impl EventLog {
         Some(text)
     }
 
+    /// As [`Self::refusals`], but each is told only once.
+    pub fn take_refusals(&self, now: &Network, user_file: &Path) -> Option<String> {
+        let text = self.refusals(now, user_file);
+        let ExitSummary { refused, limits, .. } = &mut *lock(&self.summary);
+        refused.clear();
+        limits.clear();
+        text
+    }
+
     /// The allowed hosts that did not answer. Their clients saw only a reset.
     pub fn failures(&self) -> Option<String> {
         let unreachable = &lock(&self.summary).unreachable;

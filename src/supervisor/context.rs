@@ -1,6 +1,11 @@
 //! What every part of the supervisor knows about its run.
 
-use std::{ffi::OsString, os::fd::RawFd, path::Path, sync::Arc};
+use std::{
+    ffi::OsString,
+    os::fd::{BorrowedFd, RawFd},
+    path::Path,
+    sync::Arc,
+};
 
 use super::cgroup::Cgroup;
 use crate::{
@@ -41,6 +46,8 @@ pub struct Run<'a> {
     /// Where to write the run's summary.
     pub report: Option<&'a Path>,
     pub job_dir: Option<&'a Path>,
+    /// For a job's jail: the connection on which its keeper asks, at a step's end, what was refused.
+    pub step_ends: Option<BorrowedFd<'a>>,
     /// What a front end calls the run in its record.
     pub label: Option<&'a str>,
 }

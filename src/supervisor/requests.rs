@@ -17,7 +17,7 @@ use super::{
     context::Run,
     control::{self, ControlRequest, Reply},
     grants::Grants,
-    report,
+    report, summary,
 };
 use crate::{
     explain::{Answer, Explainer, Question},
@@ -41,6 +41,8 @@ enum Origin {
     Jail(Service),
     /// The jail's Slurm brokers.
     Broker,
+    /// The keeper of a job's jail, which has one lasting connection.
+    Keeper,
 }
 
 /// What a command in the jail can ask.
@@ -69,7 +71,9 @@ impl<'a> RequestServer<'a> {
         control: Option<OwnedFd>,
         checkpoints: &'a Checkpoints<'a>,
     ) -> Self {
-        let listeners = control.map(|fd| (Origin::User, fd)).into_iter().collect();
+        let keeper = run.step_ends.and_then(|fd| fd.try_clone_to_owned().ok());
+        let listeners = [(Origin::User, control), (Origin::Keeper, keeper)].into_iter();
+        let listeners = listeners.filter_map(|(origin, fd)| Some((origin, fd?))).collect();
         Self { checkpoints, run, record, listeners, waiting: VecDeque::new() }
     }
 
@@ -110,6 +114,7 @@ impl<'a> RequestServer<'a> {
                     is_stopped |= self.obey(&fd.into(), grants);
                     asking.settle_granted(grants);
                 }
+                (Origin::Keeper, _) => {}
                 (Origin::Jail(_), fd) => self.answer(fd.into(), grants, asking),
                 (Origin::Broker, fd) => {
                     let brokers = Channel::<(), Allowance>::from(fd);
@@ -122,6 +127,11 @@ impl<'a> RequestServer<'a> {
         }
         let mut is_slurm_served = false;
         for (origin, listener) in self.listeners.iter().filter(|(_, listener)| is_ready(listener)) {
+            if *origin == Origin::Keeper {
+                // If the keeper is gone, the jail ends.
+                self.tell_refusals(listener, grants).ok();
+                continue;
+            }
             if *origin == Origin::Jail(Service::Slurm) {
                 grants.network.open_relay();
                 let brokers = grants.paths.serve_slurm(listener);
@@ -179,6 +189,12 @@ impl<'a> RequestServer<'a> {
             let problem = "the policy is too long to send; ask about one --path, --host or --var";
             caller.send(&Err(problem.into()), None).ok();
         }
+    }
+
+    fn tell_refusals(&self, keeper: &OwnedFd, grants: &Grants) -> std::io::Result<()> {
+        let keeper = Channel::<Option<String>, ()>::from(keeper.try_clone()?);
+        keeper.receive()?;
+        keeper.send(&summary::new_refusals(self.run, grants.network), None)
     }
 
     fn accept_shell(&self, shell: &ShellSpec) -> Reply {

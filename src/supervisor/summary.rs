@@ -97,6 +97,11 @@ pub fn at_end(run: &Run, network: &NetworkService, unanswered: &[Request]) {
     }
 }
 
+/// For the end of a step in a job's jail, whose own end nobody watches.
+pub fn new_refusals(run: &Run, network: &NetworkService) -> Option<String> {
+    network.log.take_refusals(&network.policy.now(), &user_file(run.host))
+}
+
 /// Not for a job or a front end, whose messages a jail may read: they tell what the host serves.
 pub fn ports(run: &Run, network: &NetworkService) {
     if run.verbosity != Verbosity::Quiet && run.job_dir.is_none() && run.label.is_none() {

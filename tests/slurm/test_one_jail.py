@@ -1,6 +1,8 @@
 """A job is one jail on each node, and each task in it is still what Slurm made it."""
 
-import json
+import ctypes
+import os
+import pty
 import re
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 from cluster import HAS_CGROUPS, LAUNCHER, TASK_PROLOGS, root, wait_until
 
 STATE = Path("/home/ada/.local/state/agent-sandbox")
+LANDLOCK_ABI = ctypes.CDLL(None).syscall(444, 0, 0, 1)
 UNTIL = 'await() { until eval "$1"; do sleep 0.1; done; }'
 
 
@@ -53,6 +56,7 @@ def test_a_script_and_its_steps_share_files_processes_and_sockets(user):
         $there sh -c 'trap "echo signalled; exit" USR1; echo $$ >pid; touch second; while :; do sleep 0.1; done' &
         wait $first
         $there sh -c 'ps -o comm= -p $(cat pid); kill -USR1 $(cat pid)' >seen; wait; cat seen
+        $here -o $TMPDIR/$mine.%t echo output; cat $TMPDIR/$mine.0; rm $TMPDIR/$mine.0
         export TMPDIR=$PWD/made; $here sh -c 'cd $TMPDIR; basename $PWD'; export TMPDIR=/tmp
     """
     if not HAS_CGROUPS:
@@ -65,7 +69,7 @@ def test_a_script_and_its_steps_share_files_processes_and_sockets(user):
                     subprocess.run([*sys.argv[2:], "python3", "-c", client])
         ' $mine $here; rm /tmp/socket.$mine
         """
-    assert "n2\nn2\nsignalled\nsh\nmade" in same(user, batch(script, "-N2"))
+    assert "n2\nn2\nsignalled\nsh\noutput\nmade" in same(user, batch(script, "-N2"))
     await_no_job()
     assert not on_nodes("find /tmp/agent-sandbox-ranks-* -mindepth 1")
     assert not list(STATE.glob("projects/*/slurm/*.holder"))
@@ -85,6 +89,35 @@ def test_an_allocation_and_a_plain_step_have_one_jail_too(user):
     assert user.native("salloc -Q ./own").stdout == "own\nprivate"
 
 
+def test_a_step_in_an_allocation_is_told_what_its_jail_refused(user):
+    step = "srun sh -c 'getent hosts unlisted.example; true'"
+    result = user.jailed(f"salloc -Q sh -c \"{step} 2>first; srun true 2>second\"")
+    assert "--allow unlisted.example" in user.read("first")
+    assert not user.read("second") and not result.stderr
+
+
+def test_a_job_that_is_warned_or_cancelled_can_save_its_work(user):
+    script = f"""
+        #!/bin/bash
+        {UNTIL}; there="srun -N1 -n1 -r1 --overlap"
+        $there sh -c 'echo kept >/tmp/file'; scancel -s TERM $SLURM_JOB_ID
+        trap 'squeue -hj $SLURM_JOB_ID -o %T >state; exit' TERM
+        srun -N2 -n2 --overlap bash -c '{UNTIL.replace('"$1"', "$1")}
+            trap "await \\"test -s state\\"; sleep 0.5; touch saved$SLURM_PROCID; exit" TERM
+            cat /tmp/file >began$SLURM_PROCID; while :; do sleep 0.1; done' &
+        while :; do sleep 0.1; done
+    """
+    user.write("job", script)
+    job = user.jailed("sbatch --parsable -N2 job").stdout
+    wait_until(lambda: len(list(user.project.glob("began?"))) == 2)
+    wait_until(lambda: user.read("began1") == "kept\n")
+    root(f"scancel {job}")
+    await_no_job()
+    print(user.read(f"slurm-{job}.out"), user.native(f"sacct -j {job}").stdout)
+    assert user.read("state") == "COMPLETING\n"
+    assert len(list(user.project.glob("saved?"))) == 2
+
+
 def test_only_a_step_of_the_same_policy_joins_a_running_job(user):
     data = user.write("/home/ada/joined/file", "granted\n").parent
     work = "echo shared >/tmp/file; touch began; exec sleep 600"
@@ -96,6 +129,13 @@ def test_only_a_step_of_the_same_policy_joins_a_running_job(user):
     assert (same_policy.stdout, same_policy.stderr) == ("shared\ngranted\n1", "")
     tighter = user.jailed(look)
     assert tighter.stdout == "0" and "another policy" in tighter.stderr
+    keyboard, device = pty.openpty()
+    os.fchown(device, user.uid, user.uid)
+    shell = f"srun --jobid {job} --overlap --pty sh -c 'tty && cat /tmp/file >seen'"
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
+    jail = user.start("setsid", "-wc", LAUNCHER, "-r", data, "sh", "-c", shell, **streams)
+    assert jail.wait(240) == 0 and user.read("seen") == "shared\n"
+    os.close(keyboard)
     # The script is the only step that keeps a jail on one node.
     assert "agent-sandbox" not in user.native(f"sacct -nj {job} -o jobname%20").stdout
 
@@ -314,6 +354,30 @@ def test_hybrid_mpi_runs_and_a_stranger_cannot_join_it(user):
     assert stranger.native("srun -w n1 ./look").stdout == "closed"
 
 
+CLEANUP = r"""
+    #include <pmix.h>
+    int main(int count, char **words) {
+        pmix_proc_t own; pmix_info_t file; pmix_info_t *results; size_t number;
+        if (PMIx_Init(&own, NULL, 0)) return 1;
+        PMIX_INFO_LOAD(&file, PMIX_REGISTER_CLEANUP, words[1], PMIX_STRING);
+        PMIx_Job_control(&own, 1, &file, 1, &results, &number);
+        return PMIx_Finalize(NULL, 0);
+    }
+"""
+
+
+def test_pmix_removes_no_file_outside(user):
+    user.write("cleanup.c", CLEANUP)
+    user.native("cc -o cleanup cleanup.c $(pkg-config --cflags --libs pmix)")
+    outside = user.write("/home/ada/outside", "")
+    user.jailed(f"srun --mpi=pmix ./cleanup {outside}")
+    await_no_job()
+    assert outside.exists()
+    user.native(f"srun --mpi=pmix ./cleanup {outside}")
+    wait_until(lambda: not outside.exists(), 10)
+
+
+@pytest.mark.skipif(LANDLOCK_ABI < 2, reason="this kernel has no Landlock")
 def test_tasks_read_each_others_memory_only_without_landlock(user):
     user.write(
         "peer",
@@ -326,9 +390,7 @@ def test_tasks_read_each_others_memory_only_without_landlock(user):
         """,
     )
     script, option = "UCX_TLS=own srun -N1 -n2 peer", "slurm.job_landlock = false"
-    layers = json.loads(user.run(LAUNCHER, "explain", "--json").stdout)
-    if "landlock" in json.dumps(layers):
-        assert user.jailed(script).stdout == "closed ^cma own\nclosed ^cma own"
+    assert user.jailed(script).stdout == "closed ^cma own\nclosed ^cma own"
     assert user.jailed(script, user.configured(option)).stdout == "open own\nopen own"
 
     site = Path("/etc/agent-sandbox/config.toml")

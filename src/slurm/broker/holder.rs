@@ -5,6 +5,7 @@
 //! killed. The step then runs on until the job ends, whatever becomes of the jail that started it.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io::{self, PipeReader, Read, Write},
     os::fd::{AsFd, AsRawFd},
@@ -23,7 +24,10 @@ use crate::{
     slurm::{
         FAILURE, Result,
         fork::fork_in_own_group,
-        node::{address::has_jails_everywhere, holder::READY},
+        node::{
+            address::has_jails_everywhere,
+            holder::{NOTE, READY},
+        },
         payload::{Payload, Role, context::JobContext, work::Work},
     },
     sys::events::{time_until, wait_readable},
@@ -118,22 +122,27 @@ impl Holder {
 
     /// In a child, because `srun` takes the streams of the process that starts it.
     fn run_in_child(&self, context: &JobContext, start_srun: StartSrun) -> Result<()> {
-        let (mut reasons, mut reason) = io::pipe()?;
-        let child = fork_in_own_group(&[reason.as_raw_fd()], || {
-            let Err(error) = self.run_srun(context, start_srun) else { return Ok(0) };
-            write!(reason, "{:.500}", error.to_string())?;
-            Ok(FAILURE)
+        let (mut answer, mut answering) = io::pipe()?;
+        let child = fork_in_own_group(&[answering.as_raw_fd()], || {
+            let (text, status) = match self.run_srun(context, start_srun) {
+                Ok(notes) => (notes, 0),
+                Err(error) => (error.to_string(), FAILURE),
+            };
+            Ok(answering.write_all(text.as_bytes()).map(|()| status)?)
         })?;
-        drop(reason);
+        drop(answering);
         let mut text = String::new();
-        reasons.read_to_string(&mut text)?;
+        answer.read_to_string(&mut text)?;
         match waitpid(Some(child), WaitOptions::empty())? {
-            Some((_, status)) if status.exit_status() == Some(0) => Ok(()),
+            Some((_, status)) if status.exit_status() == Some(0) => {
+                Ok(io::stderr().write_all(text.as_bytes())?)
+            }
             _ => Err(text.into()),
         }
     }
 
-    fn run_srun(&self, context: &JobContext, start_srun: StartSrun) -> Result<()> {
+    /// Returns what the nodes' supervisors said while they built their jails.
+    fn run_srun(&self, context: &JobContext, start_srun: StartSrun) -> Result<String> {
         let role = Role::Holder { is_own_job: self.is_own_job };
         let mut variables = context.base().to_map();
         variables
@@ -162,7 +171,7 @@ impl Holder {
         })
     }
 
-    fn await_ready(&self, mut output: PipeReader) -> Result<()> {
+    fn await_ready(&self, mut output: PipeReader) -> Result<String> {
         let (deadline, mut said) = (Instant::now() + PATIENCE, String::new());
         while said.lines().filter(|line| *line == READY).count() < self.nodes as usize {
             let mut buffer = [0; 4096];
@@ -177,6 +186,11 @@ impl Holder {
                 return Err(escaped(reason).to_string().into());
             }
         }
-        Ok(())
+        let mut seen = HashSet::new();
+        let notes = said.lines().filter_map(|line| line.strip_prefix(NOTE));
+        Ok(notes
+            .filter(|note| seen.insert(*note))
+            .map(|note| format!("{}\n", escaped(note)))
+            .collect())
     }
 }

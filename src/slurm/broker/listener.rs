@@ -34,7 +34,7 @@ use crate::{
         events::wait_readable,
         helper::{Helper, end_with},
         process::reap,
-        signals::{Inherited, Mask, Signals},
+        signals::{Inherited, Mask, Received, Signals},
     },
 };
 
@@ -92,7 +92,9 @@ pub fn serve(supervisor: i32, start_srun: StartSrun) -> Result<()> {
     loop {
         let watched = [listener.as_fd(), signals.as_fd(), configs.as_fd()];
         let [has_connection, _, has_config] = wait_readable(watched, None)?;
-        if signals.next().is_some_and(|received| received.signal == libc::SIGTERM) {
+        // When Slurm ends a job it signals us too, and the job's traps may still call Slurm.
+        let is_supervisors = |received: &Received| received.sender == Some(supervisor as u32);
+        if signals.next().filter(is_supervisors).is_some_and(|it| it.signal == libc::SIGTERM) {
             return Ok(());
         }
         if has_config {

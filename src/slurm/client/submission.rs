@@ -20,7 +20,7 @@ use crate::{
     slurm::{
         Result,
         options::{OptionTable, names_tasks},
-        payload::work::Work,
+        payload::work::{BATCH_SCRIPT, Work},
         protocol::SlurmRequest,
         stream_files::{expand, open_stream},
         variables::OsBytes,
@@ -125,9 +125,12 @@ fn choose_streams(
         let is_array = request.has("array") || request.variables.contains_key("SBATCH_ARRAY_INX");
         work.output.get_or_insert(if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into());
     }
+    // A script can read what its steps write to the job's temporary directories.
+    let shares_jail = is_step(request) && Path::new(BATCH_SCRIPT).exists();
     [&work.output, &work.error]
         .into_iter()
         .flatten()
+        .filter(|_| !shares_jail)
         .try_for_each(|pattern| check_persistent(&directory.join(pattern)))?;
     Ok(files)
 }
@@ -293,10 +296,14 @@ fn check_persistent(path: &Path) -> Result<()> {
     else {
         return Ok(());
     };
-    let is_in_tmpdir = env::var_os("TMPDIR").is_some_and(|tmpdir| {
-        dir.starts_with(&tmpdir)
-            && !env::var_os("SANDBOX_PROJECT_DIR").is_some_and(|project| dir.starts_with(project))
-    });
+    // In a job's jail these are on the node's disk, and yet end with the job.
+    let of_job = ["/tmp", "/var/tmp"].into_iter().filter(|_| Path::new(BATCH_SCRIPT).exists());
+    let is_in_tmpdir =
+        env::var_os("TMPDIR").into_iter().chain(of_job.map(Into::into)).any(|tmpdir| {
+            dir.starts_with(&tmpdir)
+                && !env::var_os("SANDBOX_PROJECT_DIR")
+                    .is_some_and(|project| dir.starts_with(project))
+        });
     if found.dev() == fs::metadata(OWN_DIR)?.dev()
         || is_in_tmpdir
         || rustix::fs::access(dir, Access::WRITE_OK).is_err()

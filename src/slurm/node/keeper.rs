@@ -35,8 +35,10 @@ use crate::{
 
 /// How long an empty jail waits for a member that Slurm may have failed to start.
 const LATE_MEMBER: Duration = Duration::from_secs(60);
+/// How long after SIGTERM a jail waits for its guests. If the job is ending, Slurm kills them sooner.
+const GRACE: Duration = Duration::from_secs(300);
 
-/// The answer to `Arrive` is the jail's [`Entrance`]. The answer to `Leave` is a message if the jail
+/// The answer to `Arrive` is the jail's [`Entrance`]. The answer to `Leave` is a [`Remark`] if the jail
 /// goes on, and otherwise the end of the connection, when the supervisor has finished.
 #[derive(Deserialize, Serialize)]
 pub enum FromShim {
@@ -44,16 +46,19 @@ pub enum FromShim {
     Leave(Closing),
 }
 
+/// What the supervisor has to say to the user.
+pub type Remark = Option<String>;
+
 #[derive(Clone, Copy)]
-pub struct Lifetime {
+pub struct Owner {
     /// How many tasks the step has on this node.
     pub members: usize,
-    /// Whether the jail outlasts its members for as long as it has guests.
-    pub waits_for_guests: bool,
+    /// A holder's jail lasts while it has guests, and they are told what it refused.
+    pub is_holder: bool,
 }
 
 struct Shim {
-    channel: Channel<(), FromShim>,
+    channel: Channel<Remark, FromShim>,
     /// `None` until it has arrived.
     is_member: Option<bool>,
 }
@@ -63,15 +68,22 @@ enum Event {
     Connection,
     /// The supervisor has ended.
     Jail,
+    Termination,
     /// From the shim at this index.
     Message(usize),
 }
 
 struct Keeper {
-    lifetime: Lifetime,
+    /// It counts the members that have yet to leave.
+    owner: Owner,
+    listener: OwnedFd,
+    init: Channel<Closing, ()>,
+    supervisor: Channel<(), Remark>,
     shims: Vec<Shim>,
     /// The last member, which waits for the jail's end.
     last: Option<Shim>,
+    last_member_left: Option<Instant>,
+    terminated: Option<Instant>,
     closing: Closing,
 }
 
@@ -79,99 +91,100 @@ struct Keeper {
 pub fn start(
     listener: OwnedFd,
     address: &Address,
-    lifetime: Lifetime,
+    owner: Owner,
     context: &JobContext,
     launcher: Launcher,
 ) -> io::Result<Pid> {
     fork_in_own_group(&[listener.as_raw_fd()], || {
-        let keeper =
-            Keeper { lifetime, shims: Vec::new(), last: None, closing: Closing::default() };
-        let kept = keeper.run(listener, address, context, launcher);
+        let kept = keep(listener, address, owner, context, launcher);
         kept.inspect_err(|error| say(error)).map(|()| 0)
     })
 }
 
-impl Keeper {
-    fn run(
-        mut self,
-        listener: OwnedFd,
-        address: &Address,
-        context: &JobContext,
-        launcher: Launcher,
-    ) -> Result<()> {
-        Inherited::take_over()?;
-        let null = File::options().read(true).write(true).open("/dev/null")?;
-        stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null))?;
-        let (jail, inits_end) = Channel::<Closing, ()>::pair()?;
-        let supervisor = fork_in_own_group(&[inits_end.as_fd().as_raw_fd()], || {
-            let keeper = Some(inits_end.as_fd());
-            let node_jail = NodeJail { command: &exec_words(&[]), keep_fds: &[], keeper };
-            (launcher.supervise)(context, &node_jail).inspect_err(|error| say(error)).map(|_| 0)
-        })?;
-        drop(inits_end);
-        // If the jail cannot be built, the supervisor says why.
-        let served = Entrance::receive(jail.as_fd())
-            .map_or(Ok(()), |entrance| self.serve(&listener, &jail, &entrance));
-        address.remove();
-        // It may have ended by itself.
-        jail.send(&self.closing, None).ok();
-        waitpid(Some(supervisor), WaitOptions::empty())?;
-        Ok(served?)
-    }
+fn keep(
+    listener: OwnedFd,
+    address: &Address,
+    owner: Owner,
+    context: &JobContext,
+    launcher: Launcher,
+) -> Result<()> {
+    Inherited::take_over()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null))?;
+    let ((init, inits_end), (supervisor, supervisors_end)) = (Channel::pair()?, Channel::pair()?);
+    let ends = [inits_end.as_fd(), supervisors_end.as_fd()];
+    let child = fork_in_own_group(&ends.map(|fd| fd.as_raw_fd()), || {
+        let [keeper, step_ends] = ends.map(Some);
+        let jail = NodeJail { command: &exec_words(&[]), keep_fds: &[], keeper, step_ends };
+        (launcher.supervise)(context, &jail).inspect_err(|error| say(error)).map(|_| 0)
+    })?;
+    drop((inits_end, supervisors_end));
+    let (shims, last, last_member_left, terminated, closing) = Default::default();
+    let mut keeper = Keeper {
+        owner,
+        listener,
+        init,
+        supervisor,
+        shims,
+        last,
+        last_member_left,
+        terminated,
+        closing,
+    };
+    // If the jail cannot be built, the supervisor says why.
+    let served = Entrance::receive(keeper.init.as_fd()).map_or(Ok(()), |it| keeper.serve(&it));
+    address.remove();
+    // It may have ended by itself.
+    keeper.init.send(&keeper.closing, None).ok();
+    waitpid(Some(child), WaitOptions::empty())?;
+    Ok(served?)
+}
 
+impl Keeper {
     /// Returns when the jail is to end, or has.
-    fn serve(
-        &mut self,
-        listener: &OwnedFd,
-        jail: &Channel<Closing, ()>,
-        entrance: &Entrance,
-    ) -> io::Result<()> {
+    fn serve(&mut self, entrance: &Entrance) -> io::Result<()> {
         let terminations = Signals::watch(Mask::of(libc::SIGTERM))?;
-        let mut empty_since = None;
-        while !self.is_over() {
-            let has_member = self.shims.iter().any(|shim| shim.is_member == Some(true));
-            let misses_member = !has_member && self.lifetime.members > 0;
-            empty_since = misses_member.then(|| empty_since.unwrap_or_else(Instant::now));
-            if empty_since.is_some_and(|since| since.elapsed() >= LATE_MEMBER) {
-                break;
-            }
-            let events = self.wait(listener, jail, empty_since.map(|since| since + LATE_MEMBER))?;
+        while self.end().is_none_or(|end| end > Instant::now()) {
+            let events = self.wait(&terminations)?;
             if events.contains(&Event::Jail) {
                 break;
             }
-            // Slurm is ending the job, and gives each step the same time to save its work.
-            self.lifetime.waits_for_guests |= terminations.next().is_some();
+            self.terminated = terminations.next().map(|_| Instant::now()).or(self.terminated);
             for (index, shim) in std::mem::take(&mut self.shims).into_iter().enumerate() {
                 match events.contains(&Event::Message(index)) {
                     true => self.answer(shim, entrance),
                     false => self.shims.push(shim),
                 }
             }
-            if let Ok(connection) = accept_with(listener, SocketFlags::CLOEXEC) {
+            if let Ok(connection) = accept_with(&self.listener, SocketFlags::CLOEXEC) {
                 self.shims.push(Shim { channel: connection.into(), is_member: None });
             }
         }
         Ok(())
     }
 
-    fn is_over(&self) -> bool {
-        let has_guest = self.shims.iter().any(|shim| shim.is_member.is_some());
-        self.lifetime.members == 0 && !(has_guest && self.lifetime.waits_for_guests)
+    /// When the jail ends, if nothing else happens.
+    fn end(&self) -> Option<Instant> {
+        let has = |is_member| self.shims.iter().any(|shim| shim.is_member == Some(is_member));
+        let left = self.last_member_left.filter(|_| !has(true))?;
+        match self.terminated {
+            _ if self.owner.members > 0 => Some(left + LATE_MEMBER),
+            _ if has(false) && self.owner.is_holder => None,
+            // Slurm is ending the job, and gives each step the same time to save its work.
+            Some(terminated) if has(false) => Some(terminated + GRACE),
+            _ => Some(left),
+        }
     }
 
-    fn wait(
-        &self,
-        listener: &OwnedFd,
-        jail: &Channel<Closing, ()>,
-        deadline: Option<Instant>,
-    ) -> io::Result<Vec<Event>> {
+    fn wait(&self, terminations: &Signals) -> io::Result<Vec<Event>> {
         let mut events = Events::new();
-        events.on_readable(listener.as_fd(), Event::Connection);
-        events.on_readable(jail.as_fd(), Event::Jail);
+        events.on_readable(self.listener.as_fd(), Event::Connection);
+        events.on_readable(self.init.as_fd(), Event::Jail);
+        events.on_readable(terminations.as_fd(), Event::Termination);
         for (index, shim) in self.shims.iter().enumerate() {
             events.on_readable(shim.channel.as_fd(), Event::Message(index));
         }
-        events.wake_at(deadline);
+        events.wake_at(self.end());
         events.wait()
     }
 
@@ -188,12 +201,18 @@ impl Keeper {
         self.closing.usage = self.closing.usage.and(left.usage);
         if shim.is_member == Some(true) {
             self.closing.status = self.closing.status.max(left.status);
-            self.lifetime.members = self.lifetime.members.saturating_sub(1);
-            if self.lifetime.members == 0 {
-                self.last.replace(shim);
+            self.owner.members = self.owner.members.saturating_sub(1);
+            self.last_member_left = Some(Instant::now());
+            if self.owner.members == 0 {
+                self.last = Some(shim);
                 return;
             }
         }
-        shim.channel.send(&(), None).ok();
+        let is_told = self.owner.is_holder && shim.is_member.is_some();
+        shim.channel.send(&is_told.then(|| self.remark()).flatten(), None).ok();
+    }
+
+    fn remark(&self) -> Remark {
+        self.supervisor.send(&(), None).and_then(|()| self.supervisor.receive()).ok()?.0
     }
 }

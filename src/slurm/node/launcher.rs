@@ -27,6 +27,8 @@ pub struct NodeJail<'a> {
     pub keep_fds: &'a [RawFd],
     /// For a jail that tasks join: init's connection to the keeper. The command is then not run.
     pub keeper: Option<BorrowedFd<'a>>,
+    /// The supervisor's connection to the keeper.
+    pub step_ends: Option<BorrowedFd<'a>>,
 }
 
 /// The words that start [`super::task::exec`] in a jail, with its descriptors.

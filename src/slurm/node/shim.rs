@@ -81,9 +81,8 @@ impl Shim {
         if context.policy.backend.value != Backend::Namespaces {
             return self.run_apart(&context, &task, role);
         }
-        let holder_mark = &|| submitted.holder_mark(&env::var("SLURM_JOB_ID").unwrap_or_default());
-        let launcher = self.launcher;
-        let arrival = Arrival { context: &context, role, base: &base, holder_mark, launcher };
+        let (submitted, launcher) = (&submitted, self.launcher);
+        let arrival = Arrival { context: &context, role, base: &base, submitted, launcher };
         if let Role::Holder { .. } = role {
             return holder::hold(&arrival).map(|()| exited(0));
         }
@@ -166,6 +165,9 @@ impl Shim {
         let keep_fds = &Vec::from_iter(kept.iter().map(AsRawFd::as_raw_fd));
         self.signals.restore()?;
         let command = &exec_words(&keep_fds[..named]);
-        (self.launcher.supervise)(context, &NodeJail { command, keep_fds, keeper: None })
+        (self.launcher.supervise)(
+            context,
+            &NodeJail { command, keep_fds, keeper: None, step_ends: None },
+        )
     }
 }

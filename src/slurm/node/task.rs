@@ -32,7 +32,10 @@ use crate::{
     policy::expand::Variables,
     slurm::{
         Result,
-        payload::{context::JobContext, work::Work},
+        payload::{
+            context::JobContext,
+            work::{BATCH_SCRIPT, Work},
+        },
         stream_files::{expand, expand_for_task, open_stream},
         variables::VariableList,
     },
@@ -40,7 +43,6 @@ use crate::{
     text::{escaped, say},
 };
 
-const SCRIPT: &str = "/run/slurm_script";
 const STEP_FILES: &str = "/run/slurm_steps";
 
 #[derive(Deserialize, Serialize)]
@@ -89,9 +91,9 @@ pub fn exec(task_file: BorrowedFd, log: Option<BorrowedFd>) -> Result<u8> {
             .write(true)
             .create_new(true)
             .mode(0o700)
-            .open(SCRIPT)?
+            .open(BATCH_SCRIPT)?
             .write_all(script.get().as_bytes())?;
-        program = SCRIPT.as_ref();
+        program = BATCH_SCRIPT.as_ref();
     }
     // As Slurm does, look in the working directory too.
     let is_on_path = variables

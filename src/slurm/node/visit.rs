@@ -11,7 +11,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 
 use super::{
     address::{Address, Found, step_name},
-    keeper::{self, FromShim, Lifetime},
+    keeper::{self, FromShim, Owner, Remark},
     launcher::Launcher,
     scratch,
 };
@@ -41,14 +41,14 @@ pub struct Arrival<'a> {
     pub role: Role,
     /// The variables that Slurm was given.
     pub base: &'a VariableList,
-    /// The file by which the submitting jail knows that the job has a holder.
-    pub holder_mark: &'a dyn Fn() -> io::Result<std::path::PathBuf>,
+    /// With the policy as it was submitted.
+    pub submitted: &'a JobContext,
     pub launcher: Launcher,
 }
 
 pub struct Visit {
     pub entrance: Entrance,
-    keeper: Channel<FromShim, ()>,
+    keeper: Channel<FromShim, Remark>,
     /// The keeper, if this shim started it.
     started: Option<Pid>,
 }
@@ -72,6 +72,12 @@ impl Arrival<'_> {
         }
     }
 
+    /// Lets the job's next step start a holder. Another task may have done so already.
+    pub fn forget_holder(&self) {
+        let job = env::var("SLURM_JOB_ID").unwrap_or_default();
+        self.submitted.holder_mark(&job).and_then(fs::remove_file).ok();
+    }
+
     fn join_as_guest(&self, address: &Address) -> Option<Visit> {
         let deadline = Instant::now() + WAIT_FOR_JAIL;
         let has_other = loop {
@@ -89,8 +95,8 @@ impl Arrival<'_> {
             }
             thread::sleep(Duration::from_millis(50));
         };
-        // If the job had a holder, that is gone. The next step starts another.
-        (self.holder_mark)().and_then(fs::remove_file).ok();
+        // If the job had a holder, that is gone.
+        self.forget_holder();
         if env::var("SLURM_LOCALID").is_ok_and(|id| id == "0") {
             let why = match has_other {
                 true => "the job's jail has another policy, project or draft",
@@ -131,9 +137,9 @@ impl Arrival<'_> {
         }
         let is_own_job = matches!(self.role, Role::First | Role::Holder { is_own_job: true });
         let context = scratch::with_node_dirs(self.context, self.base, is_own_job)?;
-        let waits_for_guests = matches!(self.role, Role::Holder { .. });
-        let lifetime = Lifetime { members: tasks_here(), waits_for_guests };
-        Ok(keeper::start(listener, address, lifetime, &context, self.launcher)?)
+        let owner =
+            Owner { members: tasks_here(), is_holder: matches!(self.role, Role::Holder { .. }) };
+        Ok(keeper::start(listener, address, owner, &context, self.launcher)?)
     }
 }
 
@@ -155,9 +161,10 @@ impl Visit {
         drop(entrance);
         let (cpu_ms, peak_memory_bytes) = usage_of_children().unwrap_or_default();
         let left = Closing { status, usage: Usage { cpu_ms, peak_memory_bytes } };
-        let goes_on = keeper.send(&FromShim::Leave(left), None).and_then(|()| keeper.receive());
-        if let (Err(_), Some(keeper)) = (goes_on, started) {
-            waitpid(Some(keeper), WaitOptions::empty()).ok();
+        match (keeper.send(&FromShim::Leave(left), None).and_then(|()| keeper.receive()), started) {
+            (Ok((Some(remark), _)), _) => say(remark),
+            (Err(_), Some(keeper)) => drop(waitpid(Some(keeper), WaitOptions::empty())),
+            _ => {}
         }
     }
 }

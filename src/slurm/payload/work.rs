@@ -7,6 +7,9 @@ use crate::slurm::{
     variables::{OsBytes, VariableList},
 };
 
+/// Where a batch job's script is in its jail.
+pub const BATCH_SCRIPT: &str = "/run/slurm_script";
+
 /// What a job or a step is to do. Only code inside a jail acts on it.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
