@@ -23,7 +23,7 @@ use crate::{
 pub type Target = fn(&[u8]);
 
 /// Each has its seeds in `fuzz/seeds/NAME`.
-pub const TARGETS: [(&str, Target); 17] = [
+pub const TARGETS: [(&str, Target); 18] = [
     ("control", control_message),
     ("dns", network::fuzz::dns),
     ("syn", network::fuzz::syn),
@@ -36,6 +36,7 @@ pub const TARGETS: [(&str, Target); 17] = [
     ("slurm-budget", slurm::budget::fuzz::values),
     ("slurm-directives", slurm::fuzz::directives),
     ("slurm-payload", slurm::budget::fuzz::payload),
+    ("slurm-pmix", slurm::node::pmix::fuzz),
     ("slurm-request", slurm::fuzz::request),
     ("slurm-words", slurm::fuzz::words),
     ("terminal", crate::asking::fuzz::terminal),

@@ -24,8 +24,16 @@ def same(user, script: str, options="") -> str:
     return jailed.stdout
 
 
-def batch(script: str, options: str) -> str:
-    return f"cat >job <<'END'\n#!/bin/bash -e\n{UNTIL}\n{script}\nEND\nsbatch -QW -o out {options} job || echo failed; cat out"
+def batch(script: str, options="") -> str:
+    """Runs a job, and prints its output. `sbatch -W` would look for its end ever more rarely."""
+    return f"""{UNTIL}
+cat >job <<'END'
+#!/bin/bash -e
+{UNTIL}
+{script}
+END
+job=$(sbatch --parsable -o out {options} job)
+await '[ -z "$(squeue -hj $job -t PD,R)" ]'; cat out"""
 
 
 def await_no_job():
@@ -91,7 +99,7 @@ def test_an_allocation_and_a_plain_step_have_one_jail_too(user):
 
 def test_a_step_in_an_allocation_is_told_what_its_jail_refused(user):
     step = "srun sh -c 'getent hosts unlisted.example; true'"
-    result = user.jailed(f"salloc -Q sh -c \"{step} 2>first; srun true 2>second\"")
+    result = user.jailed(f'salloc -Q sh -c "{step} 2>first; srun true 2>second"')
     assert "--allow unlisted.example" in user.read("first")
     assert not user.read("second") and not result.stderr
 
@@ -99,21 +107,27 @@ def test_a_step_in_an_allocation_is_told_what_its_jail_refused(user):
 def test_a_job_that_is_warned_or_cancelled_can_save_its_work(user):
     script = f"""
         #!/bin/bash
-        {UNTIL}; there="srun -N1 -n1 -r1 --overlap"
-        $there sh -c 'echo kept >/tmp/file'; scancel -s TERM $SLURM_JOB_ID
+        {UNTIL}
+        srun -N2 -n2 sh -c 'echo kept >/tmp/file; touch up$SLURM_PROCID; sleep 600' &
+        await '[ -e up0 -a -e up1 ]'; scancel -s TERM $SLURM_JOB_ID; wait
         trap 'squeue -hj $SLURM_JOB_ID -o %T >state; exit' TERM
-        srun -N2 -n2 --overlap bash -c '{UNTIL.replace('"$1"', "$1")}
-            trap "await \\"test -s state\\"; sleep 0.5; touch saved$SLURM_PROCID; exit" TERM
-            cat /tmp/file >began$SLURM_PROCID; while :; do sleep 0.1; done' &
+        srun -N2 -n2 ./save &
         while :; do sleep 0.1; done
     """
+    save = f"""
+        #!/bin/bash
+        {UNTIL}
+        # The script may be gone by the time that this has finished.
+        trap 'await "[ -s state ]"; sleep 0.5; touch saved$SLURM_PROCID; exit' TERM
+        cat /tmp/file >began$SLURM_PROCID; while :; do sleep 0.1; done
+    """
     user.write("job", script)
+    user.write("save", save)
     job = user.jailed("sbatch --parsable -N2 job").stdout
     wait_until(lambda: len(list(user.project.glob("began?"))) == 2)
     wait_until(lambda: user.read("began1") == "kept\n")
     root(f"scancel {job}")
     await_no_job()
-    print(user.read(f"slurm-{job}.out"), user.native(f"sacct -j {job}").stdout)
     assert user.read("state") == "COMPLETING\n"
     assert len(list(user.project.glob("saved?"))) == 2
 
@@ -133,7 +147,9 @@ def test_only_a_step_of_the_same_policy_joins_a_running_job(user):
     os.fchown(device, user.uid, user.uid)
     shell = f"srun --jobid {job} --overlap --pty sh -c 'tty && cat /tmp/file >seen'"
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
-    jail = user.start("setsid", "-wc", LAUNCHER, "-r", data, "sh", "-c", shell, **streams)
+    jail = user.start(
+        "setsid", "-wc", LAUNCHER, "-r", data, "sh", "-c", shell, **streams
+    )
     assert jail.wait(240) == 0 and user.read("seen") == "shared\n"
     os.close(keyboard)
     # The script is the only step that keeps a jail on one node.
@@ -192,7 +208,7 @@ def test_slurm_accounts_the_time_that_the_work_took(user):
         while ticks; do seq 30000 | sort -r | tail -1 >/dev/null; done; times >$1
         """,
     )
-    job = user.jailed("sbatch --parsable -W --wrap 'srun long 0; ./short batch'").stdout
+    job = user.jailed(batch("srun long 0; ./short batch; echo $SLURM_JOB_ID")).stdout
 
     def accounted() -> dict[str, str]:
         listing = user.native(
@@ -227,7 +243,7 @@ def test_the_sites_scratch_is_there_and_tmp_is_on_the_nodes_disk(user):
     """
     paths = '["/srv/local/$SLURM_JOB_ID", "/srv/local/$USER", "/absent/$UNSET"]'
     try:
-        same(user, batch(script, ""), user.configured(f"slurm.node_paths = {paths}"))
+        same(user, batch(script), user.configured(f"slurm.node_paths = {paths}"))
         job = user.read("id").strip()
         for path in (f"ada.{job}/file", f"{job}/a", "ada/b"):
             assert Path("/srv/local", path).exists()
@@ -332,9 +348,7 @@ HYBRID = r"""
 def test_hybrid_mpi_runs_and_a_stranger_cannot_join_it(user):
     user.write("hybrid.c", HYBRID)
     user.native("mpicc -fopenmp -o hybrid hybrid.c")
-    script = (
-        "sbatch -QW -N1 -n2 -c2 -o out --wrap 'srun -c2 --mpi=pmix ./hybrid'; cat out"
-    )
+    script = batch("srun -c2 --mpi=pmix ./hybrid", "-N1 -n2 -c2")
     assert user.native(script).stdout == "1999999 free\n1999999 free"
     assert user.jailed(script).stdout == "1999999 jailed\n1999999 jailed"
 
@@ -374,7 +388,7 @@ def test_pmix_removes_no_file_outside(user):
     await_no_job()
     assert outside.exists()
     user.native(f"srun --mpi=pmix ./cleanup {outside}")
-    wait_until(lambda: not outside.exists(), 10)
+    wait_until(lambda: not outside.exists())
 
 
 @pytest.mark.skipif(LANDLOCK_ABI < 2, reason="this kernel has no Landlock")
@@ -410,5 +424,7 @@ def test_a_task_gets_nothing_of_its_shim(user):
     user.write("look", f"#!/bin/bash\n{look}")
     none = "0" * 16
     expected = ["0 1 2 3", "0", f"{' '.join([none] * 5)} 1 2", "2", none]
-    script = "sbatch -QW -o out --wrap 'srun ./look; exec ./look'; cat out"
-    assert user.jailed(script).stdout.splitlines() == expected * 2
+    # Landlock would shield the parent too.
+    option = user.configured("slurm.job_landlock = false")
+    lines = user.jailed(batch("srun ./look; exec ./look"), option).stdout.splitlines()
+    assert [line for line in lines if "job_landlock" not in line] == expected * 2

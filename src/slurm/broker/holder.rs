@@ -144,7 +144,7 @@ impl Holder {
     /// Returns what the nodes' supervisors said while they built their jails.
     fn run_srun(&self, context: &JobContext, start_srun: StartSrun) -> Result<String> {
         let role = Role::Holder { is_own_job: self.is_own_job };
-        let mut variables = context.base().to_map();
+        let mut variables = context.command_variables().to_map();
         variables
             .extend(Payload::new(context.clone(), Work::default(), role).to_variables()?.to_map());
         let mut arguments = OPTIONS.map(String::from).to_vec();

@@ -8,7 +8,7 @@ pub(super) mod holder;
 mod job_log;
 mod keeper;
 pub mod launcher;
-mod pmix;
+pub mod pmix;
 pub mod prepare;
 mod scratch;
 pub mod shim;

@@ -99,6 +99,16 @@ fn copy_without_refused_keys(mut from: impl Read, mut to: impl Write) -> io::Res
     }
 }
 
+/// The first byte says where the stream is split. No refused key arrives, and nothing is lost.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    let Some((&split, sent)) = bytes.split_first() else { return };
+    let ((first, second), mut arrived) = (sent.split_at(sent.len().min(split.into())), Vec::new());
+    copy_without_refused_keys(first.chain(second), &mut arrived).unwrap();
+    let has = |key: &&str| arrived.windows(key.len()).any(|part| part == key.as_bytes());
+    assert!(arrived.len() == sent.len() && !tables::PMIX_KEYS.iter().any(has));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
