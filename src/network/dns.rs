@@ -3,7 +3,8 @@
 use std::{net::Ipv4Addr, sync::Arc};
 
 use simple_dns::{
-    CLASS, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE, rdata::RData,
+    CLASS, Name, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE,
+    rdata::{PTR, RData},
 };
 use tokio::{io::Interest, net::UdpSocket};
 
@@ -22,12 +23,9 @@ const TIME_TO_LIVE: u32 = 3600;
 
 pub async fn serve(shared: Arc<Shared>, socket: UdpSocket) {
     loop {
-        let node = node_asked_for(&shared, &socket).await;
+        let about_node = reply_about_node(&shared, &socket).await;
         let answer = |query: &[u8], port| {
-            reply_to(query, |name| match &node {
-                Some((asked, address)) if *asked == name => Ok(*address),
-                _ => look_up(&shared, name, port),
-            })
+            about_node.clone().or_else(|| reply_to(query, |name| look_up(&shared, name, port)))
         };
         // A query that cannot be answered is lost like any datagram.
         socket.async_io(Interest::READABLE, || answer_datagram(&socket, answer)).await.ok();
@@ -35,15 +33,22 @@ pub async fn serve(shared: Arc<Shared>, socket: UdpSocket) {
     }
 }
 
-/// The name in the next query and its real address, if it is that of a Slurm node. To find that out
-/// may take time, so the query stays in the socket meanwhile.
-async fn node_asked_for(shared: &Arc<Shared>, socket: &UdpSocket) -> Option<(HostName, Ipv4Addr)> {
+/// The reply to the next query, if that is for the name or the address of a Slurm node. To find that
+/// out may take time, so the query stays in the socket meanwhile.
+async fn reply_about_node(shared: &Arc<Shared>, socket: &UdpSocket) -> Option<Vec<u8>> {
     shared.peers.as_ref()?;
-    let mut query = [0; 512];
-    let (length, _) = socket.peek_from(&mut query).await.ok()?;
-    let name = name_in(parse_query(&query[..length])?.questions.first()?)?;
-    let address = peers::address_for_jail(shared, &name).await?;
-    Some((name, address))
+    let mut datagram = [0; 512];
+    let (length, _) = socket.peek_from(&mut datagram).await.ok()?;
+    let query = parse_query(&datagram[..length])?;
+    let question = query.questions.first()?;
+    if question.qtype != QTYPE::TYPE(TYPE::PTR) {
+        let address = peers::address_for_jail(shared, &name_in(question)?).await?;
+        return reply_to(&datagram[..length], |_| Ok(address));
+    }
+    let reversed: Ipv4Addr =
+        question.qname.to_string().strip_suffix(".in-addr.arpa")?.parse().ok()?;
+    let name = peers::name_for_jail(shared, reversed.to_bits().swap_bytes().into()).await?;
+    reply(&query, Ok(Some(RData::PTR(PTR(Name::new_unchecked(name.as_str()))))))
 }
 
 /// `from` is the port of the socket that asks.
@@ -106,20 +111,20 @@ pub(super) fn reply_to(
 ) -> Option<Vec<u8>> {
     let query = parse_query(query)?;
     let question = query.questions.first()?;
+    let address = name_in(question).ok_or(RCODE::NameError).and_then(look_up);
+    let is_wanted = question.qtype == QTYPE::TYPE(TYPE::A);
+    reply(&query, address.map(|address| is_wanted.then(|| RData::A(address.into()))))
+}
+
+/// `found` is `None` for a name that has no record of the kind that was asked for.
+fn reply(query: &Packet, found: Result<Option<RData>, RCODE>) -> Option<Vec<u8>> {
+    let question = query.questions.first()?;
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
     reply.questions.push(question.clone());
-    match name_in(question).ok_or(RCODE::NameError).and_then(look_up) {
-        Ok(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
-            let data = RData::A(address.into());
-            reply.answers.push(ResourceRecord::new(
-                question.qname.clone(),
-                CLASS::IN,
-                TIME_TO_LIVE,
-                data,
-            ));
-        }
-        Ok(_) => {}
+    let record = |data| ResourceRecord::new(question.qname.clone(), CLASS::IN, TIME_TO_LIVE, data);
+    match found {
+        Ok(data) => reply.answers.extend(data.map(record)),
         Err(code) => *reply.rcode_mut() = code,
     }
     reply.build_bytes_vec_compressed().ok()

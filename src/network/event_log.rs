@@ -84,6 +84,10 @@ impl EventLog {
         self.note(Entry { host, port: Some(port), reason, refusal: None }, is_quiet);
     }
 
+    pub fn has_refusals(&self) -> bool {
+        !lock(&self.summary).refused.is_empty()
+    }
+
     /// A connection that was refused has succeeded since.
     pub fn withdraw(&self, host: &RemoteHost, port: u16) {
         lock(&self.summary).refused.remove(&host.rule(Some(port)).to_string());

@@ -191,6 +191,7 @@ impl PreparedNetwork {
             log,
             policy: self.policy,
             relay_failure,
+            is_job,
         };
         if is_job || service.shared.peers.as_ref().is_some_and(|peers| peers.has_jobs()) {
             service.open_relay();
@@ -218,8 +219,9 @@ pub struct NetworkService {
     servers: ServerWatch,
     pub log: Arc<EventLog>,
     pub policy: LivePolicy,
-    /// Why the relay could not be set up. It is said only if the jail uses Slurm.
+    /// Why the relay could not be set up. It is said when a jail uses Slurm, or a job was refused something.
     relay_failure: Option<io::Error>,
+    is_job: bool,
 }
 
 impl NetworkService {
@@ -269,15 +271,20 @@ impl NetworkService {
         Ok(())
     }
 
-    /// From now on, the jail's Slurm jobs can connect to it. It runs on if that fails.
-    pub fn open_relay(&mut self) {
-        let opened = self.listen_for_peers();
-        if let Some(error) = self.relay_failure.take().or(opened.err()) {
-            say(format_args!(
-                "no other job or jail could connect to this one, as its relay failed: {error}\n\
-                 jobs that connect to each other can do without it, with `slurm.job_network = \"host\"`"
-            ));
+    /// For the jail's first Slurm command: from now on its jobs can connect to it, or the user hears why not.
+    pub fn expect_jobs(&mut self) {
+        if self.shared.peers.is_some() {
+            self.open_relay();
+        } else if let Some(error) = self.relay_failure.take_if(|_| !self.is_job) {
+            peers::say_failure(&error);
+        } else if self.policy.now().mode.value == Mode::Allowlist {
+            peers::say_if_serving(&self.shared);
         }
+    }
+
+    /// The jail runs on if this fails.
+    fn open_relay(&mut self) {
+        self.listen_for_peers().err().iter().for_each(peers::say_failure);
     }
 
     fn listen_for_peers(&mut self) -> io::Result<()> {
@@ -390,6 +397,8 @@ impl NetworkService {
             drop(stop);
             stopped.recv().ok();
         }
+        let matters = self.is_job && self.log.has_refusals();
+        self.relay_failure.iter().filter(|_| matters).for_each(peers::say_failure);
         Ok(())
     }
 }

@@ -61,11 +61,17 @@ impl TcpSockets {
         self.list(LOOPBACK[0], 0).is_ok()
     }
 
-    /// Where the servers listen that a connection to `localhost` reaches.
-    pub fn listening_on_localhost(&self) -> io::Result<Vec<SocketAddr>> {
+    /// Where servers listen.
+    pub fn listening(&self) -> io::Result<Vec<SocketAddr>> {
         let mut found = self.list(LOOPBACK[0], 1 << LISTEN)?;
         // A kernel may lack IPv6.
         found.extend(self.list(LOOPBACK[1], 1 << LISTEN).unwrap_or_default());
+        Ok(found)
+    }
+
+    /// Where the servers listen that a connection to `localhost` reaches.
+    pub fn listening_on_localhost(&self) -> io::Result<Vec<SocketAddr>> {
+        let mut found = self.listening()?;
         found.retain(|at| at.ip().is_unspecified() || LOOPBACK.contains(&at.ip().to_canonical()));
         Ok(found)
     }

@@ -133,7 +133,7 @@ impl<'a> RequestServer<'a> {
                 continue;
             }
             if *origin == Origin::Jail(Service::Slurm) {
-                grants.network.open_relay();
+                grants.network.expect_jobs();
                 let brokers = grants.paths.serve_slurm(listener);
                 is_slurm_served = brokers.is_some();
                 self.waiting.extend(brokers.map(|fd| (Origin::Broker, fd)));

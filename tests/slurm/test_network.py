@@ -72,7 +72,7 @@ found |= set(subprocess.getoutput("hostname -i; ip -4 -brief address show eth0 |
 
 def serve(client, caller):
     with client:
-        client.sendall(f"{me} {caller[0]} ".encode())
+        client.sendall(f"{me} {caller[0]} {socket.gethostbyaddr(caller[0])[0]} ".encode())
         client.sendall(hashlib.md5(client.makefile("rb").read()).hexdigest().encode())
 
 def accept_all(server):
@@ -153,8 +153,8 @@ def test_two_nodes_meet(user):
     jailed = user.jailed(script)
     assert jailed.stdout == user.native(script).stdout
     assert jailed.stdout.splitlines() == [
-        "n1 10.77.0.11 20 n2 10.77.0.11 intact",
-        "n2 10.77.0.12 20 n1 10.77.0.12 intact",
+        "n1 10.77.0.11 20 n2 10.77.0.11 n1 intact",
+        "n2 10.77.0.12 20 n1 10.77.0.12 n2 intact",
     ]
     assert "refused" not in jailed.stderr
     assert relay_files(user) == []
@@ -236,6 +236,23 @@ def test_the_relays_port_is_the_sites_and_takes_no_stranger(user):
     assert "relay off" in user.run(LAUNCHER, "explain").stdout
     wanted = user.jailed("true", user.configured("slurm.relay = true"), check=False)
     assert wanted.returncode == 125 and "slurm.relay" in wanted.stderr
+
+
+@pytest.mark.parametrize("setting", ["relay = false", 'job_network = "host"'])
+def test_a_server_that_no_job_could_reach_is_named(user, setting):
+    options = user.configured(f"slurm.{setting}")
+    user.write(
+        "serve.py",
+        """
+        import os, socket
+        with socket.create_server((socket.gethostname(), 8786)):
+            os.system("squeue")
+        """,
+    )
+    notice = "no job can connect to this jail's port"
+    assert f"{notice} 8786" in user.jailed("python3 serve.py", options).stderr
+    assert notice not in user.jailed("squeue", options).stderr
+    assert notice not in user.jailed("python3 serve.py").stderr
 
 
 def test_no_port_is_open_until_slurm_is_used(user):

@@ -29,8 +29,8 @@ use crate::{
     sys::{lock, net::allow_any_address},
 };
 
-/// Anyone on the cluster can connect. This many callers at once get this long to show the key,
-/// and until then they take none of the jail's connections.
+/// Anyone on the cluster can connect. This many callers at once, and more while descriptors are to
+/// spare, get this long to show the key. Until then they take none of the jail's connections.
 const MAX_UNPROVEN: usize = 64;
 const PROOF_TIME: Duration = Duration::from_secs(5);
 /// How long a server whose queue is full is waited for.
@@ -41,12 +41,18 @@ pub fn serve(shared: &Arc<Shared>, listener: TcpListener) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let unproven = Arc::new(Semaphore::new(MAX_UNPROVEN));
     tokio::spawn(async move {
-        while let Ok(turn) = unproven.clone().acquire_owned().await {
-            match listener.accept().await {
-                Ok((caller, _)) => {
-                    drop(tokio::spawn(take_call(shared.clone(), peers.clone(), caller, turn)))
-                }
-                Err(_) => tokio::time::sleep(RETRY_DELAY).await,
+        loop {
+            let Ok((caller, _)) = listener.accept().await else {
+                tokio::time::sleep(RETRY_DELAY).await;
+                continue;
+            };
+            let free = unproven.clone().try_acquire_owned().ok();
+            let turn = match free.or_else(|| shared.slots.take_extras(1)) {
+                Some(turn) => Ok(turn),
+                None => unproven.clone().acquire_owned().await,
+            };
+            if let Ok(turn) = turn {
+                tokio::spawn(take_call(shared.clone(), peers.clone(), caller, turn));
             }
         }
     });

@@ -28,14 +28,16 @@ use crate::{
     plan::Plan,
     policy::{
         Policy,
+        address::LOOPBACK,
         slurm::{PortRange, SlurmScope},
     },
     sys::{lock, net::allow_any_address, random},
+    text::say,
 };
 use directory::{Directory, Entry, Member};
 pub(super) use inward::serve as serve_peers;
 use names::NodeNames;
-pub(super) use names::address_for_jail;
+pub(super) use names::{address_for_jail, name_for_jail};
 pub(super) use outward::serve as serve_syns;
 
 /// What the relay needs to know of a run.
@@ -142,6 +144,31 @@ impl Peers {
 
     fn is_own(&self, address: Ipv4Addr) -> bool {
         self.directory.own.addresses.contains(&address)
+    }
+}
+
+pub(super) fn say_failure(error: &io::Error) {
+    say(format_args!(
+        "this jail is cut off from the project's jobs, as its relay failed: {error}\n\
+         jobs that connect only to each other can do without it, with `slurm.job_network = \"host\"`"
+    ));
+}
+
+/// For a jail without a relay. A scheduler such as dask's listens before it submits its workers, and
+/// would wait for them for ever.
+pub(super) fn say_if_serving(shared: &Shared) {
+    let listening = shared.jail_sockets.iter().flat_map(|sockets| sockets.listening()).flatten();
+    let mut servers = listening.filter(|at| {
+        at.port() >= 1024
+            && !LOOPBACK.contains(&at.ip())
+            && !lock(&shared.listeners).contains(&Socket::Listener(*at))
+    });
+    if let Some(server) = servers.next() {
+        say(format_args!(
+            "no job can connect to this jail's port {}; that needs `slurm.relay = true` and \
+             `slurm.job_network = \"inherit\"`, or else --network host",
+            server.port()
+        ));
     }
 }
 

@@ -14,7 +14,7 @@ use std::{
 
 use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{Peers, directory::Peer};
+use super::{Peers, directory::Member};
 use crate::{
     host::{Host, interfaces::look_up},
     network::context::Shared,
@@ -85,6 +85,22 @@ pub async fn address_for_jail(shared: &Arc<Shared>, name: &HostName) -> Option<I
     if has_rule || name.is_localhost() { None } else { address_of(shared, peers, name).await }
 }
 
+/// The name of a node that the jail has looked up, or of a machine on which a peer runs.
+pub async fn name_for_jail(shared: &Shared, address: Ipv4Addr) -> Option<HostName> {
+    let peers = shared.peers.clone()?;
+    let search = spawn_blocking(move || {
+        let member = members(&peers).find(|member| member.addresses.contains(&address));
+        member.and_then(|member| member.host.parse().ok()).or_else(|| peers.nodes.name_of(address))
+    });
+    timeout(SEARCH_TIME, search).await.ok()?.ok()?
+}
+
+/// This jail, and those that it may reach.
+fn members(peers: &Peers) -> impl Iterator<Item = Member> {
+    let others = peers.directory.reachable().into_iter().map(|peer| peer.member);
+    [peers.directory.own.clone()].into_iter().chain(others)
+}
+
 /// The real address of a node, or of a machine on which a peer runs.
 pub async fn address_of(
     shared: &Arc<Shared>,
@@ -114,8 +130,7 @@ fn search(peers: &Peers, name: &str, listed: Option<Ipv4Addr>) -> Option<Ipv4Add
         return None;
     }
     let own = &peers.directory.own;
-    let others = peers.directory.reachable().into_iter().map(|Peer { member, .. }| member);
-    for member in others.chain([own.clone()]) {
+    for member in members(peers) {
         if member.is_named(name) {
             return member.addresses.first().copied();
         } else if listed.is_some_and(|address| member.addresses.contains(&address)) {
