@@ -3,9 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 
 use ipnet::Ipv4Net;
-use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags};
 
-use crate::policy::address::{Reach, reach};
+use crate::{
+    policy::address::{Reach, reach},
+    sys::net::running_interfaces,
+};
 
 /// All of them must fit into the name of a file.
 const MAX_ADDRESSES: usize = 8;
@@ -25,13 +27,12 @@ impl Interface {
 
 /// Those by which another machine could reach this one. The address of the host's name comes first.
 pub fn reachable() -> Vec<Interface> {
-    let mut found = Vec::from_iter(getifaddrs().into_iter().flatten().filter_map(|entry| {
-        let address = entry.address?.as_sockaddr_in()?.ip();
-        let network = Ipv4Net::with_netmask(address, entry.netmask?.as_sockaddr_in()?.ip()).ok()?;
+    let running = running_interfaces().unwrap_or_default().into_iter();
+    let mut found = Vec::from_iter(running.filter_map(|(label, address, mask)| {
         // A further address of a device may have a label such as `eth0:1`.
-        let name = entry.interface_name.split(':').next()?.into();
-        let is_up = entry.flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING);
-        (is_up && reach(address.into()) != Reach::Local).then_some(Interface { name, network })
+        let name = label.split(':').next()?.into();
+        let network = Ipv4Net::with_netmask(address, mask).ok()?;
+        (reach(address.into()) != Reach::Local).then_some(Interface { name, network })
     }));
     if found.len() > 1 {
         let named = look_up(&super::node_name());

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    io,
     net::{Ipv4Addr, SocketAddr},
     sync::{Arc, LazyLock, Mutex, OnceLock},
 };
@@ -13,7 +14,7 @@ use super::{
     live_policy::LivePolicy,
     name_addresses::Names,
     offer_list::Offers,
-    peers::Peers,
+    peers::state::Peers,
     probes::Probes,
     proxy::Proxies,
     resolver::HostResolver,
@@ -59,6 +60,11 @@ pub struct Shared {
 impl Shared {
     pub fn policy(&self) -> Arc<Network> {
         self.live_policy.now()
+    }
+
+    /// For the relay's own tasks, which only a jail with one has.
+    pub fn relay(&self) -> io::Result<Arc<Peers>> {
+        self.peers.clone().ok_or_else(|| io::ErrorKind::Unsupported.into())
     }
 
     /// Whether no process in the jail holds its end of a connection any more. False where the

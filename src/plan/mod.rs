@@ -48,3 +48,4 @@ pub use overrides::Overrides;
 pub use placeholders::Placeholders;
 pub use slurm::{SLURM_COMMANDS, ranks_dir, slurm_token};
 pub use steps::PlanRequest;
+pub use tools::devices::has_fabric;

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IoSlice, IoSliceMut},
-    net::{IpAddr, TcpListener},
+    net::{IpAddr, Ipv4Addr, TcpListener},
     os::fd::{AsFd, AsRawFd},
 };
 
@@ -44,6 +44,18 @@ pub fn own_addresses() -> io::Result<Vec<IpAddr>> {
         four.or_else(|| address.as_sockaddr_in6().map(|address| address.ip().into()))
     });
     Ok(addresses.collect())
+}
+
+/// The label, the address and the mask of each IPv4 address on a device that is up and connected.
+pub fn running_interfaces() -> io::Result<Vec<(String, Ipv4Addr, Ipv4Addr)>> {
+    use nix::net::if_::InterfaceFlags;
+    let all = nix::ifaddrs::getifaddrs()?;
+    let running = all.filter(|entry| entry.flags.contains(InterfaceFlags::IFF_RUNNING));
+    Ok(Vec::from_iter(running.filter_map(|entry| {
+        let [address, mask] =
+            [entry.address, entry.netmask].map(|it| Some(it?.as_sockaddr_in()?.ip()));
+        Some((entry.interface_name, address?, mask?))
+    })))
 }
 
 /// Receives one datagram on an IPv4 socket with `IP_PKTINFO`, and sends back what `answer` gives

@@ -255,6 +255,15 @@ def test_a_server_that_no_job_could_reach_is_named(user, setting):
     assert notice not in user.jailed("python3 serve.py").stderr
 
 
+def test_mpi_that_may_need_the_nodes_own_network_names_the_key(user):
+    key, step = 'slurm.job_network = "host"', "srun -N2 --mpi=pmi2"
+    assert key not in user.jailed(f"{step} true").stderr
+    assert key in user.jailed(f"! {step} false").stderr
+    assert key not in user.jailed(f"! {step} false", user.configured(key)).stderr
+    without_relay = user.configured("slurm.relay = false")
+    assert key in user.jailed(f"! {step} true", without_relay).stderr
+
+
 def test_no_port_is_open_until_slurm_is_used(user):
     def listening():
         return root("ss -Hltnp", check=False).stdout.count("agent-sandbox")

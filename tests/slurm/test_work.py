@@ -224,12 +224,7 @@ def test_mpi(user, nodes, start):
         user.jailed(script, user.configured(HOST_NETWORK)).stdout.splitlines()
         == ["4 jailed"] * 4
     )
-    without = user.jailed(script).stdout
-    assert (
-        "slurm.job_network" in without
-        if nodes == 2 or "pmix" in start
-        else without.splitlines() == ["4 jailed"] * 4
-    )
+    assert user.jailed(script).stdout.splitlines() == ["4 jailed"] * 4
 
 
 def test_pmi2_cannot_spawn_outside(user):

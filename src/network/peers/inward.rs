@@ -14,8 +14,8 @@ use tokio::{
 };
 
 use super::{
-    Peers,
     handshake::{Handshake, Wanted},
+    state::Peers,
 };
 use crate::{
     jail::network::Socket,
@@ -37,7 +37,7 @@ const PROOF_TIME: Duration = Duration::from_secs(5);
 const CONNECT_TIME: Duration = Duration::from_secs(20);
 
 pub fn serve(shared: &Arc<Shared>, listener: TcpListener) -> io::Result<()> {
-    let (shared, peers) = (shared.clone(), super::of(shared)?);
+    let (shared, peers) = (shared.clone(), shared.relay()?);
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let unproven = Arc::new(Semaphore::new(MAX_UNPROVEN));
     tokio::spawn(async move {
@@ -90,7 +90,10 @@ async fn connect(
     let to_server = SocketAddr::from(to);
     // A listener of ours would lend the caller this jail's allowlist and keys.
     let is_ours = || shared.has_listener(to_server);
-    if !peers.is_own(*to.ip()) || is_ours() || !peers.calls.is_served(shared, to).await {
+    if !peers.is_own(*to.ip())
+        || is_ours()
+        || !peers.calls.is_served(shared.jail_sockets.as_ref(), to).await
+    {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
     let slot = take_slot(shared, to_server).await.ok_or(io::ErrorKind::QuotaExceeded)?;

@@ -5,17 +5,19 @@
 //! (`outward`). We find the supervisors at that address (`directory`), and ask each whether its jail
 //! listens on the port (`handshake`, `inward`). Only then is the SYN accepted, and otherwise refused.
 
+mod calls;
 mod directory;
 mod handshake;
 mod inward;
 mod names;
+mod node_list;
 mod outward;
 mod routes;
+pub(super) mod state;
 pub(super) mod syn;
 
 use std::{
     io,
-    net::{Ipv4Addr, TcpListener},
     os::fd::OwnedFd,
     path::Path,
     sync::{Arc, Mutex},
@@ -31,14 +33,15 @@ use crate::{
         address::LOOPBACK,
         slurm::{PortRange, SlurmScope},
     },
-    sys::{lock, net::allow_any_address, random},
+    sys::{lock, net::allow_any_address},
     text::say,
 };
-use directory::{Directory, Entry, Member};
+use directory::{Directory, Member};
 pub(super) use inward::serve as serve_peers;
-use names::NodeNames;
 pub(super) use names::{address_for_jail, name_for_jail};
+use node_list::NodeNames;
 pub(super) use outward::serve as serve_syns;
+use state::Peers;
 
 /// What the relay needs to know of a run.
 pub struct RelayConfig {
@@ -108,45 +111,6 @@ impl RelayConfig {
     }
 }
 
-/// One jail's end of the relay.
-pub struct Peers {
-    directory: Directory,
-    ports: Option<PortRange>,
-    nodes: NodeNames,
-    /// Set while the others can find this jail.
-    entry: Mutex<Option<Entry>>,
-    calls: outward::Calls,
-}
-
-impl Peers {
-    /// Whether jobs are running that may connect to this jail.
-    pub(super) fn has_jobs(&self) -> bool {
-        !self.directory.reachable().is_empty()
-    }
-
-    /// Opens a port on the host, and tells the others of it. `None` if that is done already.
-    pub(super) fn open(&self) -> io::Result<Option<TcpListener>> {
-        let entry = &mut *lock(&self.entry);
-        if entry.is_some() {
-            return Ok(None);
-        }
-        let listener = listen(self.ports)?;
-        listener.set_nonblocking(true)?;
-        // All the workers of a job may call at once.
-        rustix::net::listen(&listener, 4096)?;
-        *entry = Some(self.directory.enter(listener.local_addr()?.port())?);
-        Ok(Some(listener))
-    }
-
-    pub(super) fn close(&self) {
-        *lock(&self.entry) = None;
-    }
-
-    fn is_own(&self, address: Ipv4Addr) -> bool {
-        self.directory.own.addresses.contains(&address)
-    }
-}
-
 pub(super) fn say_failure(error: &io::Error) {
     say(format_args!(
         "this jail is cut off from the project's jobs, as its relay failed: {error}\n\
@@ -170,21 +134,4 @@ pub(super) fn say_if_serving(shared: &Shared) {
             server.port()
         ));
     }
-}
-
-fn listen(ports: Option<PortRange>) -> io::Result<TcpListener> {
-    let bind = |port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port));
-    let Some(range) = ports else { return bind(0) };
-    // From a random one on, so that the tasks of an array do not all try the same ports first.
-    let ports = range.ports();
-    let start = usize::from(u16::from_ne_bytes(random()?)) % ports.len();
-    let mut candidates = ports.clone().cycle().skip(start).take(ports.len());
-    candidates.find_map(|port| bind(port).ok()).ok_or_else(|| {
-        io::Error::other(format!("no port of `slurm.relay_ports` ({range}) is free; widen it"))
-    })
-}
-
-/// The relay of a jail that has one.
-fn of(shared: &Shared) -> io::Result<Arc<Peers>> {
-    shared.peers.clone().ok_or_else(|| io::ErrorKind::Unsupported.into())
 }

@@ -1,11 +1,10 @@
 //! Settles each connection of the jail that nothing in it listens for: it goes to a peer, or is refused.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
     io,
-    net::{IpAddr, SocketAddr, SocketAddrV4},
+    net::{IpAddr, SocketAddrV4},
     os::fd::OwnedFd,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,10 +15,11 @@ use tokio::{
 };
 
 use super::{
-    Peers,
+    calls::Claim,
     directory::Peer,
     handshake::{Handshake, Wanted},
     names,
+    state::Peers,
     syn::Syn,
 };
 use crate::{
@@ -44,75 +44,10 @@ const DIAL_TIME: Duration = Duration::from_secs(10);
 const ANSWER_TIME: Duration = Duration::from_secs(30);
 /// A client that is still there completes its handshake at once. If it is late, it sends a new SYN.
 const ACCEPT_TIME: Duration = Duration::from_secs(1);
-const REMEMBERED: usize = 4096;
-
-/// The connections that are being settled, and what became of earlier ones.
-#[derive(Default)]
-pub struct Calls {
-    claimed: Arc<Mutex<BTreeSet<(SocketAddr, SocketAddr)>>>,
-    /// Held while we listen for one connection, as that listener hides any other on its port.
-    listening: tokio::sync::Mutex<()>,
-    outcomes: Mutex<BTreeMap<SocketAddrV4, Outcome>>,
-}
-
-enum Outcome {
-    /// With the id of the peer, unless the jail served it itself.
-    Reached(Option<u32>),
-    /// With the host that the log names.
-    Missed(RemoteHost),
-}
-
-/// While this lasts, further SYNs of one connection are ignored.
-pub struct Claim {
-    claimed: Arc<Mutex<BTreeSet<(SocketAddr, SocketAddr)>>>,
-    ends: (SocketAddr, SocketAddr),
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        lock(&self.claimed).remove(&self.ends);
-    }
-}
-
-impl Calls {
-    /// `None` if the connection is claimed already.
-    pub fn claim(&self, from: SocketAddr, to: SocketAddr) -> Option<Claim> {
-        let is_new = lock(&self.claimed).insert((from, to));
-        is_new.then(|| Claim { claimed: self.claimed.clone(), ends: (from, to) })
-    }
-
-    /// Whether a server listens at one of the jail's own addresses.
-    pub async fn is_served(&self, shared: &Shared, at: SocketAddrV4) -> bool {
-        let _turn = self.listening.lock().await;
-        let sockets = shared.jail_sockets.as_ref();
-        sockets.is_some_and(|sockets| sockets.is_listening(at.into()).unwrap_or(false))
-    }
-
-    /// Clients try again until their server is up, so an earlier refusal is no longer worth a word.
-    fn reached(&self, shared: &Shared, to: SocketAddrV4, peer: Option<u32>) {
-        let outcomes = &mut *lock(&self.outcomes);
-        if let Some(Outcome::Missed(host)) = outcomes.remove(&to) {
-            shared.log.withdraw(&host, to.port());
-        }
-        if outcomes.len() < REMEMBERED {
-            outcomes.insert(to, Outcome::Reached(peer));
-        }
-    }
-
-    /// Returns whether that is news. It is not once the server has been reached, and has ended.
-    fn missed(&self, to: SocketAddrV4, host: &RemoteHost) -> bool {
-        let outcomes = &mut *lock(&self.outcomes);
-        let is_news = !matches!(outcomes.get(&to), Some(Outcome::Reached(_)));
-        if is_news && outcomes.len() < REMEMBERED {
-            outcomes.insert(to, Outcome::Missed(host.clone()));
-        }
-        is_news
-    }
-}
 
 /// `syns` is the raw socket that gets a copy of each SYN in the jail.
 pub fn serve(shared: &Arc<Shared>, syns: OwnedFd) -> io::Result<()> {
-    let (shared, peers) = (shared.clone(), super::of(shared)?);
+    let (shared, peers) = (shared.clone(), shared.relay()?);
     let raw = Arc::new(UdpSocket::from_std(syns.into())?);
     tokio::spawn(async move {
         let mut packet = [0; 128];
@@ -141,8 +76,9 @@ impl Call {
             return;
         }
         let Some(claim) = peers.calls.claim((*from).into(), (*to).into()) else { return };
-        if peers.is_own(*to.ip()) && peers.calls.is_served(shared, *to).await {
-            return peers.calls.reached(shared, *to, None);
+        if peers.is_own(*to.ip()) && peers.calls.is_served(shared.jail_sockets.as_ref(), *to).await
+        {
+            return peers.calls.reached(&shared.log, *to, None);
         }
         if !self.is_waiting() {
             return;
@@ -235,10 +171,7 @@ impl Call {
     async fn ask_each(&self, mut found: Vec<Peer>, wanted: Wanted) -> Result<TcpStream, String> {
         let (Self { shared, peers, .. }, to) = (self, self.syn.to);
         let own = &peers.directory.own;
-        let last = match lock(&peers.calls.outcomes).get(&to) {
-            Some(Outcome::Reached(peer)) => *peer,
-            _ => None,
-        };
+        let last = peers.calls.last_peer(to);
         let mut reason = format!(
             "no job or jail that `slurm.scope` lets this one reach listens there; the machine's own \
              service needs --allow {}",
@@ -249,7 +182,7 @@ impl Call {
         for peer in found {
             match self.ask(&peer, wanted).await {
                 Ok(Some(stream)) => {
-                    peers.calls.reached(shared, to, Some(peer.id));
+                    peers.calls.reached(&shared.log, to, Some(peer.id));
                     if last != Some(peer.id) {
                         let host = RemoteHost::Address(IpAddr::V4(*wanted.to.ip()));
                         shared.log.connected(
@@ -260,8 +193,8 @@ impl Call {
                     }
                     return Ok(stream);
                 }
-                // Its file is gone if it has ended meanwhile.
                 Ok(None) => {}
+                // Its file is gone if it has ended meanwhile.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => {
                     reason = format!(

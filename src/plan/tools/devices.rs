@@ -15,6 +15,14 @@ use crate::{
 
 include!(concat!(env!("OUT_DIR"), "/devices.rs"));
 
+/// Whether this machine has a high-speed network device.
+pub fn has_fabric() -> bool {
+    FABRICS
+        .iter()
+        .filter_map(|entry| entry.split(" ? ").last())
+        .any(|sign| Path::new(sign).exists())
+}
+
 pub fn present(context: &Context) -> Vec<FileRule> {
     let Context { host, policy, .. } = context;
     let gpus = GPUS.iter().filter(|_| policy.gpus.as_ref().is_none_or(|wanted| wanted.value));

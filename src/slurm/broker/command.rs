@@ -28,6 +28,7 @@ use crate::{
         process::set_soft_limit,
         signals::{self, Inherited, Mask, Signals},
     },
+    text::say,
 };
 
 /// Changes what a command has printed.
@@ -46,6 +47,8 @@ pub struct SlurmCommand {
     pub holds_allocation: bool,
     /// The client's limits, for a command that passes its own on to tasks.
     pub limits: Option<SoftLimits>,
+    /// Said if this `srun` ends with an error.
+    pub hint_on_failure: Option<&'static str>,
     /// For a step whose job needs one first.
     pub(super) holder: Option<Holder>,
 }
@@ -118,7 +121,9 @@ impl SlurmCommand {
         }
         if self.name == "srun" {
             let (jail, _sockets) = start_srun(context, &self.arguments, self.environment(context))?;
-            follow_srun(&jail, client)
+            let status = follow_srun(&jail, client)?;
+            self.hint_on_failure.filter(|_| status != 0).into_iter().for_each(say);
+            Ok(status)
         } else {
             self.run_as_child(context, client, announcement)
         }

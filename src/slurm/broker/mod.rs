@@ -7,6 +7,7 @@ mod announcement;
 pub(super) mod call;
 pub(super) mod command;
 pub mod config;
+mod fabric;
 mod holder;
 mod keyword_arguments;
 pub mod listener;

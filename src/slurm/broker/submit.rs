@@ -3,6 +3,7 @@
 use super::{
     command::SlurmCommand,
     config::BrokerConfig,
+    fabric,
     holder::Holder,
     node_binary::{is_node_local, node_binary},
     scope::JobFilter,
@@ -44,6 +45,7 @@ pub fn submit(
         }
         return Ok(command);
     }
+    command.hint_on_failure = fabric::check(context, &request)?;
     let payload = payload(config, &mut request)?;
     // With any other value, slurmd runs the user's login scripts outside a jail.
     command.arguments.push("--export=ALL".into());
@@ -75,12 +77,6 @@ fn payload(config: &BrokerConfig, request: &mut SlurmRequest) -> Result<Payload>
     }
     let mut work = request.work.take().ok_or("there is nothing to run")?;
     withhold_secrets(config, &mut work);
-    if request.command == "srun"
-        && !context.has_host_network()
-        && needs_host_network(request, &work)
-    {
-        return Err("this MPI step needs the nodes' own network; the user can set `slurm.job_network = \"host\"`".into());
-    }
     let is_later = request.command == "srun" && request.variables.contains_key("SLURM_JOB_ID");
     Ok(Payload::new(context.clone(), work, if is_later { Role::Later } else { Role::First }))
 }
@@ -114,16 +110,4 @@ fn check_allocation(scope: &JobFilter, request: &mut SlurmRequest) -> Result<()>
     }
     request.variables.insert("SLURM_JOB_ID".into(), job);
     Ok(())
-}
-
-/// MPI across nodes connects to addresses that a filtered network does not have.
-fn needs_host_network(request: &SlurmRequest, work: &Work) -> bool {
-    let given = |option, variable| {
-        request.value(option).or(request.variables.get(variable).map(String::as_str))
-    };
-    let (mpi, nodes) = (
-        given("mpi", "SLURM_MPI_TYPE").unwrap_or_default(),
-        given("nodes", "SLURM_NNODES").unwrap_or("1"),
-    );
-    ((mpi.starts_with("pmix") || mpi == "pmi2") && nodes != "1") || work.is_mpi_daemon()
 }
