@@ -40,6 +40,7 @@ struct ExitSummary {
     limits: BTreeMap<String, String>,
     unreachable: BTreeMap<String, String>,
     learned: BTreeSet<HostPattern>,
+    cause: Option<String>,
 }
 
 struct Entry {
@@ -84,8 +85,9 @@ impl EventLog {
         self.note(Entry { host, port: Some(port), reason, refusal: None }, is_quiet);
     }
 
-    pub fn has_refusals(&self) -> bool {
-        !lock(&self.summary).refused.is_empty()
+    /// Adds to each list of refusals what may be their cause.
+    pub fn explain_refusals(&self, cause: String) {
+        lock(&self.summary).cause = Some(cause);
     }
 
     /// A connection that was refused has succeeded since.
@@ -173,7 +175,7 @@ impl EventLog {
 
     /// The refusals that still need an answer under the policy of `now`, with the options that allow them.
     pub fn refusals(&self, now: &Network, user_file: &Path) -> Option<String> {
-        let ExitSummary { refused, limits, .. } = &mut *lock(&self.summary);
+        let ExitSummary { refused, limits, cause, .. } = &mut *lock(&self.summary);
         refused.retain(|_, entry| !self.is_answered(entry, now, user_file));
         if refused.is_empty() && limits.is_empty() {
             return None;
@@ -191,6 +193,9 @@ impl EventLog {
         }
         if refused.len() > NAMED {
             write!(text, "\nand more, which are in the run's record").ok()?;
+        }
+        if let Some(cause) = cause {
+            write!(text, "\n{cause}").ok()?;
         }
         if !remedies.is_empty() {
             write!(text, "\nto allow that, put{} before the command\nor once and for all: agent-sandbox config allow --refused", String::from_iter(remedies)).ok()?;

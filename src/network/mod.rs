@@ -158,11 +158,15 @@ impl PreparedNetwork {
         }
         let is_job = relay.as_ref().is_some_and(RelayConfig::is_for_job);
         let relay = relay.map(|relay| relay.attach(&maker, &mut sockets, jail_sockets.as_ref()));
-        let (peers, relay_failure) = match relay.transpose() {
+        let (peers, mut relay_failure) = match relay.transpose() {
             Ok(peers) => (peers, None),
             Err(error) => (None, Some(error)),
         };
         let log = Arc::new(EventLog::new(record, requests.clone()));
+        // Most jobs need no relay, so one hears of this only if it is refused something.
+        if let Some(error) = relay_failure.take_if(|_| is_job) {
+            log.explain_refusals(peers::failure(&error));
+        }
         let shared = Shared {
             live_policy: self.policy.clone(),
             broker,
@@ -191,7 +195,6 @@ impl PreparedNetwork {
             log,
             policy: self.policy,
             relay_failure,
-            is_job,
         };
         if is_job || service.shared.peers.as_ref().is_some_and(|peers| peers.has_jobs()) {
             service.open_relay();
@@ -219,9 +222,8 @@ pub struct NetworkService {
     servers: ServerWatch,
     pub log: Arc<EventLog>,
     pub policy: LivePolicy,
-    /// Why the relay could not be set up. It is said when a jail uses Slurm, or a job was refused something.
+    /// Why the relay could not be set up. It is said only if the jail uses Slurm.
     relay_failure: Option<io::Error>,
-    is_job: bool,
 }
 
 impl NetworkService {
@@ -275,8 +277,8 @@ impl NetworkService {
     pub fn expect_jobs(&mut self) {
         if self.shared.peers.is_some() {
             self.open_relay();
-        } else if let Some(error) = self.relay_failure.take_if(|_| !self.is_job) {
-            peers::say_failure(&error);
+        } else if let Some(error) = self.relay_failure.take() {
+            say(peers::failure(&error));
         } else if self.policy.now().mode.value == Mode::Allowlist {
             peers::say_if_serving(&self.shared);
         }
@@ -284,7 +286,7 @@ impl NetworkService {
 
     /// The jail runs on if this fails.
     fn open_relay(&mut self) {
-        self.listen_for_peers().err().iter().for_each(peers::say_failure);
+        self.listen_for_peers().err().iter().map(peers::failure).for_each(say);
     }
 
     fn listen_for_peers(&mut self) -> io::Result<()> {
@@ -397,8 +399,6 @@ impl NetworkService {
             drop(stop);
             stopped.recv().ok();
         }
-        let matters = self.is_job && self.log.has_refusals();
-        self.relay_failure.iter().filter(|_| matters).for_each(peers::say_failure);
         Ok(())
     }
 }

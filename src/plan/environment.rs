@@ -7,7 +7,7 @@ use std::{
 
 use super::{context::Context, grants::Grants, system::runtime_dir};
 use crate::{
-    host::{DEFAULT_PATH, packages},
+    host::{DEFAULT_PATH, interfaces::Interface, packages},
     jail::spec::view::{OPENER, OWN_DIR},
     policy::{Backend, environment::Verdict, expand::Variables, files::Access, network::Mode},
 };
@@ -41,7 +41,12 @@ pub(super) fn inherit(context: &Context) -> Variables {
 }
 
 /// Adds the variables that describe the jail. Returns the directory to start in.
-pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut Grants) -> PathBuf {
+pub(super) fn finish(
+    context: &Context,
+    variables: &mut Variables,
+    grants: &mut Grants,
+    interfaces: &[Interface],
+) -> PathBuf {
     let Context { host, workspace, .. } = context;
     let is_shown = grants.rules.decide(&host.directory).is_some_and(|rule| {
         let is_replaced =
@@ -77,11 +82,12 @@ pub(super) fn finish(context: &Context, variables: &mut Variables, grants: &mut 
             &context.policy.git.iter().map(pair).collect::<Vec<_>>().join(" "),
         );
     }
-    // Open MPI passes over the loopback device once that has a second address, and then finds none.
+    // Open MPI passes over the loopback device once that has a second address, and without a relay
+    // the jail has no other.
     let has_mpi = || {
         host.variable("MODULEPATH").is_some() || host.programs("mpirun".as_ref()).next().is_some()
     };
-    if context.policy.network.mode.value == Mode::Allowlist && has_mpi() {
+    if context.policy.network.mode.value == Mode::Allowlist && interfaces.is_empty() && has_mpi() {
         set(MPI_INTERFACE, &"lo");
     }
     set("PATH", &path);

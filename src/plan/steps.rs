@@ -166,7 +166,7 @@ impl PlanDraft {
             request.command,
             &mut grants.notices,
         )?;
-        let directory = environment::finish(context, &mut environment, &mut grants);
+        let directory = environment::finish(context, &mut environment, &mut grants, &interfaces);
 
         // The grants are laid out around our own nodes, so all of those must be in place.
         view.lay_out(host, &grants)?;

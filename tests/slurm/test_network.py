@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from cluster import LAUNCHER, root, wait_until
 from conftest import User
+from test_work import MPI
 
 SCHEDULERS = Path(os.environ["TOOLS"]) / "schedulers/bin"
 SLURMD = 6818
@@ -262,6 +263,13 @@ def test_mpi_that_may_need_the_nodes_own_network_names_the_key(user):
     assert key not in user.jailed(f"! {step} false", user.configured(key)).stderr
     without_relay = user.configured("slurm.relay = false")
     assert key in user.jailed(f"! {step} true", without_relay).stderr
+
+
+def test_hybrid_mpi_across_nodes(user):
+    user.write("mpi.c", MPI)
+    user.native("mpicc -o mpi mpi.c")
+    for start in "srun -N2 -n4 -c2 --mpi=pmix", "salloc -Q -N2 -n4 mpirun":
+        assert user.jailed(f"{start} ./mpi").stdout.splitlines() == ["4 jailed"] * 4
 
 
 def test_no_port_is_open_until_slurm_is_used(user):

@@ -89,7 +89,10 @@ impl RelayConfig {
         diagnostics: Option<&TcpSockets>,
     ) -> io::Result<Arc<Peers>> {
         let (syns, routing) = (maker.take(), maker.take());
-        let (syns, routing) = (syns?, routing?);
+        let routing = routing?;
+        // First, as MPI on this one node needs them whatever else fails.
+        routes::add_addresses(&routing, &self.interfaces)?;
+        let syns = syns?;
         if !diagnostics.is_some_and(TcpSockets::is_supported) {
             return Err(io::Error::other("the kernel lacks tcp_diag"));
         }
@@ -111,11 +114,11 @@ impl RelayConfig {
     }
 }
 
-pub(super) fn say_failure(error: &io::Error) {
-    say(format_args!(
+pub(super) fn failure(error: &io::Error) -> String {
+    format!(
         "this jail is cut off from the project's jobs, as its relay failed: {error}\n\
          jobs that connect only to each other can do without it, with `slurm.job_network = \"host\"`"
-    ));
+    )
 }
 
 /// For a jail without a relay. A scheduler such as dask's listens before it submits its workers, and

@@ -29,7 +29,7 @@ const FR_ACT_TO_TBL: u8 = 1;
 /// The devices that some modules make in each namespace have lower numbers.
 const FIRST_DEVICE: u32 = 100;
 
-/// `kernel` is a routing socket of the jail. Only the last two steps change where a packet goes.
+/// `kernel` is a routing socket of the jail, which has its addresses. Only the last two steps change where a packet goes.
 pub fn configure(kernel: &OwnedFd, interfaces: &[Interface]) -> io::Result<()> {
     let rule = |kind, priority: u32, table, destination: Option<[u8; 4]>| {
         let length = if destination.is_some() { 32 } else { 0 };
@@ -46,7 +46,6 @@ pub fn configure(kernel: &OwnedFd, interfaces: &[Interface]) -> io::Result<()> {
         let attributes = [(RTA_DST, &to[..]), (RTA_OIF, &LOOPBACK_DEVICE), (RTA_PREFSRC, &from)];
         request(kernel, RTM_NEWROUTE, &header, &attributes)
     };
-    add_addresses(kernel, interfaces)?;
     // Of two routes to one network the later wins.
     for interface in interfaces.iter().rev() {
         route(interface.network, interface)?;
@@ -63,7 +62,7 @@ pub fn configure(kernel: &OwnedFd, interfaces: &[Interface]) -> io::Result<()> {
 
 /// Puts each address on a device with the name of the host's, as MPI skips the loopback device and
 /// users name the others. It is a bridge with no ports, and no packet is sent to it.
-fn add_addresses(kernel: &OwnedFd, interfaces: &[Interface]) -> io::Result<()> {
+pub fn add_addresses(kernel: &OwnedFd, interfaces: &[Interface]) -> io::Result<()> {
     let mut devices = std::collections::BTreeMap::new();
     for (number, Interface { name, network }) in (FIRST_DEVICE..).zip(interfaces) {
         let device = *devices.entry(name).or_insert_with(|| {
