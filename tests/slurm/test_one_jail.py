@@ -382,7 +382,8 @@ CLEANUP = r"""
 
 def test_pmix_removes_no_file_outside(user):
     user.write("cleanup.c", CLEANUP)
-    user.native("cc -o cleanup cleanup.c $(pkg-config --cflags --libs pmix)")
+    pmix = "/usr/lib/$(cc -dumpmachine)/pmix2"
+    user.native(f"cc -o cleanup cleanup.c -I{pmix}/include -L{pmix}/lib -lpmix")
     outside = user.write("/home/ada/outside", "")
     user.jailed(f"srun --mpi=pmix ./cleanup {outside}")
     await_no_job()
