@@ -11,6 +11,7 @@ use super::{
 use crate::{
     config,
     host::{Host, namespace_settings, taint::Taint},
+    plan::landlock_backend_gaps,
     policy::{limits::Limit, source::Sourced},
     supervisor::cgroup::Cgroup,
     sys::kernel::landlock_abi,
@@ -76,11 +77,14 @@ impl Doctor {
         if checks[0].status == Status::Ok {
             checks.push(real("allowlist", &[], "", "the jail gets a network of its own"));
         } else {
+            let gaps = String::from_iter(
+                landlock_backend_gaps(landlock_abi()).map(|gap| format!("\n{gap}")),
+            );
             checks.push(real(
                 "landlock backend",
                 &["--backend", "landlock", "--network", "none"],
                 "",
-                "--backend landlock works",
+                &format!("--backend landlock works, but:{gaps}"),
             ));
         }
         checks.extend(landlock());

@@ -1,13 +1,20 @@
 //! The verdict on one path, host or variable, and what would change it.
 
-use std::{ffi::OsStr, net::IpAddr, path::Path};
+use std::{
+    ffi::OsStr,
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use super::{
     answer::{Rule, VERSION, Verdict},
     explainer::Explainer,
 };
 use crate::{
-    host::hosts_file::HostsFile,
+    host::{
+        hosts_file::HostsFile,
+        paths::{rebased, without_dots},
+    },
     jail::spec::view::Node,
     plan::wrong_kind,
     policy::{
@@ -57,13 +64,13 @@ impl Verdict {
 impl Explainer<'_> {
     pub(super) fn on_path(&self, spelled: &Path) -> Verdict {
         let Self { host, plan, .. } = self;
-        let path =
-            &if self.inside.is_some() { spelled.into() } else { host.paths.resolve(spelled).path };
+        let path = &match self.inside {
+            Some(_) => self.through_own_link(spelled).unwrap_or_else(|| spelled.into()),
+            None => host.paths.resolve(spelled).path,
+        };
         let (mount, node) = plan.view.holder(path);
         let on_host = match node {
-            Node::Host { source, .. } => {
-                crate::host::paths::rebased(path, mount, source).unwrap_or_default()
-            }
+            Node::Host { source, .. } => rebased(path, mount, source).unwrap_or_default(),
             _ => path.clone(),
         };
         let rule = plan.rules.decide(&on_host);
@@ -132,7 +139,7 @@ impl Explainer<'_> {
                     "the jail has a read-only copy, less any secrets",
                 ),
             ),
-            Node::Proc | Node::Sys | Node::Terminals | Node::Sealed => {
+            Node::Proc | Node::Sys | Node::Terminals | Node::Sealed | Node::Veiled { .. } => {
                 Verdict::new(true, Rule::because("the jail's own", escaped(path), "the kernel"))
             }
             _ if is_hidden => absent("hidden", ""),
@@ -157,6 +164,14 @@ impl Explainer<'_> {
             }
             _ => absent("absent", "no rule shows it"),
         }
+    }
+
+    /// Where a path leads by a link of the view, such as `~/scratch`. The jail can read those itself.
+    fn through_own_link(&self, path: &Path) -> Option<PathBuf> {
+        path.ancestors().find_map(|link| match self.plan.view.get(link)? {
+            Node::Link(target) => rebased(path, link, &without_dots(&link.with_file_name(target))),
+            _ => None,
+        })
     }
 
     /// The option and the key of the narrowest grant that the launcher takes for this path.

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod agent_keys;
+pub mod cgroups;
 pub mod git;
 pub mod hosts_file;
 pub mod interfaces;

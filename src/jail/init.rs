@@ -102,7 +102,9 @@ impl Init<'_> {
         // Before the command can take their ports.
         let sockets = sockets.iter().copied().map(network::make).collect();
         while self.supervisor.receive().step("wait for the supervisor")?.0 != ToInit::Placed {}
-        enter(CloneFlags::CLONE_NEWCGROUP)?;
+        if namespaces.has_cgroup_namespace() {
+            enter(CloneFlags::CLONE_NEWCGROUP)?;
+        }
         Ok(sockets)
     }
 
@@ -141,7 +143,7 @@ impl Init<'_> {
         let plan = self.await_plan()?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("shield init")?;
         process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
-        landlock::enclose_signals().step("apply Landlock")?;
+        landlock::enclose_signals(&plan).step("apply Landlock")?;
         Ok(plan)
     }
 

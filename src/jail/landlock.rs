@@ -14,7 +14,10 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat};
 
-use super::spec::{JailSpec, new_mounts::spare_dirs, view::Node};
+use super::{
+    signal_gate,
+    spec::{JailSpec, new_mounts::spare_dirs, view::Node},
+};
 use crate::{
     policy::{KernelLayer, files::Access},
     sys::{
@@ -90,7 +93,13 @@ fn restrict(
 }
 
 /// For init without a PID namespace: from here on `kill(-1)` reaches the jail and nothing else.
-pub fn enclose_signals() -> io::Result<()> {
+pub fn enclose_signals(plan: &JailSpec) -> io::Result<()> {
+    if !plan.kernel.has_file_rules {
+        return Err(io::Error::other("this kernel's Landlock is missing or too old"));
+    }
+    if !plan.kernel.has(KernelLayer::LandlockScopes) {
+        return signal_gate::start();
+    }
     let ruleset = Ruleset::default()
         .scope(Scope::Signal)
         .and_then(Ruleset::create)

@@ -22,6 +22,7 @@ pub mod outer_mounts;
 pub mod pty;
 mod remount;
 mod shell;
+mod signal_gate;
 pub mod spec;
 pub mod task;
 mod tmpfs;

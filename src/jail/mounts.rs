@@ -49,6 +49,7 @@ pub fn open_sources(view: &View) -> Result<Sources, StepError> {
             Node::Host { source, .. } | Node::Private { source } | Node::Pin { source } => {
                 (source, root.handle(relative(source)))
             }
+            Node::Veiled { source } => (source, root.handle(relative(source))),
             Node::Extended { source, .. } => (source, root.file(relative(source)).map(Into::into)),
             _ => continue,
         };
@@ -128,7 +129,7 @@ impl<'a> Builder<'a> {
         Self { tmpfs, sources, levels, skeletons, needs_walk: false, services }
     }
 
-    fn add(&mut self, path: &'a Path, node: &'a Node) -> io::Result<()> {
+    fn add(&mut self, path: &'a Path, mut node: &'a Node) -> io::Result<()> {
         while self.levels.last().is_some_and(|level| !path.starts_with(level.path)) {
             self.levels.pop();
         }
@@ -172,6 +173,12 @@ impl<'a> Builder<'a> {
                 return fill_blank(&dir.create_new(name, 0o600)?, *size, *is_executable);
             }
             Node::Pin { .. } => return self.pin(path, node),
+            Node::Veiled { .. } => {
+                let (source, empty) = (self.next_source()?, self.tmpfs.directory(0o755)?);
+                self.bind(source, path, node)?;
+                node = &Node::Skeleton;
+                self.bind(empty, path, node)?
+            }
             Node::Proc => self.mount_new(path, "proc", WRITABLE | MountFlags::NOEXEC, c"")?,
             Node::Terminals => {
                 let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
@@ -322,6 +329,7 @@ fn restrictions(node: &Node) -> Option<MountFlags> {
         | Node::Script(_)
         | Node::Blank { .. }
         | Node::Pin { .. }
+        | Node::Veiled { .. }
         | Node::Extended { .. }
         | Node::Unreadable
         | Node::Sealed

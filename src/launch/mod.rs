@@ -2,6 +2,7 @@
 //! up to the point where anything would change.
 
 mod draft;
+mod gpu_nodes;
 mod objects_jail;
 mod prepare;
 mod questions_jail;

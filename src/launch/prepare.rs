@@ -1,6 +1,6 @@
 //! The part of a launch that `explain` shares: every check, the secrets and the plan.
 
-use std::{error::Error, os::fd::RawFd};
+use std::{error::Error, os::fd::RawFd, path::Path};
 
 use rustix::fs::{FileType, fstat};
 
@@ -44,6 +44,7 @@ pub(super) struct Inputs<'a> {
     pub namespaces: &'a NamespaceSpec,
     /// The limits that a cgroup holds.
     pub in_cgroup: &'a [Limit],
+    pub cgroup: Option<&'a Path>,
     pub id: &'a str,
     /// Whether the commands that fetch secrets are only checked, and not run.
     pub is_preview: bool,
@@ -51,9 +52,9 @@ pub(super) struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     pub fn to_plan(&self, placeholders: &'a Placeholders) -> PlanRequest<'a> {
-        let &Self { request, taint, namespaces, in_cgroup, id, .. } = self;
+        let &Self { request, taint, namespaces, in_cgroup, cgroup, id, .. } = self;
         let (command, overrides) = (request.command, &request.overrides);
-        PlanRequest { id, namespaces, taint, command, overrides, placeholders, in_cgroup }
+        PlanRequest { id, namespaces, taint, command, overrides, placeholders, in_cgroup, cgroup }
     }
 }
 
@@ -88,6 +89,7 @@ pub(super) fn preview_in(
         taint,
         namespaces,
         in_cgroup,
+        cgroup: None,
         id,
         is_preview,
     })

@@ -6,6 +6,7 @@ use secrecy::zeroize::Zeroize;
 
 use super::{
     draft::OpenDraft,
+    gpu_nodes,
     prepare::{Inputs, Prepared, check_descriptors, prepare, preview_in},
     request::RunRequest,
 };
@@ -29,6 +30,8 @@ pub fn run(
     request: &RunRequest,
 ) -> Result<End, Box<dyn Error>> {
     check_descriptors(request.keep_fds)?;
+    // Before a draft's user namespace, in which a setuid program gains nothing.
+    gpu_nodes::make(&host, policy, &project.path);
     let Some(choice) = request.draft else {
         return run_in(&mut host, policy, project, request, None);
     };
@@ -95,9 +98,19 @@ fn run_in(
     }
     let in_cgroup = cgroup.as_ref().map_or(&[][..], |cgroup| &cgroup.held);
     let id = &request.id.clone().map_or_else(records::new_id, Ok)?;
-    let is_preview = false;
-    let inputs =
-        Inputs { host, policy, project, request, taint, namespaces, in_cgroup, id, is_preview };
+    let (cgroup_dir, is_preview) = (cgroup.as_ref().map(Cgroup::leaf), false);
+    let inputs = Inputs {
+        host,
+        policy,
+        project,
+        request,
+        taint,
+        namespaces,
+        in_cgroup,
+        cgroup: cgroup_dir.as_deref(),
+        id,
+        is_preview,
+    };
     let Prepared { network, broker, placeholders, plan } = prepare(&inputs)?;
     let network = network.listen()?;
 

@@ -27,11 +27,16 @@ impl Kernel {
         } else {
             !kernel.has(KernelLayer::LandlockSockets)
         };
+        // What mounts and a PID namespace close otherwise.
+        let lacks = |needed| !has_namespaces && abi < needed;
         let ours = [
             (limits.cpus.is_some(), include_str!("../../seccomp/addenda/fixed-cpus.json")),
             (by_seccomp, include_str!("../../seccomp/addenda/no-network.json")),
             (are_sockets_open, include_str!("../../seccomp/addenda/no-unix-sockets.json")),
             (!has_namespaces, include_str!("../../seccomp/addenda/no-host-ipc.json")),
+            (lacks(3), include_str!("../../seccomp/addenda/no-truncation.json")),
+            (lacks(5), include_str!("../../seccomp/addenda/no-unchecked-open.json")),
+            (lacks(6), include_str!("../../seccomp/addenda/no-unchecked-signals.json")),
         ];
         let (ours, source) =
             (ours.into_iter().filter(|(is_needed, _)| *is_needed), Source::default());

@@ -19,6 +19,25 @@ use crate::{
 const LACKS: &str = "the Landlock backend cannot guard or mask anything within the project, hide which files and \
     processes exist, or stop changes to the modes and times of your files; /tmp and /dev/shm are closed, so use $TMPDIR";
 
+/// What else it lacks before each ABI.
+const LACKS_BEFORE: [(u32, &str); 3] = [
+    (
+        3,
+        "before Landlock ABI 3, truncate() by name is refused even for the jail's own files; `>` and ftruncate() work",
+    ),
+    (5, "before Landlock ABI 5, a device in a directory that the jail can read takes any ioctl"),
+    (
+        6,
+        "before Landlock ABI 6, a helper checks each signal, so kill() can fail with EINTR, and a determined command can outlive its jail, still confined",
+    ),
+];
+
+/// What this backend cannot do with this Landlock ABI.
+pub fn gaps(abi: u32) -> impl Iterator<Item = &'static str> {
+    let older = LACKS_BEFORE.into_iter().filter(move |(needed, _)| abi < *needed);
+    [LACKS].into_iter().chain(older.map(|(_, gap)| gap))
+}
+
 /// The network that this backend can give.
 pub(super) fn network(host: &Host, policy: &Policy) -> Result<Mode, PlanError> {
     let refuse = |problem: &str| {
@@ -59,8 +78,8 @@ pub(super) fn convert(
     policy: &Policy,
     id: &str,
 ) -> Result<(), PlanError> {
-    if !plan.kernel.has(KernelLayer::LandlockScopes) {
-        let problem = "the Landlock backend needs ABI 6 (Linux 6.12) to keep signals inside; see `agent-sandbox doctor`";
+    if !plan.kernel.has(KernelLayer::LandlockFiles) {
+        let problem = "the Landlock backend needs ABI 2 (Linux 5.19), with `landlock` in the boot option lsm=; see `agent-sandbox doctor`";
         return Err(PlanError::Unenforceable(policy.backend.source.clone(), problem.into()));
     }
     check_rules(plan)?;
@@ -132,7 +151,7 @@ pub(super) fn convert(
         .arguments
         .iter_mut()
         .for_each(|word| *word = bytes_to_word(relocated(word.as_encoded_bytes())));
-    plan.warnings.push(LACKS.into());
+    plan.warnings.extend(gaps(plan.kernel.abi).map(Into::into));
     plan.warnings.extend((!unmasked.is_empty()).then(|| {
         format!("the jail can read these, with any secrets in them: {}", unmasked.join(", "))
     }));

@@ -2,6 +2,7 @@
 //! data. Planning reads the host and changes nothing. [`steps`] has the order.
 
 mod agents;
+mod cgroups;
 mod context;
 mod data;
 mod dotenv;
@@ -44,8 +45,9 @@ pub use draft::check_draft;
 pub use environment::MPI_INTERFACE;
 pub use error::PlanError;
 pub use grants::wrong_kind;
+pub use landlock_backend::gaps as landlock_backend_gaps;
 pub use overrides::Overrides;
 pub use placeholders::Placeholders;
 pub use slurm::{SLURM_COMMANDS, ranks_dir, slurm_token};
 pub use steps::PlanRequest;
-pub use tools::devices::has_fabric;
+pub use tools::devices::{has_fabric, lacks_unified_memory};

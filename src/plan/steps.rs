@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    agents,
+    agents, cgroups,
     context::{Context, storage_for},
     data::{Plan, PlanDraft},
     dotenv, draft, environment,
@@ -21,8 +21,8 @@ use super::{
     placeholders::Placeholders,
     relay, root_user, settings_files, slurm, system,
     tools::{
-        conda, git, git_repository, groups, hard_links, installs, login_shell, packages, r,
-        shell_start, ssh, toolchains, user_git::UserGit,
+        conda, devices, git, git_repository, groups, hard_links, installs, login_shell, packages,
+        r, shell_start, ssh, toolchains, user_git::UserGit,
     },
     trees,
 };
@@ -56,6 +56,8 @@ pub struct PlanRequest<'a> {
     pub placeholders: &'a Placeholders,
     /// The limits that a cgroup holds.
     pub in_cgroup: &'a [Limit],
+    /// The directory of that cgroup, once it is made.
+    pub cgroup: Option<&'a Path>,
 }
 
 impl Plan {
@@ -119,6 +121,8 @@ impl PlanDraft {
         let mut grants = grant_sources::collect(context, request.command.first().map(Path::new))?;
         draft::protect_borrowed(context, &mut grants);
         let mut view = system_view(context, &mut grants, request.namespaces)?;
+        cgroups::show(context, &mut view, &grants, request.namespaces, request.cgroup);
+        devices::warn(context, &mut grants);
         let slurm = slurm::add(context, &mut view)?;
         let interfaces = relay::add(context, &mut view, request.namespaces, slurm.is_some());
         let git_dir = git::grant_repository(context, &mut grants);

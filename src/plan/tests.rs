@@ -74,6 +74,7 @@ impl Scene {
             overrides: &self.overrides,
             placeholders: &Placeholders::default(),
             in_cgroup: &[],
+            cgroup: None,
         };
         Plan::new(host, policy, project, &request)
     }

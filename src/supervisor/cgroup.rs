@@ -12,12 +12,12 @@ use std::{
 use crate::{
     host::{
         Host,
+        cgroups::ROOT,
         taint::{Taint, TrustedPath},
     },
     policy::limits::{Limit, Limits},
 };
 
-const ROOT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "agent-sandbox-";
 const CONTROLLERS: [(Limit, &str); 3] =
     [(Limit::Memory, "memory"), (Limit::Processes, "pids"), (Limit::Cpus, "cpu")];
@@ -76,9 +76,14 @@ impl Cgroup {
         }
     }
 
+    /// The group that the jail lives in.
+    pub fn leaf(&self) -> PathBuf {
+        self.dir.join(LEAF)
+    }
+
     /// The file by which a process is moved in.
     pub fn procs_file(&self) -> PathBuf {
-        self.dir.join(LEAF).join("cgroup.procs")
+        self.leaf().join("cgroup.procs")
     }
 
     pub fn hits(&self) -> impl Iterator<Item = Limit> {

@@ -45,7 +45,7 @@ pub fn landlock_abi() -> u32 {
 }
 
 /// Describes classic BPF, given as the bytes of its instructions.
-fn program(instructions: &[u8]) -> io::Result<libc::sock_fprog> {
+pub(super) fn program(instructions: &[u8]) -> io::Result<libc::sock_fprog> {
     let length = (instructions.len() / size_of::<libc::sock_filter>()).try_into();
     let len = length.map_err(|_| io::Error::from_raw_os_error(libc::EINVAL))?;
     Ok(libc::sock_fprog { len, filter: instructions.as_ptr().cast_mut().cast() })

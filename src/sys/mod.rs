@@ -13,6 +13,7 @@ pub mod mount_table;
 pub mod net;
 pub mod process;
 pub mod read;
+pub mod seccomp_listener;
 pub mod signals;
 pub mod users;
 

@@ -7,6 +7,11 @@ use std::path::Path;
 use crate::common::{Caller, Need, Run, Terminal, World};
 use crate::site::{Site, assert_mentions, ready};
 
+const HAS_CGROUPS: Need = Need::Host("cgroups", || {
+    let top = Path::new("/sys/fs/cgroup");
+    ["cgroup.procs", "memory/cgroup.procs"].iter().any(|file| top.join(file).exists())
+});
+
 crate::cases![
     the_project_is_writable_at_its_real_path,
     a_project_below_tmp_works_on_the_plain_host,
@@ -21,6 +26,8 @@ crate::cases![
     links_do_not_lead_out_of_the_project,
     system_directories_are_read_only,
     a_mount_below_a_system_directory_is_read_only,
+    a_runtime_finds_the_jails_memory_limit: [HAS_CGROUPS, Need::Program("node")],
+    the_hosts_cgroups_are_absent_on_its_network_too: [HAS_CGROUPS],
     system_tools_build_and_run_a_program: [Need::Program("cc")],
     account_files_list_system_accounts_and_the_caller,
     name_resolution_files_are_generated,
@@ -162,6 +169,21 @@ fn system_directories_are_read_only(world: &mut World) {
             ("on-writable-mount /sys/fs/cgroup", "EROFS"),
         ],
     );
+}
+
+fn a_runtime_finds_the_jails_memory_limit(world: &mut World) {
+    for options in ["--memory 600M", "--memory 600M --network host"] {
+        let found = world.output(options, "node -p 'process.constrainedMemory()'");
+        assert_eq!(found, (600 << 20).to_string());
+    }
+}
+
+fn the_hosts_cgroups_are_absent_on_its_network_too(world: &mut World) {
+    let search = "find /sys/fs/cgroup/ -maxdepth 2 -name cgroup.procs";
+    assert_ne!(world.outside(search).run().success(), "");
+    for options in ["", "--network host", "--network host --memory 1G"] {
+        assert_eq!(world.output(options, search), "");
+    }
 }
 
 fn a_mount_below_a_system_directory_is_read_only(world: &mut World) {

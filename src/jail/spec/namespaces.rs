@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    host::cgroups,
     policy::network::Mode,
     sys::{dir::Owner, users::Account},
 };
@@ -13,6 +14,14 @@ pub struct NamespaceSpec {
     pub has_namespaces: bool,
     pub network: Mode,
     pub has_own_network: bool,
+}
+
+impl NamespaceSpec {
+    /// Without a network of its own, the jail inherits the host's mounts of cgroups, under our cover. A
+    /// namespace would give those of version 1 a root by which the JVM finds no limit.
+    pub fn has_cgroup_namespace(&self) -> bool {
+        self.has_own_network || !cgroups::is_version_1()
+    }
 }
 
 /// The user that the command runs as.

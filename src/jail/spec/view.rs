@@ -31,6 +31,11 @@ pub enum Node {
     Temporary(u32),
     /// A read-only directory that holds only what the view puts there.
     Skeleton,
+    /// A skeleton on top of this directory of the host, which so shows only in the table of mounts.
+    Veiled {
+        #[serde(with = "raw_path")]
+        source: PathBuf,
+    },
     /// A plain directory, where the mount above is ours.
     Directory,
     /// A read-only file with this content.
@@ -87,7 +92,10 @@ impl Service {
 impl Node {
     /// Whether mount points and links can be made in it.
     pub fn is_ours(&self) -> bool {
-        matches!(self, Self::Private { .. } | Self::Temporary(_) | Self::Skeleton)
+        matches!(
+            self,
+            Self::Private { .. } | Self::Temporary(_) | Self::Skeleton | Self::Veiled { .. }
+        )
     }
 }
 

@@ -172,3 +172,27 @@ def test_a_limit_that_holds_the_caller_is_not_left_behind(user, holder):
 def test_a_cgroup_holds_the_landlock_backend_too(user, holder):
     result = user.run(python("--backend landlock --processes 20", STORM))
     assert result.stdout == "19" and "processes = 20 was hit" in result.stderr
+
+
+def test_a_jail_sees_an_ancestors_limits_and_no_other_group(user, change):
+    if UNIFIED:
+        tops = [CGROUPS / "job"]
+        limits = f"""echo +memory +cpu >{CGROUPS}/cgroup.subtree_control
+            echo 200M >{tops[0]}/memory.max; echo 50000 100000 >{tops[0]}/cpu.max"""
+        files, expected = "memory.max cpu.max", ["209715200", "50000", "100000"]
+    else:
+        tops = [CGROUPS / "memory/job", CGROUPS / "cpu/job"]
+        limits = f"echo 200M >{tops[0]}/memory.limit_in_bytes; echo 50000 >{tops[1]}/cpu.cfs_quota_us"
+        files = "memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us"
+        expected = ["209715200", "50000"]
+    listed = " ".join(map(str, tops))
+    change(
+        f"for top in {listed}; do mkdir -p $top/own $top/stranger; done; {limits}",
+        undo=f"find {listed} -depth -type d -delete",
+    )
+    join = f'for top in {listed}; do echo 0 >$top/own/cgroup.procs; done; exec "$@"'
+    user.entry = ["sh", "-ec", join, "sh", *user.entry]
+    script = f"""cd {CGROUPS}; cat {files}; find . -name stranger -o -name '*.slice'
+        grep -q ' - cgroup' /proc/self/mountinfo; for file in {files}; do test ! -w $file; done"""
+    for options in ("", "--network host"):
+        assert user.jail(options, script).stdout.split() == expected

@@ -103,15 +103,17 @@ def test_doctor_names_the_layers_that_this_kernel_lacks(user):
     assert ("no Landlock" in summary) == (LINUX < (5, 13))
 
 
-@pytest.mark.skipif(LINUX >= (6, 12), reason="needs a kernel before Landlock ABI 6")
+@pytest.mark.skipif(LINUX >= (5, 19), reason="needs a kernel before Landlock ABI 2")
 def test_the_landlock_backend_refuses_an_older_kernel(user):
-    assert "needs ABI 6" in user.refusal("--backend landlock")
+    assert "needs ABI 2" in user.refusal("--backend landlock")
 
 
-@pytest.mark.skipif(LINUX < (6, 12), reason="needs Landlock ABI 6")
+@pytest.mark.skipif(LINUX < (5, 19), reason="needs Landlock ABI 2")
 def test_the_landlock_backend_works_without_user_namespaces(user, switch_off, port):
     switch_off("user.max_user_namespaces")
-    assert user.doctor(status=1)["landlock backend"]["status"] == "ok"
+    check = user.doctor(status=1)["landlock backend"]
+    assert check["status"] == "ok"
+    assert ("before Landlock ABI 6" in check["detail"]) == (LINUX < (6, 12))
     home = user.home
     user.run("mkdir ~/.ssh ~/data; touch ~/.ssh/id_rsa ~/data/file")
     with user.start(f"echo $$; exec probe listen {home}/data/socket") as outsider:
@@ -123,10 +125,13 @@ def test_the_landlock_backend_works_without_user_namespaces(user, switch_off, po
                 f"read {home}/data/file": "ok",
                 f"open-for-writing {home}/data/file": "EACCES",
                 f"truncate {home}/data/file": "EACCES",
+                # That is open, with O_RDONLY and O_TRUNC.
+                f"syscall 2 {home}/data/file 512": "EACCES",
                 f"connect {home}/data/socket": "EACCES",
                 f"read /proc/{pid}/environ": "EACCES",
                 # That is kill.
                 f"syscall 62 {pid} 0": "EPERM",
+                "syscall 62 $$ 0": "ok",
                 f"connect {port}": "EACCES",
                 "mkdir /tmp/new": "EACCES",
                 "mkdir new": "ok",
