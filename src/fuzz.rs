@@ -9,7 +9,9 @@ use crate::{
     host::{
         Host,
         git::{self, config, index},
+        modulefile::Module,
         project::Project,
+        r_settings::Profile,
     },
     launch,
     network::{self, live_policy::LivePolicy},
@@ -33,6 +35,7 @@ pub const TARGETS: [(&str, Target); 18] = [
     ("git-pointer", git_pointer),
     ("git-reftable", objects::fuzz_table),
     ("greeting", network::fuzz::greeting),
+    ("scripts", scripts),
     ("slurm-budget", slurm::budget::fuzz::values),
     ("slurm-directives", slurm::fuzz::directives),
     ("slurm-payload", slurm::budget::fuzz::payload),
@@ -112,6 +115,19 @@ fn git_config(bytes: &[u8]) {
         settings.retain(|setting| !setting.key.starts_with('.'));
         assert_eq!(config::parse(&config::write(&settings)), Some(settings));
     }
+}
+
+/// A site's modulefiles and a user's R profile. What is written of the second must read the same.
+fn scripts(bytes: &[u8]) {
+    let script = String::from_utf8_lossy(bytes);
+    for file in ["/a/1.lua", "/a/1"] {
+        let module = Module { file: file.as_ref(), name: "a", version: "1" };
+        let settings = module.settings(&script, &Default::default()).unwrap_or_default();
+        let mut paths = settings.into_iter().filter_map(|setting| setting.paths).flatten();
+        assert!(paths.all(|path| path.iter().all(|part| part != "..")));
+    }
+    let written = Profile::parse(&script).write(str::to_owned).unwrap_or_default();
+    assert_eq!(Profile::parse(&written).write(str::to_owned).unwrap_or_default(), written);
 }
 
 fn git_index(bytes: &[u8]) {

@@ -37,6 +37,7 @@ use super::{
     spec::{JailSpec, shell::ShellSpec},
 };
 use crate::{
+    host::cgroups,
     ipc::channel::Channel,
     sys::{
         cpus,
@@ -85,8 +86,10 @@ fn join(entrance: &Entrance, task: &TaskSpec, shim: &Shim) -> Result<(), StepErr
 
     let enter = |name| entrance.join(name).step(format_args!("join the jail's {name} namespace"));
     ["user", "net", "ipc", "uts", "pid"].into_iter().try_for_each(enter)?;
-    // The task stays in the cgroup that Slurm made for it, and sees that as the root.
-    namespaces::enter(CloneFlags::CLONE_NEWCGROUP)?;
+    // The task stays in the cgroup that Slurm made for it.
+    if cgroups::task_wants_namespace() {
+        namespaces::enter(CloneFlags::CLONE_NEWCGROUP)?;
+    }
     identity::empty_bounding_set().step("drop capabilities")?;
     identity::assume(&entrance.header.namespaces.identity).step("become the project's owner")?;
     // After the changes of credentials, which may undo it, and before anything is in the jail.

@@ -38,7 +38,7 @@ pub(super) fn show(
     if !namespaces.has_own_network {
         view.put(root, Node::Skeleton);
     }
-    let is_job = false;
+    let is_job = context.policy.slurm.on_node.is_some();
     let mut all = hierarchies();
     all.retain(|one| {
         one.controllers.is_empty() || one.controllers.iter().any(|it| CONTROLLERS.contains(&&**it))

@@ -1,6 +1,7 @@
 """Modules and storage in a job, as a site lays them out."""
 
-from cluster import root
+import pytest
+from cluster import HAS_CGROUPS, root
 from conftest import HOME
 
 LMOD = "/usr/share/lmod/lmod/init"
@@ -26,9 +27,33 @@ def test_a_job_loads_a_module_in_any_shell_and_follows_the_homes_links(user, req
     }
     for number, shell in enumerate(SHELLS):
         user.write(f"in{number}", f"#!/bin/{shell}\nmodule load tool\ntool\n")
-    user.write("job", "#!/bin/sh\nfor one in in?; do ./$one; done; mkdir ~/labs/ours/out")
+    user.write(
+        "job", "#!/bin/sh\nfor one in in?; do ./$one; done; mkdir ~/labs/ours/out"
+    )
     script = "sbatch -QW -o out job || true; cat out; rmdir /srv/lab/out"
 
     expected = "\n".join(["loaded"] * len(SHELLS))
     assert user.native(script).stdout == expected
     assert user.jailed(script, "--write /srv/lab").stdout == expected
+
+
+@pytest.mark.cgroups
+@pytest.mark.skipif(not HAS_CGROUPS, reason="needs the guest with cgroup plugins")
+def test_a_task_finds_the_memory_limit_of_its_job_or_its_step(user):
+    # As the JVM does, it looks in its own group and in those above.
+    user.write(
+        "task",
+        """
+        #!/bin/sh
+        group=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)
+        until [ $group = /sys/fs ]; do grep -sv max $group/memory.max; group=${group%/*}; done | sort -n | head -1
+        """,
+    )
+    script = """
+        sbatch -QW -N1 --mem=500 -o out --wrap './task; srun ./task; srun --mem=300 ./task
+            cat /sys/fs/cgroup/memory.max >top 2>&1; find /sys/fs/cgroup -name system >others'
+        cat out"""
+    expected = "\n".join(str(size << 20) for size in (500, 500, 300))
+    assert user.native(script).stdout == expected and user.read("others")
+    assert user.jailed(script).stdout == expected
+    assert (user.read("top"), user.read("others")) == (f"{500 << 20}\n", "")

@@ -97,7 +97,10 @@ def test_ordinary_work_goes_on_with_an_old_abi(world):
     """
     expected = "one\n143\nNo such process\n124\n-9\nraised"
     assert world.output(LANDLOCK, script) == expected
-    assert world.host("bash", "-ec", "rm -rf .git; git init -q;" + script).stdout.strip() == expected
+    assert (
+        world.host("bash", "-ec", "rm -rf .git; git init -q;" + script).stdout.strip()
+        == expected
+    )
 
 
 def test_with_an_old_abi_a_jails_processes_end_with_it_and_no_others(world):
@@ -115,7 +118,9 @@ def test_with_an_old_abi_a_jails_processes_end_with_it_and_no_others(world):
 def test_what_an_old_abi_leaves_is_listed(world, abi, count):
     world.environment["LANDLOCK_ABI"] = str(abi)
     assert world.sh(f"{LANDLOCK} -q", "true").stderr.count("before Landlock") == count
-    notes = json.loads(world.jail("explain", "--json", *LANDLOCK.split()).stdout)["notes"]
+    notes = json.loads(world.jail("explain", "--json", *LANDLOCK.split()).stdout)[
+        "notes"
+    ]
     assert sum("before Landlock" in note for note in notes) == count
 
 

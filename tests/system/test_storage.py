@@ -87,7 +87,9 @@ def test_r_gets_its_mirror_and_libraries_and_no_key(world):
     world.directory("project/renv")
 
     assert readable(world, "", [*shown, world.write(SCRATCH / "data", "")]) == shown
-    text = world.output("", "cat ~/.Rprofile ~/.Renviron; env; ! touch " + str(shown[1]))
+    text = world.output(
+        "", "cat ~/.Rprofile ~/.Renviron; env; ! touch " + str(shown[1])
+    )
     assert 'options(repos = c("CRAN" = "https://mirror.example/cran"))' in text
     assert "RENV_PATHS_CACHE" in text and "RENV_CONFIG_CACHE_SYMLINKS=FALSE" in text
     assert not world.leaks("SECRET")
@@ -144,7 +146,9 @@ def test_a_modulefile_shows_no_home_project_or_file_system(world):
     world.scratch(world.directory(SHARE / "lab") / "1")
     world.directory(SHARE / "checkout/.git")
     named = [HOME, colleague, SHARE, SHARE / "lab", SHARE / "lab/1", SHARE / "checkout"]
-    absent = [world.write(top / "notes", "", mode=0o755) for top in named[:3] + named[4:]]
+    absent = [
+        world.write(top / "notes", "", mode=0o755) for top in named[:3] + named[4:]
+    ]
     absent += [world.write(SHARE / "lab/notes", "")]
     absent += [world.write(top / "share/notes", "") for top in (colleague, named[-1])]
     for top in (colleague, named[-1]):
@@ -179,7 +183,10 @@ def test_the_users_groups_have_names_and_a_failure_over_one_has_a_hint(world, in
     for step in steps:
         result = world.sh("", step, check=False)
         assert result.returncode == 1 and "`newgrp " in result.stderr
-    assert world.sh("", "cp file plain; cp -p plain again; chgrp tester plain").stderr == ""
+    assert (
+        world.sh("", "cp file plain; cp -p plain again; chgrp tester plain").stderr
+        == ""
+    )
 
     # That is what the hint says to do.
     world.as_user = ["setpriv", f"--reuid={UID}", f"--regid={LAB}", f"--groups={UID}"]
