@@ -88,6 +88,9 @@ fn in_words(request: &Request) -> (&'static str, String) {
         Request::Read(path) => ("The jail wants to read", escaped(path).to_string()),
         Request::Write(path) => ("The jail wants to read and WRITE", escaped(path).to_string()),
         Request::Open(address) => ("The jail wants your browser to open", address.clone()),
+        Request::OtherJobs => {
+            ("The jail wants to see, and not to change,", "all your Slurm jobs".into())
+        }
         Request::Slurm(allowance) => {
             ("The jail wants its Slurm limits raised to", allowance.to_string())
         }

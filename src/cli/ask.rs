@@ -46,6 +46,9 @@ pub struct Ask {
     /// A higher value for a key of [slurm.limits], such as cpu_hours=600
     #[arg(long, value_name = "KEY=VALUE", group = "wanted")]
     slurm: Vec<Allowance>,
+    /// To see the user's Slurm jobs that are outside the scope
+    #[arg(long, group = "wanted")]
+    other_jobs: bool,
     /// The reason, which the user reads
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     why: String,
@@ -106,6 +109,7 @@ impl Ask {
         }
         requests.extend(self.publish.iter().copied().map(Request::Publish));
         requests.extend(self.host_port.iter().copied().map(Request::HostPort));
+        requests.extend(self.other_jobs.then_some(Request::OtherJobs));
         requests.extend(self.slurm.iter().cloned().map(Request::Slurm));
         if requests.len() > MAX_ASKED {
             return Err(format!("ask for at most {MAX_ASKED} things at once").into());

@@ -73,7 +73,7 @@ pub enum Jails {
     /// Open a host, a port or a path for a running jail, until it ends
     Allow {
         /// Hosts, written as for --allow. Put the jail's id first if several run in this project
-        #[arg(value_name = "[ID] HOST", required_unless_present_any = ["publish", "host_port", "read", "write", "slurm"])]
+        #[arg(value_name = "[ID] HOST", required_unless_present_any = ["publish", "host_port", "read", "write", "slurm", "other_jobs"])]
         words: Vec<String>,
         /// The jail's id [default: the one that runs in this project]
         #[arg(long, value_name = "ID")]
@@ -93,6 +93,9 @@ pub enum Jails {
         /// Raise a key of [slurm.limits], such as cpu_hours=600
         #[arg(long, value_name = "KEY=VALUE")]
         slurm: Vec<Allowance>,
+        /// Let the jail see your Slurm jobs that are outside its scope
+        #[arg(long)]
+        other_jobs: bool,
     },
     /// Inside a jail: ask the user for a host, a path or a port, and wait (exit status 0: granted, 1: not)
     Ask(super::ask::Ask),
@@ -169,7 +172,7 @@ impl Jails {
                     .take_while(|_| store.is_locked(&run.start.id) == Some(true))
                     .for_each(|_| sleep(POLL));
             }
-            Self::Allow { words, jail, publish, host_port, read, write, slurm } => {
+            Self::Allow { words, jail, publish, host_port, read, write, slurm, other_jobs } => {
                 let ids = store.ids();
                 let named = words.first().filter(|word| {
                     jail.is_none() && word.len() >= 6 && ids.iter().any(|id| is_short_for(word, id))
@@ -188,6 +191,9 @@ impl Jails {
                         let request = ControlRequest::AllowPath(access, host.locate(path).into());
                         send(&store, &run, &request)?;
                     }
+                }
+                if *other_jobs {
+                    send(&store, &run, &ControlRequest::AllowOtherJobs)?;
                 }
                 for wanted in slurm {
                     send(&store, &run, &ControlRequest::AllowSlurm(wanted.clone()))?;

@@ -24,7 +24,7 @@ pub fn can_be_saved(request: &Request) -> bool {
         Request::Read(path) | Request::Write(path) => {
             path.to_str().is_some_and(|text| !text.contains(['*', '?']))
         }
-        Request::Open(_) | Request::Slurm(_) => false,
+        Request::Open(_) | Request::Slurm(_) | Request::OtherJobs => false,
     }
 }
 
@@ -50,6 +50,7 @@ pub fn save(
         Request::Read(path) => ("files", "read", grant(path)?),
         Request::Write(path) => ("files", "write", grant(path)?),
         Request::Open(_) => return Err("an address is opened only once".into()),
+        Request::OtherJobs => return Err("set `slurm.read_other_jobs`".into()),
         Request::Slurm(_) => return Err("set it under [slurm.limits]".into()),
     };
     let scope = (answer == Answer::AllowForProject).then(|| edit::spelled(project)).transpose()?;

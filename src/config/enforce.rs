@@ -17,7 +17,7 @@ use crate::{
         hosts::RemoteHost,
         limits::describe_size,
         network::{Effect, Mode, NetworkRefusal},
-        slurm::JobNetwork,
+        slurm::{JobNetwork, SlurmScope},
         source::{Authority, Source, Sourced},
         wildcard::glob_matches,
     },
@@ -165,6 +165,12 @@ impl Merger<'_> {
             policy.slurm.relay_ports = Some(ports);
         }
         if let Some((widest, rule)) = site.value(&enforce.slurm_scope) {
+            if widest < SlurmScope::User {
+                let reads = &mut policy.slurm.read_other_jobs;
+                cap("slurm.read_other_jobs", reads, false, rule.clone())?;
+                // So that it cannot be granted during a run either.
+                reads.source = binding(rule.clone());
+            }
             cap("slurm.scope", &mut policy.slurm.scope, widest, rule)?;
         }
         if let Some((loosest, rule)) = site.value(&enforce.guard_tracked) {

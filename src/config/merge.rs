@@ -244,6 +244,7 @@ impl<'a> Merger<'a> {
             document.value(&slurm.binary).map(|(path, _)| path.into()).or(own.binary.take());
         own.mail.extend(document.items(&slurm.mail).map(|(address, _)| address.clone()));
         document.set(&mut own.scope, &slurm.scope);
+        document.set(&mut own.read_other_jobs, &slurm.read_other_jobs);
         document.set(&mut own.job_network, &slurm.job_network);
         document.set(&mut own.relay, &slurm.relay);
         own.relay_ports =

@@ -31,7 +31,7 @@ pub const NAME: &str = ".agent-sandbox.toml";
 const PATH_KEYS: [&str; 2] = ["files.hide", "files.protect"];
 /// Keys that tighten whatever they hold, and values that do.
 const TIGHT_KEYS: [&str; 4] = ["version", "description", "env.block", "network.deny"];
-const TIGHT_VALUES: [&str; 15] = [
+const TIGHT_VALUES: [&str; 16] = [
     "changes.checkpoint = \"always\"",
     "env.clean = true",
     "files.home = \"temporary\"",
@@ -41,6 +41,7 @@ const TIGHT_VALUES: [&str; 15] = [
     "syscalls.filter = \"strict\"",
     "syscalls.nested = false",
     "slurm.enabled = false",
+    "slurm.read_other_jobs = false",
     "slurm.relay = false",
     "slurm.scope = \"jail\"",
     "slurm.job_network = \"inherit\"",
@@ -195,6 +196,11 @@ impl Merger<'_> {
             &mut policy.slurm.enabled,
             document.value(&layer.slurm.enabled).map(|(on, source)| (Some(on), source)),
             |new, _| *new == Some(false),
+        );
+        tighten(
+            &mut policy.slurm.read_other_jobs,
+            document.value(&layer.slurm.read_other_jobs),
+            |new, old| !new && *old,
         );
         tighten(&mut policy.slurm.relay, document.value(&layer.slurm.relay), |new, _| !new);
         tighten(&mut policy.network.ask, document.value(&layer.network.ask), |new, _| !new);

@@ -260,6 +260,9 @@ pub struct SlurmTable {
     pub limits: SlurmLimitsTable,
     #[schemars(with = "SlurmScope")]
     pub scope: Single<SlurmScope>,
+    /// Whether your jobs outside the scope can be seen. They can never be changed.
+    #[schemars(with = "bool")]
+    pub read_other_jobs: Single<bool>,
     #[schemars(with = "JobNetwork")]
     pub job_network: Single<JobNetwork>,
     /// Whether a jail and its jobs can connect to each other.

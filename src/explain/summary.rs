@@ -227,6 +227,10 @@ impl Explainer<'_> {
                 &slurm.scope.source,
             )
         }));
+        let reads = &self.policy.slurm.read_other_jobs;
+        if self.plan.slurm.is_some() && reads.value {
+            rules.push(Rule::new("slurm", "read_other_jobs true", &reads.source));
+        }
         if self.plan.slurm.is_some() {
             let SlurmPolicy { node_paths, job_nested, job_landlock, .. } = &self.policy.slurm;
             let paths = node_paths

@@ -31,7 +31,11 @@ impl Approval {
             Request::Host(pattern) => approval.hosts.push(pattern.clone()),
             Request::HostPort(port) => approval.host_ports.push(*port),
             Request::Publish(ports) => approval.publish.push(*ports),
-            Request::Read(_) | Request::Write(_) | Request::Open(_) | Request::Slurm(_) => {
+            Request::Read(_)
+            | Request::Write(_)
+            | Request::Open(_)
+            | Request::Slurm(_)
+            | Request::OtherJobs => {
                 return None;
             }
         }

@@ -27,6 +27,8 @@ pub enum Request {
     Open(String),
     /// A higher value for a key of `[slurm.limits]`.
     Slurm(Allowance),
+    /// To see the user's Slurm jobs that are outside `slurm.scope`.
+    OtherJobs,
 }
 
 /// As the record lists it.
@@ -39,6 +41,7 @@ impl fmt::Display for Request {
             Self::Read(path) => write!(out, "read {}", escaped(path)),
             Self::Write(path) => write!(out, "write {}", escaped(path)),
             Self::Open(address) => write!(out, "open {}", escaped(address)),
+            Self::OtherJobs => write!(out, "other-jobs"),
             Self::Slurm(allowance) => write!(out, "slurm {allowance}"),
         }
     }

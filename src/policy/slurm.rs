@@ -8,7 +8,7 @@ use super::{
     budget::Budget,
     expand::{expand, variables_in},
     files::FileRule,
-    source::Sourced,
+    source::{Authority, Sourced},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,8 @@ pub struct SlurmPolicy {
     pub enabled: Sourced<Option<bool>>,
     pub budget: Budget,
     pub scope: Sourced<SlurmScope>,
+    /// Whether the user's jobs outside the scope can be seen. They can never be changed.
+    pub read_other_jobs: Sourced<bool>,
     pub job_network: Sourced<JobNetwork>,
     /// Whether a jail and its jobs can connect to each other.
     pub relay: Sourced<bool>,
@@ -38,6 +40,17 @@ pub struct SlurmPolicy {
     pub job_landlock: Sourced<Option<bool>>,
     /// Only for the jail that a job's tasks share.
     pub on_node: Option<NodeDirs>,
+}
+
+impl SlurmPolicy {
+    /// Whether the user's other jobs can be seen. The error says why the user cannot allow it.
+    pub fn reads_other_jobs(&self) -> Result<bool, String> {
+        let Sourced { value, source } = &self.read_other_jobs;
+        if !value && source.authority == Authority::Binding {
+            return Err(format!("this site does not allow it ({source})"));
+        }
+        Ok(*value || self.scope.value == SlurmScope::User)
+    }
 }
 
 /// The directories that a job has on one node.

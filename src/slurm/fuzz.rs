@@ -63,6 +63,8 @@ pub fn request(bytes: &[u8]) {
         for word in &command.arguments {
             assert!(!word.contains(['\0', '\n']), "{word:?}");
         }
+        // The names of jobs in Slurm's answer are a jail's too.
+        command.rewrite.map(|rewrite| rewrite(bytes));
     }
     request_parts(bytes);
 }

@@ -22,6 +22,7 @@ mod options;
 pub mod payload;
 mod protocol;
 mod stream_files;
+mod user_paths;
 mod variables;
 
 /// The exit status for a failure of our own.

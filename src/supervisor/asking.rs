@@ -314,6 +314,7 @@ fn check_form(request: &Request) -> Result<(), &'static str> {
         {
             Err("these are not names of partitions")
         }
+        Request::OtherJobs => Ok(()),
         Request::Host(_) | Request::HostPort(_) | Request::Publish(_) | Request::Slurm(_) => Ok(()),
     }
 }

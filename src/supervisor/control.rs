@@ -33,6 +33,7 @@ pub enum ControlRequest {
     /// An absolute path, to read or to write.
     AllowPath(Access, OsString),
     AllowSlurm(Allowance),
+    AllowOtherJobs,
     /// Once it is accepted, the connection leads to the jail.
     Shell(ShellSpec),
     Stop,

@@ -42,6 +42,10 @@ impl Grants<'_, '_> {
             Request::Read(path) => self.paths.standing(Access::Read, path)?,
             Request::Write(path) => self.paths.standing(Access::Write, path)?,
             Request::Open(address) => browser::check(self.run, &network, address).map(|_| false)?,
+            Request::OtherJobs if self.run.plan.slurm.is_none() => {
+                return Err("this jail has no Slurm".into());
+            }
+            Request::OtherJobs => self.paths.policy().slurm.reads_other_jobs()?,
             Request::Slurm(wanted) => self.paths.policy().slurm.budget.standing(wanted)?,
         };
         if is_granted {
@@ -105,6 +109,7 @@ impl Grants<'_, '_> {
             Request::Read(path) => self.grant_path(Access::Read, path, shown),
             Request::Write(path) => self.grant_path(Access::Write, path, shown),
             Request::Open(address) => browser::open(self.run, self.network, address).map(Some),
+            Request::OtherJobs => self.paths.show_other_jobs().map(|()| None),
             Request::Slurm(wanted) => self.paths.raise_limit(wanted).map(|()| None),
         }
     }

@@ -20,7 +20,8 @@ use crate::{
         Policy,
         budget::Allowance,
         files::{Access, FileRule},
-        source::Source,
+        request::Request,
+        source::{Source, Sourced},
     },
     records::{Record, event::Event},
     secrets::disclosure,
@@ -37,7 +38,7 @@ pub struct LivePaths<'a> {
     record: &'a Record,
     /// `None` until the first grant.
     widened: Option<Widened>,
-    /// The policy, if a Slurm limit was raised since the last grant.
+    /// The policy, if one of its Slurm settings was widened since the last grant.
     raised: Option<Policy>,
     has_changed: bool,
     /// It tells each job which paths to have.
@@ -84,8 +85,23 @@ impl<'a> LivePaths<'a> {
             return Ok(());
         }
         policy.slurm.budget.raise(wanted);
-        self.raised = Some(policy.finish());
-        self.record.write(Event::Approved { rules: vec![format!("slurm {wanted}")] });
+        self.change_slurm(policy.finish(), format!("slurm {wanted}"))
+    }
+
+    /// As [`Self::raise_limit`], for `slurm.read_other_jobs`.
+    pub fn show_other_jobs(&mut self) -> Result<(), String> {
+        let mut policy = self.policy().to_draft();
+        if policy.slurm.reads_other_jobs()? {
+            return Ok(());
+        }
+        policy.slurm.read_other_jobs =
+            Sourced { value: true, source: Source::user("allowed during the run") };
+        self.change_slurm(policy.finish(), Request::OtherJobs.to_string())
+    }
+
+    fn change_slurm(&mut self, policy: Policy, rule: String) -> Result<(), String> {
+        self.raised = Some(policy);
+        self.record.write(Event::Approved { rules: vec![rule] });
         let told = self.slurm.as_ref().map_or(Ok(()), |it| it.configure(&self.slurm_config()));
         told.map_err(|error| format!("the jail's Slurm broker has gone: {error}"))
     }

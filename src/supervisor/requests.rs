@@ -217,6 +217,7 @@ impl<'a> RequestServer<'a> {
             ControlRequest::AllowPath(access, path) => {
                 grants.grant_path(*access, path.as_ref(), None)
             }
+            ControlRequest::AllowOtherJobs => grants.paths.show_other_jobs().map(|()| None),
             ControlRequest::AllowSlurm(wanted) => grants.paths.raise_limit(wanted).map(|()| None),
             ControlRequest::Shell(shell) => self.accept_shell(shell),
             ControlRequest::Stop => Ok(None),

@@ -81,6 +81,7 @@ pub fn at_end(run: &Run, network: &NetworkService, unanswered: &[Request]) {
         log.refusals(&network.policy.now(), &user_file(run.host)).into_iter().for_each(say);
         if !unanswered.is_empty() {
             let lines = String::from_iter(unanswered.iter().map(|request| match request {
+                Request::OtherJobs => format!("\n{request} (the key `slurm.read_other_jobs`)"),
                 Request::Slurm(_) => format!("\n{request} (a key under [slurm.limits])"),
                 _ => format!("\n{request}"),
             }));

@@ -8,12 +8,22 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from cluster import VERSION, root, wait_until
+from cluster import LAUNCHER, VERSION, root, wait_until
 from conftest import User
 
 TABLE = tomllib.loads((Path(__file__).parents[2] / "data/slurm.toml").read_text())
 SUBMITTERS = ["sbatch", "srun", "salloc"]
-OTHERS = "squeue sacct scancel sstat sprio sinfo sshare scontrol sacctmgr".split()
+OTHERS = [
+    "squeue",
+    "sacct",
+    "scancel",
+    "sstat",
+    "sprio",
+    "sinfo",
+    "sshare",
+    "scontrol",
+    "sacctmgr",
+]
 
 
 @pytest.mark.parametrize("command", SUBMITTERS + OTHERS)
@@ -33,7 +43,9 @@ def test_the_table_has_each_option_of_the_installed_slurm(command):
 
     installed = re.findall(r"'--([\w-]+)'", answer("--="))
     assert len(installed) > 10 and set(installed) - set(letters) == set()
-    for letter, name in re.findall(r"^ +(-\w),? +--([\w-]+)", answer("--help"), re.M):
+    for letter, name in re.findall(
+        r"^ +(-\w),? +--([\w-]+)", answer("--help"), re.MULTILINE
+    ):
         assert name not in installed or letter in letters[name], (letter, name)
     for name in installed:
         if takes_value[name]:
@@ -78,7 +90,7 @@ SAME = {
         done
         SQUEUE_FORMAT=%j squeue; SQUEUE_FORMAT2=name squeue; SQUEUE_FORMAT=%j squeue -O state; scancel --me""",
     "priorities": r"""
-        ids=$(for _ in 1 2 3; do submit -t 999 --wrap true; done); scontrol show job >/dev/null
+        ids=$(for _ in 1 2 3; do submit -t 999 --wrap true; done)
         sprio | wc -lc; sprio -l | wc -lc; sprio -o %r; sprio -ho '%r|%u' -j $(echo "$ids" | head -1); scancel --me""",
 }
 NEWER = {
@@ -168,3 +180,71 @@ def test_seff_answers_for_a_job_in_the_scope(user):
     assert user.jailed(f"seff {own}").stdout == "b"
     assert user.native(f"seff {outside}").stdout == "a"
     assert "slurm.scope" in user.refusal(f"seff {outside}")
+
+
+PATHS = r"""
+    set -o pipefail; mkdir sub; touch in; echo '#!/bin/sh' >job
+    a=$(sbatch --parsable -t 999 -D sub -o o.%j -e e.%x -i $PWD/in $PWD/job)
+    b=$(sbatch --parsable -t 999 -J 'two words' -o %x.%A -a 1 job); c=$(sbatch --parsable -t 999 --wrap true)
+    d=$(salloc --no-shell 2>&1 | grep -oP 'Granted.* \K.*'); e=$(srun printenv SLURM_JOB_ID)
+    until [ "$(sacct -nPj $a,$b,$c,$d,$e -o jobid,workdir | grep -cE '/|\.0')" = 6 ]; do sleep 0.1; done
+    keys='"(command|[a-z_]*working_directory|standard_[a-z]*|std[a-z_]*)": "[^"]'
+    {
+        squeue -S i -t all -j $a,$b,$c,$d,$e -o '%Z|%.40Z|%5o|%o.'
+        squeue -S i -j $a,$b,$c,$d -O 'stdout:0|,StdErr:0|,stdin:0|,command:.50,workdir,name'
+        scontrol show job $a | grep -E 'Std|Command|WorkDir'; scontrol show job $b | grep Std
+        squeue --json | python3 -c "$CHOOSE" $a $b $d | grep -E "$keys"
+        sacct -Xj $a,$d,$e -o user,work,jobname%-6,workdir | sort; sacct -j $e -no workdir%-30; sacct -Xpj $a -o workdir,user
+        if [[ $(sacct --helpformat) == *StdOut* ]]; then
+            squeue -S i -t PD --expand-patterns -hO 'stdout:0|,stderr:0'; squeue --json | python3 -c "$CHOOSE" $c | grep -E "$keys"
+            sacct -XPj $a,$b,$c -o stdout,stderr,stdin | sort; sacct -XPj $a,$c --expand-patterns -o stdout | sort
+        fi
+        sacct --json -j $a | python3 -c "$CHOOSE" $a | grep -E "$keys"
+    } | sed -E "s/\.($a|$b)\b/.ID/g; s/-($c|$d)\./-ID./g"
+    scancel -Q --me"""
+CHOOSE = """
+import json, sys
+jobs = [job for job in json.load(sys.stdin)["jobs"] if str(job["job_id"]) in sys.argv]
+print(json.dumps(sorted(jobs, key=lambda job: job["job_id"]), indent=0))"""
+
+
+def test_listings_show_the_users_paths(user):
+    user.environment["CHOOSE"] = CHOOSE
+    native = user.native(PATHS)
+    wait_until(lambda: not root("squeue --noheader", check=False).stdout)
+    user.native("rm -r *")
+    jailed = user.jailed(PATHS)
+    assert f"{user.project}/sub/o.%j" in native.stdout
+    for ours, theirs in zip(
+        jailed.stdout.splitlines(), native.stdout.splitlines(), strict=True
+    ):
+        assert ours == theirs
+    assert jailed.stderr == native.stderr
+    assert "agent-sandbox's own" in user.jailed("squeue -o %all").stderr
+
+
+def test_the_users_other_jobs_are_read_on_request_and_never_changed(user):
+    submit = "sbatch --parsable -t 999 --wrap true -J"
+    other = user.native(f"{submit} other").stdout
+    strangers = User("bob").native(f"{submit} strangers").stdout
+    wait_until(lambda: root(f"sacct -anj {strangers}", check=False).stdout)
+    option = user.configured("slurm.read_other_jobs = true")
+    script = f"squeue -ho %j; sacct -nPo jobname -j {other},{strangers}; scontrol show job {other} | grep -o other"
+    assert user.jailed(script, option).stdout.split() == ["other"] * 3
+    for command in ("scancel ", "scontrol hold ", "scontrol update Name=x JobId="):
+        assert "slurm.scope" in user.refusal(command + other, option)
+    assert "slurm.scope" in user.refusal(f"srun --jobid={other} true", option)
+    user.jailed("scancel --me", option)
+
+    ask = "agent-sandbox jails ask --other-jobs --why test || true"
+    script = f"squeue -ho %j; {ask}; read _; squeue -ho %j; {ask}"
+    jail = user.start(LAUNCHER, "sh", "-c", script)
+    assert "nobody can answer" in jail.stdout.readline()
+    user.run(LAUNCHER, "jails", "allow", "--other-jobs")
+    assert jail.communicate("\n")[0] == "other\ngranted: other-jobs\n"
+
+    root(
+        """mkdir /etc/agent-sandbox; echo 'enforce.slurm_scope = "project"' >/etc/agent-sandbox/config.toml"""
+    )
+    assert "not allowed at this site" in user.jailed("true", option, check=False).stderr
+    assert "this site does not allow it" in user.jailed(ask).stdout

@@ -16,6 +16,7 @@ use crate::{
         options::{OptionTable, is_information},
         payload::context::{JobContext, Submission},
         protocol::SlurmRequest,
+        user_paths::UserPaths,
     },
     text::say,
 };
@@ -47,6 +48,7 @@ pub struct Accounting<'a> {
     /// The command and the names of its options.
     pub summary: &'a str,
     pub purpose: Purpose,
+    pub paths: Option<UserPaths>,
 }
 
 impl Purpose {
@@ -135,6 +137,7 @@ impl<'a> Accounting<'a> {
             if job.is_none() {
                 job = Some(id);
                 self.note(&id.to_string());
+                self.paths.iter().for_each(|paths| paths.keep(&self.context.job_dir, id));
                 if let Share::Ticket(ticket) = &mut share {
                     // The job is queued. Without its reservation it is checked in full when it starts.
                     ticket.bind(id).unwrap_or_else(say);

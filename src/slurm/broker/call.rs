@@ -26,6 +26,7 @@ use crate::{
         budget::{gate::Gate, report, verdict::Refusal},
         options::{OptionTable, is_information},
         protocol::{ServerChannel, SlurmRequest, ToCaller},
+        user_paths::UserPaths,
     },
     sys::users::Account,
     text::{escaped, say},
@@ -54,7 +55,9 @@ pub(super) fn serve(
     let purpose = Purpose::of(&mut state.config.context, &mut request)?;
     let (context, user) = (&state.config.context, &state.user.name);
     let gate = Gate::of(context);
-    let accounting = Accounting { context, gate: gate.as_ref(), record, user, summary, purpose };
+    let paths = request.work.as_ref().map(UserPaths::of);
+    let accounting =
+        Accounting { context, gate: gate.as_ref(), record, user, summary, purpose, paths };
     let note = |refusal| {
         record.write(Event::Slurm { command: summary.clone(), refusal, user: Some(user.clone()) })
     };

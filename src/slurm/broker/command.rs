@@ -123,6 +123,9 @@ impl SlurmCommand {
             let (jail, _sockets) = start_srun(context, &self.arguments, self.environment(context))?;
             let status = follow_srun(&jail, client)?;
             self.hint_on_failure.filter(|_| status != 0).into_iter().for_each(say);
+            // The kernel takes a while to free the jail's namespaces, and the client need not wait
+            // for that. Init is ending by itself, and the broker reaps it once it has answered.
+            std::mem::forget(jail);
             Ok(status)
         } else {
             self.run_as_child(context, client, announcement)

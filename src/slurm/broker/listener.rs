@@ -12,7 +12,7 @@ use std::{
 
 use rustix::{
     net::{SocketFlags, accept_with},
-    process::{Pid, Signal, getpid},
+    process::{Pid, Signal, WaitOptions, getpid},
     stdio,
 };
 
@@ -133,7 +133,10 @@ fn fork_broker(
                 context.run(),
                 context.policy.site.syslog,
             )?;
-            call::serve(&call.into(), state, &record, supervisor, start_srun).map(|()| 0)
+            let served = call::serve(&call.into(), state, &record, supervisor, start_srun);
+            // The init of `srun`'s jail may still be ending.
+            rustix::process::wait(WaitOptions::empty()).ok();
+            served.map(|()| 0)
         },
     )
 }

@@ -121,7 +121,11 @@ impl JobFilter<'_> {
 
     /// The jobs that the jail may see.
     pub fn readable(&self) -> Boundary {
-        self.changeable()
+        let mut boundary = self.changeable();
+        if self.context.policy.slurm.read_other_jobs.value {
+            boundary.scope = SlurmScope::User;
+        }
+        boundary
     }
 
     /// The real command with the request's options and variables, and no operand.
@@ -172,7 +176,8 @@ impl JobFilter<'_> {
             if boundary.holds(directory.as_ref()) {
                 jobs.whole.extend(job_of(whole));
                 jobs.all.extend(job_of(own).into_iter().chain(job_of(whole)));
-            } else {
+            } else if !directory.is_empty() {
+                // The accounting can hear of a job before it hears of its directory.
                 jobs.outside.extend(job_of(whole));
                 jobs.unfinished_outside.extend(job_of(whole).filter(|_| is_unfinished(state)));
             }

@@ -25,7 +25,7 @@ impl Slurm for JobContext {
         let output = Command::new(self.clients.join(command))
             .args(arguments)
             .env_clear()
-            .envs(self.base().iter())
+            .envs(self.command_variables().iter())
             // Times as numbers, and an array's indices in full.
             .envs([("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")])
             .stdin(Stdio::null())

@@ -49,6 +49,9 @@ pub fn prepare(
     list_nodes(request)?;
     name_job(request, operands, &mut work);
     if request.command == "salloc" {
+        // Its command runs here, in this jail. Only listings have a use for the directory.
+        let directory = env::current_dir()?.to_string_lossy().into();
+        request.work = Some(Work { directory, ..Work::default() });
         return Ok([None, None, None]);
     } else if request.command == "srun" && operands.is_empty() && !request.has("test-only") {
         return Err("no command was given".into());

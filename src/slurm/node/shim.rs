@@ -38,6 +38,7 @@ use crate::{
     slurm::{
         FAILURE, Result,
         payload::{Payload, Role, context::JobContext},
+        user_paths::UserPaths,
     },
     sys::{
         descriptors::inherited,
@@ -77,6 +78,14 @@ impl Shim {
     fn run(&mut self, payload: Payload) -> Result<ExitStatus> {
         let (role, base, submitted) =
             (payload.role(), payload.base.clone(), payload.context.clone());
+        // The broker does not learn the id of the job that an `srun` makes.
+        if matches!(role, Role::First)
+            && payload.work.script.is_none()
+            && env::var("SLURM_PROCID").is_ok_and(|rank| rank == "0")
+            && let Some(job) = env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok())
+        {
+            UserPaths::of(&payload.work).keep(&submitted.job_dir, job);
+        }
         let (context, task) = prepare(payload)?;
         if context.policy.backend.value != Backend::Namespaces {
             return self.run_apart(&context, &task, role);

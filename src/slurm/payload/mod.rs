@@ -227,6 +227,7 @@ mod tests {
         assert_eq!(policy.remove("patterns"), Some(json!([])));
         assert_eq!(policy.remove("guard_tracked").unwrap()["value"], "writable");
         let slurm = policy["slurm"].as_object_mut().unwrap();
+        assert_eq!(slurm.remove("read_other_jobs").unwrap()["value"], false);
         assert_eq!(slurm.remove("relay").unwrap()["value"], false);
         assert_eq!(slurm.remove("relay_ports"), Some(Value::Null));
         assert_eq!(slurm.remove("node_paths"), Some(json!([])));

@@ -170,6 +170,7 @@ wire_struct! {
         budget: Budget,
         scope: Sourced<Scope>,
         job_network: Sourced<JobNetwork>,
+        read_other_jobs: Sourced<bool>,
         relay: Sourced<bool>,
         relay_ports: Option<PortRange>,
         options: BTreeMap<String, bool>,

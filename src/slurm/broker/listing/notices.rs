@@ -2,7 +2,7 @@
 
 use crate::text::{escaped, say};
 
-const REMEDY: &str = "";
+const REMEDY: &str = "; to see all of yours, use `agent-sandbox jails ask --other-jobs`";
 
 pub fn count_outside(count: usize) {
     if count > 0 {

@@ -1,31 +1,22 @@
-//! The paths of a job as the user gave them. Slurm knows only our binary, job directory and log.
+//! Puts the user's paths of a job in place of ours.
 
 use std::{
     cell::{OnceCell, RefCell},
     collections::BTreeMap,
-    fs,
-    io::{self, Write},
     path::{Path, PathBuf},
 };
-
-use serde::{Deserialize, Serialize};
 
 use super::notices;
 use crate::{
     slurm::{
         broker::command::SlurmCommand,
         options::{Release, parse_release},
-        payload::{Payload, context::JobContext, work::Work},
+        payload::{Payload, context::JobContext},
         stream_files::expand,
+        user_paths::UserPaths,
     },
-    sys::dir::Dir,
     text::escaped,
 };
-
-/// In a job directory, this file has a line of JSON for each job. Its name holds the format's version.
-const FILE: &str = "paths-1.jsonl";
-/// The jail chooses these paths, so this bounds what it can have us store.
-const MAX_LINE: usize = 5 * libc::PATH_MAX as usize;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PathField {
@@ -47,39 +38,6 @@ impl PathField {
             "stderr" => Self::Error,
             _ => return None,
         })
-    }
-}
-
-#[derive(Clone, Default, Deserialize, Serialize)]
-#[serde(default)]
-pub struct UserPaths {
-    job: u32,
-    directory: String,
-    command: Option<String>,
-    input: Option<String>,
-    output: Option<String>,
-    error: Option<String>,
-}
-
-impl UserPaths {
-    pub fn of(work: &Work) -> Self {
-        let Work { directory, input, output, error, .. } = work.clone();
-        let program = work.arguments.first().map(|word| Path::new(word.get()));
-        let command = program.map(|program| match work.script {
-            Some(_) => Path::new(&directory).join(program).components().collect(),
-            None => PathBuf::from(program),
-        });
-        let command = command.map(|path| path.to_string_lossy().into());
-        Self { job: 0, directory, command, input, output, error }
-    }
-
-    /// Keeps them beyond the job's end, when Slurm no longer has its payload.
-    pub fn keep(&self, job_dir: &Path, job: u32) -> io::Result<()> {
-        let line = serde_json::to_string(&Self { job, ..self.clone() })? + "\n";
-        if line.len() > MAX_LINE {
-            return Err(io::ErrorKind::InvalidFilename.into());
-        }
-        Dir::open(job_dir)?.lock(FILE.as_ref())?.write_all(line.as_bytes())
     }
 }
 
@@ -134,11 +92,14 @@ impl PathFinder {
     pub fn replace(&self, job: &ListedJob, field: PathField, real: &str) -> Option<String> {
         let paths = self.find(job)?;
         let is_log = Path::new(real).parent() == Some(job.directory.as_ref());
-        let is_batch = paths.output.is_some();
         let pattern = match field {
             PathField::Directory => return Some(paths.directory),
             PathField::Command => return paths.command,
-            PathField::Input => paths.input.filter(|_| is_batch)?,
+            // Older releases make up a name for a job that has no such file.
+            _ if !paths.is_batch => {
+                Path::new(real).file_name().filter(|_| is_log)?.to_str()?.into()
+            }
+            PathField::Input => paths.input?,
             PathField::Output => paths.output.filter(|_| is_log)?,
             PathField::Error => paths.error.or(paths.output.filter(|_| is_log))?,
         };
@@ -185,9 +146,7 @@ impl PathFinder {
         }
         let mut found = self.found.borrow_mut();
         let jobs = found.entry(job_dir.into()).or_insert_with(|| {
-            let text = fs::read_to_string(job_dir.join(FILE)).unwrap_or_default();
-            let lines = text.lines().filter_map(|line| serde_json::from_str(line).ok());
-            lines.map(|paths: UserPaths| (paths.job, Some(paths))).collect()
+            UserPaths::kept_in(job_dir).into_iter().map(|(job, paths)| (job, Some(paths))).collect()
         });
         let paths = jobs.entry(job.first_id().parse().ok()?).or_insert_with(|| {
             let script = self.ask("scontrol", &["write", "batch_script", &job.id, "-"])?;

@@ -65,14 +65,26 @@ fn name_missing(scope: &JobFilter, ids: &[&str], jobs: &JobIds, mut filters: Vec
     let missing: Vec<_> = missing.filter_map(|&id| Some((id, job_of(id)?))).collect();
     let mut outside = jobs.outside.clone();
     if missing.iter().any(|(_, job)| !outside.contains(job)) {
-        let format =
-            ["--allusers", "--allocations", "--noheader", "--parsable2", "--format=UID,JobID"];
+        let format = [
+            "--allusers",
+            "--allocations",
+            "--noheader",
+            "--parsable2",
+            "--format=UID,JobID,WorkDir",
+        ];
         filters.extend(format.map(String::from));
         let text =
             SlurmCommand::new("sacct", filters).ask_quietly(scope.context).unwrap_or_default();
-        let rows = text.lines().filter_map(|line| line.split_once('|'));
+        // A row with no directory is not complete yet.
+        let rows = text
+            .lines()
+            .filter(|line| !line.ends_with('|'))
+            .filter_map(|line| line.split_once('|'));
         let own = scope.user.id.uid.to_string();
-        outside.extend(rows.filter(|(uid, _)| *uid != own).filter_map(|(_, id)| job_of(id)));
+        outside.extend(
+            rows.filter(|(uid, _)| *uid != own)
+                .filter_map(|(_, rest)| job_of(rest.split('|').next()?)),
+        );
     }
     let named = missing.into_iter().filter(|(_, job)| outside.contains(job));
     notices::name_outside(&Vec::from_iter(named.map(|(id, _)| id)));

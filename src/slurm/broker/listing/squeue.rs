@@ -220,6 +220,8 @@ impl Table {
             let value = own.unwrap_or(pair[0].into());
             row.extend(match column.width {
                 0 => value,
+                // The C library leaves this word out rather than cut it.
+                width @ ..6 if value == b"(null)" && !column.is_right_aligned => vec![b' '; width],
                 width => fitted(&value, width, column.is_right_aligned),
             });
             row.extend(pair[1]);
