@@ -36,7 +36,8 @@ impl Budget {
                 "a jail here cannot use Slurm; see `slurm.enabled`, and put sbatch on PATH".into(),
             );
         }
-        let config = BrokerConfig::new(&host, &policy, &run.plan, &run.broker, "budget", None);
+        let mut config = BrokerConfig::new(&host, &policy, &run.plan, &run.broker, "budget", None);
+        config.context.token = config.token.take();
         print(&report::text(&config.context, self.json)?)?;
         Ok(0)
     }

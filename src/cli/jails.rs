@@ -27,6 +27,7 @@ use crate::{
     policy::{budget::Allowance, files::Access, hosts::parse_port, network::Published},
     records::{
         event::{Event, Line, RunSummary, State},
+        shared,
         store::{MAX_AGE, Store},
     },
     state::scratch::remove_tree,
@@ -257,7 +258,13 @@ fn is_short_for(part: &str, id: &str) -> bool {
 }
 
 fn find(store: &Store, part: &str) -> Result<String, Box<dyn Error>> {
-    match &store.ids().into_iter().filter(|id| is_short_for(part, id)).collect::<Vec<_>>()[..] {
+    let (all, is_meant) = (store.ids(), |id: &String| is_short_for(part, id));
+    let mut found = Vec::from_iter(all.iter().cloned().filter(is_meant));
+    if found.is_empty() {
+        let tasks = all.iter().filter(|id| shared::is_array(id)).flat_map(|id| store.runs(id));
+        found.extend(tasks.map(|run| run.start.id).filter(is_meant));
+    }
+    match &found[..] {
         [id] => Ok(id.clone()),
         [] => {
             Err(format!("no run has the id {}; see `agent-sandbox jails list`", escaped(part))
@@ -321,7 +328,12 @@ fn list(store: &Store, ended: usize, json: bool) -> Result<(), Box<dyn Error>> {
         .into_iter()
         .enumerate()
         .filter(|(index, id)| *index < ended || store.is_locked(id) == Some(true));
-    let runs = wanted.flat_map(|(_, id)| store.summary(&id));
+    let runs = wanted.flat_map(|(_, id)| store.runs(&id)).enumerate();
+    // An array may have thousands.
+    let is_wanted = |index, run: &RunSummary| {
+        index < ended || run.state == State::Running || shared::split(&run.start.id).1.is_none()
+    };
+    let runs = runs.filter(|(index, run)| is_wanted(*index, run)).map(|(_, run)| run);
     let is_listed = |run: &RunSummary| ended == usize::MAX || !is_script_jail(&run.start.project);
     let runs: Vec<_> = runs.filter(is_listed).collect();
     Ok(print(&if json { crate::text::plain_json(&runs) + "\n" } else { table(&runs)? })?)
@@ -335,10 +347,15 @@ fn table(runs: &[RunSummary]) -> Result<String, std::fmt::Error> {
             |status| format!("exit {status}"),
         );
         let refused = run.refused.iter().filter(|refused| !refused.quiet).count();
-        let command = command_line(&run.start.command);
+        let job = run
+            .start
+            .job
+            .as_ref()
+            .map(|job| format!("job {}: ", escaped(job.task.as_ref().unwrap_or(&job.id))));
+        let command = job.unwrap_or_default() + &command_line(&run.start.command);
         writeln!(
             out,
-            "{:<28}{state:<10}{refused:<9}{:<31} {command:.60}",
+            "{:<27} {state:<10}{refused:<9}{:<31} {command:.60}",
             escaped(&run.start.id).to_string(),
             escaped(&run.start.project).to_string()
         )?;
@@ -353,12 +370,15 @@ fn log(store: &Store, id: &str, follows: bool, json: bool) -> Result<(), Box<dyn
         while record.read_until(b'\n', &mut text)? > 0 && text.ends_with(b"\n") {
             let raw = std::mem::take(&mut text);
             let Ok(line) = serde_json::from_slice::<Line>(&raw) else { continue };
+            if shared::split(id).1.is_some_and(|part| line.part.as_deref() != Some(part)) {
+                continue;
+            }
             print(&if json {
                 String::from_utf8_lossy(&raw).into()
             } else {
                 describe(&serde_json::from_slice(&raw)?)
             })?;
-            if matches!(line.event, Event::End(_)) {
+            if matches!(line.event, Event::End(_)) && !shared::is_array(id) {
                 return Ok(());
             }
         }

@@ -13,6 +13,7 @@ use crate::{
         budget::start::within_budget,
         client,
         node::{
+            identity,
             launcher::{Launcher, NodeJail, StartShell},
             prepare::observe,
             shim,
@@ -82,6 +83,11 @@ fn supervise(context: &JobContext, jail: &NodeJail) -> Result<ExitStatus, Box<dy
         step_ends,
         verbosity: Verbosity::Job,
         job_dir,
+        id: identity::run_id(context, keeper.is_some())?,
+        job: context
+            .submission
+            .as_ref()
+            .map(|it| (identity::job(context, &host.accounts.caller.name), &it.command[..])),
         ..Default::default()
     };
     within_budget(context, || launch::run(host, &context.policy, &project, &request)).map(status_of)

@@ -6,7 +6,9 @@ use std::{
     path::Path,
 };
 
-use crate::{plan::Overrides, policy::draft::DraftChoice, supervisor::Verbosity};
+use crate::{
+    plan::Overrides, policy::draft::DraftChoice, records::event::Job, supervisor::Verbosity,
+};
 
 #[derive(Default)]
 pub struct RunRequest<'a> {
@@ -22,6 +24,8 @@ pub struct RunRequest<'a> {
     pub keeper: Option<BorrowedFd<'a>>,
     /// For a job's jail: the connection on which its keeper asks, at a step's end, what was refused.
     pub step_ends: Option<BorrowedFd<'a>>,
+    /// The job, and its command, which the record has in place of ours.
+    pub job: Option<(Job, &'a [String])>,
     /// The run's id, if a front end has chosen it.
     pub id: Option<String>,
     /// What a front end calls the run in its record.

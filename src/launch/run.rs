@@ -131,6 +131,7 @@ fn run_in(
         report: request.report,
         job_dir: request.job_dir,
         step_ends: request.step_ends,
+        job: request.job.clone(),
         label: request.label.as_deref(),
     };
     Ok(run.supervise(Started { jail, network, terminal, report })?)

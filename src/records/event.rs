@@ -19,6 +19,9 @@ const LISTED: usize = 1000;
 pub struct Line {
     pub version: u32,
     pub time: String,
+    /// In an array's record, the end of the id of the run that wrote the line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<String>,
     #[serde(flatten)]
     pub event: Event,
 }
@@ -81,6 +84,8 @@ pub enum Event {
         run: String,
         job: String,
         user: String,
+        /// What the job or the step runs. It is empty for `salloc`.
+        runs: Vec<String>,
     },
     Limit {
         limit: Limit,

@@ -1,7 +1,8 @@
-//! The audit trail: one JSON Lines file for each run, private to the user.
+//! The audit trail: one JSON Lines file for each run or Slurm array, private to the user.
 
 pub mod changes;
 pub mod event;
+pub mod shared;
 pub mod store;
 mod syslog;
 
@@ -29,6 +30,9 @@ const REFUSALS_SIZE: usize = 9 << 20;
 /// Past this one it takes only the run's changes and its end.
 const MAX_SIZE: usize = 10 << 20;
 
+/// An array's record takes no more Slurm calls past this size.
+const SHARED_SIZE: u64 = 1 << 30;
+
 const SYSLOG: &str = "/dev/log";
 
 /// A name for a new run. Names sort by time.
@@ -44,6 +48,8 @@ pub struct Record(Mutex<Open>);
 #[derive(Default)]
 struct Open {
     file: Option<File>,
+    /// For a task of an array, what tells its lines from the others'.
+    part: Option<String>,
     /// After a failed write nothing more is written. The file stays open, for its lock.
     has_failed: bool,
     size: usize,
@@ -62,13 +68,17 @@ struct Open {
 impl Record {
     /// Starts the record. A run goes on without one, after a warning, rather than stop for a full disk.
     pub fn create(state: &Dir, id: &str) -> Self {
-        let name = OsString::from(format!("{id}.jsonl"));
-        let file = state.make_dir("records".as_ref()).and_then(|dir| dir.create_new(&name, 0o600));
-        // The lock shows that the run is alive. Where there are no locks, a run counts as alive until
-        // its record has an end.
-        let file =
-            file.inspect(|file| drop(file.lock())).inspect_err(|error| say(unrecorded(error))).ok();
-        Self(Mutex::new(Open { file, ..Open::default() }))
+        let (record, part) = shared::split(id);
+        let name = OsString::from(format!("{record}.jsonl"));
+        let open = |dir: Dir| match part {
+            Some(part) => dir.append(&name).inspect(|file| shared::mark_alive(file, part)),
+            // The lock shows that the run is alive. Where there are no locks, a run counts as alive
+            // until its record has an end.
+            None => dir.create_new(&name, 0o600).inspect(|file| drop(file.lock())),
+        };
+        let file = state.make_dir("records".as_ref()).and_then(open);
+        let file = file.inspect_err(|error| say(unrecorded(error))).ok();
+        Self(Mutex::new(Open { file, part: part.map(Into::into), ..Open::default() }))
     }
 
     /// The file, for a process of ours that adds to it.
@@ -80,8 +90,11 @@ impl Record {
 
     /// The other end of [`Self::share`]. It adds nothing to a file that is full.
     pub fn join(file: File, run: &str, copies_to_syslog: bool) -> io::Result<Self> {
-        let has_room = file.metadata().is_ok_and(|found| found.len() < NETWORK_SIZE as u64);
-        let record = Self(Mutex::new(Open { file: has_room.then_some(file), ..Open::default() }));
+        let part = shared::split(run).1.map(String::from);
+        let most = if part.is_some() { SHARED_SIZE } else { NETWORK_SIZE as u64 };
+        let has_room = file.metadata().is_ok_and(|found| found.len() < most);
+        let record =
+            Self(Mutex::new(Open { file: has_room.then_some(file), part, ..Open::default() }));
         lock(&record.0).summary.start.id = run.into();
         if copies_to_syslog {
             record.copy_to_syslog()?;
@@ -116,7 +129,7 @@ impl Record {
             open.is_supervising = false;
         }
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let line = Line { version: VERSION, time, event };
+        let line = Line { version: VERSION, time, part: open.part.clone(), event };
         if open.takes(&line.event) {
             open.append(&line);
         }
@@ -157,9 +170,12 @@ impl Open {
         if let Some(Err(error)) = self.syslog.as_mut().map(|syslog| syslog.add(&start.id, &text)) {
             self.note_syslog_failure(&error);
         }
-        if let Some(mut file) = self.file.as_ref().filter(|_| !self.has_failed)
-            && let Err(error) = file.write_all((text + "\n").as_bytes())
-        {
+        let text = text + "\n";
+        let write = |mut file: &File| match self.part {
+            Some(_) => shared::append(file, text.as_bytes()),
+            None => file.write_all(text.as_bytes()),
+        };
+        if let Some(Err(error)) = self.file.as_ref().filter(|_| !self.has_failed).map(write) {
             self.has_failed = true;
             self.warnings.push(unrecorded(&error));
         }

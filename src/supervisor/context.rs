@@ -12,6 +12,7 @@ use crate::{
     host::{Host, project::Project, taint::Taint},
     plan::{Plan, PlanRequest},
     policy::Policy,
+    records::event::Job,
     secrets::Broker,
     workspace::guard::presence::Presence,
 };
@@ -48,6 +49,8 @@ pub struct Run<'a> {
     pub job_dir: Option<&'a Path>,
     /// For a job's jail: the connection on which its keeper asks, at a step's end, what was refused.
     pub step_ends: Option<BorrowedFd<'a>>,
+    /// The Slurm job that the run is a part of, and its command.
+    pub job: Option<(Job, &'a [String])>,
     /// What a front end calls the run in its record.
     pub label: Option<&'a str>,
 }

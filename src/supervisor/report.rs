@@ -59,9 +59,11 @@ pub fn start(run: &Run) -> RunStart {
             add("options", name.into());
         }
     }
+    let of_job =
+        run.job.as_ref().map(|(_, words)| Vec::from_iter(words.iter().map(OsString::from)));
     RunStart {
         id: run.id.into(),
-        command: command(run, run.command),
+        command: command(run, of_job.as_deref().unwrap_or(run.command)),
         project: plan.workspace.at.to_string_lossy().into(),
         profiles: policy.profiles.clone(),
         network: plan.network,
@@ -71,7 +73,7 @@ pub fn start(run: &Run) -> RunStart {
         pid: std::process::id(),
         label: run.label.map(Into::into),
         draft: plan.workspace.draft.clone(),
-        job: None,
+        job: run.job.clone().map(|(job, _)| job),
     }
 }
 

@@ -50,7 +50,9 @@ def running():
     CONF.write_text(SETTINGS)
     (CONF.parent / "gres.conf").write_text(GPUS)
     (CONF.parent / "cgroup.conf").write_text(CGROUP_CONF)
-    root(f"install -d -o slurm {VAR}; runuser -u slurm -- env SLURM_CONF={CONF} slurmctld")
+    root(
+        f"install -d -o slurm {VAR}; runuser -u slurm -- env SLURM_CONF={CONF} slurmctld"
+    )
     for node in ("n1", "n2"):
         enter = f"nsenter --target $(cat {FIRST}/{node}.pid) --mount --net --uts --ipc"
         root(f"SLURM_CONF={CONF} {enter} slurmd")

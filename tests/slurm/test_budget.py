@@ -41,11 +41,6 @@ def attempts(user, expected: dict, options=""):
         assert line == "+" if words == "+" else words in line, command
 
 
-def ledger(user) -> Path:
-    (path,) = STATE.glob(f"budgets/{user.project.name}*/*.json")
-    return path
-
-
 @pytest.fixture(scope="module")
 def second():
     with second_cluster.running():
@@ -103,7 +98,11 @@ def test_random_submissions_and_updates_never_queue_more_than_the_budget(user):
     some_job = "$(squeue -ho %F | sort -u | sed -n '{}p;$p' | head -1)".format
 
     def step() -> str:
-        time, cpus, job = dice.randint(1, 60), dice.randint(1, 4), some_job(dice.randint(1, 4))
+        time, cpus, job = (
+            dice.randint(1, 60),
+            dice.randint(1, 4),
+            some_job(dice.randint(1, 4)),
+        )
         return dice.choice(
             [
                 f"{HELD} -N1 -t {time} -c{cpus}",
@@ -174,8 +173,12 @@ def test_no_request_is_given_more_than_was_reserved_for_it(other_user):
         return int(found[1]) if (found := re.search(pattern, text)) else 0
 
     wrong = []
-    for request, refusal, job in zip(requests, refusals.splitlines(), jobs.splitlines(), strict=True):
-        reserved = [number(rf"take (\d+) {unit}-hours", refusal) for unit in ("CPU", "GPU")]
+    for request, refusal, job in zip(
+        requests, refusals.splitlines(), jobs.splitlines(), strict=True
+    ):
+        reserved = [
+            number(rf"take (\d+) {unit}-hours", refusal) for unit in ("CPU", "GPU")
+        ]
         given = [number(r"NumCPUs=(\d+)", job), number(r"JOB_GRES=gpu:big:(\d+)", job)]
         is_bounded = 0 < given[0] <= reserved[0] and given[1] <= reserved[1]
         if not is_bounded or (request in EXACT and reserved != given):
@@ -196,7 +199,7 @@ def test_gpus_partitions_and_time_count_without_accounting(other_user):
             f"{HELD} -p endless >free": "+",
             "scontrol update job=$(cat free) Partition=lean": "lean is not among",
             "scontrol update job=$(cat free) Gres=gpu:1": "give it a --time",
-            "sbatch --parsable --gres=gpu:2 --wrap \"sleep 1\" >job": "+",
+            'sbatch --parsable --gres=gpu:2 --wrap "sleep 1" >job': "+",
         },
         options,
     )
@@ -211,7 +214,11 @@ def test_concurrent_jails_drafts_and_work_trees_share_one_budget(user):
         "git init -q main; cd main; git -c user.name=a -c user.email=a@b commit -qm a --allow-empty; git worktree add -q ../linked"
     )
     burst = f"for i in 1 2 3 4; do {HELD} & done; wait"
-    places = ["--project-dir main", "--project-dir linked", "--project-dir main --draft"]
+    places = [
+        "--project-dir main",
+        "--project-dir linked",
+        "--project-dir main --draft",
+    ]
     jails = [
         user.start(LAUNCHER, *f"{options} {place}".split(), "bash", "-c", burst)
         for place in places
@@ -254,7 +261,9 @@ def test_a_job_that_no_longer_fits_when_it_starts_does_no_work(user):
     user.await_end(again)
     grown = user.jailed(f"{submit('grown')} --hold; {HELD} >/dev/null", options).stdout
     assert "take 1 CPU-hours" in user.refusal(f"scontrol requeue {again}", options)
-    root(f"scontrol update job={grown} CPUsPerTask=4 NumCPUs=4; scontrol release {grown}")
+    root(
+        f"scontrol update job={grown} CPUsPerTask=4 NumCPUs=4; scontrol release {grown}"
+    )
     user.await_end(grown)
     assert "may not start" in user.read("grown.out")
     assert not (user.project / "grown").exists()
@@ -267,11 +276,12 @@ def test_a_job_that_no_longer_fits_when_it_starts_does_no_work(user):
 
 
 def test_a_damaged_ledger_stops_submissions_until_it_is_rebuilt(user):
+    earlier = set(STATE.glob("budgets/*"))
     user.jailed(HELD)
-    assert not list(STATE.glob(f"budgets/{user.project.name}*"))
+    assert set(STATE.glob("budgets/*")) == earlier
     options = limits(user, "cpu_hours = 2")
     user.jailed(HELD, options)
-    path = ledger(user)
+    (path,) = (it / "test.json" for it in set(STATE.glob("budgets/*")) - earlier)
     seen = user.jailed(f"ls {path}", f"--read {STATE}", check=False)
     assert "No such file" in seen.stderr or "denied" in seen.stderr
     for damage, words in [("{", "rm "), ('{"version":2,"ledger":0}', "upgrade")]:
@@ -323,9 +333,17 @@ def test_the_user_can_allow_more_unless_the_site_set_the_limit(user):
 
 
 def test_a_site_binds_queued_jobs_forces_settings_and_switches_slurm_off(user):
-    queued = user.jailed("sbatch --parsable --hold -c2 -o job.out --wrap 'touch ran'").stdout
+    queued = user.jailed(
+        "sbatch --parsable --hold -c2 -o job.out --wrap 'touch ran'"
+    ).stdout
     root("sacctmgr -iQ add account agents; sacctmgr -iQ add user ada account=agents")
-    wait_until(lambda: not user.native("sbatch --test-only -A agents --wrap true", check=False).returncode)
+    wait_until(
+        lambda: (
+            not user.native(
+                "sbatch --test-only -A agents --wrap true", check=False
+            ).returncode
+        )
+    )
     site(
         """
         [enforce.slurm]

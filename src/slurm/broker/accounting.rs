@@ -3,9 +3,11 @@
 use super::{
     announcement::{Announced, Announcement, Announcer},
     command::SlurmCommand,
+    config::BrokerConfig,
 };
 use crate::{
     records::{self, Record, event::Event, store::Store},
+    secrets::{Broker, disclosure},
     slurm::{
         Result,
         budget::{
@@ -53,7 +55,7 @@ pub struct Accounting<'a> {
 
 impl Purpose {
     /// Also gives a submission its id, and the options that the site forces.
-    pub fn of(context: &mut JobContext, request: &mut SlurmRequest) -> Result<Self> {
+    pub fn of(config: &mut BrokerConfig, request: &mut SlurmRequest) -> Result<Self> {
         let only_describes =
             request.options.iter().any(|(name, value)| is_information(name, value.as_deref()));
         match request.command.as_str() {
@@ -65,8 +67,16 @@ impl Purpose {
             ["SLURM_JOB_ID", "SLURM_JOBID"].iter().flat_map(|name| request.variables.get(*name));
         let job = request.value("jobid").or(variables.map(String::as_str).next());
         let job = job.filter(|_| request.command == "srun").map(String::from);
+        let words = request
+            .work
+            .iter()
+            .flat_map(|work| work.command(|word| config.holds_passed_secret(word)));
+        // With no broker, this takes out what only looks like a secret.
+        let command =
+            disclosure::command(&Broker::default(), &Vec::from_iter(words.map(Into::into)));
+        let context = &mut config.context;
         let (id, run) = (records::new_id()?, context.run().into());
-        context.submission = Some(Submission { id, run, allocates: job.is_none() });
+        context.submission = Some(Submission { id, run, allocates: job.is_none(), command });
         let slurm = &context.policy.slurm;
         if let Some(job) = job {
             return Ok(if request.has("test-only") { Self::Other } else { Self::Step(job) });
@@ -122,7 +132,8 @@ impl<'a> Accounting<'a> {
     fn note(&self, job: &str) {
         let [command, run, job, user] =
             [self.summary, self.context.run(), job, self.user].map(String::from);
-        self.record.write(Event::Submitted { command, run, job, user });
+        let runs = self.context.submission.iter().flat_map(|it| it.command.clone()).collect();
+        self.record.write(Event::Submitted { command, run, job, user, runs });
     }
 
     /// Has `run` carry out the commands that were checked.

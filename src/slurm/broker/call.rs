@@ -52,7 +52,7 @@ pub(super) fn serve(
     let name = format!("{:.20}", escaped(&request.command).to_string());
     let options = request.options.iter().take(100).map(|(name, _)| format!(" --{name:.40}"));
     let summary = &options.fold(name.clone(), |line, option| line + &option);
-    let purpose = Purpose::of(&mut state.config.context, &mut request)?;
+    let purpose = Purpose::of(&mut state.config, &mut request)?;
     let (context, user) = (&state.config.context, &state.user.name);
     let gate = Gate::of(context);
     let paths = request.work.as_ref().map(UserPaths::of);

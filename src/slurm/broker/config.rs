@@ -25,8 +25,17 @@ pub struct BrokerConfig {
     pub passed_secrets: Vec<OsBytes>,
     /// The names of the settings that were left out of `context`, because they hold a secret.
     pub withheld_settings: Vec<String>,
+    /// The secrets that this jail has a placeholder for, and that a job will not be able to use.
+    pub unusable_secrets: Vec<UnusableSecret>,
     /// The listener moves it into `context`, whose stored form leaves it out.
     pub token: Option<OsBytes>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct UnusableSecret {
+    pub name: String,
+    /// Whether the user set it up. Few jobs want an agent's own key, so its loss is not announced.
+    pub is_users: bool,
 }
 
 impl BrokerConfig {
@@ -74,6 +83,21 @@ impl BrokerConfig {
                 files,
             }),
         };
+        let on_node = &config.context;
+        let is_fetched = |name: &String| {
+            let mut rules = on_node.policy.secrets.iter().filter(|rule| rule.name == *name);
+            rules.any(|rule| {
+                !rule.command.is_empty() || rule.file.as_ref().is_some_and(|file| file.exists())
+            })
+        };
+        let unusable =
+            secrets.keys().filter(|rule| on_node.has_host_network() || !is_fetched(&rule.name));
+        config.unusable_secrets = unusable
+            .map(|rule| UnusableSecret {
+                name: rule.name.clone(),
+                is_users: !rule.source.is_built_in(),
+            })
+            .collect();
         config
     }
 

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     ipc::memfd::with_content,
+    policy::credentials::tag,
     slurm::{
         Result,
         payload::{Payload, Role, work::Work},
@@ -60,9 +61,13 @@ pub fn submit(
         command.arguments.extend([binary.to_string_lossy().into(), "__task".into()]);
     } else {
         command.input = Some(with_content(&payload.to_script(&binary)?)?);
-        command.arguments.extend(["--ignore-pbs".into(), format!("--output={job_dir}/%j.log")]);
-        // Some releases hand this mode on to the job's steps, so it is given only if the user chose it.
-        command.arguments.extend(payload.work.appends.then(|| "--open-mode=append".into()));
+        let is_array = request.has("array") || request.variables.contains_key("SBATCH_ARRAY_INX");
+        // All tasks of an array share one log.
+        let log = if is_array { "%A.array.log" } else { "%j.log" };
+        command.arguments.extend(["--ignore-pbs".into(), format!("--output={job_dir}/{log}")]);
+        // Some releases hand this mode on to the job's steps, so it is given only where it is needed.
+        let appends = payload.work.appends || is_array;
+        command.arguments.extend(appends.then(|| "--open-mode=append".into()));
     }
     Ok(command)
 }
@@ -77,6 +82,7 @@ fn payload(config: &BrokerConfig, request: &mut SlurmRequest) -> Result<Payload>
     }
     let mut work = request.work.take().ok_or("there is nothing to run")?;
     withhold_secrets(config, &mut work);
+    remove_placeholders(config, &mut work);
     let is_later = request.command == "srun" && request.variables.contains_key("SLURM_JOB_ID");
     Ok(Payload::new(context.clone(), work, if is_later { Role::Later } else { Role::First }))
 }
@@ -94,6 +100,23 @@ fn withhold_secrets(config: &BrokerConfig, work: &mut Work) {
             "the job does not get {}, since Slurm would store the secret; give it a `file`, or a `command` that fetches it, under [secrets]",
             escaped(&names.join(", "))
         ));
+    }
+}
+
+/// Removes each placeholder that the job's jail could not replace, since it would be sent as it is.
+fn remove_placeholders(config: &BrokerConfig, work: &mut Work) {
+    for secret in &config.unusable_secrets {
+        let (name, tag) = (escaped(&secret.name), tag(&secret.name));
+        work.environment.0.retain(|(_, value)| !value.get().to_string_lossy().contains(&tag));
+        let why = match config.context.has_host_network() {
+            true => "no secret is brokered on the nodes' own network; see `slurm.job_network`",
+            false => {
+                "its value is in a variable of this machine; give it a `file`, or a `command` that fetches it, under [secrets]"
+            }
+        };
+        if secret.is_users {
+            say(format_args!("the job does not get the secret {name}, since {why}"));
+        }
     }
 }
 

@@ -26,6 +26,12 @@ impl Slurm for JobContext {
             .args(arguments)
             .env_clear()
             .envs(self.command_variables().iter())
+            // On a node, Slurm has passed on any token that the job was submitted with.
+            .envs(
+                std::env::var_os("SLURM_JOB_ID")
+                    .and(std::env::var_os("SLURM_JWT"))
+                    .map(|token| ("SLURM_JWT", token)),
+            )
             // Times as numbers, and an array's indices in full.
             .envs([("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")])
             .stdin(Stdio::null())

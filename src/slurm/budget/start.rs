@@ -18,7 +18,7 @@ pub fn within_budget<T>(context: &JobContext, jail: impl FnOnce() -> Result<T>) 
     let gate = gate.in_cluster(env::var("SLURM_CLUSTER_NAME").ok());
     let job = env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok());
     let job = job.ok_or("`slurm.limits` cannot be checked, as Slurm has set no SLURM_JOB_ID")?;
-    gate.admit(job, submission.map(|it| it.id.as_str()))?;
+    gate.admit(job, submission.map(|it| it.id.as_str()).filter(|id| !id.is_empty()))?;
     let outcome = jail();
     // A batch job ends with its script. Of any other, the broker sees the end.
     if env::var_os("SLURM_STEP_ID").is_none() {

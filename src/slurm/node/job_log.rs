@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use super::array_log::ArrayLog;
 use crate::{
     host::paths::rebased,
     ipc::channel::Channel,
@@ -27,6 +28,8 @@ pub struct JobLog {
     path: PathBuf,
     /// How many bytes of the log were copied so far.
     copied: u64,
+    /// For a task of an array, this stands in for the two above.
+    of_array: Option<ArrayLog>,
     /// The task sends the job's own error file, once it has opened that inside the jail.
     from_task: Channel<(), ()>,
     tasks_end: Channel<(), ()>,
@@ -55,6 +58,7 @@ impl JobLog {
         Ok(Some(Self {
             path: context.job_dir.join(format!("{job}.log")),
             copied: 0,
+            of_array: ArrayLog::open(&context.job_dir, &job)?,
             from_task,
             tasks_end,
             error_file: None,
@@ -71,6 +75,10 @@ impl JobLog {
     /// Copies what is new in the log.
     pub fn copy(&mut self) {
         self.take_error_file();
+        if let Some(log) = &mut self.of_array {
+            self.error_file.as_mut().map(|to| log.copy(to));
+            return;
+        }
         let copy = |to: &mut File| {
             let mut from = File::open(&self.path)?;
             from.seek(io::SeekFrom::Start(self.copied))?;
@@ -86,7 +94,9 @@ impl JobLog {
             self.error_file = self.fallbacks.iter().find_map(|path| create(&self.place(path)?));
         }
         self.copy();
-        if self.error_file.is_some() && has_exited {
+        if let Some(log) = &mut self.of_array {
+            log.keep().ok();
+        } else if self.error_file.is_some() && has_exited {
             fs::remove_file(&self.path).ok();
         }
     }

@@ -4,7 +4,9 @@
 //! address, or starts it, and joins the jail. [`task`] runs inside.
 
 pub(super) mod address;
+mod array_log;
 pub(super) mod holder;
+pub mod identity;
 mod job_log;
 mod keeper;
 pub mod launcher;

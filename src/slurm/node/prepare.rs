@@ -14,7 +14,10 @@ use crate::{
     policy::{Policy, environment::Judge, source::Authority},
     slurm::{
         Result,
-        payload::{Payload, VARIABLE_PREFIX, context::JobContext},
+        payload::{
+            Payload, VARIABLE_PREFIX,
+            context::{JobContext, Submission},
+        },
         variables::VariableList,
     },
     text::escaped,
@@ -27,7 +30,11 @@ const FROM_NODE: [&str; 3] = ["SLURM_JOB_ID", "SLURM_CONF", "TMPDIR"];
 pub fn prepare(Payload { context, mut work, base, .. }: Payload) -> Result<(JobContext, Task)> {
     let mut variables = context.variables.to_map();
     variables.extend(FROM_NODE.iter().filter_map(|&name| Some((name.into(), env::var_os(name)?))));
-    let context = JobContext { variables: variables.into_iter().collect(), ..context };
+    let submission = context.submission.clone().or_else(|| {
+        let (run, command) = (context.run().into(), work.command(|_| false));
+        Some(Submission { id: String::new(), run, allocates: true, command })
+    });
+    let context = JobContext { variables: variables.into_iter().collect(), submission, ..context };
     let (host, project) = observe(&context)?;
     let policy = config::node_policy::load(&host, &project.path, &context.policy)?;
 
@@ -38,7 +45,10 @@ pub fn prepare(Payload { context, mut work, base, .. }: Payload) -> Result<(JobC
             .0
             .retain(|(name, _)| !site_blocks(&now, name.get()) || site_blocks(&before, name.get()));
     }
-    let added = added_by_slurm(&base, &policy);
+    let mut added = added_by_slurm(&base, &policy);
+    // The broker asks for this mode for an array's log, and the job's steps must not inherit it.
+    let is_unasked = work.script.is_some() && !work.appends;
+    added.0.retain(|(name, _)| !is_unasked || name.get() != "SLURM_OPEN_MODE");
     let task = Task { files: step_files(&added)?, work, added, defaults: VariableList::default() };
     Ok((JobContext { policy, ..context }, task))
 }

@@ -47,12 +47,15 @@ pub struct JobContext {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
-    /// It has the form of a run's id.
+    /// It has the form of a run's id. It is empty where a node has made this up for version 1.
     pub id: String,
     /// The run that made the call.
     pub run: String,
     /// False for a step in an allocation that was there before.
     pub allocates: bool,
+    /// For the records: the start of the work's command, without the secrets that the user passed.
+    #[serde(default)]
+    pub command: Vec<String>,
 }
 
 /// The draft that a job works in, in its project's place.

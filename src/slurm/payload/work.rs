@@ -1,10 +1,15 @@
 //! The part of a payload that the submitting jail chooses.
 
+use std::ffi::OsStr;
+
 use serde::{Deserialize, Serialize};
 
-use crate::slurm::{
-    options::is_mpi_daemon,
-    variables::{OsBytes, VariableList},
+use crate::{
+    policy::secrets::REDACTED,
+    slurm::{
+        options::is_mpi_daemon,
+        variables::{OsBytes, VariableList},
+    },
 };
 
 /// Where a batch job's script is in its jail.
@@ -37,6 +42,21 @@ pub struct Work {
 }
 
 impl Work {
+    /// Its first words. A script with no name, as from `--wrap`, is given as its interpreter and its text.
+    pub fn command(&self, is_secret: impl Fn(&OsStr) -> bool) -> Vec<String> {
+        let script = self.script.as_ref().filter(|_| self.arguments.is_empty());
+        let script = script.map(|script| script.get().to_string_lossy());
+        let parts = script.as_deref().and_then(|text| text.strip_prefix("#!")?.split_once('\n'));
+        let unnamed =
+            parts.into_iter().flat_map(|(program, text)| [program, "-c", text.trim_end()]);
+        let words = self.arguments.iter().map(OsBytes::get).chain(unnamed.map(OsStr::new));
+        let shown = |word: &OsStr| match is_secret(word) {
+            true => REDACTED.into(),
+            false => format!("{:.1000}", word.to_string_lossy()),
+        };
+        words.take(50).map(shown).collect()
+    }
+
     /// Whether `mpirun` is starting its daemon on another node.
     pub fn is_mpi_daemon(&self) -> bool {
         let program = self
