@@ -93,8 +93,11 @@ def test_an_allocation_and_a_plain_step_have_one_jail_too(user):
     # The jail that began to use the user's own allocation may end before another's step.
     step = f"{LAUNCHER} srun sh -c"
     own = f"{step} 'echo own >/tmp/file'; {step} 'cat /tmp/file'; srun ls /tmp/file || echo private"
-    user.write("own", f"#!/bin/sh\n{own}")
-    assert user.native("salloc -Q ./own").stdout == "own\nprivate"
+    other = f"{LAUNCHER} --read /srv srun ls /tmp/file || echo apart"
+    user.write("own", f"#!/bin/sh\n{own}; {other}")
+    result = user.native("salloc -Q ./own")
+    assert result.stdout == "own\nprivate\napart"
+    assert result.stderr.count("another policy") == 1
 
 
 def test_a_step_in_an_allocation_is_told_what_its_jail_refused(user):
@@ -324,6 +327,26 @@ def test_user_namespaces_for_jobs_alone(user):
     site.write_text("[enforce]\nnested = false\njob_nested = true")
     inner = f"srun srun --overlap sh -c '{script}; echo ran'"
     assert user.jailed(inner, option).stdout == "ran"
+
+
+def test_the_sites_limits_and_backend_hold_for_tasks(user):
+    look = "nproc; grep ^Seccomp: /proc/self/status | cut -f2; cat ~ada/canary 2>&1 | grep -c secret"
+    user.write("look", f"#!/bin/bash\n{look}; echo $(($(ulimit -u) < 100))")
+    user.write("job", "#!/bin/sh\n./look; exec srun ./look")
+    job = user.jailed("sbatch --parsable -H -o out job").stdout
+    site = Path("/etc/agent-sandbox/config.toml")
+    site.parent.mkdir()
+    site.write_text("[enforce]\nlimits = { cpus = 1, processes = 90 }")
+    root(f"scontrol release {job}")
+    user.await_end(job)
+    assert user.read("out").split() == ["1", "2", "0", "1"] * 2
+
+    if LANDLOCK_ABI >= 2:
+        jail = user.start(LAUNCHER, "sh", "-c", "echo up; read _; srun ./look")
+        assert jail.stdout.readline() == "up\n"
+        site.write_text('[enforce]\nbackend = "landlock"')
+        output, errors = jail.communicate("\n")
+        assert output.split()[1:3] == ["2", "0"] and "Landlock" in errors
 
 
 HYBRID = r"""

@@ -144,6 +144,8 @@ impl Keeper {
     /// Returns when the jail is to end, or has.
     fn serve(&mut self, entrance: &Entrance) -> io::Result<()> {
         let terminations = Signals::watch(Mask::of(libc::SIGTERM))?;
+        // In case the first member is killed before it arrives.
+        self.last_member_left = Some(Instant::now());
         while self.end().is_none_or(|end| end > Instant::now()) {
             let events = self.wait(&terminations)?;
             if events.contains(&Event::Jail) {

@@ -34,6 +34,9 @@ use crate::{
 /// A job counts as running a moment before its script has started.
 const WAIT_FOR_JAIL: Duration = Duration::from_secs(2);
 
+const OTHER: &str = "the job's jail has another policy, project or draft";
+const UNSEEN: &str = "the job's other processes and temporary files are not in it";
+
 /// What a shim knows when it looks for its jail.
 pub struct Arrival<'a> {
     /// With this node's policy.
@@ -63,7 +66,15 @@ impl Arrival<'_> {
     pub fn enter(&self) -> Result<Visit> {
         let address = Address::of_job(self.context)?;
         match self.role {
-            Role::First | Role::Holder { .. } => self.join_or_start(&address),
+            Role::First => self.join_or_start(&address),
+            Role::Holder { .. } => {
+                let has_other = address.has_any_jail();
+                let visit = self.join_or_start(&address)?;
+                if has_other && visit.has_started_jail() {
+                    say(format_args!("these steps get a jail of their own, as {OTHER}; {UNSEEN}"));
+                }
+                Ok(visit)
+            }
             Role::Alone => self.join_or_start(&address.of_step()),
             Role::Later => match self.join_as_guest(&address) {
                 Some(visit) => Ok(visit),
@@ -98,14 +109,9 @@ impl Arrival<'_> {
         // If the job had a holder, that is gone.
         self.forget_holder();
         if env::var("SLURM_LOCALID").is_ok_and(|id| id == "0") {
-            let why = match has_other {
-                true => "the job's jail has another policy, project or draft",
-                false => "the job has no jail there",
-            };
-            say(format_args!(
-                "this step gets a jail of its own on {}, as {why}; it sees neither the job's processes nor its temporary files",
-                node_name()
-            ));
+            let (node, why) =
+                (node_name(), if has_other { OTHER } else { "the job has no jail there" });
+            say(format_args!("this step gets a jail of its own on {node}, as {why}; {UNSEEN}"));
         }
         None
     }
