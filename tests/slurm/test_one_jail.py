@@ -1,6 +1,7 @@
 """A job is one jail on each node, and each task in it is still what Slurm made it."""
 
 import ctypes
+import math
 import os
 import pty
 import re
@@ -196,38 +197,43 @@ def test_each_task_has_the_cgroup_cpus_and_limits_that_it_has_natively(user):
 
 @pytest.mark.cgroups
 def test_slurm_accounts_the_time_that_the_work_took(user):
-    # Each ends by writing what it and its children used. Limits on CPU time make the work as long
-    # on any machine.
-    seconds = 20 if HAS_CGROUPS else 2
+    # Each works for $1 seconds of CPU time, and then writes what it and its children used.
     user.write(
         "long",
-        f"#!/bin/bash\n(ulimit -St {seconds}; trap exit XCPU; while :; do :; done); times >$1",
+        "#!/bin/bash\n(ulimit -St $(($1 ? $1 : 9)); trap exit XCPU; while (($1)); do :; done); times >0",
     )
     user.write(
         "short",
-        f"""
+        """
         #!/bin/bash
-        ticks() {{ read -a stat </proc/$$/stat; (( stat[15] + stat[16] < {seconds}00 )); }}
-        while ticks; do seq 30000 | sort -r | tail -1 >/dev/null; done; times >$1
+        while read -a stat </proc/$$/stat; ((stat[15] + stat[16] < $1 * 100)); do
+            seq 30000 | sort -r | tail -1 >/dev/null
+        done
+        times >batch
         """,
     )
-    job = user.jailed(batch("srun long 0; ./short batch; echo $SLURM_JOB_ID")).stdout
 
-    def accounted() -> dict[str, str]:
-        listing = user.native(
-            f"sacct -nPj {job} -s CD -S today -E now+1hour -o jobid,totalcpu"
-        )
-        return dict(line.split("|") for line in listing.stdout.splitlines())
-
-    def total(text: str) -> float:
+    def seconds(text: str) -> float:
         times = re.findall(r"(\d+)[m:]([\d.]+)", text)
         return sum(60 * int(minutes) + float(rest) for minutes, rest in times)
 
-    wait_until(lambda: {f"{job}.0", f"{job}.batch"} <= accounted().keys())
-    for step in ("0", "batch"):
-        ratio = total(accounted()[f"{job}.{step}"]) / total(user.read(step))
-        print(step, ratio)
-        assert 0.95 < ratio < 1.1
+    def accounted(long: int, short: int) -> dict[str, float]:
+        work = f"srun ./long {long} & ./short {short}; wait; echo $SLURM_JOB_ID"
+        job = user.jailed(batch(work)).stdout
+
+        def ended_steps():
+            listing = user.native(f"sacct -nPj {job} -o jobid,state,totalcpu").stdout
+            steps = re.findall(r"\.(0|batch)\|COMPLETED\|(.*)", listing)
+            return len(steps) == 2 and steps
+
+        return {step: seconds(total) for step, total in wait_until(ended_steps)}
+
+    # Starting a jail takes time too, and much more in a debug build or on a slow machine.
+    idle = accounted(0, 0)
+    totals = accounted(*(max(2, math.ceil(20 * idle[step])) for step in ("0", "batch")))
+    for step, total in totals.items():
+        print(step, idle[step], total, seconds(user.read(step)))
+        assert 0.95 < total / seconds(user.read(step)) < 1.1
 
 
 def test_the_sites_scratch_is_there_and_tmp_is_on_the_nodes_disk(user):
