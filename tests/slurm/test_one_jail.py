@@ -230,7 +230,7 @@ def test_slurm_accounts_the_time_that_the_work_took(user):
 
     # Starting a jail takes time too, and much more in a debug build or on a slow machine.
     idle = accounted(0, 0)
-    totals = accounted(*(max(2, math.ceil(20 * idle[step])) for step in ("0", "batch")))
+    totals = accounted(*(max(2, math.ceil(15 * idle[step])) for step in ("0", "batch")))
     for step, total in totals.items():
         print(step, idle[step], total, seconds(user.read(step)))
         assert 0.95 < total / seconds(user.read(step)) < 1.1
