@@ -25,7 +25,7 @@ use crate::{
 pub type Target = fn(&[u8]);
 
 /// Each has its seeds in `fuzz/seeds/NAME`.
-pub const TARGETS: [(&str, Target); 18] = [
+pub const TARGETS: [(&str, Target); 19] = [
     ("control", control_message),
     ("dns", network::fuzz::dns),
     ("syn", network::fuzz::syn),
