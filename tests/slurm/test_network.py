@@ -272,6 +272,22 @@ def test_hybrid_mpi_across_nodes(user):
         assert user.jailed(f"{start} ./mpi").stdout.splitlines() == ["4 jailed"] * 4
 
 
+def test_a_datagram_for_another_node_does_not_arrive_here(user):
+    user.write(
+        "send.py",
+        """
+        import socket
+        own = socket.socket(type=socket.SOCK_DGRAM)
+        own.bind(("", 9000))
+        for address in "10.77.0.11", "10.77.0.1":
+            own.sendto(address.encode(), (address, 9000))
+        print(own.recv(99).decode())
+        """,
+    )
+    for run in user.native, user.jailed:
+        assert run("python3 send.py").stdout == "10.77.0.1"
+
+
 def test_no_port_is_open_until_slurm_is_used(user):
     def listening():
         return root("ss -Hltnp", check=False).stdout.count("agent-sandbox")

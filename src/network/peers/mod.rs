@@ -91,7 +91,7 @@ impl RelayConfig {
         let (syns, routing) = (maker.take(), maker.take());
         let routing = routing?;
         // First, as MPI on this one node needs them whatever else fails.
-        routes::add_addresses(&routing, &self.interfaces)?;
+        let devices = routes::add_addresses(&routing, &self.interfaces)?;
         let syns = syns?;
         if !diagnostics.is_some_and(TcpSockets::is_supported) {
             return Err(io::Error::other("the kernel lacks tcp_diag"));
@@ -101,7 +101,7 @@ impl RelayConfig {
                 allow_any_address(fd)?;
             }
         }
-        routes::configure(&routing, &self.interfaces)?;
+        routes::configure(&routing, &self.interfaces, &devices)?;
         sockets.push((Socket::Syns, syns));
         let Self { directory, ports, nodes, .. } = self;
         Ok(Arc::new(Peers {
