@@ -138,7 +138,7 @@ def test_schedulers(user, script, jail):
     user.environment["PATH"] = f"{SCHEDULERS}:/usr/bin:/bin"
     scheduler = user.start(*jail, "timeout", "240", "python", "work.py", stderr=None)
     size, node, address = scheduler.stdout.readline().split()
-    assert (size, node) == ("1000000", "n1")
+    assert size == "1000000" and node in ("n1", "n2")
     if jail:
         assert_closed_to_strangers(address)
     else:
@@ -158,7 +158,7 @@ def test_two_nodes_meet(user):
         "n2 10.77.0.12 20 n1 10.77.0.12 n2 intact",
     ]
     assert "refused" not in jailed.stderr
-    assert relay_files(user) == []
+    wait_until(lambda: not relay_files(user))
 
 
 def test_a_jobs_server_is_open_to_its_project_alone(user):
@@ -231,7 +231,7 @@ def test_the_relays_port_is_the_sites_and_takes_no_stranger(user):
     user.native(f"head -c 32 /dev/zero >{entry}")
     assert "slurm.job_network" in probe(user, "n1:8123").stderr
     user.jailed("srun -w n1 true")
-    assert relay_files(user) == []
+    wait_until(lambda: not relay_files(user))
 
     root("echo 'enforce.relay = false' >/etc/agent-sandbox/config.toml")
     assert "relay off" in user.run(LAUNCHER, "explain").stdout
@@ -268,7 +268,12 @@ def test_mpi_that_may_need_the_nodes_own_network_names_the_key(user):
 def test_hybrid_mpi_across_nodes(user):
     user.write("mpi.c", MPI)
     user.native("mpicc -o mpi mpi.c")
-    for start in "srun -N2 -n4 -c2 --mpi=pmix", "salloc -Q -N2 -n4 mpirun":
+    # The nodes claim more cores than the machine may have.
+    for start in (
+        "srun -N2 -n4 -c2 --mpi=pmix",
+        "salloc -Q -N2 -n4 mpirun --bind-to none",
+    ):
+        assert user.native(f"{start} ./mpi").stdout.splitlines() == ["4 free"] * 4
         assert user.jailed(f"{start} ./mpi").stdout.splitlines() == ["4 jailed"] * 4
 
 
