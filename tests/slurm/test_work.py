@@ -214,7 +214,8 @@ PMI2 = r"""
 
 @pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize(
-    "start", ["srun --mpi=pmix mpi", "srun --mpi=pmi2 pmi2", "mpirun ./mpi"]
+    "start",
+    ["srun --mpi=pmix mpi", "srun --mpi=pmi2 pmi2", "mpirun --bind-to none ./mpi"],
 )
 def test_mpi(user, nodes, start):
     user.write("mpi.c", MPI)
