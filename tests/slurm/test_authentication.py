@@ -88,6 +88,7 @@ def jailed(second, user, script, setup="", variables=(), options=()):
         capture_output=True,
         text=True,
         timeout=240,
+        check=False,
     )
     assert result.returncode == 0, result.stderr
     return result.stdout.split()

@@ -38,7 +38,9 @@ def test_the_table_has_each_option_of_the_installed_slurm(command):
             takes_value[name] = head.endswith("=")
 
     def answer(*words):
-        said = subprocess.run([command, *words], capture_output=True, text=True)
+        said = subprocess.run(
+            [command, *words], check=False, capture_output=True, text=True
+        )
         return said.stdout + said.stderr
 
     installed = re.findall(r"'--([\w-]+)'", answer("--="))
