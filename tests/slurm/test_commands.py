@@ -80,7 +80,7 @@ SAME = {
         sbatch -QW -a 13 -o 'a.%b.%3b.%r.%S.%%b.%q' --wrap true; srun -o 'b\%j\\c' true
         sbatch -QW -o 'd\%j\\e' --wrap true
         sbatch -QW -J deep -o logs/%x/out --wrap 'echo text' 2>/dev/null || echo failed
-        srun -o one/out true 2>/dev/null || echo failed; find . -type f | sort""",
+        srun -o one/out true 2>/dev/null || echo failed; find . -type f ! -name 'slurm-*' | sort""",
     "this cluster, and abbreviations": r"""
         id=$(submit -H -M test --job=named --spread --tasks-per-node=1 --wrap true); echo ${id#*;}; id=${id%;*}
         squeue -M test --part main -U lab -o %j; SLURM_CLUSTERS=test squeue --noh --nodes n1; sinfo --cluster=test -o %P
