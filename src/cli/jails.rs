@@ -259,7 +259,7 @@ fn is_short_for(part: &str, id: &str) -> bool {
 
 fn find(store: &Store, part: &str) -> Result<String, Box<dyn Error>> {
     let (all, is_meant) = (store.ids(), |id: &String| is_short_for(part, id));
-    let mut found = Vec::from_iter(all.iter().cloned().filter(is_meant));
+    let mut found = Vec::from_iter(all.iter().filter(|id| is_meant(id)).cloned());
     if found.is_empty() {
         let tasks = all.iter().filter(|id| shared::is_array(id)).flat_map(|id| store.runs(id));
         found.extend(tasks.map(|run| run.start.id).filter(is_meant));
