@@ -147,6 +147,9 @@ impl Holder {
         let mut variables = context.command_variables().to_map();
         variables
             .extend(Payload::new(context.clone(), Work::default(), role).to_variables()?.to_map());
+        // Otherwise Slurm 24.11 makes a step with `--cpus-per-task` wait for ours, although that
+        // overlaps. Releases without this option ignore its variable.
+        variables.insert("SLURM_EXTERNAL_LAUNCHER".into(), "1".into());
         let mut arguments = OPTIONS.map(String::from).to_vec();
         arguments.extend([
             format!("--jobid={}", self.job),
