@@ -21,6 +21,7 @@ pub struct Entry {
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
+    pub device: u64,
     /// A file that is mounted here and was deleted at its source. Nothing can be mounted on it.
     pub is_deleted: bool,
     /// A directory of no size on no disk, as autofs has them.
@@ -67,6 +68,7 @@ impl Resolver {
             mode: stat.st_mode,
             uid: stat.st_uid,
             gid: stat.st_gid,
+            device: stat.st_dev,
             is_deleted: stat.st_nlink == 0,
             may_automount: stat.st_size == 0 && rustix::fs::major(stat.st_dev) == 0,
         });
@@ -95,6 +97,12 @@ impl Resolver {
     pub fn forget(&self) {
         self.entries.borrow_mut().clear();
         self.parents.borrow_mut().clear();
+    }
+
+    /// Whether this real path is the top of a mounted file system.
+    pub fn is_file_system(&self, path: &Path) -> bool {
+        let device = |path| self.entry(path).map(|entry| entry.device).ok();
+        device(path).is_some_and(|own| path.parent().and_then(device) != Some(own))
     }
 
     pub fn exists(&self, path: &Path) -> bool {

@@ -24,6 +24,8 @@ if HAS_CGROUPS:
 JobAcctGatherType=jobacct_gather/cgroup
 ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup,task/affinity
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=500
 MessageTimeout=100
 BatchStartTimeout=100
 GresTypes=gpu
@@ -41,6 +43,7 @@ else:
 JobAcctGatherType=jobacct_gather/linux
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
+SelectTypeParameters=CR_CPU
 AuthInfo=cred_expire=5
 """
     CGROUP_CONF = f"CgroupPlugin={'cgroup/v1' if VERSION < (24, 5) else 'disabled'}\n"
@@ -62,7 +65,6 @@ PriorityType=priority/multifactor
 {PLUGINS}
 TaskProlog=/etc/slurm/task-prolog
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,requeue_delay=1
 ReturnToService=2

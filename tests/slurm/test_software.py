@@ -51,7 +51,7 @@ def test_a_task_finds_the_memory_limit_of_its_job_or_its_step(user):
     )
     script = """
         sbatch -QW -N1 --mem=500 -o out --wrap './task; srun ./task; srun --mem=300 ./task
-            cat /sys/fs/cgroup/memory.max >top 2>&1; find /sys/fs/cgroup -name system >others'
+            cat /sys/fs/cgroup/memory.max >top 2>&1; find /sys/fs/cgroup -name system -o -name init.scope >others'
         cat out"""
     expected = "\n".join(str(size << 20) for size in (500, 500, 300))
     assert user.native(script).stdout == expected and user.read("others")

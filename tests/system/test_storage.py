@@ -129,10 +129,14 @@ def test_a_modules_software_is_found_in_any_prefix(world):
     world.write(tree / "compiler/1.lua", f'prepend_path("MODULEPATH", "{inner}")')
     world.write(inner / "e/5.lua", f'prepend_path("PATH", "{SHARE}/far/e/5/bin")')
     program(world, SHARE / "far/e/5/bin/e")
+    world.write(inner / "e/6.lua", "")
+    world.link(inner / "e/default", "5.lua")
     data = world.write(SHARE / "site/a/1.0/etc/data", "data")
 
     start = f"export MODULEPATH={tree}; . {INSTALLED}/clients/lmod/lmod/init/bash"
-    script = f"module load a b c d compiler e; a; b; c; d; e; cat {data}"
+    # One is loaded before the jail starts.
+    start += "; module load a"
+    script = f"module load b c d compiler e; a; b; c; d; e; cat {data}"
     native = outside(world, f"{start}; {script}")
     jailed = outside(world, f"{start}; {LAUNCHER} bash -ec '{script}; ! touch {data}'")
     assert native.split() == jailed.split() == [*"abcde", "data"]
@@ -164,6 +168,14 @@ def test_a_modulefile_shows_no_home_project_or_file_system(world):
     assert readable(world, "", [own, *absent]) == [own]
     world.sh(f"-w {planted.parent}", "true")
     assert readable(world, "", [own]) == []
+
+
+@pytest.mark.parametrize("variable", ["PATH", "LD_LIBRARY_PATH", "MODULEPATH"])
+def test_a_variable_shows_no_whole_file_system(world, variable):
+    world.scratch(SHARE / "mounted")
+    files = [world.write(SHARE / name / "file", "") for name in ("plain", "mounted")]
+    world.environment[variable] = f"{SHARE}/plain:{SHARE}/mounted:/usr/bin"
+    assert readable(world, "", files) == files[:1]
 
 
 @pytest.fixture

@@ -76,6 +76,7 @@ fn entries_in(dir: &Path) -> Vec<PathBuf> {
 
 impl Search<'_> {
     fn read_tree(&mut self, tree: &Path) {
+        TREE_SETTINGS.iter().for_each(|name| self.show(&tree.join(name)));
         let names = entries_in(tree);
         let step = if names.len() > LARGE_TREE { names.len() / SAMPLES } else { 1 };
         let before = self.irregular;
@@ -105,6 +106,9 @@ impl Search<'_> {
         else {
             return;
         };
+        // The files beside it say which version is the default.
+        let versions = path.parent().filter(|dir| *dir != tree && !self.is_checkout(dir));
+        versions.filter(|_| !settings.is_empty()).into_iter().for_each(|dir| self.show_alone(dir));
         // It may be a link into its software.
         self.show(path);
         for Setting { variable, paths } in settings {
@@ -127,7 +131,7 @@ impl Search<'_> {
         if (installation.is_none() && !is_code) || !paths.exists(path) {
             return;
         }
-        if self.is_shown(&paths.resolve(path).path) {
+        if self.is_shown(&paths.resolve(installation.unwrap_or(path)).path) {
             // It may be spelled through a link that is not.
             return self.show(path);
         }
@@ -168,7 +172,8 @@ impl Search<'_> {
     }
 
     fn add_tree(&mut self, path: &Path) {
-        if path.iter().any(|part| part.to_string_lossy().to_lowercase().contains("module")) {
+        let is_named = path.to_string_lossy().to_lowercase().contains("module");
+        if is_named && self.is_one_installation(path) {
             self.show(path);
         }
         if !self.trees.iter().any(|tree| tree == path) {
@@ -187,14 +192,9 @@ impl Search<'_> {
 
     /// Whether it is neither a home, nor a file system, nor anything that holds one.
     fn is_one_installation(&self, dir: &Path) -> bool {
-        let Context { host, home, taint, .. } = self.context;
+        let Context { host, taint, .. } = self.context;
         let Some(real) = taint.trusted(dir) else { return false };
-        let device = |dir: &Path| rustix::fs::lstat(dir).map(|found| found.st_dev).ok();
-        let is_beside_home =
-            real.parent() == home.parent() && home.ends_with(&host.accounts.caller.name);
-        is_narrow(self.context, &real)
-            && !is_beside_home
-            && real.parent().and_then(device) == device(&real)
+        is_narrow(self.context, &real) && !host.paths.is_file_system(&real)
     }
 
     fn is_checkout(&self, dir: &Path) -> bool {
@@ -230,7 +230,7 @@ impl Search<'_> {
     }
 
     fn show_alone(&mut self, path: &Path) {
-        self.irregular += 1;
+        self.irregular += usize::from(!self.is_shown(&self.context.host.paths.resolve(path).path));
         self.show(path);
     }
 

@@ -56,9 +56,10 @@ fn outer_libraries(context: &Context) -> Option<Vec<PathBuf>> {
 /// renv links a project's library to its cache. Outside, a link to the jail's own cache leads nowhere.
 pub fn copy_from_cache(context: &Context, grants: &Grants, variables: &mut Variables) {
     let host = context.host;
-    let may_use_renv = host.variable("MODULEPATH").is_some()
-        || host.paths.entry(&context.workspace.at.join("renv")).is_ok()
-        || host.programs("Rscript".as_ref()).next().is_some();
+    let may_use_renv =
+        ["MODULEPATH", "CONDA_EXE", "MAMBA_EXE"].iter().any(|name| host.variable(name).is_some())
+            || host.paths.entry(&context.workspace.at.join("renv")).is_ok()
+            || host.programs("Rscript".as_ref()).next().is_some();
     let is_the_hosts = || {
         let named = expand("$RENV_PATHS_CACHE", context.packages.variables(host)).ok();
         let cache = named.or_else(|| Some(renv_root(context)?.join("cache")));

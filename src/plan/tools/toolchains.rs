@@ -18,7 +18,10 @@ use crate::{
         files::{Access, FileRule, Home},
         source::Source,
     },
-    sys::{dir::Dir, read::paths_in},
+    sys::{
+        dir::{Dir, Owner},
+        read::paths_in,
+    },
 };
 
 include!(concat!(env!("OUT_DIR"), "/software.rs"));
@@ -129,6 +132,21 @@ pub(super) fn is_narrow(context: &Context, dir: &Path) -> bool {
         && !workspace.at.starts_with(dir)
         && (dir.parent() != home.parent() || !dir.starts_with("/home"))
         && !dir.ends_with(&host.accounts.caller.name)
+        && (dir.parent() != home.parent() || !is_named_after_owner(context, dir))
+}
+
+fn is_named_after_owner(context: &Context, dir: &Path) -> bool {
+    let host = context.host;
+    let owner = host.paths.entry(dir).map(|entry| Owner { uid: entry.uid, gid: entry.gid });
+    owner.is_ok_and(|owner| dir.ends_with(host.accounts.look_up(owner).name))
+}
+
+/// The same for a directory that a list names, and that nothing marks as software. It must not be a
+/// whole file system either, unless it has the name of a part of an installation.
+fn is_narrow_in_list(context: &Context, dir: &Path) -> bool {
+    let names = [PREFIX_PARTS, MODULE_TREES, MODULE_SOFTWARE].concat();
+    is_narrow(context, dir)
+        && (!context.host.paths.is_file_system(dir) || names.iter().any(|name| dir.ends_with(name)))
 }
 
 /// Whether a directory is a single installation.
@@ -216,7 +234,7 @@ impl Finder<'_> {
                 .into_iter()
                 .flat_map(|site| MODULE_SOFTWARE.iter().map(move |name| site.join(name)));
             for path in software.chain(tree.map(Into::into)).chain([dir.clone()]) {
-                if self.is_narrow(&host.paths.resolve(&path).path) {
+                if is_narrow_in_list(self.context, &host.paths.resolve(&path).path) {
                     self.found.insert(path);
                 }
             }
@@ -237,7 +255,7 @@ impl Finder<'_> {
         let is_bin = dir.path.ends_with("bin")
             || dir.path.ends_with("sbin")
             || dir.path.ends_with("condabin");
-        if is_bin || self.is_narrow(&dir.path) {
+        if is_bin || is_narrow_in_list(self.context, &dir.path) {
             self.found.insert(spelled.into());
         }
         let Some(prefix) = dir.path.parent().filter(|_| is_bin && !is_system(&dir.path)) else {
