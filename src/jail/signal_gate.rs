@@ -23,7 +23,7 @@ use crate::{
         descriptors::release_all_but,
         events::wait_readable,
         helper::end_with,
-        process::{CloneFlags, fork},
+        process::{CloneFlags, fork, session_of},
         read::paths_in,
         seccomp_listener::{self, Answer, Call},
         signals,
@@ -160,6 +160,10 @@ impl Gate {
 
     /// Whether this process or thread is one of the jail's.
     fn holds(&self, pid: i32) -> bool {
+        // Most are in init's session. This holds even for one that `/proc` hides.
+        if session_of(pid) == Some(self.init) {
+            return pid != self.init;
+        }
         let mut at = pid;
         for _ in 0..MAX_STEPS {
             at = match parent_of(at) {

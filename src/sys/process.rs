@@ -60,6 +60,11 @@ pub fn set_soft_limit(process: Option<Pid>, resource: Resource, current: Option<
     prlimit(process, resource, Rlimit { current, ..getrlimit(resource) }).ok();
 }
 
+/// The session of a process or thread. That of the kernel's own is 0, which rustix cannot return.
+pub fn session_of(pid: i32) -> Option<i32> {
+    nix::unistd::getsid(Some(nix::unistd::Pid::from_raw(pid))).ok().map(|it| it.as_raw())
+}
+
 /// Reaps a child that has ended, if there is one.
 pub fn reap() -> Option<(Pid, i32)> {
     wait(WaitOptions::NOHANG).ok().flatten().map(|(pid, status)| (pid, status.as_raw()))
