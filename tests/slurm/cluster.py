@@ -136,6 +136,7 @@ def start():
         root("""
             # With no driver, opening one gives ENXIO where the cgroup allows it, and else EPERM.
             for n in 0 1; do mknod -m 666 /dev/nvidia$n c 195 $n; done; mknod -m 666 /dev/nvidiactl c 195 255
+            mknod -m 666 /dev/nvidia-uvm c 195 254
             echo 'Name=gpu File=/dev/nvidia[0-1]' >/etc/slurm/gres.conf
             cd /sys/fs/cgroup; mkdir system.slice
             for dir in . system.slice; do echo +cpu +cpuset +memory +pids >$dir/cgroup.subtree_control; done

@@ -39,7 +39,7 @@ def test_a_job_loads_a_module_in_any_shell_and_follows_the_homes_links(user, req
 
 @pytest.mark.cgroups
 @pytest.mark.skipif(not HAS_CGROUPS, reason="needs the guest with cgroup plugins")
-def test_a_task_finds_the_memory_limit_of_its_job_or_its_step(user):
+def test_a_task_finds_its_memory_limit_and_a_device_that_its_node_lacked(user):
     # As the JVM does, it looks in its own group and in those above.
     user.write(
         "task",
@@ -55,5 +55,18 @@ def test_a_task_finds_the_memory_limit_of_its_job_or_its_step(user):
         cat out"""
     expected = "\n".join(str(size << 20) for size in (500, 500, 300))
     assert user.native(script).stdout == expected and user.read("others")
-    assert user.jailed(script).stdout == expected
+
+    # A stand-in for NVIDIA's setuid program.
+    root("""
+        install -m 4755 /usr/bin/mknod /srv/mknod
+        printf '#!/bin/sh\\n/srv/mknod -m 666 /dev/nvidia-uvm c 195 254' >/usr/bin/nvidia-modprobe
+        chmod +x /usr/bin/nvidia-modprobe
+    """)
+    held = script.replace("-QW", "--parsable --hold").replace("cat out", "")
+    job = user.jailed(
+        held.replace("./task;", "test -c /dev/nvidia-uvm && ./task;", 1)
+    ).stdout
+    root(f"rm /dev/nvidia-uvm; scontrol release {job}")
+    user.await_end(job)
+    assert user.read("out").strip() == expected
     assert (user.read("top"), user.read("others")) == (f"{500 << 20}\n", "")
