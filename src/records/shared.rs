@@ -11,13 +11,9 @@ use std::{
     time::Duration,
 };
 
-use nix::{
-    errno::Errno,
-    fcntl::{FcntlArg, fcntl},
-};
 use sha2::{Digest, Sha256};
 
-use crate::text::hex;
+use crate::{sys::byte_locks, text::hex};
 
 const SUFFIX: &str = "-array";
 /// A suspended task may hold the lock. After this many tries, a line is added without it.
@@ -39,12 +35,6 @@ pub fn new_id(array: &str, job: &str) -> io::Result<String> {
     Ok(format!("{array}{SUFFIX}.{job}.{}", hex(&crate::sys::random::<4>()?)))
 }
 
-/// A length of 0 reaches to the end of any file.
-fn range(kind: i32, start: i64, length: i64) -> libc::flock {
-    let l_whence = libc::SEEK_SET as i16;
-    libc::flock { l_type: kind as i16, l_whence, l_start: start, l_len: length, l_pid: 0 }
-}
-
 /// NFS version 3 may cut an offset to 31 bits.
 fn byte_of(part: &str) -> i64 {
     1 + Sha256::digest(part)[..4].iter().fold(0, |sum, &byte| sum << 8 | i64::from(byte)) / 4
@@ -53,25 +43,24 @@ fn byte_of(part: &str) -> i64 {
 /// The mark lasts as long as `file` is open.
 pub(super) fn mark_alive(file: &File, part: &str) {
     // Where there are no locks, a task counts as alive until its lines have an end.
-    fcntl(file, FcntlArg::F_OFD_SETLK(&range(libc::F_RDLCK, byte_of(part), 1))).ok();
+    byte_locks::set(file, libc::F_RDLCK, byte_of(part)).ok();
 }
 
 /// Whether this task is alive, or else any task. `None` where the file system has no locks.
 pub(super) fn is_alive(file: &File, part: Option<&str>) -> Option<bool> {
-    let mut asked = range(libc::F_WRLCK, part.map_or(1, byte_of), part.is_some().into());
-    fcntl(file, FcntlArg::F_OFD_GETLK(&mut asked)).ok()?;
-    Some(asked.l_type != libc::F_UNLCK as i16)
+    byte_locks::is_locked(file, part.map_or(1, byte_of), part.is_some().into()).ok()
 }
 
 pub(super) fn append(mut file: &File, line: &[u8]) -> io::Result<()> {
-    let set = |kind, file| fcntl(file, FcntlArg::F_OFD_SETLK(&range(kind, 0, 1)));
     for _ in 0..TRIES {
-        match set(libc::F_WRLCK, file) {
-            Err(Errno::EAGAIN | Errno::EACCES) => sleep(Duration::from_millis(10)),
+        match byte_locks::set(file, libc::F_WRLCK, 0) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                sleep(Duration::from_millis(10))
+            }
             _ => break,
         }
     }
     let written = file.write_all(line);
-    set(libc::F_UNLCK, file).ok();
+    byte_locks::set(file, libc::F_UNLCK, 0).ok();
     written
 }

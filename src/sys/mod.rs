@@ -1,6 +1,7 @@
 //! Safe wrappers for what the kernel offers. All of the crate's `unsafe` is here.
 
 mod bounded;
+pub mod byte_locks;
 pub mod cpus;
 pub mod descriptors;
 pub mod dir;
