@@ -167,6 +167,8 @@ def test_a_jobs_server_is_open_to_its_project_alone(user):
     assert user.jailed(fetch).stdout == "served"
     on_nodes = user.jailed(f"srun -N2 sh -c '{fetch}; echo'").stdout
     assert on_nodes.split() == ["served"] * 2
+    # A server may trust a client on its own machine's loopback.
+    user.jailed(f"! {fetch} --interface 127.0.0.1")
     assert_closed_to_strangers("10.77.0.11:8123")
     other_project = User("ada")
     widest = other_project.configured('slurm.scope = "user"')

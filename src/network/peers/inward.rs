@@ -90,7 +90,9 @@ async fn connect(
     let to_server = SocketAddr::from(to);
     // A listener of ours would lend the caller this jail's allowlist and keys.
     let is_ours = || shared.has_listener(to_server);
-    if !peers.is_own(*to.ip())
+    // A server may trust a client on loopback, where no other machine's can be.
+    if from.is_loopback()
+        || !peers.is_own(*to.ip())
         || is_ours()
         || !peers.calls.is_served(shared.jail_sockets.as_ref(), to).await
     {
