@@ -11,7 +11,7 @@ use std::{
 use super::{context::Context, grants::Grants, tools::toolchains::private_dir};
 use crate::{
     host::paths::{Link, rebased, without_dots},
-    jail::spec::view::View,
+    jail::spec::view::{Node, View},
     policy::files::{Access, Home},
     sys::mount_table,
     text::{escaped, quoted},
@@ -67,19 +67,28 @@ pub(super) fn add(
         let (target, on_the_way) = follow(context, &link, &untouched);
         let rule = grants.rules.decide(&target);
         if is_of_a_tool(&link.path) {
+            // A link into the home leads to a repository of settings, and not to other storage.
+            if target.starts_with(&context.home) {
+                continue;
+            }
+            let is_dir = || context.host.paths.entry(&target).is_ok_and(|it| it.kind.is_dir());
             let is_writable = rule.is_some_and(|rule| rule.access == Access::Write);
-            if is_writable && !files.iter().any(|file| file.starts_with(&link.path)) {
-                grants.links.extend(on_the_way);
-            } else if rule.is_none() && grants.links.contains(&link) && view.get(&target).is_none()
-            {
-                // A toolchain is shown through this link, and the tool must still be able to write there.
-                let is_dir = context.host.paths.entry(&target).is_ok_and(|it| it.kind.is_dir());
-                if is_dir
-                    && !target.starts_with(&context.home)
-                    && context.policy.home.value != Home::Read
-                {
-                    view.put(&target, private_dir(context, &target));
+            // A toolchain may be shown through the link, and the tool must still be able to write there.
+            let is_needed = grants.links.contains(&link);
+            if is_writable {
+                if is_dir() && !files.iter().any(|file| file.starts_with(&link.path)) {
+                    grants.links.extend(on_the_way);
                 }
+            } else if rule.is_some() {
+                if !is_needed && is_left_over(context, &link) && view.get(&link.path).is_none() {
+                    view.put(&link.path, Node::Directory);
+                }
+            } else if ((is_needed && is_dir()) || is_left_over(context, &link))
+                && view.get(&target).is_none()
+                && context.policy.home.value != Home::Read
+            {
+                view.put(&target, private_dir(context, &target));
+                grants.links.extend(on_the_way);
             }
         } else if rule.is_some() || grants.rules.below(&target).next().is_some() {
             grants.links.extend(on_the_way);
@@ -95,6 +104,13 @@ pub(super) fn add(
             grants.links.push(link);
         }
     }
+}
+
+/// Whether an earlier run, which may have had other grants, made this link in the private home.
+fn is_left_over(context: &Context, link: &Link) -> bool {
+    let home = context.taint.state_dir.join(context.storage.home());
+    let stored = read_link(&home.join(link.path.file_name().unwrap_or_default()));
+    context.policy.home.value == Home::Private && stored.is_some_and(|it| it.target == link.target)
 }
 
 fn is_of_a_tool(path: &Path) -> bool {

@@ -45,6 +45,17 @@ def test_a_link_from_the_home_leads_to_granted_storage_or_nowhere(world):
     assert not (SHARE / "cache/pip").exists()
 
 
+def test_a_tools_link_does_not_outlast_its_grant(world):
+    world.link(".cache", world.directory(SCRATCH / "cache"))
+    settings = world.write("dotfiles/vimrc", "")
+    world.link(".vimrc", settings)
+    script = "mkdir ~/.cache/{}; echo jailed >>~/.vimrc"
+    world.sh(f"-w {SCRATCH} -w {settings.parent}", script.format("granted"))
+    world.sh("", script.format("unseen"))
+    world.sh(f"-r {SCRATCH}", script.format("read-only"))
+    assert os.listdir(SCRATCH / "cache") == ["granted"] and not settings.read_text()
+
+
 def test_conda_keeps_its_environments_where_the_settings_say(world):
     mamba = world.place("bin/micromamba", Path(shutil.which("micromamba")).resolve())
     world.environment |= {"MAMBA_EXE": str(mamba), "STORE": str(SCRATCH)}
@@ -94,6 +105,16 @@ def test_r_gets_its_mirror_and_libraries_and_no_key(world):
     assert "RENV_PATHS_CACHE" in text and "RENV_CONFIG_CACHE_SYMLINKS=FALSE" in text
     assert not world.leaks("SECRET")
     assert "CACHE_SYMLINKS" not in world.output(f"-w {SCRATCH}", "env")
+
+
+def test_a_library_with_rs_placeholders_shows_nothing_beside_it(world):
+    world.write(".Renviron", f"R_LIBS_USER=~/R/%p-own/%v:{SCRATCH}/lab/%V\n")
+    shown = [
+        world.write("R/x86_64-pc-linux-gnu-own/4.4/one/DESCRIPTION", ""),
+        world.write(SCRATCH / "lab/4.4.1/two/DESCRIPTION", ""),
+    ]
+    absent = [world.write("R/study/data", ""), world.write(SCRATCH / "lab/a.csv", "")]
+    assert readable(world, "", shown + absent) == shown
 
 
 def test_julia_finds_developed_packages_and_a_depot_on_scratch(world):
@@ -163,7 +184,9 @@ def test_a_modulefile_shows_no_home_project_or_file_system(world):
     )
     world.write(tree / "lab/1.lua", "".join(lines))
     world.write(planted / "own/1.lua", f'setenv("TOP", "{SHARE}/own/1")')
-    own = world.write(SHARE / "own/1/file", "")
+    own = world.write(SHARE / "own/1/own.jar", "")
+    world.write(tree / "cohort/2.lua", f'setenv("COHORT", "{SHARE}/cohort/2")')
+    absent += [world.write(SHARE / "cohort/2/patients.csv", "")]
 
     assert readable(world, "", [own, *absent]) == [own]
     world.sh(f"-w {planted.parent}", "true")

@@ -1,7 +1,8 @@
 //! Finds the software that the modules on `MODULEPATH` load, in whichever prefix it lies.
 //!
 //! A modulefile also names scratch space, data and homes. So a directory is shown whole only if it
-//! bears the module's name and version. Of any other, only the directories of programs and libraries are.
+//! holds software, and bears the module's name and version. Of any other, only the directories of
+//! programs and libraries are.
 
 use std::{
     collections::BTreeSet,
@@ -138,7 +139,8 @@ impl Search<'_> {
         if let Some(top) = installation.filter(|top| self.is_one_installation(top)) {
             return match self.store_of(top) {
                 Some(store) => self.show(&store),
-                None => self.show_alone(top),
+                None if is_code || holds_software(top) => self.show_alone(top),
+                None => {}
             };
         }
         if !is_code {
@@ -246,6 +248,14 @@ impl Search<'_> {
             }
         }
     }
+}
+
+/// A data set may have a module too, and a directory with its name and version.
+fn holds_software(dir: &Path) -> bool {
+    paths_in(dir).take(256).any(|path| {
+        CODE_DIRS.iter().any(|name| path.ends_with(name))
+            || path.extension().is_some_and(|extension| extension == "jar")
+    })
 }
 
 fn short_name(module: &Module) -> String {

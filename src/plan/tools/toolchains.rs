@@ -17,6 +17,7 @@ use crate::{
         expand::expand,
         files::{Access, FileRule, Home},
         source::Source,
+        wildcard::matches_any,
     },
     sys::{
         dir::{Dir, Owner},
@@ -86,6 +87,27 @@ fn places(context: &Context, entry: &str) -> Vec<PathBuf> {
     };
     paths.retain(|path| path.is_absolute());
     paths
+}
+
+/// The directories that `dir` stands for once R has filled in its version and its platform.
+fn filled_in(context: &Context, dir: &Path) -> Vec<PathBuf> {
+    let mut found = vec![PathBuf::new()];
+    for part in dir {
+        let text = part.to_string_lossy();
+        let pattern = text.replace("%V", "%v").replace("%p", "*-linux-*").replace("%o", "linux-*");
+        let pattern = pattern.replace("%a", std::env::consts::ARCH);
+        let patterns = ["3.*", "4.*", "5.*"].map(|version| pattern.replace("%v", version));
+        if patterns[0] == text {
+            found.iter_mut().for_each(|dir| dir.push(part));
+            continue;
+        }
+        let fits = |path: &PathBuf| {
+            matches_any(&patterns, path.file_name().unwrap_or_default().as_bytes())
+                && !context.is_redirected(path)
+        };
+        found = found.iter().flat_map(|dir| paths_in(dir)).filter(fits).collect();
+    }
+    found
 }
 
 /// What stands in for a tool's directory at this real path.
@@ -216,14 +238,10 @@ impl Finder<'_> {
     fn add_search_path(&mut self, variable: &str) {
         let host = self.context.host;
         let list = self.context.packages.variables(host).get(OsStr::new(variable));
-        for dir in list.into_iter().flat_map(std::env::split_paths) {
-            // R reads `~`, and fills in `%v` and the like.
-            let dir = rebased(&dir, "~".as_ref(), &host.home).unwrap_or(dir);
-            let dir =
-                PathBuf::from_iter(dir.iter().take_while(|it| !it.as_bytes().contains(&b'%')));
-            if !dir.is_absolute() {
-                continue;
-            }
+        let named = list.into_iter().flat_map(std::env::split_paths);
+        let named = named.map(|dir| rebased(&dir, "~".as_ref(), &host.home).unwrap_or(dir));
+        let context = self.context;
+        for dir in named.filter(|dir| dir.is_absolute()).flat_map(|dir| filled_in(context, &dir)) {
             let tree = dir.ancestors().find(|tree| {
                 variable == "MODULEPATH" && MODULE_TREES.iter().any(|name| tree.ends_with(name))
             });
