@@ -86,7 +86,7 @@ pub fn at_end(run: &Run, network: &NetworkService, unanswered: &[Request]) {
                 _ => format!("\n{request}"),
             }));
             say(format_args!(
-                "the command asked for these, and got no answer; each is an option, such as --read PATH:{lines}"
+                "the command asked for these, and got no answer; each is an option, such as --read PATH, unless a key is named:{lines}"
             ));
         }
     }

@@ -174,6 +174,12 @@ def test_paths_of_a_job_cannot_be_updated(user):
         assert setting in user.refusal(f"scontrol update JobId={job} {setting}")
 
 
+def test_a_job_is_not_held_by_its_name(user):
+    job = user.jailed("sbatch --parsable -J sweep --begin=now+1hour --wrap true").stdout
+    assert "squeue --name" in user.refusal("scontrol hold name=sweep")
+    assert user.jailed(f"scontrol hold {job}; squeue -ho %r").stdout == "JobHeldUser"
+
+
 def test_a_missing_directory_fails_the_job(user):
     result = user.jailed("srun -D absent touch ran", check=False)
     assert result.returncode == 125 and "cannot change to" in result.stderr

@@ -18,6 +18,9 @@ SAME = {
         printf '%s\n' '#!/bin/bash' '#SBATCH -J "a b" -n2 -t5 # why' '#SBATCH -o out.%x -e err' \
             'printf "<%s>" "$@" $SLURM_NTASKS $SLURM_JOB_NAME "${SLURM_SUBMIT_DIR#$PWD}"; umask; ulimit -s; echo oops >&2' >job
         umask 027; ulimit -s 4096; sbatch -QW job one 'two words' $'\xff'; cat -v 'out.a b' err""",
+    "a temporary directory that one node lacks": r"""
+        sbatch -QW -N2 -o out -e err --wrap 'mkdir /tmp/w$SLURM_JOB_ID; cd /tmp/w$SLURM_JOB_ID
+            srun mkdir -p $PWD && srun pwd | tr -d 0-9'; cat out; grep -q 'going to /tmp instead' err""",
     "precedence": r"""
         printf '#!/bin/sh\n#SBATCH -J directive -o out\necho $SLURM_JOB_NAME' >job
         sbatch -QW job; cat out; export SBATCH_JOB_NAME=variable; sbatch -QW job; cat out
@@ -109,6 +112,7 @@ def test_the_policy_survives_a_requeue_and_an_upgrade(user):
     assert [
         line for line in user.read("out").splitlines() if "REQUEUE" not in line
     ] == ["No such file", "granted"] * 2
+    assert user.read("out").count("REQUEUE") <= 1
 
 
 def test_a_payload_of_the_first_format_still_runs(user):

@@ -102,6 +102,11 @@ impl JobIds {
     /// Fails unless each of these jobs is among them.
     pub fn require(&self, ids: &[&str]) -> Result<()> {
         match ids.iter().find(|id| !self.has(id)) {
+            Some(word) if job_of(word).is_none() => Err(format!(
+                "Invalid job id specified: {}; in a jail, give the ids that `squeue --name=NAME` shows",
+                escaped(word)
+            )
+            .into()),
             Some(id) => Err(format!(
                 "Invalid job id specified: {} has ended or is outside `slurm.scope`",
                 escaped(id)

@@ -55,9 +55,12 @@ impl JobLog {
             [directory, &context.project].map(|dir| usual.iter().map(|name| dir.join(name)));
         let fallbacks = asked.map(|name| directory.join(name)).into_iter();
         let (from_task, tasks_end) = Channel::pair()?;
+        let path = context.job_dir.join(format!("{job}.log"));
+        // After a requeue, the log begins with the lines of the earlier run.
+        let earlier = env::var_os("SLURM_RESTART_COUNT").and_then(|_| path.metadata().ok());
         Ok(Some(Self {
-            path: context.job_dir.join(format!("{job}.log")),
-            copied: 0,
+            path,
+            copied: earlier.map_or(0, |found| found.len()),
             of_array: ArrayLog::open(&context.job_dir, &job)?,
             from_task,
             tasks_end,

@@ -44,6 +44,7 @@ use crate::{
 };
 
 const STEP_FILES: &str = "/run/slurm_steps";
+const NODE_LOCAL: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 #[derive(Deserialize, Serialize)]
 pub struct Task {
@@ -78,8 +79,7 @@ pub fn exec(task_file: BorrowedFd, log: Option<BorrowedFd>) -> Result<u8> {
     place_files(&task, &mut variables)
         .map_err(|error| format!("cannot copy Slurm's files: {error}"))?;
     rustix::process::umask(Mode::from_raw_mode(work.umask));
-    env::set_current_dir(&work.directory)
-        .map_err(|error| format!("cannot change to {}: {error}", escaped(&work.directory)))?;
+    enter_directory(work, &mut variables)?;
     open_streams(work, &variables)?;
     let mut arguments = work.arguments.iter().map(|word| word.get());
     let mut program = arguments.next().unwrap_or_default();
@@ -176,6 +176,20 @@ fn place_files(task: &Task, variables: &mut Variables) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Where a directory is missing, Slurm goes to `/tmp`. We do so only for a step's temporary
+/// directory, which another node lacks natively too. Any other may be missing from the jail alone.
+fn enter_directory(work: &Work, variables: &mut Variables) -> Result<()> {
+    let Err(error) = env::set_current_dir(&work.directory) else { return Ok(()) };
+    let problem = format!("cannot change to {}: {error}", escaped(&work.directory));
+    let is_temporary = NODE_LOCAL.iter().any(|top| Path::new(&work.directory).starts_with(top));
+    if work.script.is_some() || !is_temporary || error.kind() != io::ErrorKind::NotFound {
+        return Err(problem.into());
+    }
+    say(format_args!("{problem}; going to /tmp instead"));
+    variables.insert("PWD".into(), "/tmp".into());
+    Ok(env::set_current_dir("/tmp")?)
 }
 
 fn open_streams(work: &Work, variables: &Variables) -> io::Result<()> {
