@@ -51,6 +51,9 @@ pub struct Taint<'a> {
     host: &'a Host,
     /// The real paths of this run's writable roots.
     roots: RefCell<Vec<PathBuf>>,
+    /// The links by which a `write` grant leads to a directory above them. Such a link stays within a
+    /// root only because it has chosen that root.
+    links_to_own_root: Vec<PathBuf>,
     /// The real path of the state directory.
     pub state_dir: PathBuf,
     /// The markers' names without the `.UID` that root adds in another user's project.
@@ -66,9 +69,17 @@ impl<'a> Taint<'a> {
     pub fn new(host: &'a Host, policy: &Draft, project: &Path) -> Self {
         let state_dir = host.paths.resolve(&policy.state_dir).path;
         let grants = policy.files.iter().filter(|rule| rule.access == Access::Write);
-        let granted = grants.map(|rule| host.paths.resolve(&rule.path).path);
-        let roots = RefCell::new(granted.chain([project.into(), state_dir.clone()]).collect());
-        Self { host, roots, state_dir, markers_of_root: OnceCell::new() }
+        let of_job = policy.slurm.on_node.iter().flat_map(|dirs| &dirs.written);
+        let granted = grants.map(|rule| &rule.path).chain(of_job);
+        let (mut roots, mut links_to_own_root) = (Vec::new(), Vec::new());
+        for Resolved { path, links, .. } in granted.map(|path| host.paths.resolve(path)) {
+            let links = links.into_iter().map(|link| link.path);
+            links_to_own_root.extend(links.filter(|link| link.starts_with(&path)));
+            roots.push(path);
+        }
+        roots.extend([project.into(), state_dir.clone()]);
+        let roots = RefCell::new(roots);
+        Self { host, roots, links_to_own_root, state_dir, markers_of_root: OnceCell::new() }
     }
 
     /// Counts a real path that the running jail can write from now on.
@@ -124,6 +135,7 @@ impl<'a> Taint<'a> {
         resolved.links.iter().find(|link| {
             let root = link.path.parent().and_then(|dir| self.writable_root(dir));
             root.is_some_and(|root| !resolved.path.starts_with(root))
+                || self.links_to_own_root.contains(&link.path)
         })
     }
 

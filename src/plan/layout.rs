@@ -20,12 +20,18 @@ use crate::{
 };
 
 impl View {
-    /// Adds the grants to the nodes that are there, and takes away what the rules hide.
-    pub(super) fn lay_out(&mut self, host: &Host, grants: &Grants) -> Result<(), PlanError> {
+    /// Adds the grants to the nodes that are there, and takes away what the rules hide. `rules` are
+    /// those of `grants`, and any that count for the mounts alone.
+    pub(super) fn lay_out(
+        &mut self,
+        host: &Host,
+        grants: &Grants,
+        rules: &FileRules,
+    ) -> Result<(), PlanError> {
         let mut layout = Layout { view: self, host, hidden: Vec::new(), splits: BTreeMap::new() };
-        layout.place(&grants.rules, "/".as_ref(), "/".as_ref());
+        layout.place(rules, "/".as_ref(), "/".as_ref());
         for grant in &grants.moved {
-            let mut rules = grants.rules.clone();
+            let mut rules = rules.clone();
             rules.add(grant.clone());
             let at = host.paths.resolve(grant.at.as_deref().unwrap_or(&grant.path));
             if at.path.parent().is_none()

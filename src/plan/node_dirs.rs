@@ -1,6 +1,9 @@
 //! The temporary directories of a Slurm job's jail, which are on the node's disk.
 
-use std::path::{Path, PathBuf};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
 
 use super::{
     context::Context,
@@ -9,8 +12,13 @@ use super::{
     system::{runtime_dir, stand_in},
 };
 use crate::{
+    host::paths::Resolved,
     jail::spec::view::{Node, View},
-    policy::{files::Access, limits::Limit},
+    policy::{
+        files::{Access, FileRule, FileRules},
+        limits::Limit,
+        source::Source,
+    },
     state::scratch::Scratch,
 };
 
@@ -32,22 +40,38 @@ pub(super) fn add(
             made.push(source);
         }
     }
-    // These end with the job, so they are no grants: the guard passes them over, and the state
-    // directory gains nothing for each. Restrictions on and in them still hold.
-    for resolved in dirs.of_job.iter().map(|path| context.host.paths.resolve(path)) {
-        let rule = grants.rules.decide(&resolved.path);
-        if rule.is_none_or(|rule| rule.access == Access::Read)
-            && context.taint.untrusted_link(&resolved).is_none()
-        {
-            let source = resolved.path.clone();
-            view.put(resolved.path, Node::Host { source, access: Access::Write });
-            grants.links.extend(resolved.links);
-        }
+    for (Resolved { path, links, .. }, access) in of_job(context, &grants.rules) {
+        view.put(&path, Node::Host { source: path.clone(), access });
+        grants.links.extend(links);
     }
     made.extend(
         dirs.private.iter().filter_map(|path| stand_in(context, view, &grants.rules, path, id)),
     );
     made
+}
+
+/// The site's directories for this job that the rules let the jail see, and what it may do in each.
+fn of_job(context: &Context, rules: &FileRules) -> Vec<(Resolved, Access)> {
+    let paths = context.policy.slurm.on_node.iter().flat_map(|dirs| &dirs.of_job);
+    let shown = paths.map(|path| context.host.paths.resolve(path)).filter(|resolved| {
+        rules.decide(&resolved.path).is_none_or(|rule| rule.access == Access::Read)
+            && context.taint.untrusted_link(resolved).is_none()
+    });
+    let with_access = |resolved: Resolved| {
+        let is_protected = rules.over(&resolved.path).any(|rule| rule.access == Access::Protect);
+        (resolved, if is_protected { Access::Read } else { Access::Write })
+    };
+    shown.map(with_access).collect()
+}
+
+/// `rules` with a grant of each of those directories, so that restrictions take effect in them. The plan
+/// does not keep these grants: the guard passes them over, and the state directory gains nothing for each job.
+pub(super) fn with_job_dirs<'a>(context: &Context, rules: &'a FileRules) -> Cow<'a, FileRules> {
+    let mut all = Cow::Borrowed(rules);
+    for (resolved, access) in of_job(context, rules) {
+        all.to_mut().add(FileRule::new(access, resolved.path, Source::user("the job's scratch")));
+    }
+    all
 }
 
 /// The directories of a finished view in which only this jail makes sockets.

@@ -11,11 +11,11 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::{context::Context, error::PlanError, grants::Grants};
+use super::{context::Context, error::PlanError, grants::Grants, node_dirs::with_job_dirs};
 use crate::{
     host::mounts::Alias,
     policy::{
-        files::{Access, FileRule},
+        files::{Access, FileRule, FileRules},
         path_pattern::PatternRule,
     },
     text::{escaped, quoted},
@@ -38,8 +38,10 @@ pub(super) fn add_matches(
     if patterns.is_empty() {
         return Ok(BTreeMap::new());
     }
+    let in_view =
+        |grants: &Grants| exposed(&with_job_dirs(context, &grants.rules), grants, aliases);
     let SearchResult { matches, followed, unlisted, cut_short } =
-        search(&context.host.paths, &exposed(grants, aliases), patterns);
+        search(&context.host.paths, &in_view(grants), patterns);
     if let Some(rule) = cut_short.map(|index| &patterns[index]) {
         let problem = format!(
             "needs more than {MAX_ENTRIES} names read, or has more than {MAX_MATCHES} matches; start it at a deeper directory, or name a directory in its place"
@@ -59,7 +61,7 @@ pub(super) fn add_matches(
         }
     }
     // Again, as a directory that is hidden by now needs no listing.
-    let area = exposed(grants, aliases);
+    let area = in_view(grants);
     if let Some(Unlisted { rule, dir, error }) =
         unlisted.iter().find(|unlisted| could_hold_matches(context, &area, patterns, unlisted))
     {
@@ -105,8 +107,8 @@ fn could_hold_matches(
 }
 
 /// What the jail can do where, under every name that the host's mounts give to a grant.
-fn exposed(grants: &Grants, aliases: &[Alias]) -> Area {
-    let mut rules = grants.rules.clone();
+fn exposed(rules: &FileRules, grants: &Grants, aliases: &[Alias]) -> Area {
+    let mut rules = rules.clone();
     grants.moved.iter().for_each(|rule| rules.add(rule.clone()));
     let other_names: Vec<_> = aliases
         .iter()
@@ -144,7 +146,7 @@ pub(super) fn for_exit_check(
     if policy.patterns.is_empty() && !policy.files.iter().any(|rule| is_written(&rule)) {
         return Default::default();
     }
-    let area = writable(context, exposed(grants, aliases));
+    let area = writable(context, exposed(&grants.rules, grants, aliases));
     let is_writable = |path: &Path| area.exposure(path) == Exposure::Write;
     let mut rules = policy.patterns.clone();
     let mut missing = Vec::new();

@@ -63,7 +63,7 @@ impl Plan {
         let copies = context.packages.copies.iter().cloned();
         let files = copies.map(|(path, text)| (path, text.into())).collect();
         settings_files::place(context, &mut view, &grants, files);
-        view.lay_out(host, &grants)?;
+        view.lay_out(host, &grants, &grants.rules)?;
         if namespaces.identity.outside.uid == 0 {
             root_user::shield_kernel(host, &mut view)?;
         }

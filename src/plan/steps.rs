@@ -173,7 +173,7 @@ impl PlanDraft {
         let directory = environment::finish(context, &mut environment, &mut grants, &interfaces);
 
         // The grants are laid out around our own nodes, so all of those must be in place.
-        view.lay_out(host, &grants)?;
+        view.lay_out(host, &grants, &node_dirs::with_job_dirs(context, &grants.rules))?;
         // After every lookup, as it asks which of them a directory's mode has stopped.
         guard::check_modes(context, &grants, &guarded.scope)?;
         guard::note_outer_rules(context, &mut grants);

@@ -62,6 +62,9 @@ pub struct NodeDirs {
     pub private: Vec<PathBuf>,
     /// The grants that `node_paths` has added to the policy, for directories that outlast the job.
     pub lasting: Vec<FileRule>,
+    /// For each path above that holds the job's id, its first directory that does. Another jail of the
+    /// job may have written below it, which no marker in the state directory says.
+    pub written: Vec<PathBuf>,
 }
 
 /// Checks an entry of `node_paths`, as far as that is possible without its variables.

@@ -1,13 +1,16 @@
 //! A fresh directory on the disk of the caller's `$TMPDIR`, gone when the run ends.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, DirBuilder, File},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    },
     path::{Path, PathBuf},
 };
 
-use crate::sys::dir::Owner;
+use crate::sys::dir::{Dir, Owner};
 
 pub struct Scratch {
     path: PathBuf,
@@ -24,18 +27,21 @@ impl Scratch {
     /// Creates the directory, and removes those of runs that were killed.
     pub fn create(path: &Path, owner: Option<Owner>) -> io::Result<Self> {
         let parent = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        let _turn = take_turn(parent)?;
-        for entry in fs::read_dir(parent)?.flatten() {
-            let abandoned = File::open(entry.path()).ok().filter(|file| file.try_lock().is_ok());
+        let turn = take_turn(parent)?;
+        // A jail may be able to write the directory above, and so to put a link in the parent's place.
+        let parent = PathBuf::from(format!("/proc/self/fd/{}", turn.as_raw_fd()));
+        for entry in fs::read_dir(&parent)?.flatten() {
+            let abandoned = open_dir(&entry.path()).ok().filter(|dir| dir.try_lock().is_ok());
             if abandoned.is_some() {
                 remove_tree(&entry.path()).ok();
             }
         }
-        DirBuilder::new().mode(0o700).create(path)?;
+        let own = parent.join(path.file_name().ok_or(io::ErrorKind::InvalidInput)?);
+        DirBuilder::new().mode(0o700).create(&own)?;
+        let lock = open_dir(&own)?;
         if let Some(Owner { uid, gid }) = owner {
-            std::os::unix::fs::chown(path, Some(uid), Some(gid))?;
+            std::os::unix::fs::fchown(&lock, Some(uid), Some(gid))?;
         }
-        let lock = File::open(path)?;
         // Where nothing can be locked, nothing is taken for abandoned either.
         lock.lock().ok();
         Ok(Self { path: path.into(), _lock: lock })
@@ -47,6 +53,10 @@ fn prefix() -> String {
     let uid = rustix::process::geteuid().as_raw();
     let machine = rustix::system::uname().nodename().to_string_lossy().replace('/', "-");
     format!("agent-sandbox-{uid}-{machine}")
+}
+
+fn open_dir(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
 }
 
 /// Creates and locks the parent. While it is locked, no directory in it lacks its own lock.
@@ -62,8 +72,7 @@ fn take_turn(parent: &Path) -> io::Result<File> {
             }
             created => created?,
         }
-        let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
-        let turn = match File::options().read(true).custom_flags(flags).open(parent) {
+        let turn = match open_dir(parent) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             opened => opened?,
         };
@@ -92,12 +101,15 @@ impl Drop for Scratch {
 /// Removes a tree that no jail is using, read-only directories too, following no link.
 pub fn remove_tree(top: &Path) -> io::Result<()> {
     fs::remove_dir_all(top).or_else(|_| {
-        let mut pending = vec![top.to_owned()];
-        while let Some(dir) = pending.pop() {
-            fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
-            for entry in fs::read_dir(&dir)? {
-                let entry = entry?;
-                pending.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+        let (parent, name) =
+            top.parent().zip(top.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        let (parent, mut pending) = (Dir::open(parent)?, vec![PathBuf::from(name)]);
+        while let Some(path) = pending.pop() {
+            let dir = parent.dir(&path)?;
+            dir.open_up()?;
+            for entry in dir.entries()? {
+                let (name, _) = entry?;
+                pending.extend(dir.dir(name.as_ref()).is_ok().then(|| path.join(name)));
             }
         }
         fs::remove_dir_all(top)

@@ -110,6 +110,13 @@ fn a_link_that_a_jail_made_earns_no_grant(world: &mut World) {
         outcome.stdout.is_empty() && outcome.stderr.contains("a link that a jail could have made")
     );
     assert_eq!(world.output("--read /mnt/data", "cat inputs/diary"), "private");
+
+    // This grant would make the link's target a place that the jail can write anyway.
+    world.output("", "ln -s .. outputs");
+    let outcome = world.inside("--write outputs", "cat /mnt/data/diary").run();
+    assert!(
+        outcome.stdout.is_empty() && outcome.stderr.contains("a link that a jail could have made")
+    );
 }
 
 fn a_grant_can_have_any_bytes_in_its_name(world: &mut World) {

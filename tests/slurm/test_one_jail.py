@@ -271,12 +271,53 @@ def test_the_sites_scratch_is_there_and_tmp_is_on_the_nodes_disk(user):
         on_nodes("rm -rf /tmp/spool")
 
 
+@pytest.fixture
+def scratch():
+    """Each job gets a directory in this one, which all nodes share."""
+    root("install -d -m 1777 /srv/local; install -d /srv/local/closed")
+    (TASK_PROLOGS / "scratch").write_text("""
+        dir=/srv/local/$SLURM_JOB_ID; mkdir -p $dir/kept; echo staged | tee $dir/staged.pem >$dir/kept/file
+        echo "export SLURM_TMPDIR=$dir"; echo "export LOCAL_SCRATCH=/srv/local/closed"
+    """)
+    yield
+    root("rm -r /srv/local")
+
+
+def test_restrictions_hold_in_the_sites_scratch(user, scratch):
+    look = "srun sh -c 'cd /srv/local/$SLURM_JOB_ID; cat staged.pem; for file in new kept/file; do touch $file && echo $file; done; echo end'"
+    inside = "--hide '/srv/local/*/*.pem' --protect '/srv/local/*/kept'"
+    assert user.jailed(look, inside).stdout == "new\nend"
+    assert user.jailed(look, "--protect /srv/local").stdout == "staged\nend"
+
+
+def test_no_link_that_a_job_left_in_the_sites_scratch_is_followed(user, scratch):
+    outside = user.write("/home/ada/unseen/file", "private").parent
+    paths = '["$SLURM_TMPDIR", "$SLURM_TMPDIR/link"]'
+    script = f"ln -s {outside} $SLURM_TMPDIR/link; srun -N1 -n1 -r1 sh -c 'cat {outside}/file 2>/dev/null; echo ran'"
+    option = user.configured(f"slurm.node_paths = {paths}")
+    assert user.jailed(batch(script, "-N2"), option).stdout == "ran"
+
+    # A step with another policy gets a directory of its own in there, and removes abandoned ones.
+    work = f"own=$SLURM_TMPDIR/agent-sandbox-{user.uid}-n1; mkdir $own; ln -s {outside} $own; chmod 500 $own"
+    job = user.jailed(
+        f"sbatch --parsable -w n1 --wrap '{work}; touch began; sleep 600'"
+    ).stdout
+    wait_until((user.project / "began").exists)
+    step = user.jailed(f"srun --jobid {job} --overlap true", "-r /usr", check=False)
+    assert "cannot build the jail" in step.stderr
+    assert outside.stat().st_mode & 0o777 == 0o755
+
+
 def test_what_a_killed_job_leaves_in_tmp_is_removed_by_the_next(user):
     user.write("kept/file", "")
     work = "ln -s $PWD/kept /tmp/link; mkdir -m 500 /tmp/left; touch began; sleep 600"
     user.jailed(f"sbatch -w n1 --wrap '{work}'")
     wait_until((user.project / "began").exists)
-    root("kill -KILL $(pgrep -u ada -f ' __job ')", check=False)
+    # All are stopped first, so that none can clean up after another.
+    root(
+        "all=$(pgrep -u ada -f ' __job '); kill -STOP $all; kill -KILL $all",
+        check=False,
+    )
     await_no_job()
     assert on_nodes("find /tmp -name left")
     user.jailed("srun -w n1 true")

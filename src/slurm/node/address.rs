@@ -73,7 +73,9 @@ impl Address {
         }
         // One machine may be several of Slurm's nodes.
         let (job, node) = (part("SLURM_JOB_ID"), part("SLURMD_NODENAME"));
-        let socket = dir.join(format!("{job}.{}", context.digest(&node)?));
+        // An upgrade may come while a job runs, and two releases cannot read each other's plans.
+        let subject = format!("{node} {}", env!("CARGO_PKG_VERSION"));
+        let socket = dir.join(format!("{job}.{}", context.digest(&subject)?));
         Ok(Self { job, socket })
     }
 

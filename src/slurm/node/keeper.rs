@@ -13,7 +13,7 @@ use std::{
 
 use rustix::{
     net::{SocketFlags, accept_with},
-    process::{Pid, WaitOptions, waitpid},
+    process::{Pid, Resource, WaitOptions, getrlimit, waitpid},
     stdio,
 };
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,7 @@ use crate::{
     slurm::{Result, fork::fork_in_own_group, payload::context::JobContext},
     sys::{
         events::Events,
+        process::set_soft_limit,
         signals::{Inherited, Mask, Signals},
     },
     text::say,
@@ -109,6 +110,8 @@ fn keep(
     launcher: Launcher,
 ) -> Result<()> {
     Inherited::take_over()?;
+    // The descriptors that are on their way to shims count against this limit too.
+    set_soft_limit(None, Resource::Nofile, getrlimit(Resource::Nofile).maximum);
     let null = File::options().read(true).write(true).open("/dev/null")?;
     stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null))?;
     let ((init, inits_end), (supervisor, supervisors_end)) = (Channel::pair()?, Channel::pair()?);

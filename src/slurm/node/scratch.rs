@@ -4,7 +4,7 @@ use std::{
     env,
     ffi::OsStr,
     os::unix::fs::MetadataExt,
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use super::tables;
@@ -33,7 +33,7 @@ pub fn with_node_dirs(
     let job = env::var("SLURM_JOB_ID").unwrap_or_default();
     let is_usable = |path: &Path| {
         let is_plain = path.components().all(|part| part != Component::ParentDir);
-        let is_temporary = |real: std::path::PathBuf| TEMPORARY.iter().any(|own| real == **own);
+        let is_temporary = |real: PathBuf| TEMPORARY.iter().any(|own| real == **own);
         path.is_absolute()
             && is_plain
             && path.is_dir()
@@ -63,9 +63,18 @@ pub fn with_node_dirs(
     for path in named.map(Path::new).filter(|path| is_usable(path)) {
         match is_own_job && belongs_to(path, &job) {
             true => dirs.of_job.push(path.into()),
-            false => dirs.private.push(path.into()),
+            false if rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok() => {
+                dirs.private.push(path.into())
+            }
+            false => {}
         }
     }
+    let lasting = dirs.lasting.iter().map(|rule| &rule.path);
+    let top = |path: &PathBuf| {
+        let named = path.ancestors().filter(|dir| is_named_after(&dir.to_string_lossy(), &job));
+        named.last().map(Into::into)
+    };
+    dirs.written = dirs.of_job.iter().chain(&dirs.private).chain(lasting).filter_map(top).collect();
     policy.files.extend(dirs.lasting.iter().cloned());
     policy.slurm.on_node = Some(dirs);
     Ok(JobContext { policy: policy.finish(), ..context.clone() })
