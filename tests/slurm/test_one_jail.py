@@ -195,7 +195,6 @@ def test_each_task_has_the_cgroup_cpus_and_limits_that_it_has_natively(user):
     assert seen_from_outside(user.jailed) == native
 
 
-@pytest.mark.cgroups
 def test_slurm_accounts_the_time_that_the_work_took(user):
     # Each works for $1 seconds of CPU time, and then writes what it and its children used.
     user.write(
@@ -230,7 +229,7 @@ def test_slurm_accounts_the_time_that_the_work_took(user):
 
     # Starting a jail takes time too, and much more in a debug build or on a slow machine.
     idle = accounted(0, 0)
-    totals = accounted(*(max(2, math.ceil(15 * idle[step])) for step in ("0", "batch")))
+    totals = accounted(*(max(2, math.ceil(25 * idle[step])) for step in ("0", "batch")))
     for step, total in totals.items():
         print(step, idle[step], total, seconds(user.read(step)))
         assert 0.95 < total / seconds(user.read(step)) < 1.1
