@@ -7,6 +7,7 @@ import random
 import re
 import select
 import termios
+import time
 from pathlib import Path
 
 import pytest
@@ -98,17 +99,17 @@ def test_random_submissions_and_updates_never_queue_more_than_the_budget(user):
     some_job = "$(squeue -ho %F | sort -u | sed -n '{}p;$p' | head -1)".format
 
     def step() -> str:
-        time, cpus, job = (
+        minutes, cpus, job = (
             dice.randint(1, 60),
             dice.randint(1, 4),
             some_job(dice.randint(1, 4)),
         )
         return dice.choice(
             [
-                f"{HELD} -N1 -t {time} -c{cpus}",
+                f"{HELD} -N1 -t {minutes} -c{cpus}",
                 f"{HELD} -N1 -n{cpus} --array=1-{dice.randint(1, 9)}:2",
-                f"SBATCH_TIMELIMIT={time} {HELD} -N1 --ntasks-per-node={cpus}",
-                f"scontrol update job={job} TimeLimit={time}",
+                f"SBATCH_TIMELIMIT={minutes} {HELD} -N1 --ntasks-per-node={cpus}",
+                f"scontrol update job={job} TimeLimit={minutes}",
                 f"scontrol update job={job}_1 TimeLimit=60",
                 f"scontrol update job={job} CPUsPerTask={cpus}",
                 f"scontrol update job={job} NumCPUs={cpus}",
@@ -208,6 +209,19 @@ def test_gpus_partitions_and_time_count_without_accounting(other_user):
     assert 0 < hours["used"] < 0.2 and hours["reserved"] == 0
 
 
+def test_an_allocation_that_outlives_its_command_is_not_taken_for_ended(user):
+    """Without accounting, that end would be all that counts once Slurm has forgotten the job."""
+    earlier = set(STATE.glob("budgets/*"))
+    script = f"""
+        salloc {"--comment=x " * 100} --no-shell
+        srun sh -c 'touch runs; sleep 999' & until [ -e runs ]; do sleep 0.1; done
+        kill -PROF $!; wait $! || true; srun true"""
+    user.jailed(script, limits(user, "cpu_hours = 9"))
+    (path,) = (it / "test.json" for it in set(STATE.glob("budgets/*")) - earlier)
+    runs = json.loads(path.read_text())["ledger"]["runs"]
+    assert [run["exit"] is None for run in runs] == [True, True, False]
+
+
 def test_concurrent_jails_drafts_and_work_trees_share_one_budget(user):
     options = limits(user, "jobs = 5")
     user.native(
@@ -302,16 +316,17 @@ def test_the_user_can_allow_more_unless_the_site_set_the_limit(user):
 
     def shown(pattern: str, typed=""):
         nonlocal screen
-        screen = ""
+        screen, due = "", time.monotonic() + 0.1
 
         def look():
-            nonlocal screen
+            nonlocal screen, due
             while select.select([keyboard], [], [], 0)[0]:
                 screen += os.read(keyboard, 65536).decode(errors="replace")
             found = re.search(pattern, screen, re.DOTALL)
             # The key counts only with silence on both sides, and only while a request is pending.
-            if not found and typed == "\x1d" and not screen:
+            if not found and typed == "\x1d" and time.monotonic() >= due:
                 os.write(keyboard, b"\x1d")
+                due = time.monotonic() + 3
             return found
 
         os.write(keyboard, typed.encode() if typed != "\x1d" else b"")
@@ -320,7 +335,8 @@ def test_the_user_can_allow_more_unless_the_site_set_the_limit(user):
     shown(r"--slurm cpu_hours=2 .*status 1.*\$ ", f"{HELD} -c2; echo status $?\n")
     screen = shown(r"cpu_hours=2.*?(\d{3})  allow for this run", "\x1d")
     shown(r"\x1b\[\?1049l", f"{screen[1]}\r")
-    shown("status 0", f"{HELD} -c2; echo status $?\n")
+    # Ctrl-U takes back any key that came too early, and so went to the shell.
+    shown("status 0", f"\x15{HELD} -c2; echo status $?\n")
     user.run(LAUNCHER, "jails", "allow", "--slurm", "cpu_hours=4")
     shown("status 0", f"{HELD} -c2; echo status $?\n")
     shown("administrator can allow more.*status 1", f"{HELD}; echo status $?\n")

@@ -28,6 +28,9 @@ pub enum Purpose {
     Allocate {
         demand: Demand,
         announcer: Announcer,
+        is_batch: bool,
+        /// Whether the job goes on after the command, as with `salloc --no-shell`.
+        is_detached: bool,
     },
     /// An `srun` in this job.
     Step(String),
@@ -90,9 +93,12 @@ impl Purpose {
     }
 
     fn allocating(request: &mut SlurmRequest, demand: Demand) -> Self {
+        let (is_batch, is_detached) = (request.command == "sbatch", request.has("no-shell"));
         match request.has("test-only") {
             true => Self::Other,
-            false => Self::Allocate { demand, announcer: Announcer::of(request) },
+            false => {
+                Self::Allocate { demand, announcer: Announcer::of(request), is_batch, is_detached }
+            }
         }
     }
 }
@@ -171,7 +177,7 @@ impl<'a> Accounting<'a> {
         let mut announcement = Announcement::new(announcer, &mut on_job)?;
         let status =
             run(&mut announcement).and_then(|status| announcement.relay().map(|()| status));
-        let is_batch = self.summary.split(' ').next() == Some("sbatch");
+        let is_batch = matches!(self.purpose, Purpose::Allocate { is_batch: true, .. });
         // An allocation that was not checked would hold its nodes all the same.
         if let Some(id) = job.filter(|_| self.gate.is_some() && !is_batch && !is_granted) {
             SlurmCommand::new("scancel", ["--quiet".into(), id.to_string()])
@@ -180,7 +186,9 @@ impl<'a> Accounting<'a> {
         // If one of these fails, more stays reserved until the next call looks at the queue.
         match share {
             Share::Ticket(ticket) if job.is_none() || !is_batch => {
-                let has_ended = !self.summary.contains(" --no-shell");
+                // A command that was killed has not given its allocation back.
+                let has_ended = status.as_ref().is_ok_and(|&status| libc::WIFEXITED(status))
+                    && matches!(self.purpose, Purpose::Allocate { is_detached: false, .. });
                 ticket.finish(has_ended).unwrap_or_else(say)
             }
             Share::Permit(permit) => permit.finish(matches!(status, Ok(0))).unwrap_or_else(say),

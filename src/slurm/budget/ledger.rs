@@ -338,8 +338,9 @@ impl Ledger {
             }
         }
         let (from, until) = self.summed.unwrap_or((since, since));
-        let until = until.max(now.saturating_sub(SETTLING_TIME));
-        for run in runs.into_values() {
+        let (from, until) = (from.min(since), until.max(now.saturating_sub(SETTLING_TIME)));
+        // A run that is older than the sums would be added again each time that Slurm lists it.
+        for run in runs.into_values().filter(|run| run.end.is_none_or(|end| end > from)) {
             let Some(end) = run.end.filter(|&end| end <= until) else {
                 self.runs.push(run);
                 continue;
@@ -351,6 +352,6 @@ impl Ledger {
             };
         }
         self.sums.retain(|_, sum| sum.last_end + MAX_PERIOD > now);
-        self.summed = Some((from.min(since), until));
+        self.summed = Some((from, until));
     }
 }

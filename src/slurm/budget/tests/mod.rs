@@ -419,3 +419,39 @@ fn no_sequence_of_submissions_and_updates_passes_a_budget() {
     println!("{tally:?}");
     assert!(tally.len() == 6 && tally.values().all(|&count| count >= 3), "{tally:?}");
 }
+
+#[test]
+fn a_job_that_ended_before_hours_were_limited_counts_once() {
+    let state_dir = tempfile::tempdir_in("/dev/shm").unwrap();
+    let job_dir = state_dir.path().join("projects/main/slurm/run");
+    let (slurm, directory) = (Model::default(), job_dir.to_str().unwrap().to_owned());
+    let mut state = slurm.0.borrow_mut();
+    let (now, end) = (1 << 30, (1 << 30) - 10);
+    (state.now, state.has_accounting) = (now, true);
+    let given = Allocation { partition: 0, cpus: 2, gpus: 0, seconds: HOUR };
+    let start = Start { job: 1, time: end - HOUR, given, end: Some(end), does_work: None };
+    state.starts.push((start, directory.clone()));
+    state.tasks.push(Task {
+        whole: 1,
+        index: None,
+        id: Some(1),
+        submission: String::new(),
+        directory,
+        is_batch: true,
+        request: Request::default(),
+        phase: Phase::Ended(Some(0), end),
+        restarts: 0,
+    });
+    drop(state);
+    // Its request is for one CPU-hour.
+    let fits = |allowance| {
+        let limit = BudgetLimit { allowance, period: None, source: Default::default() };
+        let budget = Budget { limits: vec![limit], ..Budget::default() };
+        let gate = Gate::new(&slurm, &budget, &job_dir);
+        let ticket = gate.reserve("one", "sbatch", &Demand::default());
+        ticket.map(|ticket| ticket.finish(true).unwrap()).is_ok()
+    };
+    assert!(fits(Allowance::Jobs(1)) && fits(Allowance::Jobs(1)));
+    assert!(fits(Allowance::CpuSeconds(3 * HOUR)));
+    assert!(!fits(Allowance::CpuSeconds(3 * HOUR - 1)));
+}
