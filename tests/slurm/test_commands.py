@@ -71,7 +71,8 @@ SAME = {
         SLURM_EXIT_ERROR=9 srun -p absent true 2>/dev/null || echo $?
         printf 'n2\nn1\nn2\n' >hosts; SLURM_HOSTFILE=hosts srun -ln3 printenv SLURMD_NODENAME | sort
         SLURM_TEST_EXEC=1 srun absent 2>/dev/null || echo $?; srun -o - echo dash
-        SLURM_UMASK=0077 sbatch -QW -o out --wrap 'umask; for _ in 1 2; do srun -o step echo once; done'; cat out step""",
+        (umask 027; srun sh -c 'echo $SLURM_UMASK; srun --overlap sh -c umask')
+        SLURM_UMASK=0077 sbatch -QW -o out --wrap 'umask; echo $SLURM_UMASK; for _ in 1 2; do srun -o step echo once; done'; cat out step""",
     "the variables of MPI's launchers": r"""
         show='env | grep -E "HYDRA|_MCA_plm" | sort; echo'
         salloc -Q sh -c "$show"; export HYDRA_BOOTSTRAP=ssh
@@ -100,9 +101,21 @@ NEWER = {
         id=$(submit -H -a 1-2 --extra=note --oom-kill-step=0 --wrap true)
         squeue --only-job-state -hro %T -j $id; squeue --only-job-state --json -j $id | grep -c PENDING
         squeue --json=v0.0.40 | grep -c '"extra": "note"'; squeue --json=list 2>&1; squeue --helpstate | wc
+        squeue -M test --json | sed -n 1p; squeue -l --json | grep -c '"extra": "note"'
         SLURM_JSON=compact sinfo --yaml | head -2; scancel $id; sacct --array -nj $id >/dev/null
         sbatch -Q --stepmgr --test-only --wrap true 2>&1 | plain""",
 }
+
+
+def said(result) -> str:
+    """Its stderr. Whether `srun` has to wait depends on how soon the last job's node is free."""
+    waiting = r"srun: job \d+ (queued and waiting for|has been allocated) resources\n"
+    return re.sub(waiting, "", result.stderr)
+
+
+def await_accounting(job: str):
+    """The accounting can hear of a job before it hears of its directory."""
+    wait_until(lambda: "/" in root(f"sacct -aPo workdir -j {job}", check=False).stdout)
 
 
 @pytest.mark.parametrize("name", SAME | (NEWER if VERSION >= (24, 11) else {}))
@@ -113,7 +126,7 @@ def test_the_result_is_slurms_own(user, name):
     user.enter_project()
     jailed = user.jailed(script)
     assert native.stdout
-    assert (jailed.stdout, jailed.stderr) == (native.stdout, native.stderr)
+    assert (jailed.stdout, said(jailed)) == (native.stdout, said(native))
 
 
 def test_a_job_with_a_strangers_address_runs_and_sends_no_mail(user):
@@ -135,6 +148,7 @@ def test_a_variable_that_cannot_be_obeyed_is_named(user):
         "SCANCEL_USER=bob scancel": "other users",
         "sreport cluster utilization": "sacct",
         "sdiag": "sinfo",
+        "timeout 20 squeue --json --iterate=1": "once",
     }.items():
         assert reason in user.refusal(command)
 
@@ -145,7 +159,8 @@ def test_a_name_cannot_forge_a_row_and_a_job_outside_is_named(user):
     forged = f"x\n{own}|{own}|PENDING|{directory}\nsecret"
     outside = user.native(f"sbatch --parsable -t 999 -J '{forged}' --wrap true").stdout
     strangers = User("bob").native("sbatch --parsable -t 999 --wrap true").stdout
-    wait_until(lambda: root(f"sacct -anj {strangers}", check=False).stdout)
+    for job in (outside, strangers):
+        await_accounting(job)
     listed = user.jailed(
         "squeue -ho %j; squeue -hO name:0; squeue --yaml | grep -w name:"
     )
@@ -158,6 +173,18 @@ def test_a_name_cannot_forge_a_row_and_a_job_outside_is_named(user):
     }.items():
         result = user.jailed(command)
         assert result.stdout == "" and f"`slurm.scope`: {named}" in result.stderr
+
+
+def test_a_name_cannot_make_the_broker_read_a_file_of_the_jails(user):
+    job = user.jailed("sbatch --parsable -H --wrap true").stdout
+    kept = Path(user.native(f"squeue -hj {job} -o %Z").stdout)
+    planted = kept.parents[1] / "home/planted"
+    script = f"""
+        mkdir ~/planted; echo '{{"job": {job}, "directory": "/forged"}}' >~/planted/paths-1.jsonl
+        scontrol update job={job} Name='x WorkDir={planted}'; scontrol show job {job}"""
+    shown = user.jailed(script).stdout
+    assert (kept / "paths-1.jsonl").exists() and (planted / "paths-1.jsonl").exists()
+    assert f"JobId={job}" in shown and "/forged" not in shown
 
 
 def test_yaml_holds_what_json_does(user):
@@ -178,7 +205,8 @@ def test_seff_answers_for_a_job_in_the_scope(user):
     user.environment["PATH"] = "/srv/site/bin:/usr/bin"
     submit = "sbatch --parsable -t 999 --wrap true -J"
     outside, own = user.native(f"{submit} a").stdout, user.jailed(f"{submit} b").stdout
-    wait_until(lambda: user.native(f"seff {own}").stdout)
+    for job in (outside, own):
+        await_accounting(job)
     assert user.jailed(f"seff {own}").stdout == "b"
     assert user.native(f"seff {outside}").stdout == "a"
     assert "slurm.scope" in user.refusal(f"seff {outside}")
@@ -221,7 +249,7 @@ def test_listings_show_the_users_paths(user):
         jailed.stdout.splitlines(), native.stdout.splitlines(), strict=True
     ):
         assert ours == theirs
-    assert jailed.stderr == native.stderr
+    assert said(jailed) == said(native)
     assert "agent-sandbox's own" in user.jailed("squeue -o %all").stderr
 
 
@@ -229,7 +257,8 @@ def test_the_users_other_jobs_are_read_on_request_and_never_changed(user):
     submit = "sbatch --parsable -t 999 --wrap true -J"
     other = user.native(f"{submit} other").stdout
     strangers = User("bob").native(f"{submit} strangers").stdout
-    wait_until(lambda: root(f"sacct -anj {strangers}", check=False).stdout)
+    for job in (other, strangers):
+        await_accounting(job)
     option = user.configured("slurm.read_other_jobs = true")
     script = f"squeue -ho %j; sacct -nPo jobname -j {other},{strangers}; scontrol show job {other} | grep -o other"
     assert user.jailed(script, option).stdout.split() == ["other"] * 3

@@ -72,6 +72,12 @@ pub fn prepare(
     work.appends =
         request.take("open-mode").is_some_and(|mode| mode.to_lowercase().starts_with('a'));
     export(request, &mut work)?;
+    // Slurm leaves this variable to a step's tasks, where it would be the broker's, and not to a script.
+    work.environment.0.retain(|(name, _)| name.get() != "SLURM_UMASK");
+    if request.command == "srun" {
+        let mask = format!("{:04o}", work.umask);
+        work.restored.0.push((OsBytes::new("SLURM_UMASK"), OsBytes::new(mask)));
+    }
     let submitted =
         env::var_os("SLURM_SUBMIT_DIR").filter(|_| is_step(request)).unwrap_or(here.into());
     work.restored.0.push((OsBytes::new("SLURM_SUBMIT_DIR"), OsBytes::new(submitted)));

@@ -139,9 +139,12 @@ impl PathFinder {
 
     /// `None` for a job that no jail submitted, too.
     fn find(&self, job: &ListedJob) -> Option<UserPaths> {
-        // A job directory is STATE/projects/PROJECT/slurm/RUN, where no jail can write.
-        let job_dir = Path::new(&job.directory);
-        if job_dir.ancestors().nth(3)? != self.context.job_dir.ancestors().nth(3)? {
+        // A job directory is STATE/projects/PROJECT/slurm/RUN, where no jail can write. A jail can
+        // write beside `slurm`, and in the text of `scontrol` a job's name can pass for its directory.
+        let (job_dir, own) = (Path::new(&job.directory), &self.context.job_dir);
+        if job_dir.ancestors().nth(3)? != own.ancestors().nth(3)?
+            || job_dir.parent()?.file_name() != own.parent()?.file_name()
+        {
             return None;
         }
         let mut found = self.found.borrow_mut();

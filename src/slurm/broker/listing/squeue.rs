@@ -45,6 +45,12 @@ pub fn command(
     mut request: SlurmRequest,
     named: Option<&str>,
 ) -> Result<SlurmCommand> {
+    if request.has("iterate") && structured::is_asked_for(&request) {
+        return Err(
+            "a jail gets --json and --yaml once for each call; use a loop in place of --iterate"
+                .into(),
+        );
+    }
     let mut table = Table::of(&request)?;
     let has_paths = table.as_ref().is_none_or(|table| !table.paths.is_empty());
     if OTHER_OUTPUT.iter().any(|name| request.has(name)) || table.is_none() {

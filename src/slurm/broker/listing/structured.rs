@@ -57,12 +57,15 @@ pub fn filter(
     let ids = items(chosen).into_iter().filter_map(job_of).filter(|job| jobs.all.contains(job));
     let (ids, finder) = (BTreeSet::from_iter(ids), PathFinder::new(scope.context));
     Some(Box::new(move |text| {
-        let answer = choose(text, &ids, &finder)?;
-        let mut output = String::new();
+        // With some options, Slurm first prints the date or the cluster's name.
+        let lines = text.split_inclusive(|&byte| byte == b'\n');
+        let start = lines.take_while(|line| !line.starts_with(b"{")).map(<[u8]>::len).sum();
+        let answer = choose(&text[start..], &ids, &finder)?;
+        let mut output = String::from_utf8_lossy(&text[..start]).into_owned();
         match format.as_str() {
             // This is YAML's flow style too.
-            _ if is_compact => output = answer.to_string(),
-            "json" => output = serde_json::to_string_pretty(&answer)?,
+            _ if is_compact => output += &answer.to_string(),
+            "json" => output += &serde_json::to_string_pretty(&answer)?,
             _ => {
                 output += "---";
                 write_yaml(&mut output, &answer, 0)?;
