@@ -176,7 +176,7 @@ def test_an_array_leaves_no_file_for_each_task(user, small_state):
         return found.f_files - found.f_ffree
 
     user.jailed("srun true")
-    before, tasks = inodes(), 18
+    before, tasks = inodes(), 22
     root(f"mount -o remount,nr_inodes={before + tasks - 2} /srv")
     work = "echo ran; [ $SLURM_ARRAY_TASK_ID != 1 ] || { touch waits; sleep 999; }"
     array = user.jailed(f"sbatch --parsable --array=1-{tasks}%4 --wrap '{work}'").stdout

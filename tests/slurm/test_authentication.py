@@ -132,8 +132,8 @@ def test_a_token_serves_where_no_socket_does_and_stays_outside(second, user):
     setup = "for dir in /run/munge /run/slurm*; do mount -t tmpfs none $dir; done"
     variables = ["SLURM_CONF=/run/second/etc/slurm.conf", second[1]]
     script = """
-        sbatch -QW -o out --wrap 'echo job; env'; squeue -ht CD -n wrap -o %j; head -1 out
-        env | cat - out | grep -c "$(cat piece)" || true"""
+        sbatch -QW -o out --wrap 'echo job; env; cat /proc/*/environ; true'; squeue -ht all -n wrap -o %j; head -1 out
+        env | cat - out | grep -ac "$(cat piece)" || true"""
     user.write("piece", second[1][-30:].lstrip("-"))
     assert jailed(second, user, script, setup, variables) == ["wrap", "job", "0"]
 
