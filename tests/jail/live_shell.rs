@@ -280,10 +280,8 @@ fn a_shell_has_a_terminal_of_its_own_with_job_control(world: &mut World) {
 
 /// The supervisor stops with its command, yet it is the shell's way to the network and to `explain`.
 fn a_suspended_jail_serves_a_shell_and_resumes(world: &mut World) {
-    world.script(
-        "project/agent",
-        "trap 'echo resumed; exit' CONT; echo ready; while :; do sleep 0.01; done",
-    );
+    // It starts nothing once it is ready: dash cannot stop while its child of `vfork` is stopped.
+    world.script("project/agent", "trap 'echo resumed; exit' CONT; sleep 600 & echo ready; wait");
     let mut terminal = Terminal::open(world);
     terminal.enter("set +b; agent-sandbox -q ./agent");
     terminal.expect("ready");
