@@ -20,7 +20,14 @@ def still(user: User) -> list:
         return states[-4:] == [states[-1]] * 4
 
     wait_until(has_stopped)
-    return states[-1]
+    *rows, modes = states[-1]
+    return [*map(without_hint, rows), modes]
+
+
+def without_hint(row: list) -> list:
+    """Claude shows hints at the right edge, and takes each away after some seconds."""
+    text = "".join(character for character, _ in row)
+    return row[: len(text.split(" " * 40)[0])]
 
 
 def work_a_day(world, internet, model, words: str, ready: str):
