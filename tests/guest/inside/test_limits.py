@@ -192,7 +192,9 @@ def test_a_jail_sees_an_ancestors_limits_and_no_other_group(user, change):
     )
     join = f'for top in {listed}; do echo 0 >$top/own/cgroup.procs; done; exec "$@"'
     user.entry = ["sh", "-ec", join, "sh", *user.entry]
-    script = f"""cd {CGROUPS}; cat {files}; find . -name stranger -o -name '*.slice'
+    # Under v1, the jail's own group of `pids` is still this service's.
+    script = f"""cd {CGROUPS}; cat {files}; find . -name stranger -o -name '*.slice' ! -path ./pids/system.slice
+        find . -name '*.service' ! -path ./pids/system.slice/job.service
         grep -q ' - cgroup' /proc/self/mountinfo; for file in {files}; do test ! -w $file; done"""
     for options in ("", "--network host"):
         assert user.jail(options, script).stdout.split() == expected
