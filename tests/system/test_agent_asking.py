@@ -1,6 +1,7 @@
 """Under an agent's full screen, everything is approved from that one terminal."""
 
 import json
+import re
 import time
 from pathlib import Path
 
@@ -25,9 +26,9 @@ def still(user: User) -> list:
 
 
 def without_hint(row: list) -> list:
-    """Claude shows hints at the right edge, and takes each away after some seconds."""
+    """Claude shows hints at the right edge and at the end of its footer, each for some seconds."""
     text = "".join(character for character, _ in row)
-    return row[: len(text.split(" " * 40)[0])]
+    return row[: len(re.split(" {40}|(?<=for shortcuts)", text)[0])]
 
 
 def work_a_day(world, internet, model, words: str, ready: str):
